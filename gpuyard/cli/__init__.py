@@ -1,0 +1,34 @@
+"""The `gpuyard` command."""
+
+import importlib
+from typing import Any
+
+import click
+
+from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+
+# Each is the function of that name in the module of that name, imported only when it is asked for.
+_COMMANDS = ("check", "detect", "lab", "snapshot")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except GpuyardError as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="gpuyard")
+def main() -> None:
+    """From bare GPU machines to a Slurm cluster that is proven to work."""

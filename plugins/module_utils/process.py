@@ -1,0 +1,64 @@
+"""Run a program within a time limit."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from .errors import GpuyardError
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`code` is 127 for a program that could not be started, and None for one that ran out of time."""
+
+    code: int | None
+    stdout: str = ""
+    stderr: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return self.code == 0
+
+    @property
+    def complaint(self) -> str:
+        return self.stderr.strip() or self.stdout.strip() or f"exit status {self.code}"
+
+
+def run(argv: Sequence[str], timeout: float = 60, env: Mapping[str, str] | None = None, stdin: str = "") -> Outcome:
+    """Run `argv` with `env` added to the environment. Never raises, and never waits past `timeout`."""
+    try:
+        child = subprocess.Popen(
+            argv,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={**os.environ, "LC_ALL": "C", **(env or {})},
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,
+        )
+    except OSError as error:
+        return Outcome(127, stderr=f"{argv[0]}: {error.strerror}")
+    try:
+        stdout, stderr = child.communicate(stdin, timeout)
+    except subprocess.TimeoutExpired:
+        with contextlib.suppress(OSError):
+            os.killpg(child.pid, signal.SIGKILL)
+        # A tool stuck in a dead GPU's driver ignores SIGKILL, so the wait is bounded too.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.communicate(timeout=1)
+        return Outcome(None, stderr=f"{argv[0]} gave no answer within {timeout:g} s")
+    return Outcome(child.returncode, stdout, stderr)
+
+
+def output_of(argv: Sequence[str], timeout: float = 60, env: Mapping[str, str] | None = None, stdin: str = "") -> str:
+    """Return the standard output of a program that has to succeed."""
+    outcome = run(argv, timeout, env, stdin)
+    if not outcome.ok:
+        raise GpuyardError(f"`{' '.join(argv)[:200]}` failed: {outcome.complaint}")
+    return outcome.stdout
