@@ -1,0 +1,94 @@
+"""What a simulated machine is made of."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+
+from .nvidia_smi import place
+
+NVIDIA = 0x10DE
+AMD = 0x1002
+STATES = ("ok", "missing", "fallen", "driverless", "ecc", "xid", "nvlink_down")
+PARTITIONS = {"spx": 1, "dpx": 2, "qpx": 4, "cpx": 8}
+
+
+class Model(NamedTuple):
+    name: str
+    vendor: int
+    device: int
+    pci_class: int
+    memory_mib: int
+    links: int = 0
+    mig_profiles: tuple[str, ...] = ()
+    partitions: bool = False
+
+
+_MIG_40GB = ("1g.5gb", "2g.10gb", "3g.20gb", "4g.20gb", "7g.40gb")
+_MIG_80GB = ("1g.10gb", "2g.20gb", "3g.40gb", "4g.40gb", "7g.80gb")
+MODELS = {
+    "rtx4090": Model("NVIDIA GeForce RTX 4090", NVIDIA, 0x2684, 0x030000, 24564),
+    "t4": Model("Tesla T4", NVIDIA, 0x1EB8, 0x030200, 15360),
+    "l40s": Model("NVIDIA L40S", NVIDIA, 0x26B9, 0x030200, 46068),
+    "a100": Model("NVIDIA A100-SXM4-40GB", NVIDIA, 0x20B0, 0x030200, 40960, 12, _MIG_40GB),
+    "a100-80gb": Model("NVIDIA A100-SXM4-80GB", NVIDIA, 0x20B2, 0x030200, 81920, 12, _MIG_80GB),
+    "h100": Model("NVIDIA H100 80GB HBM3", NVIDIA, 0x2330, 0x030200, 81559, 18, _MIG_80GB),
+    "mi210": Model("AMD Instinct MI210", AMD, 0x740F, 0x038000, 65520, 1),
+    "mi300x": Model("AMD Instinct MI300X", AMD, 0x74A1, 0x120000, 196592, 1, partitions=True),
+}
+
+
+@dataclass(frozen=True)
+class Card:
+    model: str
+    minor: int | None = None
+    mig: tuple[str, ...] = ()
+    partition: str | None = None
+    state: str = "ok"
+
+    def __post_init__(self) -> None:
+        _choose("model", self.model, tuple(MODELS))
+        _choose("state", self.state, STATES)
+        model = MODELS[self.model]
+        if self.partition is not None:
+            _choose(f"partition mode of {self.model}", self.partition, tuple(PARTITIONS) if model.partitions else ())
+        for profile in self.mig:
+            _choose(f"MIG profile of {self.model}", profile, model.mig_profiles)
+        if place([], self.mig) is None:
+            raise GpuyardError(
+                f"The MIG instances {', '.join(self.mig)} do not fit on one {self.model} in this order. "
+                "List the largest first, and use at most 7 slices."
+            )
+        if self.minor is not None and not 0 <= self.minor < 255:
+            raise GpuyardError(f"The minor {self.minor} is out of range. Choose one from 0 to 254.")
+        if model.vendor == AMD and self.state == "xid":
+            raise GpuyardError(f'Only NVIDIA cards report an Xid. Use the state "ecc" for {self.model}.')
+
+
+@dataclass(frozen=True)
+class Machine:
+    """`cores` counts one socket's cores, and `threads` one core's threads."""
+
+    cards: tuple[Card, ...] = ()
+    sockets: int = 2
+    cores: int = 8
+    threads: int = 2
+    memory_mib: int = 16384
+    name: str = "node"
+
+    def __post_init__(self) -> None:
+        if min(self.sockets, self.cores, self.threads, self.memory_mib) < 1:
+            raise GpuyardError(f"{self.name}: sockets, cores, threads and memory must each be 1 or more.")
+        minors = [(MODELS[card.model].vendor, self.minor(position)) for position, card in enumerate(self.cards)]
+        if len(set(minors)) < len(minors):
+            raise GpuyardError(f"{self.name}: two cards have the same minor. Give each card its own.")
+
+    def minor(self, position: int) -> int:
+        chosen = self.cards[position].minor
+        return position if chosen is None else chosen
+
+
+def _choose(what: str, found: str, choices: tuple[str, ...]) -> None:
+    if found not in choices:
+        advice = f"Choose from {', '.join(choices)}." if choices else "It has none: leave this out."
+        raise GpuyardError(f'"{found}" is not a simulated {what}. {advice}')
