@@ -1,0 +1,194 @@
+"""`gpuyard lab`: a cluster of containers on this machine."""
+
+import json
+import logging
+import os
+import shlex
+import signal
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+
+# Docker's client and pydantic are slow to import, and `gpuyard --help` needs neither.
+if TYPE_CHECKING:
+    from gpuyard.lab.cluster import Lab
+
+_SIMULATED = "Slurm, systemd and cgroup fencing are real in the lab. The GPUs are simulated."
+
+_name_option = click.option(
+    "--name",
+    envvar="GPUYARD_LAB",
+    show_envvar=True,
+    help="Which lab. Default: the one in ./inventories/lab, else the only one.",
+)
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), err=True)
+
+
+@click.group()
+def lab() -> None:
+    """Try a cluster on this machine: real Slurm, simulated GPUs."""
+    logger = logging.getLogger("gpuyard")
+    logger.setLevel(logging.INFO)
+    logger.handlers = [_ToStandardError()]
+
+
+@lab.command()
+@click.argument("file", required=False, type=click.Path(path_type=Path, readable=False))
+@click.option("--name", envvar="GPUYARD_LAB", show_envvar=True, help="Call the lab this, whatever FILE says.")
+@click.option(
+    "--inventory",
+    type=click.Path(path_type=Path, file_okay=False),
+    default="inventories/lab",
+    show_default=True,
+    help="The folder to write hosts.yml into.",
+)
+@click.option("--dry-run", is_flag=True, help="Print the lab's description as it was understood, and start nothing.")
+def up(file: Path | None, name: str | None, inventory: Path, dry_run: bool) -> None:
+    """Start the bare nodes that FILE describes, or those that are missing.
+
+    With no FILE: a controller, and nodes with 2 rtx4090, 4 a100 and 1 h100.
+    """
+    import yaml
+
+    from gpuyard import yaml_input
+    from gpuyard.lab.cluster import Lab
+    from gpuyard.lab.description import Description
+
+    description = yaml_input.load(file, Description) if file else Description()
+    if dry_run:
+        understood = description.model_dump(mode="json") | {"name": name or description.name}
+        click.echo(yaml.safe_dump(understood, sort_keys=False), nl=False)
+        return
+    # Being told to stop is a failure like any other, and is cleaned up after.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    started = Lab(name or description.name)
+    started.up(description, inventory)
+    _print_status(_status(started))
+    playbook = "site.yml" if Path("site.yml").exists() else "gpuyard.cluster.site"
+    click.echo(f"Provision it with: ansible-playbook -i {shlex.quote(str(inventory))} {playbook}")
+
+
+@lab.command()
+@_name_option
+def down(name: str | None) -> None:
+    """Remove the lab's nodes, network, /home, keys and inventory."""
+    from gpuyard.lab.cluster import lab_names
+
+    chosen = _choose(name)
+    if chosen is None or chosen.name not in lab_names():
+        click.echo(f'No lab called "{name}" is up.' if name else "No lab is up.")
+        return
+    chosen.down()
+    click.echo(f'Removed the lab "{chosen.name}".')
+
+
+@lab.command()
+@_name_option
+@click.option(
+    "--format", "output", type=click.Choice(["table", "json"], case_sensitive=False), default="table", show_default=True
+)
+def status(name: str | None, output: str) -> None:
+    """List the nodes. Exits 1 unless the lab is up and all of them run."""
+    chosen = _choose(name)
+    report = _status(chosen) if chosen and chosen.exists else {"name": name, "running": False, "nodes": []}
+    if output == "json":
+        click.echo(json.dumps(report, indent=2))
+    elif report["nodes"]:
+        _print_status(report)
+    else:
+        called = f' called "{name}"' if name else ""
+        click.echo(f"No lab{called} is up. Start one with `gpuyard lab up`.")
+    sys.exit(0 if report["running"] else 1)
+
+
+class _CommandAfterDashes(click.Command):
+    """Click drops `--`, which is all that tells `shell -- hostname` from `shell compute-01`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:split])
+        ctx.params["command"] = args[split + 1 :]
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
+
+
+@lab.command(cls=_CommandAfterDashes)
+@click.argument("node", required=False)
+@_name_option
+@click.option("--user", default="alice", show_default=True, help="Who to log in as; root works too.")
+def shell(node: str | None, name: str | None, user: str, command: list[str]) -> None:
+    """Log in to NODE (default: the controller), or run COMMAND there.
+
+    A COMMAND of one word is shell text. Several words arrive as they are.
+    """
+    chosen = _choose(name)
+    if chosen is None:
+        raise GpuyardError("No lab is up. Start one with `gpuyard lab up`.")
+    node = node or (chosen.nodes("slurm_controller") or chosen.nodes())[0]
+    program, *options = chosen.ssh_command(node, user)
+    if (state := chosen.states()[node]) != "running":
+        raise GpuyardError(f"{node} is {state}. `gpuyard lab up` starts it again.")
+    terminal = ["-t"] if sys.stdin.isatty() and sys.stdout.isatty() else ["-T"]
+    remote = [shlex.join(command)] if len(command) > 1 else command
+    os.execvp(program, [program, *terminal, *options, "--", *remote])
+
+
+def _choose(name: str | None) -> "Lab | None":
+    from gpuyard.lab.access import inventory_owner
+    from gpuyard.lab.cluster import Lab, lab_names
+
+    if name:
+        return Lab(name)
+    names = lab_names()
+    if (owner := inventory_owner(Path("inventories/lab"))) and owner in names:
+        return Lab(owner)
+    if len(names) > 1:
+        raise click.UsageError(f"Several labs are up: {', '.join(names)}. Choose one with --name.")
+    return Lab(names[0]) if names else None
+
+
+def _status(chosen: "Lab") -> dict[str, Any]:
+    record, states = chosen.record, chosen.states()
+    return {
+        "name": chosen.name,
+        "running": set(states.values()) == {"running"},
+        "simulated_gpus": True,
+        "image": record.image,
+        "offline": record.offline,
+        "inventory": str(record.inventory),
+        "nodes": [
+            {
+                "name": name,
+                "state": states[name],
+                "groups": node.groups,
+                "gpus": Counter(card.model for card in node.machine.cards),
+                "ssh_host": node.ssh_endpoint[0],
+                "ssh_port": node.ssh_endpoint[1],
+            }
+            for name, node in record.nodes.items()
+        ],
+    }
+
+
+def _print_status(report: dict[str, Any]) -> None:
+    rows = [("NODE", "STATE", "SIMULATED GPUS", "SSH", "GROUPS")]
+    for node in report["nodes"]:
+        gpus = ", ".join(f"{count} x {model}" for model, count in node["gpus"].items()) or "-"
+        endpoint = f"{node['ssh_host']}:{node['ssh_port']}"
+        rows.append((node["name"], node["state"], gpus, endpoint, ", ".join(node["groups"])))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    click.echo(f'Lab "{report["name"]}", from {report["image"]}{", offline" if report["offline"] else ""}')
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    click.echo(_SIMULATED)
