@@ -27,6 +27,8 @@ class Gpu:
     links: list[int] | None = None
     # A MIG profile such as "3g.40gb", or an AMD partition mode such as "cpx".
     profile: str | None = None
+    # A MIG slice's GPU instance and its place on the card, as `nvidia-smi mig -cgi` takes it: "3g.40gb:4".
+    placement: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,88 @@
+"""`gpuyard detect`."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.detect import detect as detect_hardware
+from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.model import Gpu, Hardware
+from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import Snapshot, take_snapshot
+from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot_file import SIZE_LIMIT, load_snapshot
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.gres import gres_lines
+
+from .snapshot import root_option, timeout_option
+
+
+@click.command()
+@root_option
+@click.option("--snapshot", "saved", metavar="FILE", help="Replay a file from `gpuyard snapshot`.")
+@click.option(
+    "--format",
+    "style",
+    type=click.Choice(["table", "json", "gres"], case_sensitive=False),
+    default="table",
+    show_default=True,
+    help="gres prints lines for gres.conf.",
+)
+@timeout_option
+def detect(root: Path | None, saved: str | None, style: str, timeout: float) -> None:
+    """List this machine's GPUs. Exits with 1 if one of them cannot be used."""
+    if root is not None and saved is not None:
+        raise click.UsageError("Give --root or --snapshot, not both.")
+    hardware = detect_hardware(take_snapshot(root or Path("/"), timeout) if saved is None else _replay(saved))
+    if style == "json":
+        click.echo(json.dumps(asdict(hardware), indent=2))
+    else:
+        for line in gres_lines(hardware.gpus, hardware.cpus) if style == "gres" else _table(hardware):
+            click.echo(line)
+    for warning in hardware.warnings:
+        click.echo(f"Warning: {warning}", err=True)
+    for problem in hardware.problems:
+        click.echo(f"Problem: {problem.message}", err=True)
+    if hardware.problems:
+        raise SystemExit(1)
+
+
+def _replay(path: str) -> Snapshot:
+    try:
+        with click.open_file(path, "rb") as file:
+            return load_snapshot(file.read(SIZE_LIMIT + 1), path)
+    except OSError as error:
+        raise GpuyardError(f"Cannot read {path}: {error.strerror}. Name a file from `gpuyard snapshot`.") from error
+
+
+def _table(hardware: Hardware) -> Iterator[str]:
+    if hardware.gpus:
+        rows = [("GPU", "TYPE", "MODEL", "MEMORY", "SOCKET", "PEERS", "DEVICES"), *map(_row, hardware.gpus)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+    else:
+        yield "No GPU can be used." if hardware.problems else "No GPUs."
+    facts = []
+    if cpus := hardware.cpus:
+        facts.append(f"CPUs: {cpus.sockets} x {cpus.cores_per_socket} cores x {cpus.threads_per_core} threads.")
+    if hardware.memory_mib:
+        facts.append(f"Memory: {hardware.memory_mib} MiB.")
+    if hardware.driver_version:
+        facts.append(f"Driver: {hardware.driver_version}.")
+    if hardware.simulated:
+        facts.append("This hardware is SIMULATED.")
+    if facts:
+        yield "\n" + " ".join(facts)
+
+
+def _row(gpu: Gpu) -> tuple[str, ...]:
+    return (
+        gpu.id,
+        gpu.type,
+        gpu.model or "-",
+        "-" if gpu.memory_mib is None else f"{gpu.memory_mib} MiB",
+        "-" if gpu.socket is None else str(gpu.socket),
+        "-" if gpu.links is None else str(sum(count > 0 for count in gpu.links)),
+        ",".join(gpu.devices),
+    )

@@ -1,0 +1,37 @@
+"""`gpuyard snapshot`."""
+
+from pathlib import Path
+
+import click
+
+from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import DEFAULT_TIMEOUT, take_snapshot
+from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot_file import dump_snapshot
+
+root_option = click.option(
+    "--root", type=click.Path(path_type=Path), metavar="DIR", help="Read sys, proc and dev below DIR.  [default: /]"
+)
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(0, 3600),
+    default=DEFAULT_TIMEOUT,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long to wait for nvidia-smi.",
+)
+
+
+@click.command()
+@root_option
+@timeout_option
+@click.option("-o", "--output", metavar="FILE", default="-", help="Write to FILE instead of standard output.")
+def snapshot(root: Path | None, timeout: float, output: str) -> None:
+    """Save what detection reads, for `gpuyard detect --snapshot FILE` to replay."""
+    text = dump_snapshot(take_snapshot(root or Path("/"), timeout))
+    if output == "-":
+        click.echo(text, nl=False)
+        return
+    try:
+        Path(output).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise GpuyardError(f"Cannot write {output}: {error.strerror}. Choose another place.") from error
