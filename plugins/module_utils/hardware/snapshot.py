@@ -97,7 +97,9 @@ def take_snapshot(root: Path, timeout: float = DEFAULT_TIMEOUT) -> Snapshot:
         if vendor:
             files.update(_read_card(root, f"{PCI}/{name}"))
             nvidia_cards += vendor == NVIDIA and files[f"{PCI}/{name}/driver"] in ("nvidia", "")
-    nvidia_cards = nvidia_cards or len(_find(root, [f"{NVIDIA_PROC}/gpus/*"]))
+    known_to_driver = _find(root, [f"{NVIDIA_PROC}/gpus/*"])
+    files.update({f"{folder}/information": "" for folder in known_to_driver})
+    nvidia_cards = nvidia_cards or len(known_to_driver)
     answers = _ask_nvidia_smi(nvidia_cards, timeout, tool_environment(root)) if nvidia_cards else {}
     # These come last, since nvidia-smi wakes the driver and creates the device files that are missing.
     files.update(_read(root, _NVIDIA_FILES))

@@ -1,0 +1,76 @@
+"""Slurm's periodic health check: drain this node while it is unwell, and resume it afterwards."""
+
+from __future__ import annotations
+
+import time
+
+from ..hardware.compare import losses, moves
+from ..hardware.detect import detect
+from ..hardware.snapshot import take_snapshot
+from .config import NodeConfig
+from .controller import Controller
+from .faults import faults, read_xids, tool_is_stuck
+from .log import log
+from .reasons import HARDWARE, HEALTH, reason
+
+# slurmd waits for this check as it starts, perhaps before the controller is up.
+_CONTROLLER_TIMEOUT = 5
+_RECHECKS = 6
+_PAUSE = 1
+
+
+def health(config: NodeConfig) -> None:
+    why = _diagnose(config)
+    if why:
+        log(f"found {why}")
+    controller = Controller(config, _CONTROLLER_TIMEOUT)
+    # The state is read after the slow part, which leaves an admin's drain little time to slip in unseen.
+    node = controller.this_node()
+    if why is None:
+        # Resuming would cancel the reboot.
+        if node.ours and "REBOOT_REQUESTED" not in node.flags:
+            controller.resume()
+            log(f"resumed {node.name}, which was drained for {node.reason}")
+    elif node.held_by_others:
+        log(f"left {node.name} as it is, out of service for another reason: {node.reason}")
+    elif node.ours and node.drained:
+        if node.reason != why:
+            controller.drain(why)
+    elif drain_within_cap(controller, node.name, why, config.max_drained):
+        log(f"drained {node.name}")
+    else:
+        log(f"did not drain {node.name}: slurm_health_check_max_drained ({config.max_drained}) is reached")
+
+
+def drain_within_cap(controller: Controller, name: str, why: str, cap: int) -> bool:
+    """Drain the node unless that makes more than `cap`, with every other node doing the same at this moment.
+
+    A node stays drained only once it has seen, after its own drain, that the cap holds. So the last one to look
+    counts all that stay. When there are too many, those whose names come first wait for the others to give way.
+    """
+    earlier = controller.drained_by_us()
+    if len(earlier) >= cap:
+        return False
+    controller.drain(why)
+    for _ in range(_RECHECKS):
+        drained = controller.drained_by_us()
+        if len(drained) <= cap:
+            return True
+        if sum(other in earlier or other < name for other in drained) >= cap:
+            break
+        time.sleep(_PAUSE)
+    if controller.this_node().reason == why:
+        controller.undrain()
+    return False
+
+
+def _diagnose(config: NodeConfig) -> str | None:
+    recorded = config.hardware
+    has_nvidia = any(gpu.vendor == "nvidia" for gpu in recorded.gpus)
+    snapshot = take_snapshot(config.root, config.timeout if has_nvidia and not tool_is_stuck() else 0)
+    found = detect(snapshot)
+    changes = losses(recorded, found) + moves(recorded, found)
+    signs = faults(recorded, found, snapshot, read_xids(config.root, snapshot.simulated) if has_nvidia else "")
+    if changes or signs:
+        return reason(HARDWARE if changes else HEALTH, changes + signs)
+    return None

@@ -1,0 +1,42 @@
+"""Pack the boot and health checks into one zipapp, since they outlive the playbook run."""
+
+import io
+import re
+import zipfile
+from pathlib import Path
+
+_SOURCE = Path(__file__).parents[2] / "module_utils"
+_PACKAGE = "gpuyard_node"
+_MAIN = f"from {_PACKAGE}.runtime.main import main\n\nraise SystemExit(main())\n"
+_RELATIVE_IMPORT = re.compile(r"^ *from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+def build() -> bytes:
+    """Return the archive, without a shebang. The same sources give the same bytes, so a second run changes nothing."""
+    members = {"__main__.py": _MAIN}
+    for path, source in _needed(_SOURCE / "runtime" / "main.py").items():
+        name = _PACKAGE / path.relative_to(_SOURCE)
+        members[name.as_posix()] = source
+        members.update({(folder / "__init__.py").as_posix(): "" for folder in name.parents[:-1]})
+    archive = io.BytesIO()
+    # Uncompressed, because compressed bytes differ between builds of zlib.
+    with zipfile.ZipFile(archive, "w") as zipped:
+        for member in sorted(members):
+            zipped.writestr(zipfile.ZipInfo(member), members[member])
+    return archive.getvalue()
+
+
+def _needed(entry: Path) -> dict[Path, str]:
+    """Return the source of a module and of all that it imports."""
+    sources: dict[Path, str] = {}
+    waiting = [entry]
+    while waiting:
+        path = waiting.pop()
+        if path in sources or not path.is_file():
+            continue
+        sources[path] = path.read_text(encoding="utf-8")
+        for dots, module, names in _RELATIVE_IMPORT.findall(sources[path]):
+            base = path.parents[len(dots) - 1].joinpath(*module.split("."))
+            # An imported name may be a module too.
+            waiting += [Path(f"{base}.py"), *(base / f"{name}.py" for name in re.findall(r"\w+", names))]
+    return sources
