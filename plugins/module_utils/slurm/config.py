@@ -56,6 +56,7 @@ class Config:
     files: frozenset[str] = frozenset()
     # By main file, with what it includes.
     lines: dict[str, list[Line]] = field(default_factory=dict)
+    includes: list[Line] = field(default_factory=list)
     node_lines: dict[str, Line] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
     # False if a file or a node list could not be read, so that what seems to be missing may not be.
@@ -82,6 +83,7 @@ def load(files: Mapping[str, str]) -> Config:
     for name in ("slurm.conf", "gres.conf", "cgroup.conf"):
         parsed = parse(name, files.get)
         config.lines[name] = parsed.lines
+        config.includes += parsed.includes
         config.faults += parsed.faults
         config.complete &= parsed.complete
     for line in config.lines["slurm.conf"]:

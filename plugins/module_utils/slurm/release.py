@@ -18,8 +18,9 @@ class Release(NamedTuple):
         return f"{self.year}.{self.month:02d}"
 
 
-OLDEST = Release(22, 5)
-NEWEST = Release(26, 5)
+RELEASES = tuple(Release(*pair) for pair in ((22, 5), (23, 2), (23, 11), (24, 5), (24, 11), (25, 5), (25, 11), (26, 5)))
+OLDEST = RELEASES[0]
+NEWEST = RELEASES[-1]
 
 
 def parse_release(text: str) -> Release:

@@ -57,6 +57,7 @@ class Parsed:
     """A file with all that it includes, in reading order."""
 
     lines: list[Line] = field(default_factory=list)
+    includes: list[Line] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     # False if part of it could not be read, so that what seems to be missing may not be.
     complete: bool = True
@@ -91,6 +92,7 @@ class _Reader:
         for number, content in _logical_lines(text):
             include = _INCLUDE.match(content)
             if include:
+                self.parsed.includes.append(Line(file, number, (("Include", include[1]),)))
                 self._include(chain, number, include[1])
             end = include.end() if include else self._read_pairs(file, number, content)
             rest = content[end:].strip(_SPACE)

@@ -1,0 +1,98 @@
+"""`gpuyard check`: lint a folder of Slurm configuration files."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.process import run
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.folder import MAIN_FILES, read_folder_bytes
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.release import (
+    NEWEST,
+    OLDEST,
+    RELEASES,
+    Release,
+    parse_release,
+)
+from ansible_collections.gpuyard.cluster.plugins.module_utils.text import decode, foreign_encoding
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster import check as checker
+
+
+def _given_release(ctx: click.Context, param: click.Parameter, text: str | None) -> Release | None:
+    if text is None:
+        return None
+    try:
+        release = parse_release(text)
+    except GpuyardError as error:
+        raise click.BadParameter(str(error)) from error
+    if release not in RELEASES:
+        raise click.BadParameter(f"{release} is not a release that can be checked: {', '.join(map(str, RELEASES))}.")
+    return release
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.option(
+    "--slurm-version",
+    "release",
+    metavar="V",
+    callback=_given_release,
+    help=f"The release to check for, {OLDEST} to {NEWEST}.  [default: the installed one, else {NEWEST}]",
+)
+@click.option(
+    "--format", "style", type=click.Choice(["text", "json"], case_sensitive=False), default="text", show_default=True
+)
+def check(folder: Path, release: Release | None, style: str) -> None:
+    """Find faults in DIR's slurm.conf, gres.conf and cgroup.conf.
+
+    Each finding gives the file and line, what Slurm would do, and the fix. The exit status is 1 if there is an error.
+    """
+    stored = _read(folder)
+    release = release or _default_release()
+    findings = checker.check({name: decode(data, name) for name, data in stored.items()}, release)
+    for name, data in stored.items():
+        if encoding := foreign_encoding(data):
+            message = f"This copy is saved as {encoding}. Its text was checked, but Slurm cannot read it as it is."
+            findings.append(checker.Finding(name, 1, "warning", message, "Save it as UTF-8 with no byte-order mark."))
+    errors = sum(finding.severity == "error" for finding in findings)
+    if style == "json":
+        result = {"passed": not errors, "slurm_version": str(release), "findings": list(map(asdict, findings))}
+        click.echo(json.dumps(result, indent=2))
+    else:
+        for finding in findings:
+            click.echo(str(finding), err=finding.severity == "warning")
+        click.echo(f"{_count(errors, 'error')} and {_count(len(findings) - errors, 'warning')} for Slurm {release}.")
+    if errors:
+        raise SystemExit(1)
+
+
+def _read(folder: Path) -> dict[str, bytes]:
+    stored = read_folder_bytes(folder)
+    if stored:
+        return stored
+    if folder.is_file():
+        raise GpuyardError(f"{folder} is a file. Name the folder that holds it: gpuyard check {folder.parent}")
+    problem = f"holds none of {', '.join(MAIN_FILES)}" if folder.is_dir() else "does not exist"
+    raise GpuyardError(f"{folder} {problem}. Name Slurm's configuration folder, usually /etc/slurm.")
+
+
+def _default_release() -> Release:
+    # The daemons come first: the client commands read slurm.conf before they print their version.
+    for program in ("slurmctld", "/usr/sbin/slurmctld", "slurmd", "/usr/sbin/slurmd", "sinfo"):
+        outcome = run([program, "-V"], timeout=5)
+        if outcome.ok and outcome.stdout.startswith("slurm"):
+            release = parse_release(outcome.stdout)
+            if not OLDEST <= release <= NEWEST:
+                raise GpuyardError(
+                    f"The installed Slurm is {release}, but only {OLDEST} to {NEWEST} can be checked. "
+                    "Choose one of those with --slurm-version."
+                )
+            click.echo(f"Checking for the installed Slurm, {release}. --slurm-version chooses another.", err=True)
+            return release
+    click.echo(f"Found no Slurm here, so checking for the newest, {NEWEST}. --slurm-version chooses another.", err=True)
+    return NEWEST
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

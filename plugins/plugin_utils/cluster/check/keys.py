@@ -1,0 +1,118 @@
+"""Is each key known to this release, in its right place, and is its value of the right kind?"""
+
+import functools
+
+from ....module_utils.slurm.config import RECORD_KEYS, REPEATABLE_KEYS
+from ....module_utils.slurm.release import Release
+from ....module_utils.slurm.syntax import Line, shorten
+from .known_keys import KEYS, RETIRED
+from .report import REFUSES, Report, Severity, nearest
+from .values import expectation, integer
+
+_HOMES = {
+    "slurm.conf": "on a line of its own in slurm.conf",
+    "cgroup.conf": "on a line of its own in cgroup.conf",
+    "nodename": "on a NodeName line in slurm.conf",
+    "partitionname": "on a PartitionName line in slurm.conf",
+    "gres": "after Name or NodeName in gres.conf",
+}
+_MEANT = {
+    ("gres.conf", "shared"): "Remove it. GPUs are exclusive by default; to share them, configure the GRES shard.",
+    ("gres", "shared"): "Remove it. GPUs are exclusive by default; to share them, configure the GRES shard.",
+    ("gres", "nodename"): "Put NodeName first on the line, and only once.",
+    ("gres", "uuid"): "Remove it. gres.conf names a GPU by File; only AutoDetect learns UUIDs.",
+}
+_Verdict = tuple[Severity, str, str]
+
+
+def check_keys(report: Report) -> None:
+    # Large files repeat the same few pairs, and looking for the nearest key is slow.
+    judge = functools.cache(functools.partial(_judge, report.release))
+    for file, lines in report.config.lines.items():
+        earlier: dict[str, Line] = {}
+        for line in lines:
+            first = line.key
+            section = _section_after(file, first)
+            verdicts = [judge(file, *line.pairs[0])]
+            if section:
+                verdicts += [judge(section, *pair) for pair in line.pairs[1:]]
+                _check_repeats_within(report, line)
+            elif first in KEYS[file]:
+                _check_stands_alone(report, line)
+                if first in earlier and not _repeatable(first, report.release):
+                    report.warning(
+                        line,
+                        f"{line.pairs[0][0]} is set more than once. Slurm uses the last value and drops the rest.",
+                        f"Keep one: the first is at {earlier[first].file}:{earlier[first].number}.",
+                    )
+                earlier.setdefault(first, line)
+            for severity, message, fix in filter(None, verdicts):
+                report.add(severity, line, message, fix)
+
+
+def _section_after(file: str, key: str) -> str | None:
+    if file == "gres.conf":
+        return "gres" if key in ("name", "nodename") else None
+    return key if file == "slurm.conf" and key in RECORD_KEYS else None
+
+
+def _repeatable(key: str, release: Release) -> bool:
+    return key == "slurmctldhost" or (key in REPEATABLE_KEYS and release >= Release(24, 5))
+
+
+def _check_stands_alone(report: Report, line: Line) -> None:
+    if len(line.pairs) > 1:
+        key, other = line.pairs[0][0], shorten(line.pairs[1][0])
+        fix = "Put NodeName first on the line." if line.key == "autodetect" else "Give each key a line of its own."
+        report.error(line, f"{other} follows {key}, which must be alone on its line. {REFUSES}", fix)
+
+
+def _check_repeats_within(report: Report, line: Line) -> None:
+    seen = set()
+    for key, _ in line.pairs[1:]:
+        if key.lower() in seen:
+            report.warning(
+                line,
+                f"{shorten(key)} is on this line more than once. Slurm uses the last value and drops the rest.",
+                "Keep one. Several values go in one list, with commas.",
+            )
+        seen.add(key.lower())
+
+
+def _judge(release: Release, section: str, name: str, value: str) -> _Verdict | None:
+    key = KEYS[section].get(name.lower())
+    if key is None:
+        return (
+            "error",
+            f"{shorten(name)} is not a key that Slurm {release} takes here. {REFUSES}",
+            _hint(release, section, name.lower()[:64]),
+        )
+    if release < key.since:
+        return (
+            "error",
+            f"{key.name} needs Slurm {key.since} or later. Slurm {release} refuses to start.",
+            "Remove it until every daemon is upgraded.",
+        )
+    if key.removed and release >= key.removed:
+        return "error", f"{key.name} was removed in Slurm {key.removed}. {REFUSES}", "Remove it."
+    if key.defunct and release >= key.defunct:
+        later = f" From {key.removed} it is fatal." if key.removed else ""
+        return "warning", f"{key.name} is obsolete in Slurm {release}, which logs that and starts.{later}", "Remove it."
+    if expected := expectation(key.kind, value):
+        unit = " Sizes are in MiB." if "Mem" in key.name or key.name == "TmpDisk" else ""
+        return "error", f'{key.name} cannot be "{shorten(value)}". {REFUSES}', f"Write {expected}.{unit}"
+    if key.kind.startswith("uint") and value.startswith("0") and value.isdigit() and integer(value) != int(value):
+        return "warning", f"Slurm reads {key.name}={value} as octal: {integer(value)}.", "Drop the leading zero."
+    return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _hint(release: Release, section: str, name: str) -> str:
+    if advice := _MEANT.get((section, name)) or RETIRED.get(name):
+        return advice
+    homes = [home for other, home in _HOMES.items() if name in KEYS[other]]
+    if homes:
+        return f"It belongs {' or '.join(homes)}. To continue a line, end it with a backslash."
+    current = (key.name for key in KEYS[section].values() if not (key.removed and release >= key.removed))
+    close = nearest(name, current)
+    return f"Did you mean {close}?" if close else "Remove it, or correct its spelling."
