@@ -6,7 +6,6 @@ from dataclasses import asdict
 from pathlib import Path
 
 import click
-
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.detect import detect as detect_hardware
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.model import Gpu, Hardware

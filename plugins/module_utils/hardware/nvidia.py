@@ -87,7 +87,7 @@ def _add_card(
     elif answers.complete and address not in answers.reports:
         findings.problem(address, "is not listed by nvidia-smi. Look for NVRM in dmesg, and run this outside any job.")
     elif minor is None:
-        findings.problem(address, "was not set up by its driver, which gives it no minor. Look for NVRM in dmesg.")
+        findings.problem(address, "gets no device minor from its driver. Look for NVRM in dmesg.")
     else:
         uuid = report.uuid or label(facts.get("GPU UUID"))
         listed = answers.listed(address, uuid) or Report()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from .text import hexadecimal, pairs
 
 DEFAULT_TIMEOUT = 20.0
 _LONGEST_TIMEOUT = 3600
+_DRIVER_TIMEOUT = 10
 
 NVIDIA = 0x10DE
 AMD = 0x1002
@@ -102,7 +104,7 @@ def take_snapshot(root: Path, timeout: float = DEFAULT_TIMEOUT) -> Snapshot:
     nvidia_cards = nvidia_cards or len(known_to_driver)
     answers = _ask_nvidia_smi(nvidia_cards, timeout, tool_environment(root)) if nvidia_cards else {}
     # These come last, since nvidia-smi wakes the driver and creates the device files that are missing.
-    files.update(_read(root, _NVIDIA_FILES))
+    files.update(_read_nvidia_driver(root, _DRIVER_TIMEOUT))
     devices = [f"/{path}" for path in _find(root, _DEVICE_FILES) if os.path.exists(root / path)]
     return Snapshot(files, devices if os.path.isdir(root / "dev") else None, answers, is_simulated(root))
 
@@ -153,6 +155,15 @@ def _read_card(root: Path, folder: str) -> dict[str, str]:
         driver = pairs(uevent.decode("utf-8", "replace"), "=").get("DRIVER", "")
     config = _head(root / folder / "config", 12) or b""
     return {**files, f"{folder}/driver": driver, f"{folder}/config": config.hex()}
+
+
+def _read_nvidia_driver(root: Path, timeout: float) -> dict[str, str]:
+    """The driver writes these files on demand, so a read can hang just as nvidia-smi does."""
+    results: list[dict[str, str]] = []
+    reader = threading.Thread(target=lambda: results.append(_read(root, _NVIDIA_FILES)), daemon=True)
+    reader.start()
+    reader.join(timeout)
+    return results[0] if results else {}
 
 
 def _ask_nvidia_smi(cards: int, timeout: float, environment: dict[str, str]) -> dict[str, Outcome]:

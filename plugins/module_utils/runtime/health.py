@@ -20,7 +20,9 @@ _PAUSE = 1
 
 
 def health(config: NodeConfig) -> None:
-    why = _diagnose(config)
+    has_nvidia = any(gpu.vendor == "nvidia" for gpu in config.hardware.gpus)
+    stuck = has_nvidia and tool_is_stuck()
+    why = reason(HEALTH, ["nvidia-smi is stuck in the driver"]) if stuck else _diagnose(config, has_nvidia)
     if why:
         log(f"found {why}")
     controller = Controller(config, _CONTROLLER_TIMEOUT)
@@ -34,7 +36,8 @@ def health(config: NodeConfig) -> None:
     elif node.held_by_others:
         log(f"left {node.name} as it is, out of service for another reason: {node.reason}")
     elif node.ours and node.drained:
-        if node.reason != why:
+        # The check that left the tool stuck had more to say.
+        if node.reason != why and not stuck:
             controller.drain(why)
     elif drain_within_cap(controller, node.name, why, config.max_drained):
         log(f"drained {node.name}")
@@ -64,10 +67,9 @@ def drain_within_cap(controller: Controller, name: str, why: str, cap: int) -> b
     return False
 
 
-def _diagnose(config: NodeConfig) -> str | None:
+def _diagnose(config: NodeConfig, has_nvidia: bool) -> str | None:
     recorded = config.hardware
-    has_nvidia = any(gpu.vendor == "nvidia" for gpu in recorded.gpus)
-    snapshot = take_snapshot(config.root, config.timeout if has_nvidia and not tool_is_stuck() else 0)
+    snapshot = take_snapshot(config.root, config.timeout if has_nvidia else 0)
     found = detect(snapshot)
     changes = losses(recorded, found) + moves(recorded, found)
     signs = faults(recorded, found, snapshot, read_xids(config.root, snapshot.simulated) if has_nvidia else "")

@@ -1,0 +1,50 @@
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime.main import main
+
+from tests.unit.hardware.bench import Bench
+
+
+class Node(Bench):
+    """The simulated node n1, in a cluster that a stand-in for scontrol keeps."""
+
+    def __init__(self, folder, monkeypatch):
+        super().__init__(folder, monkeypatch)
+        self.config = folder / "node.json"
+        self.cluster = folder / "cluster.json"
+        self.scontrol = self.tool("scontrol", Path(__file__).with_name("scontrol.py").read_text())
+        self.slurm_has(n1=("IDLE", ""))
+
+    def accept(self, max_drained=1, timeout=60):
+        config = {
+            "format": 1,
+            "name": "n1",
+            "root": str(self.root),
+            "hardware": asdict(self.detect()),
+            "scontrol": str(self.scontrol),
+            "environment": {"NODES": str(self.cluster)},
+            "health": {"max_drained": max_drained, "timeout": timeout},
+        }
+        self.config.write_text(json.dumps(config))
+
+    def slurm_has(self, away_for=0, **nodes):
+        self.cluster.write_text(json.dumps({"away_for": away_for, "nodes": nodes}))
+
+    def state(self):
+        return tuple(json.loads(self.cluster.read_text())["nodes"]["n1"])
+
+    def run(self, command):
+        return main([command, "--config", str(self.config)])
+
+    def after(self, command):
+        assert self.run(command) == 0
+        return self.state()
+
+
+@pytest.fixture
+def node(tmp_path, monkeypatch):
+    monkeypatch.setattr("syslog.syslog", lambda priority, message: None)
+    return Node(tmp_path, monkeypatch)

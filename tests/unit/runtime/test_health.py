@@ -1,0 +1,189 @@
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime import health, reasons
+from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime.controller import NodeState, parse_nodes
+from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime.faults import read_xids, tool_is_stuck
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuyard.lab.simulation import Card
+
+IDLE = ("IDLE", "")
+CARD = "GPU 0000:3b:00.0"
+
+
+def three(model, state="ok"):
+    return Card(model), Card(model, state=state), Card(model)
+
+
+@pytest.mark.parametrize(
+    ("model", "state", "reason"),
+    [
+        ("a100", "missing", f"gpuyard hardware: {CARD} is missing"),
+        ("a100", "fallen", f"gpuyard hardware: {CARD} has fallen off the bus; {CARD} had Xid 79 (fell off the bus)"),
+        ("a100", "driverless", f"gpuyard hardware: {CARD} has no driver"),
+        ("a100", "ecc", f"gpuyard health: {CARD} has uncorrectable ECC errors (2)"),
+        ("a100", "xid", f"gpuyard health: {CARD} had Xid 119 (GSP timeout)"),
+        ("a100", "nvlink_down", f"gpuyard health: {CARD} has NVLink down to 2 of 2 peers"),
+        ("mi210", "ecc", f"gpuyard health: {CARD} has uncorrectable errors in umc (2)"),
+        ("mi210", "nvlink_down", f"gpuyard health: {CARD} has XGMI down to 2 of 2 peers"),
+    ],
+)
+def test_a_fault_drains_the_node_until_it_is_mended(node, model, state, reason):
+    node.simulate(*three(model)).accept()
+
+    flags, said = node.simulate(*three(model, state)).after("health")
+
+    assert (flags, said[: len(reason)]) == ("IDLE+DRAIN", reason)
+    assert node.after("health") == (flags, said)
+    assert node.simulate(*three(model)).after("health") == IDLE
+
+
+def test_a_hung_tool_drains_the_node(node):
+    node.simulate(*three("a100")).accept(timeout=0.2)
+    node.write({"HANG": ""})
+
+    assert node.after("health") == ("IDLE+DRAIN", "gpuyard health: nvidia-smi gave no answer in time")
+
+
+@pytest.mark.parametrize("accepted_with_tool", [True, False])
+def test_a_failing_tool_counts_only_if_it_once_worked(node, accepted_with_tool):
+    node.simulate(Card("t4")).accept()
+    node.nvidia_smi_answers({"-q": "Failed to initialize NVML: Driver/library version mismatch"})
+    if not accepted_with_tool:
+        node.accept()
+
+    assert ("version mismatch" in node.after("health")[1]) == accepted_with_tool
+
+
+def test_no_second_tool_joins_a_stuck_one(node, monkeypatch):
+    node.simulate(Card("t4")).accept()
+    monkeypatch.setattr(health, "tool_is_stuck", lambda: True)
+    node.tool("nvidia-smi", f"open({str(node.root / 'called')!r}, 'w')")
+
+    assert "stuck" in node.after("health")[1]
+    assert not (node.root / "called").exists()
+
+
+@pytest.mark.parametrize(("state", "pending", "stuck"), [("D", "100", True), ("D", "000", False), ("Z", "100", False)])
+def test_a_tool_is_stuck_when_it_outlives_its_kill(node, state, pending, stuck):
+    node.write({"7/comm": "nvidia-smi\n", "7/status": f"State:\t{state}\nShdPnd:\t0000000000000{pending}\n"})
+
+    assert tool_is_stuck(node.root) == stuck
+
+
+def test_xids_of_jobs_and_of_other_cards_do_not_count(node):
+    node.simulate(Card("t4")).accept()
+    events = [("18", 13), ("18", 31), ("18", 43), ("18", 94), ("99", 79)]
+    node.write({"kernel.log": "".join(f"NVRM: Xid (PCI:0000:{bus}:00): {code}, pid=79, x\n" for bus, code in events)})
+
+    assert node.after("health") == IDLE
+
+
+def test_an_xid_is_remembered_after_the_kernel_forgets_it(node):
+    node.write({"dev/kmsg": "4,1,2,-;NVRM: Xid (PCI:0000:18:00 GPU-I:05): 48, pid=1\n"})
+    first = read_xids(node.root, simulated=False)
+    node.write({"dev/kmsg": "6,9,9,-;something else\n"})
+
+    assert read_xids(node.root, simulated=False) == first == "NVRM: Xid (PCI:0000:18:00 GPU-I:05): 48,\n"
+
+
+@pytest.mark.parametrize("state", ["ok", "ecc"])
+@pytest.mark.parametrize(
+    "before",
+    [
+        ("IDLE+DRAIN", "fan"),
+        ("DOWN", "fan"),
+        ("MIXED+DRAIN", reasons.APPLY + "x"),
+        ("IDLE+DRAIN", "not gpuyard health: x"),
+    ],
+)
+def test_other_reasons_are_never_touched(node, before, state):
+    node.simulate(Card("t4")).accept()
+    node.slurm_has(n1=before)
+
+    assert node.simulate(Card("t4", state=state)).after("health") == before
+
+
+def test_the_cap_counts_only_our_drains_and_says_what_it_held_back(node, capsys):
+    node.simulate(Card("t4")).accept(max_drained=1)
+    node.simulate(Card("t4", state="ecc")).slurm_has(n1=IDLE, n2=("IDLE+DRAIN", reasons.HARDWARE + "x"))
+
+    assert node.after("health") == IDLE
+    assert re.search(r"(?s)ECC.*did not drain n1", capsys.readouterr().err)
+    node.slurm_has(n1=IDLE, n2=("IDLE+DRAIN", "fan"))
+    assert node.after("health")[0] == "IDLE+DRAIN"
+
+
+def test_an_absent_controller_is_asked_once(node):
+    node.simulate(Card("t4")).accept()
+    node.slurm_has(away_for=1, n1=("IDLE+DRAIN", reasons.HEALTH + "x"))
+
+    assert (node.run("health"), node.state()[0]) == (1, "IDLE+DRAIN")
+
+
+class Racer:
+    """One node's view of a shared set of drained nodes. `pause` runs between its first look and its drain."""
+
+    def __init__(self, name, drained, pause):
+        self.name, self.drained, self.pause = name, drained, pause
+
+    def drained_by_us(self):
+        return self.drained.copy()
+
+    def drain(self, reason):
+        self.pause()
+        self.drained.add(self.name)
+
+    def undrain(self):
+        self.drained.remove(self.name)
+
+    def this_node(self):
+        return NodeState(self.name, frozenset(["DRAIN"]), "why")
+
+    def race(self, cap):
+        return health.drain_within_cap(self, self.name, "why", cap)
+
+
+def test_the_cap_holds_and_is_used_when_all_nodes_drain_at_once(monkeypatch):
+    monkeypatch.setattr(health, "_PAUSE", 0.001)
+    monkeypatch.setattr(health, "_RECHECKS", 100_000)
+    drained, barrier = {"z"}, threading.Barrier(8)
+
+    def pause(name):
+        barrier.wait()
+        drained.add(name)
+        barrier.wait()
+
+    with ThreadPoolExecutor(8) as pool:
+        kept = list(pool.map(lambda name: Racer(name, drained, lambda: pause(name)).race(3), "abcdefgh"))
+
+    assert (drained, kept.count(True)) == ({"a", "b", "z"}, 2)
+
+
+def test_a_latecomer_gives_way_although_its_name_comes_first(monkeypatch):
+    monkeypatch.setattr(health, "_PAUSE", 0)
+    drained = set()
+
+    kept = Racer("a", drained, lambda: Racer("b", drained, lambda: None).race(1)).race(1)
+
+    assert (kept, drained) == (False, {"b"})
+
+
+@given(st.lists(st.text(max_size=400), max_size=30))
+def test_any_reason_is_short_and_reads_back_unchanged(phrases):
+    text = reasons.reason(reasons.HEALTH, phrases)
+
+    [node] = parse_nodes(f"NodeName=n1\n   State=IDLE+DRAIN\n   Reason={text} [root@now]\n   Comment=Reason=x\n")
+
+    assert (node.reason, node.ours) == (text, True)
+    assert len(text) <= reasons.LIMIT
+    assert re.fullmatch(r"[ -~]+", text)
+    assert not set(text) & set("\"'=\\")
+
+
+def test_a_long_reason_counts_what_it_leaves_out():
+    assert reasons.reason(reasons.HEALTH, [letter * 100 for letter in "abcde"]).endswith("b; and 3 more")
