@@ -20,7 +20,7 @@ class Card:
 
     @property
     def driver(self) -> str | None:
-        return label(self.attributes.get("driver"))
+        return label(self.attributes.get("driver", "").lower())
 
     @property
     def device(self) -> int | None:

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from xml.etree import ElementTree
 
-from .text import label, number, pci_address
+from .text import label, number, pci_address, without_colours
 
 REPORT = "-q -x"
 QUERY = "--query-gpu=pci.bus_id,name,uuid,memory.total,mig.mode.current --format=csv,noheader,nounits"
@@ -94,7 +94,7 @@ def parse_instances(text: str) -> dict[tuple[int, int], str]:
 
 def parse_topology(text: str) -> list[list[int]]:
     """Read `topo -m`: the number of NVLinks between each two cards."""
-    lines = [line.split() for line in re.sub(r"\x1b\[[0-9;]*m", "", text).splitlines()]
+    lines = [line.split() for line in without_colours(text).splitlines()]
     rows = [cells[1:] for cells in lines if cells and re.fullmatch(r"GPU[0-9]+", cells[0]) and "X" in cells]
     if any(len(row) < len(rows) or row[index] != "X" for index, row in enumerate(rows)):
         return []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 
 _ADDRESS = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
 _MOST_CPUS = 65536
@@ -44,8 +45,13 @@ def cpu_list(text: str) -> set[int]:
     return cpus
 
 
+def without_colours(text: str) -> str:
+    return re.sub(r"\x1b\[[0-9;]*m", "", text)
+
+
 def label(text: str | None) -> str | None:
     """Return a name or an identifier, or None for the many ways in which a driver says that it does not know."""
-    clean = " ".join(re.sub(r"[^ -~]", " ", text or "").split())
+    plain = unicodedata.normalize("NFC", without_colours(text or ""))
+    clean = " ".join("".join(letter if letter.isprintable() else " " for letter in plain).split())
     unknown = re.fullmatch(r"|N/A|\[.*\]|Unknown.*|GPU is lost|GPU requires reset|.*\?\?.*", clean)
     return None if unknown else clean
