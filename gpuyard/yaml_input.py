@@ -10,7 +10,6 @@ from typing import Any, TypeVar, get_args
 
 import pydantic
 import yaml
-
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.text import decode
 
@@ -22,6 +21,7 @@ DEPTH_LIMIT = 100
 Place = tuple[str | int, ...]
 Model = TypeVar("Model", bound=pydantic.BaseModel)
 
+_TOO_DEEP = f"is nested more than {DEPTH_LIMIT} deep, which is the limit. Flatten it."
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
 _PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -78,6 +78,9 @@ def parse(text: str, name: str) -> Document:
         return _Reader(name, yaml.parse(text, Loader=_PARSER)).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        # libyaml reads ahead within brackets, and may meet a limit of its own before the reader meets ours.
+        if "nesting depth" in str(error.problem):
+            raise GpuyardError(f"{name}:{line}: {_TOO_DEEP}") from error
         raise GpuyardError(
             f"{name}:{line}: not valid YAML: {error.problem}. Indent with spaces, and put quotes around text "
             "that holds `: ` or starts with a symbol."
@@ -143,7 +146,7 @@ class _Reader:
 
     def _check_depth(self, depth: int, line: int) -> None:
         if depth > DEPTH_LIMIT:
-            raise self._refusal(line, f"is nested more than {DEPTH_LIMIT} deep, which is the limit. Flatten it.")
+            raise self._refusal(line, _TOO_DEEP)
 
     def _collection(self, is_mapping: bool, line: int, depth: int) -> _Node:
         node = _Node(None, line, depth=1)

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from docker.models.containers import Container
-
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.process import Outcome
+from docker.models.containers import Container
+
 from gpuyard.lab import access, containers, host, images, node_files
 from gpuyard.lab.description import Description, check_name
 from gpuyard.lab.engine import connect, data_folder, explained, locked

@@ -8,12 +8,12 @@ import time
 from collections.abc import Mapping, Sequence
 
 import docker
+from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.process import Outcome
 from docker.errors import APIError
 from docker.models.containers import Container
 from docker.types import IPAMConfig, IPAMPool
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.process import Outcome
 from gpuyard.lab import host, node_files, simulation
 from gpuyard.lab.record import Record
 
@@ -45,7 +45,7 @@ class Containers:
 
     def create_shared(self, offline: bool) -> str:
         """Create the network and the home volume, and return the subnet."""
-        taken = [each.name for each in (*self.client.networks.list(), *self.client.volumes.list())]
+        taken = [each.attrs["Name"] for each in (*self.client.networks.list(), *self.client.volumes.list())]
         if self._prefix in taken:
             raise GpuyardError(f"Docker has a network or volume {self._prefix} that is not yours. Use another --name.")
         # Nodes get fixed addresses only in a subnet that was asked for, so let Docker find a free one first.

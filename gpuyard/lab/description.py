@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Annotated, Any
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from gpuyard.lab import simulation
 from gpuyard.lab.images import SUITES
 from gpuyard.yaml_input import Schema
@@ -54,7 +54,7 @@ Whole = Annotated[int, BeforeValidator(_not_a_switch)]
 
 class Gpus(Schema):
     model: Annotated[str, AfterValidator(_one_of(simulation.MODELS))]
-    count: Whole = Field(1, ge=1, le=64)
+    count: Whole = Field(default=1, ge=1, le=64)
     mig: Annotated[
         tuple[Annotated[str, AfterValidator(lambda text: text.lower())], ...], BeforeValidator(_as_list)
     ] = ()
@@ -77,10 +77,10 @@ class Node(Schema):
         "slurm_compute",
     )
     gpus: Annotated[tuple[Gpus, ...], BeforeValidator(_as_list)] = ()
-    sockets: Whole = Field(2, ge=1, le=8)
-    cores: Whole = Field(8, ge=1, le=256)
-    threads: Whole = Field(2, ge=1, le=8)
-    memory: Whole = Field(4096, ge=512, le=16 * 1024 * 1024)
+    sockets: Whole = Field(default=2, ge=1, le=8)
+    cores: Whole = Field(default=8, ge=1, le=256)
+    threads: Whole = Field(default=2, ge=1, le=8)
+    memory: Whole = Field(default=4096, ge=512, le=16 * 1024 * 1024)
     vars: dict[str, Any] = Field(default_factory=dict)
 
     @field_validator("memory", mode="before")

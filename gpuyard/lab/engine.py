@@ -8,9 +8,8 @@ from pathlib import Path
 
 import docker
 import platformdirs
-from docker.errors import APIError, DockerException
-
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from docker.errors import APIError, DockerException
 
 
 def connect() -> docker.DockerClient:

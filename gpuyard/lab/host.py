@@ -8,7 +8,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import Gpuy
 from ansible_collections.gpuyard.cluster.plugins.module_utils.process import run
 
 # The kernel's list of devices keeps these for local use, so no driver claims them later either.
-_LOCAL_MAJORS = (*range(120, 128), *range(60, 64))
+_LOCAL_MAJORS: tuple[int, ...] = (*range(120, 128), *range(60, 64))
 
 
 def _apt_setting(key: str) -> str | None:

@@ -5,14 +5,15 @@ import logging
 import os
 import shlex
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
 import docker
-from docker.errors import ImageNotFound
-
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.process import run
+from docker.errors import ImageNotFound
+
 from gpuyard.lab import host
 from gpuyard.lab.engine import connect, explained, locked
 
@@ -154,3 +155,11 @@ def _derive(client: docker.DockerClient, base: str, script: str, tag: str) -> No
         container.commit(repository, version, changes='CMD ["/bin/bash"]')
     finally:
         container.remove(force=True)
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    try:
+        print(ensure_image(sys.argv[1]))
+    except GpuyardError as failure:
+        sys.exit(str(failure))

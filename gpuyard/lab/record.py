@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 import pydantic
-
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+
 from gpuyard.lab.simulation import Machine
 
 FORMAT = 1

@@ -1,0 +1,114 @@
+"""These tests run on a lab that is up and provisioned. CONTRIBUTING.md lists the ways to get one."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import testinfra
+from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+
+from gpuyard.lab.cluster import USER, Lab
+from gpuyard.lab.engine import data_folder
+from gpuyard.lab.record import read_record
+
+ROOT = Path(__file__).parents[2]
+
+# Not GPUYARD_LAB: some of these tests break the cluster, so they must never pick up the lab that a person is using.
+LAB_NAME = os.environ.get("GPUYARD_TEST_LAB", "test")
+
+# These only look, and go first, so that they judge the cluster as it was provisioned.
+_FIRST = ["test_image", "test_lab", "test_gres_configuration", "test_gpu_detection", "test_gpu_scheduling"]
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: _FIRST.index(item.path.stem) if item.path.stem in _FIRST else len(_FIRST))
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `any_node` or `gpu_node` runs once for each such node's name."""
+    for argument in {"any_node", "gpu_node"} & set(metafunc.fixturenames):
+        record = read_record(data_folder() / LAB_NAME)
+        nodes = record.nodes if record else {}
+        names = [name for name, node in nodes.items() if argument == "any_node" or node.machine.cards]
+        # An empty list would be a silent skip. With no lab, the `lab` fixture decides between skipping and failing.
+        metafunc.parametrize(argument, names or ["no-such-node"])
+
+
+@pytest.fixture(scope="session")
+def lab():
+    try:
+        running = Lab(LAB_NAME)
+        if running.exists:
+            return running
+        reason = f'no lab called "{LAB_NAME}" is up; run `make test-gpu-gres-start test-gpu-gres-deploy`'
+    except GpuyardError as error:
+        reason = str(error)
+    if os.environ.get("CI") == "true":
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def connect(lab):
+    """connect(node, user="root") gives a testinfra host, over SSH."""
+
+    def host(node, user="root"):
+        _, *options, address = lab.ssh_command(node, user)
+        return testinfra.get_host(f"ssh://{user}@{address}", ssh_extra_args=shlex.join(options))
+
+    return host
+
+
+@pytest.fixture(scope="session")
+def controller(lab, connect):
+    return connect(lab.nodes("slurm_controller")[0])
+
+
+@pytest.fixture(scope="session")
+def alice(lab, connect):
+    """An ordinary user's shell on a login node."""
+    return connect((lab.nodes("slurm_login") or lab.nodes("slurm_controller"))[0], USER)
+
+
+@dataclass(frozen=True)
+class PlaybookResult:
+    code: int
+    output: str
+
+    @property
+    def changed(self):
+        _, found, recap = self.output.rpartition("PLAY RECAP")
+        assert found, f"the playbook ended without a recap:\n{self.output}"
+        return sum(map(int, re.findall(r"\bchanged=(\d+)", recap)))
+
+
+@pytest.fixture(scope="session")
+def playbook(lab):
+    """playbook("--check", name="site.yml", variables={...}) runs ansible-playbook on the lab, from the checkout."""
+
+    def run(*args, name="site.yml", variables=None):
+        command = [str(Path(sys.executable).with_name("ansible-playbook")), "-i", str(lab.inventory / "hosts.yml")]
+        if variables:
+            command += ["-e", json.dumps(variables)]
+        # Molecule exports its own Ansible settings, and users have none of them.
+        env = {key: value for key, value in os.environ.items() if not key.startswith("ANSIBLE_")}
+        done = subprocess.run(
+            [*command, *map(str, args), str(name)],
+            cwd=ROOT,
+            env=env | {"ANSIBLE_NOCOLOR": "1"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=1200,
+        )
+        print(done.stdout)  # pytest shows it when the test fails
+        return PlaybookResult(done.returncode, done.stdout)
+
+    return run

@@ -1,0 +1,78 @@
+from pathlib import Path
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from gpuyard import yaml_input
+from gpuyard.cli import main
+from gpuyard.lab.description import Description
+from gpuyard.lab.simulation import Card
+
+ROOT = Path(__file__).parents[3]
+
+
+@pytest.fixture
+def dry_run(tmp_path):
+    def run(text):
+        (tmp_path / "lab.yml").write_text(text)
+        return CliRunner().invoke(main, ["lab", "up", "--dry-run", str(tmp_path / "lab.yml")])
+
+    return run
+
+
+def understood(result):
+    assert result.exit_code == 0, result.output
+    return Description.model_validate(yaml.safe_load(result.stdout))
+
+
+def test_the_harness_tests_the_default_cluster():
+    harness = yaml_input.load(ROOT / "tests/test-infra/configs/test-gpu-gres.yaml", Description)
+
+    assert harness.nodes == Description().nodes
+
+
+def test_the_manuals_example_is_read_without_a_warning(dry_run):
+    example = (ROOT / "docs/lab.md").read_text().partition("```yaml\n")[2].partition("```")[0]
+
+    result = dry_run(example)
+
+    assert understood(result).name == "mixed"
+    assert result.stderr == ""
+
+
+@pytest.mark.parametrize("gpus", ["a100:2", "A100, a100", "[a100, 'a100:1']", "{model: A100, count: '2'}"])
+def test_gpus_may_be_spelled_in_several_ways(dry_run, gpus):
+    (node,) = understood(dry_run(f"nodes:\n- name: n\n  gpus: {gpus}\n")).nodes
+
+    assert node.machine().cards == (Card("a100"), Card("a100"))
+
+
+def test_choices_take_any_case_and_memory_takes_a_unit(dry_run):
+    lab = understood(dry_run("system: Debian12\noffline: YES\nnodes: [{name: n, groups: SLURM_LOGIN, memory: 2 GiB}]"))
+
+    assert (lab.system, lab.offline) == ("debian12", True)
+    assert (lab.nodes[0].groups, lab.nodes[0].memory) == (("slurm_login",), 2048)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("format: 2", "lab.yml:1: format: found 2"),
+        ("name: ../x", '"../x" cannot be a name'),
+        ("system: centos", "Choose one of debian12, debian13"),
+        ("nodes: []", "found 0 nodes"),
+        ("nodes: [{name: a}, {name: a}]", "more than one node is called a"),
+        ("nodes: [{name: a, gpus: 2}]", "Write it like a100:2"),
+        ("nodes: [{name: a, gpus: 'v100:2'}]", 'nodes[0].gpus[0].model: found "v100"'),
+        ("nodes: [{name: a, gpus: 'a100:20'}]", "at most 8 cards"),
+        ("nodes: [{name: a, gpus: {model: t4, mig: 1g.5gb}}]", "MIG profile of t4"),
+        ("nodes: [{name: a, cores: true}]", "Write a whole number"),
+        ("nodes: [{name: a, memory: 4}]", "greater than or equal to 512"),
+    ],
+)
+def test_a_bad_file_is_refused_with_the_cause(dry_run, text, message):
+    result = dry_run(text)
+
+    assert result.exit_code == 1
+    assert message in result.stderr
