@@ -1,0 +1,70 @@
+# Every target sets up what it needs, so each works in a bare clone.
+# Paths stay relative, so the clone's own path may hold spaces.
+IN_ENV := scripts/in-env
+HARNESS := tests/test-gpu-gres-framework.sh
+SCENARIOS ?= slurm-24.11 slurm-22.05 packer
+
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+.PHONY: help demo test lint test-unit test-real-slurm test-molecule test-installed test-slow benchmarks \
+	test-gpu-gres test-gpu-gres-start test-gpu-gres-deploy test-gpu-gres-tests test-gpu-gres-stop test-gpu-gres-status
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-22s %s\n", $$1, $$2 }' Makefile
+
+demo: ## Provision a cluster in containers and run GPU jobs on it (simulated GPUs)
+	@scripts/demo
+
+test: ## Everything below, down to test-installed
+	@scripts/set-up dev python39 lab packer
+	@$(MAKE) --no-print-directory lint test-unit test-real-slurm test-molecule test-installed
+
+lint: ## Style, types, import rules and Ansible's rules
+	@scripts/set-up dev
+	$(IN_ENV) ruff check
+	$(IN_ENV) ruff format --check
+	$(IN_ENV) mypy
+	$(IN_ENV) lint-imports
+	$(IN_ENV) ansible-lint --offline < /dev/null
+
+test-unit: ## The quick tests, which need no Docker
+	@scripts/set-up dev python39
+	$(IN_ENV) pytest tests/unit
+
+test-real-slurm: ## Rendered files, judged by real Slurm daemons
+	@scripts/set-up dev lab
+	$(IN_ENV) pytest tests/real_slurm
+
+test-molecule: ## Whole clusters; choose with SCENARIOS=
+	@scripts/set-up dev lab $(filter packer,$(SCENARIOS))
+	for scenario in $(SCENARIOS); do $(IN_ENV) molecule test -s $$scenario < /dev/null || exit; done
+
+test-installed: ## Provision from the wheel, a git URL and the Galaxy tarball
+	@scripts/set-up dev lab
+	$(IN_ENV) pytest tests/cluster/test_installed.py
+
+test-slow: ## A single host in QEMU, with cgroup v2 and a reboot
+	@scripts/set-up dev qemu
+	$(IN_ENV) pytest tests/slow
+
+benchmarks: ## Measure speed and scale
+	@scripts/set-up dev lab
+	$(IN_ENV) python -m benchmarks
+
+test-gpu-gres: ## The three GPU suites on a new lab: start, deploy, tests, stop
+	@$(HARNESS) e2e
+
+test-gpu-gres-start: ## Start the test lab
+	@$(HARNESS) start-cluster
+
+test-gpu-gres-deploy: ## Run site.yml on it
+	@$(HARNESS) deploy-ansible
+
+test-gpu-gres-tests: ## Run the three suites on it
+	@$(HARNESS) run-tests
+
+test-gpu-gres-stop: ## Remove it
+	@$(HARNESS) stop-cluster
+
+test-gpu-gres-status: ## Show its state
+	@$(HARNESS) status

@@ -1,0 +1,3 @@
+---
+- name: Provision the lab
+  ansible.builtin.import_playbook: ../../site.yml

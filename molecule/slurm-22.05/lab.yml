@@ -1,0 +1,3 @@
+---
+# Debian 12 has Slurm 22.05.
+system: debian12

@@ -1,0 +1,3 @@
+---
+# Debian 13 has Slurm 24.11.
+system: debian13
