@@ -1,0 +1,3 @@
+---
+image: gpuyard-node:test
+offline: true
