@@ -15,8 +15,8 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.check.node
 from gpuyard.lab.engine import connect
 from gpuyard.lab.images import ensure_image
 
-# Waits until the daemon $1, whose process id is $2, has died (status 1) or the rest succeeds (status 0).
-AWAIT = """
+# `await NAME PID COMMAND` gives 0 once the command succeeds, 1 if the daemon died first, and 2 if neither happens.
+SHELL_FUNCTIONS = """
 await() {
     name=$1 pid=$2; shift 2
     for _ in $(seq 1500); do
@@ -26,14 +26,25 @@ await() {
     done
     echo "$name neither came up nor stopped"; return 2
 }
-start() { name=$1; shift; "$name" -D "$@" > "/run/box/$name.log" 2>&1 & echo $! > "/run/box/$name.pid"; }
+start() {
+    name=$1; shift
+    : > "/run/box/$name.log"
+    "$name" -D "$@" >> "/run/box/$name.log" 2>&1 &
+    echo $! > "/run/box/$name.pid"
+}
 stop() {
     for file in /run/box/*.pid; do
         [ -e "$file" ] || continue
-        pid=$(cat "$file"); rm "$file"
+        read -r pid < "$file"
         kill -9 -- "-$pid" 2>/dev/null
-        while kill -0 "$pid" 2>/dev/null; do sleep 0.01; done
+        while kill -0 "$pid" 2>/dev/null; do sleep 0.005; done
     done
+    rm -f /run/box/*
+}
+serving() { grep -q 'Running as primary' /run/box/slurmctld.log && scontrol ping > /dev/null; }
+start_controller() {
+    start slurmctld -c
+    await slurmctld $! serving || { code=$?; cat /run/box/slurmctld.log; exit $code; }
 }
 set -m
 """
@@ -63,15 +74,7 @@ class SlurmBox:
 
     def controller_accepts(self, files):
         """Start slurmctld and leave it running. Return whether it came up, and its log."""
-        code, log = self._shell(
-            self._install(files)
-            + """
-            start slurmctld -c
-            serving() { grep -q 'Running as primary' /run/box/slurmctld.log && scontrol ping > /dev/null; }
-            await slurmctld $! serving; code=$?
-            cat /run/box/slurmctld.log; exit $code
-            """
-        )
+        code, log = self._shell(self._install(files) + "start_controller; cat /run/box/slurmctld.log")
         assert code in (0, 1), log
         return code == 0, log
 
@@ -84,12 +87,11 @@ class SlurmBox:
 
         The box has no cgroups to give, so `files` must use no cgroup plugin, and the node's address must be loopback.
         """
-        accepted, log = self.controller_accepts(files)
-        if not accepted:
-            return None, log
         code, log = self._shell(
-            self._become(files, node)
+            self._install(files)
+            + self._become(files, node)
             + """
+            start_controller
             start slurmd -N "$1"
             registered() { scontrol show node "$1" | grep -q 'SlurmdStartTime=2'; }
             await slurmd $! registered "$1"; code=$?
@@ -137,7 +139,7 @@ class SlurmBox:
             """
 
     def _shell(self, script, *arguments):
-        return self.run("bash", "-c", AWAIT + script, "box", *arguments)
+        return self.run("bash", "-c", SHELL_FUNCTIONS + script, "box", *arguments)
 
 
 def _load(files):

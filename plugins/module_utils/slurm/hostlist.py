@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import re
 from collections.abc import Iterable
 
@@ -19,12 +18,14 @@ _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})")
 def expand(text: str) -> list[str]:
     """Return every name in `text`, in order."""
     if _ITEM.sub("", text).strip(", \t\n"):
-        raise GpuyardError(f'"{text}" has unbalanced brackets. Write a range as name[01-04,07].')
+        raise GpuyardError(f'"{text[:80]}" has unbalanced brackets. Write a range as name[01-04,07].')
     names: list[str] = []
     for item in _ITEM.findall(text):
-        parts = re.split(r"\[([^\]]*)\]", item)
-        choices = [_numbers(part, text) if odd else [part] for part, odd in zip(parts, itertools.cycle((False, True)))]
-        _check_size(len(names) + math.prod(map(len, choices)), text)
+        choices, size = [], 1
+        for index, part in enumerate(re.split(r"\[([^\]]*)\]", item)):
+            choices.append(_numbers(part, text) if index % 2 else [part])
+            size *= len(choices[-1])
+            _check_size(len(names) + size, text)
         names.extend(map("".join, itertools.product(*choices)))
     return names
 
@@ -61,7 +62,7 @@ def _numbers(ranges: str, text: str) -> list[str]:
     for piece in ranges.split(","):
         match = _RANGE.fullmatch(piece)
         if not match or int(match[2] or match[1]) < int(match[1]):
-            raise GpuyardError(f'"{piece}" in "{text}" is not a number or a rising range such as 01-04.')
+            raise GpuyardError(f'"{piece[:40]}" in "{text[:80]}" is not a number or a rising range such as 01-04.')
         first, last = int(match[1]), int(match[2] or match[1])
         _check_size(len(numbers) + last - first + 1, text)
         numbers.extend(str(number).zfill(len(match[1])) for number in range(first, last + 1))

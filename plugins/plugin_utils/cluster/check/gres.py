@@ -9,7 +9,7 @@ from ....module_utils.slurm.syntax import Line, shorten
 from .gres_line import SHARED, SLURMD_REFUSES, Verdict, judge_autodetect, judge_line
 from .gres_node import Node, Problem, judge_against_slurm_conf, judge_lines_together
 from .nodes import layout_of
-from .report import REFUSES, Report, nearest
+from .report import REFUSES, Report, Severity, nearest
 
 
 def check_gres(report: Report) -> None:
@@ -51,7 +51,7 @@ def _check_lines(report: Report, compare: bool) -> None:
                 report.add(severity, gres.line, message, fix)
             if compare and gres.name and gres.name not in types:
                 report.add(
-                    "error" if gres.name.lower() == "gpu" else "warning",
+                    _unlisted(gres.name),
                     gres.line,
                     f"Name={shorten(gres.name)} is not in slurm.conf's GresTypes, so Slurm ignores this line.",
                     _types_fix(gres.name, types),
@@ -97,37 +97,48 @@ def _check_types(report: Report) -> None:
 
 def _check_node_lines(report: Report) -> None:
     types = report.items("grestypes")
-    verdicts: dict[str, list[tuple[str, str]]] = {}
+    verdicts: dict[str, list[Verdict]] = {}
     for name, node in report.config.nodes.items():
         text = node.get("gres", "")
         if text not in verdicts:
             verdicts[text] = _judge_gres_value(text, types)
-        for message, fix in verdicts[text]:
-            report.error(report.config.node_lines[name], message, fix, [name])
+        for severity, message, fix in verdicts[text]:
+            report.add(severity, report.config.node_lines[name], message, fix, [name])
 
 
-def _judge_gres_value(text: str, types: list[str]) -> list[tuple[str, str]]:
-    faults = []
-    for item in re.sub(r"\([^()]*\)", "", text).split(","):
-        parts = [part for part in item.split(":")[1:] if part.lower() != "no_consume"]
-        bad_count = parts and parts[-1][:1].isdigit() and parse_count(parts[-1]) is None
-        if bad_count or (len(parts) > 1 and not parts[-1][:1].isdigit()):
-            message = f'"{shorten(item)}" in Gres does not end in a count, so Slurm misreads or drops it.'
-            faults.append((message, "Write name:count or name:type:count, as in gpu:a100:4."))
+def _judge_gres_value(text: str, types: list[str]) -> list[Verdict]:
+    faults: list[Verdict] = []
+    for item in _malformed(text):
+        message = f'"{shorten(item)}" in Gres does not end in a count, so Slurm misreads or drops it.'
+        faults.append(("error", message, "Write name:count or name:type:count, as in gpu:a100:4."))
     counts = node_gres(text)
     for name in dict.fromkeys(name for name, _ in counts):
         kinds = {kind for (other, kind), count in counts.items() if other == name and count}
         if name not in types and name != "(null)":
             message = f"Gres has {shorten(name)}, which GresTypes lacks. No job can ask for it."
-            faults.append((message, _types_fix(name, types)))
+            faults.append((_unlisted(name), message, _types_fix(name, types)))
         elif None in kinds and len(kinds) > 1:
             message = f"Gres has {shorten(name)} both with and without a type. {SLURMD_REFUSES}"
-            faults.append((message, "Give each a type."))
+            faults.append(("error", message, "Give each a type."))
     return faults
 
 
+def _malformed(text: str) -> list[str]:
+    items = []
+    for item in re.sub(r"\([^()]*\)", "", text).split(","):
+        parts = [part for part in item.split(":")[1:] if part.lower() != "no_consume"]
+        if parts and parse_count(parts[-1]) is None and (len(parts) > 1 or parts[-1][:1].isdigit()):
+            items.append(item)
+    return items
+
+
+def _unlisted(name: str) -> Severity:
+    """How much it matters that GresTypes lacks `name`: a slip for "gpu" loses GPUs."""
+    return "error" if nearest(name, ("gpu", *SHARED)) else "warning"
+
+
 def _types_fix(name: str, types: list[str]) -> str:
-    close = nearest(name, types[:100])
+    close = None if name == "gpu" else nearest(name, types[:100])
     return f"Did you mean {shorten(close)}?" if close else f"Write GresTypes={shorten(','.join([*types, name]))}."
 
 
@@ -152,17 +163,16 @@ def _check_nodes(report: Report, compare: bool) -> None:
             config.autodetect_of(names[0]),
         )
         _report(report, names, list(judge_lines_together(kind)))
-        if compare and names[0] in config.nodes:
+        if compare and names[0] in config.nodes and not _malformed(options.get("gres", "")):
             mismatches.append((names, list(judge_against_slurm_conf(kind))))
 
     # A gres.conf without NodeName is often one node's own file, so it need only fit some of the nodes.
+    fits_some = any(
+        config.nodes[names[0]].get("gres") and all(problem.severity != "error" for problem in problems)
+        for names, problems in mismatches
+    )
     one_nodes_file = (
-        list(config.gres_lines) == [None]
-        and not report.configless
-        and any(
-            config.nodes[names[0]].get("gres") and all(problem.severity != "error" for problem in problems)
-            for names, problems in mismatches
-        )
+        list(config.gres_lines) == [None] and not report.configless and (fits_some or "maxnodecount" in config.settings)
     )
     for names, problems in mismatches:
         _report(report, names, [_if_shared(problem) for problem in problems] if one_nodes_file else problems)

@@ -98,6 +98,8 @@ def _judge_devices(lines: list[GresLine]) -> Iterator[Problem]:
 def _judge_flag_sequence(node: Node) -> Iterator[Problem]:
     """Slurm compares a line's Flags with those of the last line that set any, if that has the same Name."""
     old = node.release < Release(23, 2)
+    # In these releases a Flags with no env flag is not compared, and leaves the default ones in place.
+    lenient = old or node.release >= Release(26, 5)
     previous: tuple[str, frozenset[str]] | None = None
     for line in sorted(node.lines, key=lambda line: line.line.number):
         flags = flags_of(line, node.release)
@@ -105,7 +107,7 @@ def _judge_flag_sequence(node: Node) -> Iterator[Problem]:
             flags |= {"one_sharing"}
         flags = flags & {*ENV_FLAGS, "no_gpu_env"} if old else flags - {"all_sharing"}
         before = previous[1] if previous and previous[0] == line.name else None
-        if "flags" in line.options and (flags or not old):
+        if "flags" in line.options and (flags & {*ENV_FLAGS, "no_gpu_env"} or not lenient):
             if before is not None and before != flags:
                 message = f"Flags differs from that of the node's previous {shorten(line.name)} line. {SLURMD_REFUSES}"
                 yield Problem("error", line, message, "Give all of them the same Flags.")
@@ -187,6 +189,13 @@ def _judge_counts(node: Node, name: str) -> Iterator[Problem]:
             yield Problem("error" if name == "gpu" else "warning", lines[0], f"{both} {_shortfall(name)}", fix)
         elif found - needed:
             yield Problem("warning", lines[0], f"{both} slurmd ignores the rest, so no job can get them.", fix)
+        spellings = {(kind or "").lower(): kind for kind in wanted}
+        for line in lines:
+            if line.type and spellings.get(line.type.lower(), line.type) != line.type:
+                strict = node.release >= Release(23, 11)
+                message = f"Type={shorten(line.type)} differs from slurm.conf's in letter case. "
+                message += f"{'' if strict else 'From 23.11, '}{_INVALID}"
+                yield Problem("error" if strict else "warning", line, message, "Spell it the same in both files.")
 
 
 def _shortfall(name: str) -> str:
@@ -239,14 +248,13 @@ def _judge_cores(release: Release, layout: Layout, line: GresLine, cores: set[in
     fix = f"Write Cores={first}-{first + size - 1}, or whichever socket the GPU is on; or leave Cores out."
     if not layout.stated:
         fix = "Give the node Sockets, CoresPerSocket and ThreadsPerCore from `slurmd -C`, or leave Cores out."
+    strict = release >= Release(24, 11)
     if max(cores) >= total:
-        message = (
-            f"{shown} goes past the node's {total} cores: it takes core numbers, not thread or CPU ids. {_INVALID}"
-        )
-        yield Problem("error", line, message, fix)
+        effect = _INVALID if strict else f"Slurm logs an error and ignores it. From 24.11, {_INVALID}"
+        message = f"{shown} goes past the node's {total} cores: it takes core numbers, not thread or CPU ids. {effect}"
+        yield Problem("error" if strict else "warning", line, message, fix)
     elif any(count != size for count in per_socket.values()):
-        strict = release >= Release(24, 11)
-        message = f"{shown} is only part of a socket of {size} cores. {'' if strict else 'From 24.11 on, '}{_INVALID}"
+        message = f"{shown} is only part of a socket of {size} cores. {'' if strict else 'From 24.11, '}{_INVALID}"
         yield Problem("error" if strict else "warning", line, message, fix)
     elif 1 < len(per_socket) < layout.sockets and release >= Release(25, 11):
         message = f"{shown} covers {len(per_socket)} of {layout.sockets} sockets, but only one or all pass. {_INVALID}"

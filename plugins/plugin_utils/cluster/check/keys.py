@@ -1,6 +1,7 @@
 """Is each key known to this release, in its right place, and is its value of the right kind?"""
 
 import functools
+import re
 
 from ....module_utils.slurm.config import RECORD_KEYS, REPEATABLE_KEYS
 from ....module_utils.slurm.release import Release
@@ -22,6 +23,8 @@ _MEANT = {
     ("gres", "nodename"): "Put NodeName first on the line, and only once.",
     ("gres", "uuid"): "Remove it. gres.conf names a GPU by File; only AutoDetect learns UUIDs.",
 }
+_LISTS = ("NodeName", "NodeAddr", "NodeHostname", "BcastAddr", "Nodes", "File", "Files", "MultipleFiles")
+_LONGEST_RANGE = 65536
 _Verdict = tuple[Severity, str, str]
 
 
@@ -101,8 +104,20 @@ def _judge(release: Release, section: str, name: str, value: str) -> _Verdict | 
     if expected := expectation(key.kind, value):
         unit = " Sizes are in MiB." if "Mem" in key.name or key.name == "TmpDisk" else ""
         return "error", f'{key.name} cannot be "{shorten(value)}". {REFUSES}', f"Write {expected}.{unit}"
-    if key.kind.startswith("uint") and value.startswith("0") and value.isdigit() and integer(value) != int(value):
+    if key.kind.startswith("uint") and re.fullmatch(r"0+[1-7][0-7]+", value):
         return "warning", f"Slurm reads {key.name}={value} as octal: {integer(value)}.", "Drop the leading zero."
+    if key.name == "FrontendName":
+        return "warning", "Slurm refuses FrontendName unless it was built with --enable-front-end.", "Remove it."
+    return _judge_ranges(release, key.name, value) if key.name in _LISTS else None
+
+
+def _judge_ranges(release: Release, key: str, value: str) -> _Verdict | None:
+    if release < Release(23, 11) and re.search(r"\][^][,\s]+(?:[,\s]|$)", value):
+        message = f"{key}={shorten(value)} has text after a range, which needs Slurm 23.11 or later. {REFUSES}"
+        return "error", message, "Write the names out, with commas."
+    for first, last in re.findall(r"[\[,]([0-9]{1,18})-([0-9]{1,18})(?=[],])", value):
+        if int(last) - int(first) >= _LONGEST_RANGE and "[" in value:
+            return "error", f"{key} has a range of over {_LONGEST_RANGE:,} names. {REFUSES}", "Split it."
     return None
 
 

@@ -1,9 +1,9 @@
 """The NodeName and DownNodes lines of slurm.conf."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ....module_utils.slurm.release import Release
 from ....module_utils.slurm.syntax import Line, shorten
 from .known_keys import KEYS
 from .report import REFUSES, Report
@@ -40,6 +40,7 @@ def check_nodes(report: Report) -> None:
     for line in config.lines["slurm.conf"]:
         if line.key == "nodename":
             _check_name(report, line)
+            _check_port(report, line)
         if line.key in ("nodename", "downnodes"):
             _check_state(report, line)
         if names := names_by_line.get(id(line)):
@@ -57,6 +58,12 @@ def _check_name(report: Report, line: Line) -> None:
         for key in sorted(line.options().keys() & {"nodeaddr", "nodehostname", "bcastaddr"}):
             message = f"NodeName=DEFAULT cannot have {KEYS['nodename'][key].name}. {REFUSES}"
             report.error(line, message, "Move it to the nodes' own lines.")
+
+
+def _check_port(report: Report, line: Line) -> None:
+    text = line.options().get("port")
+    if text and not all(integer(port.lstrip("0"), 16) for port in re.split(r"[-,]", text.strip("[]"))):
+        report.error(line, f'Port cannot be "{shorten(text)}". {REFUSES}', "Write a port from 1 to 65535, or a range.")
 
 
 def _check_state(report: Report, line: Line) -> None:
@@ -86,12 +93,6 @@ def _check_cpus(report: Report, line: Line, names: list[str]) -> None:
     if "sockets" in node and "socketsperboard" in node:
         message = "Both Sockets and SocketsPerBoard are set. Slurm logs an error and ignores Sockets."
         report.warning(line, message, "Keep one.", names)
-    if (
-        _number(node, "restrictedcorespergpu")
-        and report.release >= Release(24, 5)
-        and "gpu" not in node.get("gres", "")
-    ):
-        report.warning(line, "RestrictedCoresPerGPU is set on a node without GPUs.", "Remove it.", names)
 
 
 def _check_memory(report: Report, line: Line, names: list[str]) -> None:

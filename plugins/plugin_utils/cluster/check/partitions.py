@@ -3,11 +3,11 @@
 import re
 
 from ....module_utils.slurm import hostlist
-from ....module_utils.slurm.config import Partition
 from ....module_utils.slurm.release import Release
 from ....module_utils.slurm.syntax import Line, shorten
 from .known_keys import KEYS
 from .report import REFUSES, Report
+from .settings import check_weights
 from .values import TIME_FIX, boolean, integer, is_time
 
 _SHARING = (r"no|exclusive|(yes|force)(:.*)?", "Write NO, EXCLUSIVE, YES[:jobs] or FORCE[:jobs].")
@@ -39,7 +39,7 @@ def check_partitions(report: Report) -> None:
                     "Merge the two lines, or rename one.",
                 )
     for partition in config.partitions.values():
-        _check_billing(report, partition)
+        check_weights(report, partition.line, "TRESBillingWeights", partition.options.get("tresbillingweights", ""))
     if config.complete:
         _check_members(report)
         _check_default_partition(report)
@@ -74,24 +74,6 @@ def _check_members(report: Report) -> None:
                 group.line,
                 f"Nodes has {shorten(hostlist.compress(unknown))}, which no NodeName line defines. {effect}",
                 "Correct the name, or add the node.",
-            )
-
-
-def _check_billing(report: Report, partition: Partition) -> None:
-    tracked = {item.lower() for item in report.items("accountingstoragetres")}
-    if "gres/gpu" in tracked:
-        tracked |= {"gres/gpumem", "gres/gpuutil"}
-    for weight in partition.options.get("tresbillingweights", "").split(","):
-        tres = weight.partition("=")[0].strip().lower()
-        if tres.startswith("gres/") and tres not in tracked and report.config.complete:
-            # A database remembers each TRES that it was ever told of.
-            remembered = "slurmdbd" in report.config.settings.get("accountingstoragetype", "")
-            report.add(
-                "warning" if remembered else "error",
-                partition.line,
-                f"TRESBillingWeights has {shorten(tres)}, which AccountingStorageTRES lacks. slurmctld refuses to "
-                f"start{' unless the database already knows it' if remembered else ''}.",
-                "Add it to AccountingStorageTRES, which needs slurmdbd, or remove the weight.",
             )
 
 

@@ -38,13 +38,14 @@ _REMOVED = {
     "topology/3d_torus": Release(25, 5),
     **{f"{prefix}/cray_aries": Release(24, 5) for prefix in ("proctrack", "select", "switch", "task")},
 }
+_USE_CONS_TRES = "Write SelectType=select/cons_tres."
 _UNITS = ("CR_CPU", "CR_CPU_Memory", "CR_Core", "CR_Core_Memory", "CR_Socket", "CR_Socket_Memory", "CR_Memory")
 _SELECT_OPTIONS = {
     **dict.fromkeys((*_UNITS, "CR_ONE_TASK_PER_CORE", "CR_CORE_DEFAULT_DIST_BLOCK", "CR_LLN", "CR_Pack_Nodes"), OLDEST),
-    **dict.fromkeys(("OTHER_CONS_RES", "OTHER_CONS_TRES"), OLDEST),
+    **dict.fromkeys(("OTHER_CONS_RES", "OTHER_CONS_TRES", "CR_ALLOCATE_FULL_SOCKET"), OLDEST),
     **dict.fromkeys(("LL_SHARED_GRES", "MULTIPLE_SHARING_GRES_PJ"), Release(23, 11)),
     **dict.fromkeys(("ENFORCE_BINDING_GRES", "ONE_TASK_PER_SHARING_GRES"), Release(23, 11)),
-    "CR_NO_DIST_TOPO_BLOCK": Release(25, 11),
+    "CR_NO_DIST_TOPO_BLOCK": Release(26, 5),
 }
 
 
@@ -62,9 +63,11 @@ def _check_plugin(report: Report, key: str, value: str) -> None:
     known = [f"{prefix}/{name}" for name in names.split()]
     present = [name for name in known if _SINCE.get(name, OLDEST) <= release < _REMOVED.get(name, (99, 0))]
     plugin = value if "/" in value else f"{prefix}/{value}"
+    if key == "credtype" and release >= Release(23, 11):
+        plugin = plugin.replace("auth/", "cred/")
     setting = f"{KEYS['slurm.conf'][key].name}={shorten(value)}"
     if plugin in present:
-        if plugin != value and key != "taskplugin" and release < Release(24, 5):
+        if "/" not in value and not _may_be_bare(key, value, release):
             report.error(where, f"{setting} lacks its prefix. {REFUSES}", f"Write {plugin}.")
     elif plugin in _SINCE:
         message = f"{setting} needs Slurm {_SINCE[plugin]} or later. {REFUSES}"
@@ -80,6 +83,14 @@ def _check_plugin(report: Report, key: str, value: str) -> None:
             f"{setting} is not a plugin that Slurm {release} ships. A daemon that cannot load it refuses to start.",
             f"Did you mean {prefix}/{close}?" if close else f"Write one of {', '.join(present)}.",
         )
+
+
+def _may_be_bare(key: str, value: str, release: Release) -> bool:
+    if key == "taskplugin" or (key, value) == ("jobcomptype", "none"):
+        return True
+    if release < Release(23, 11) or key == "preempttype":
+        return False
+    return key in ("authtype", "credtype") or value in ("none", "default")
 
 
 def _check_select_parameters(report: Report) -> None:
@@ -107,9 +118,6 @@ def _check_select_parameters(report: Report) -> None:
             f"select/{report.select_type} is not told whether to hand out CPUs, cores or sockets. {REFUSES}",
             "Write SelectTypeParameters=CR_Core_Memory.",
         )
-
-
-_USE_CONS_TRES = "Write SelectType=select/cons_tres."
 
 
 def _check_select_type(report: Report) -> None:

@@ -69,7 +69,11 @@ class Report:
     def schedules_memory(self) -> bool:
         if "selecttypeparameters" in self.config.settings:
             return "memory" in self.config.settings["selecttypeparameters"].lower()
-        return self.select_type == "cons_tres" and self.release >= Release(23, 11)
+        return self.select_type != "linear"
+
+    @cached_property
+    def has_database(self) -> bool:
+        return "slurmdbd" in self.config.settings.get("accountingstoragetype", "")
 
     @cached_property
     def configless(self) -> bool:

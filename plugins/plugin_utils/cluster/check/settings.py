@@ -5,16 +5,33 @@ import re
 from ....module_utils.slurm.release import Release
 from ....module_utils.slurm.syntax import shorten
 from .known_keys import KEYS
-from .report import REFUSES, Report, nearest
+from .report import REFUSES, Report, Where, nearest
 from .values import TIME_FIX, integer, is_time
 
 _TIMES = ("preemptexempttime", "prioritycalcperiod", "prioritydecayhalflife", "prioritymaxage")
+# What any supported release takes.
 _CHOICES = {
+    "accountingstorageenforce": "associations limits safe wckeys qos nojobs nosteps all 1 2",
+    "debugflags": """
+        Accrue Agent AuditRPCs AuditTLS Backfill BackfillMap BurstBuffer cgroup ConMgr CPU_Bind CpuFrequency Data
+        DB_Archive DB_Assoc DB_Event DB_Job DB_QOS DB_Query DB_Reservation DB_Resource DB_Step DB_TRES DB_Usage
+        DB_WCKey DBD_Agent Dependency Elasticsearch Energy ExtSensors Federation FrontEnd Gang GLOB_SILENCE Gres
+        Hetjob Interconnect JAG JobAccountGather JobComp JobContainer License Metrics MPI Namespace Net NetRaw
+        Network NetworkRaw NO_CONF_HASH NodeFeatures Power PowerSave Priority Profile Protocol Reservation Route
+        Sack Script SelectType Steps Switch Task thread threads TimeCray TLS TraceJobs Trigger Triggers WorkQ
+        WorkQueue
+    """,
     "enforcepartlimits": "ALL ANY NO YES UP DOWN TRUE FALSE 1 0",
     "preemptmode": "OFF CANCEL REQUEUE SUSPEND GANG WITHIN PRIORITY ON CLUSTER",
     "priorityusageresetperiod": "NONE NOW DAILY WEEKLY MONTHLY QUARTERLY YEARLY",
     "prologflags": "Alloc Contain DeferBatch NoHold Serial X11 ForceRequeueOnFail RunInJob",
+    "reconfigflags": "KeepPartInfo KeepPartState KeepPowerSaveSettings KeepNodeStateFuture",
+    "taskpluginparam": """
+        None Cores Sockets Threads Verbose OOMKillStep SlurmdOffSpec SlurmdSpecOverride
+        Autobind=None Autobind=Cores Autobind=Sockets Autobind=Threads
+    """,
 }
+_PROLOG_FLAGS_SINCE = {"forcerequeueonfail": Release(23, 2), "runinjob": Release(24, 5)}
 _LOG_LEVELS = ("quiet", "fatal", "error", "info", "verbose", "debug", "debug2", "debug3", "debug4", "debug5")
 _BUILT_IN_TRES = ("cpu", "mem", "energy", "node", "billing", "fs/disk", "vmem", "pages")
 
@@ -59,7 +76,13 @@ def _check_values(report: Report) -> None:
         for item in report.items(key):
             if item.lower() not in choices.lower().split():
                 close = nearest(item, choices.split())
-                refuse(key, item, f"Did you mean {close}?" if close else f"Choose from {choices.replace(' ', ', ')}.")
+                refuse(key, item, f"Did you mean {close}?" if close else f"Choose from {', '.join(choices.split())}.")
+    for flag in report.items("prologflags"):
+        if report.release < (since := _PROLOG_FLAGS_SINCE.get(flag.lower(), report.release)):
+            refuse("prologflags", flag, f"Remove it: it needs Slurm {since} or later.")
+    for item in report.items("licenses"):
+        if not re.fullmatch(r"[^:;\s]*(:[0-9]*)?(;[^:;\s]*(:[0-9]*)?)*", item):
+            refuse("licenses", item, "Write name or name:count.")
     for key in ("slurmctlddebug", "slurmddebug", "slurmctldsyslogdebug", "slurmdsyslogdebug"):
         level = settings.get(key, "info")
         if level.lower() not in _LOG_LEVELS and not level[:1].isdigit():
@@ -120,7 +143,7 @@ def _check_combinations(report: Report) -> None:
 
 def _check_accounting(report: Report) -> None:
     where = report.at("accountingstoragetres")
-    has_database = "slurmdbd" in report.config.settings.get("accountingstoragetype", "")
+    has_database = report.has_database
     tracked = [item.lower() for item in report.items("accountingstoragetres")]
     for tres in tracked:
         if tres in _BUILT_IN_TRES:
@@ -134,11 +157,34 @@ def _check_accounting(report: Report) -> None:
                 "AccountingStorageTRES adds resources, which needs slurmdbd. slurmctld refuses to start.",
                 "Set AccountingStorageType=accounting_storage/slurmdbd, or remove this line.",
             )
+    settings = report.config.settings
+    default_priority = "multifactor" if report.release >= Release(23, 11) else "basic"
+    if "multifactor" in settings.get("prioritytype", default_priority):
+        check_weights(
+            report, report.at("priorityweighttres"), "PriorityWeightTRES", settings.get("priorityweighttres", "")
+        )
     typed = any(tres.startswith("gres/gpu:") for tres in tracked)
     if has_database and "gres/gpu" not in tracked and (typed or report.has_gpus):
         lost = "jobs that name no GPU type" if typed else "GPU use"
         message = f"AccountingStorageTRES lacks gres/gpu, so accounting and limits miss {lost}."
         report.warning(where, message, "Add gres/gpu to AccountingStorageTRES.")
+
+
+def check_weights(report: Report, where: Where, key: str, weights: str) -> None:
+    """A list such as "CPU=1,GRES/gpu=2" may name only resources that are accounted."""
+    tracked = {item.lower() for item in report.items("accountingstoragetres")}
+    if "gres/gpu" in tracked:
+        tracked |= {"gres/gpumem", "gres/gpuutil"}
+    for weight in weights.split(",") if report.config.complete else ():
+        tres = weight.partition("=")[0].strip().lower()
+        if tres.startswith(("gres/", "license/")) and tres not in tracked:
+            report.add(
+                "warning" if report.has_database else "error",
+                where,
+                f"{key} has {shorten(tres)}, which AccountingStorageTRES lacks. slurmctld refuses to "
+                f"start{' unless the database already knows it' if report.has_database else ''}.",
+                "Add it to AccountingStorageTRES, which needs slurmdbd, or remove the weight.",
+            )
 
 
 def _check_defaults(report: Report) -> None:
