@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ..hardware.model import Cpus, Gpu
+from ..hardware.model import Cpus, Gpu, Hardware
 
 UNSET_TYPE = "gpu"
 AUTODETECT_PLUGINS = {"nvidia": "nvml", "amd": "rsmi"}
@@ -25,11 +25,12 @@ class GresChoices:
     devices: list[list[str]] = field(default_factory=list)
 
 
-def scheduled_gpus(detected: Sequence[Gpu], choices: GresChoices) -> list[Gpu]:
+def scheduled_gpus(hardware: Hardware, choices: GresChoices) -> list[Gpu]:
     """Return the GPUs that Slurm gets, in its index order, under the types that it knows them by."""
     if not choices.enabled:
         return []
-    gpus = list(detected)
+    broken = {problem.pci_address for problem in hardware.problems}
+    gpus = [gpu for gpu in hardware.gpus if gpu.pci_address not in broken]
     if choices.gpu_type != UNSET_TYPE:
         # A slice keeps its own type: one name for slices of several sizes would make them interchangeable.
         gpus = [gpu if gpu.profile else replace(gpu, type=choices.gpu_type) for gpu in gpus]
@@ -42,7 +43,7 @@ def scheduled_gpus(detected: Sequence[Gpu], choices: GresChoices) -> list[Gpu]:
 
 
 def _listed(detected: Sequence[Gpu], choices: GresChoices) -> list[Gpu]:
-    types = {path: gpu_type for path, gpu_type in choices.devices}
+    types = {entry[0]: entry[1] for entry in choices.devices}
     gpus = []
     for gpu in detected:
         if len(gpu.devices) == 1 and gpu.devices[0] in types:

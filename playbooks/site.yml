@@ -1,0 +1,16 @@
+---
+- name: Check the inventory
+  hosts: localhost
+  gather_facts: false
+  tasks:
+    - name: Require a controller and compute nodes
+      gpuyard.cluster._require_groups:
+      when: not packer_build | default(false) | bool
+
+- name: Take the inventory to a proven Slurm cluster
+  # Packer's host is in no group. A pattern for the others, since naming an absent group draws a warning.
+  hosts: "{{ 'all' if packer_build | default(false) | bool else '~slurm_(controller|compute|login|database)$' }}"
+  gather_facts: false
+  become: true
+  roles:
+    - gpuyard.cluster.slurm_cluster

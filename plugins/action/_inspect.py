@@ -1,0 +1,57 @@
+"""Private action: read one host's variables and state. Roles use the plain fields; the planner uses `report`."""
+
+import json
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from ..module_utils.host.survey import Survey
+from ..plugin_utils.cluster.playbook import variables
+from ..plugin_utils.cluster.playbook.base import Action, TaskVars
+from ..plugin_utils.cluster.preparation import vendors_of
+from ..plugin_utils.cluster.settings import host_settings
+from ..plugin_utils.cluster.situation import PARTS
+
+
+class ActionModule(Action):
+    def perform(self, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
+        for warning in variables.misspelt(task_vars):
+            self.warn(warning)
+        given = variables.of_host(task_vars, self._templar.template)
+        settings, baking = host_settings(given), given["packer_build"]
+        parts = [part for part in PARTS if f"slurm_{part}" in task_vars["group_names"]]
+        request: dict[str, Any] = {"resolve": _names_to_resolve(task_vars, parts)}
+        if "compute" in parts and not baking:
+            request["hardware_root"] = settings.hardware_root
+            request["devices"] = [path for path, _ in settings.gres.devices]
+            request["autodetect"] = settings.gres.enabled and settings.gres.autodetect
+        before = time.time()
+        result = self.call("_inspect", request, task_vars)
+        if "survey" not in result:
+            return result
+        survey = Survey(**json.loads(result["survey"]))
+        report = {
+            "survey": survey,
+            "settings": settings,
+            "ahead": (survey.clock - time.time(), survey.clock - before),
+            "shared": variables.digests({name: value for name, value in given.items() if name in task_vars}),
+        }
+        return {
+            "report": json.dumps(report, default=vars),
+            "baking": baking,
+            "parts": parts or given["gpuyard_image_parts"],
+            "family": survey.family,
+            "hostname": survey.hostname,
+            "packages": settings.packages,
+            "buffer_mib": settings.buffer_mib or max(128, min(4096, survey.memory_mib // 8)),
+            "has_slurm_user": survey.slurm_ids is not None,
+            "in_service": survey.cluster_name is not None or any("active" in each for each in survey.units.values()),
+            "vendors": vendors_of(survey),
+            "plugins": [plugin for plugin, found in survey.autodetect.items() if "package" in found],
+        }
+
+
+def _names_to_resolve(task_vars: TaskVars, parts: list[str]) -> list[str]:
+    looked = task_vars.get("_gpuyard_control", {})
+    # srun talks to the nodes itself, so a login host needs all their names. The controller has looked them up.
+    return list(looked.get("all_names" if "login" in parts and "controller" not in parts else "server_names", []))

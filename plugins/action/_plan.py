@@ -1,0 +1,100 @@
+"""Private action: describe, render, check and plan, once for the whole cluster."""
+
+import json
+import uuid
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ..module_utils.errors import GpuyardError
+from ..module_utils.host.files import CONF_DIR
+from ..module_utils.runtime.reasons import HARDWARE, reason
+from ..plugin_utils.cluster import preflight, words
+from ..plugin_utils.cluster.plan import Plan, Step
+from ..plugin_utils.cluster.playbook.base import Action, TaskVars
+from ..plugin_utils.cluster.playbook.gather import situation_of
+from ..plugin_utils.cluster.playbook.runner import require_free, this_run
+from ..plugin_utils.cluster.playbook.variables import code_digest
+from ..plugin_utils.cluster.preparation import choose_key, hosts_to_prepare, slurm_ids
+from ..plugin_utils.cluster.situation import Situation
+
+
+class ActionModule(Action):
+    _requires_connection = False
+
+    def perform(self, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
+        situation = situation_of(task_vars, self._templar.template)
+        if arguments["stage"] == "preview":
+            return self._preview(situation)
+        plan = Plan(_only_prepared(situation))
+        if arguments["stage"] == "rounds":
+            return self._rounds(plan)
+        if arguments["stage"] == "rollback":
+            return _step_result(plan.rollback())
+        step = plan.step(arguments["batch"])
+        deferred = words.unfinished(plan, arguments["batch"])
+        return {**_step_result(step), **_diff(situation, step.transition.files), "deferred": deferred}
+
+    def _preview(self, situation: Situation) -> dict[str, Any]:
+        require_free(situation.view.lock, this_run(), situation.settings.break_lock)
+        for warning in preflight.warnings_of(situation):
+            self.warn(warning)
+        plan = Plan(situation)
+        rounds, prepare = plan.rounds(), hosts_to_prepare(situation, plan.key, code_digest())
+        for notice in words.notices(plan):
+            self.warn(notice)
+        self.say(words.plan_in_words(plan, rounds, prepare))
+        result = {
+            "needed": bool(rounds or prepare),
+            "prepare": prepare,
+            "generation": situation.view.lock.generation,
+            "key_source": plan.key.source,
+            "generate_key": plan.key.fingerprint is None,
+            "slurm_ids": slurm_ids(situation),
+        }
+        if self._task.check_mode:
+            result |= {**_diff(situation, plan.goal.files.texts), "changed": bool(rounds)}
+        return result
+
+    def _rounds(self, plan: Plan) -> dict[str, Any]:
+        for notice in words.notices(plan):
+            self.warn(notice)
+        settings, unfit = plan.situation.settings, {**plan.description.moved, **plan.description.lost}
+        return {
+            "rounds": plan.rounds(),
+            "drained": plan.to_drain,
+            "unfit": {name: reason(HARDWARE, what) for name, what in unfit.items()},
+            "drain_timeout": settings.drain_timeout,
+            "register_timeout": settings.register_timeout,
+        }
+
+
+def _only_prepared(situation: Situation) -> Situation:
+    """A host on which a role has failed counts as out of reach."""
+    failed = hosts_to_prepare(situation, choose_key(situation), code_digest())
+    if situation.inventory.controller in failed or situation.inventory.database in failed:
+        raise GpuyardError("The controller or the database host could not be set up. The cause is further up.")
+    return replace(situation, hosts={name: host for name, host in situation.hosts.items() if name not in failed})
+
+
+def _step_result(step: Step) -> dict[str, Any]:
+    change = step.transition
+    return {
+        "id": uuid.uuid4().hex,
+        "needed": step.needed,
+        "reversible": change.reversible,
+        "change": change.to_json(),
+        "files": json.dumps({**dict.fromkeys(change.obsolete), **change.files}),
+        "orders": {host: json.dumps(vars(order)) for host, order in step.orders.items()},
+        "validators": {host: True for host, order in step.orders.items() if order.gpus is not None},
+    }
+
+
+def _diff(situation: Situation, files: Mapping[str, str]) -> dict[str, Any]:
+    before = {**(situation.view.stored.good or {}), **situation.view.on_disk}
+    diffs = [
+        {"before_header": path, "after_header": path, "before": before.get(name, ""), "after": files.get(name, "")}
+        for name in {**files, **(situation.view.stored.good or {})}
+        if before.get(name) != files.get(name) and (path := str(CONF_DIR / name))
+    ]
+    return {"changed": bool(diffs), "diff": diffs}

@@ -1,0 +1,90 @@
+"""What a run can ask of the controller. All but `look` need the lock."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..errors import GpuyardError
+from ..host.files import one_at_a_time
+from . import daemon, drains, lock, store, transition, view
+
+
+@contextlib.contextmanager
+def _holding_lock(run: str) -> Iterator[None]:
+    with one_at_a_time("control"):
+        lock.renew(run)
+        yield
+
+
+def _renew(run: str) -> None:
+    with _holding_lock(run):
+        pass
+
+
+def look(resolve: list[str]) -> dict[str, Any]:
+    return {"view": view.look(resolve).to_json(), "clock": time.time()}
+
+
+def take_lock(run: str, generation: int) -> dict[str, Any]:
+    with one_at_a_time("control"):
+        lock.take(run, generation)
+    return {}
+
+
+def revive(run: str, resolve: list[str]) -> dict[str, Any]:
+    with _holding_lock(run):
+        return {"changed": daemon.revive(store.load()), **look(resolve)}
+
+
+def drain(run: str, nodes: list[str], seconds: float, resolve: list[str]) -> dict[str, Any]:
+    _renew(run)
+    with daemon.client(store.load()) as env:
+        if env is None:
+            raise GpuyardError("slurmctld has stopped answering, so no node can be drained.")
+        # The wait holds nothing, so that it ends by itself once a later run has the lock.
+        drains.drain_and_wait(nodes, seconds, env, on_poll=lambda: _renew(run))
+    return {"changed": True, **look(resolve)}
+
+
+def begin(run: str, change: str) -> dict[str, Any]:
+    with _holding_lock(run):
+        return {"changed": transition.begin(transition.transition_from_json(change))}
+
+
+def activate(run: str, change: str) -> dict[str, Any]:
+    with _holding_lock(run):
+        parsed = transition.transition_from_json(change)
+        return {"changed": parsed.slurmctld != transition.KEEP, "problem": transition.activate(parsed)}
+
+
+def settle(run: str, change: str, reported: dict[str, str], seconds: float) -> dict[str, Any]:
+    with _holding_lock(run):
+        stands, failures = transition.settle(transition.transition_from_json(change), reported, seconds)
+    return {"changed": stands, "stands": stands, "failures": [f"{name}: {why}" for name, why in failures.items()]}
+
+
+def unlock(run: str, drained: list[str], unfit: dict[str, str]) -> dict[str, Any]:
+    """A run that stops early also gives back the nodes that it drained, unless their files are in doubt."""
+    with one_at_a_time("control"):
+        stored = store.load() if drained and lock.read().holder == run else None
+        if stored and not stored.pending:
+            with daemon.client(stored) as env:
+                if env is not None:
+                    drains.give_back(drained, unfit, env)
+        lock.release(run)
+    return {}
+
+
+ACTIONS: dict[str, Callable[..., dict[str, Any]]] = {
+    "look": look,
+    "lock": take_lock,
+    "revive": revive,
+    "drain": drain,
+    "begin": begin,
+    "activate": activate,
+    "settle": settle,
+    "unlock": unlock,
+}

@@ -1,0 +1,144 @@
+"""The controller's part in one change of the files: begin, activate, settle. The other hosts act in between."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from ..errors import GpuyardError
+from ..host import delivery, files, services
+from ..process import run
+from ..slurm.guard import Demands, conflicts
+from ..slurm.live import NodeState, read_jobs, read_nodes
+from . import daemon, drains, store
+
+# What slurmctld does: nothing, `scontrol reconfigure`, restart once the hosts have their files,
+# or stay stopped while every slurmd restarts.
+KEEP, RECONFIGURE, RESTART, STOP_FIRST = "keep", "reconfigure", "restart", "stop first"
+
+
+@dataclass(frozen=True)
+class Transition:
+    files: dict[str, str]
+    # What is stored once the daemons have accepted the files.
+    outcome: store.Stored
+    demands: Demands
+    slurmctld: str = KEEP
+    obsolete: list[str] = field(default_factory=list)
+    # Nodes to drain for their hardware, with the reason.
+    hold: dict[str, str] = field(default_factory=dict)
+    release: list[str] = field(default_factory=list)
+    # Nodes that have to register, each with the start time of the slurmd that is being replaced, or None.
+    awaited: dict[str, str | None] = field(default_factory=dict)
+    # For `begin` to store: the files of a cluster that is being taken over.
+    original: dict[str, str] | None = None
+    # Whether the files are those from before a takeover, which each host has in its own backup.
+    from_backup: bool = False
+    # Whether a failure sends the earlier files back. Otherwise it is only reported.
+    reversible: bool = False
+    # Nodes that were out of order already, whose failure is no reason to undo the change.
+    excused: list[str] = field(default_factory=list)
+
+    def to_json(self) -> str:
+        return json.dumps(self, default=vars)
+
+
+def transition_from_json(text: str) -> Transition:
+    data = json.loads(text)
+    return Transition(**{**data, "outcome": store.Stored(**data["outcome"]), "demands": Demands(**data["demands"])})
+
+
+def begin(change: Transition) -> bool:
+    """Check the queue for the last time, note the change as unfinished, and put the controller's files in place."""
+    before = store.load()
+    if change.slurmctld != KEEP:
+        pending = [*(each for each in before.pending if each != change.files), change.files]
+        store.save(replace(before, pending=pending, original=before.original or change.original))
+    with daemon.client(before) as env:
+        if env is not None:
+            try:
+                _guard(change.demands, env)
+            except GpuyardError:
+                store.save(before)
+                raise
+            drains.hold(change.hold, env)
+    if change.slurmctld == STOP_FIRST:
+        daemon.stop_for_a_while()
+    if change.from_backup:
+        return delivery.restore_backup()
+    delivery.back_up_foreign_files()
+    written = files.put({**dict.fromkeys(change.obsolete), **change.files})
+    return bool(written or change.hold) or change.slurmctld != KEEP
+
+
+def activate(change: Transition) -> str | None:
+    """Have slurmctld read the files. Return its complaint, if it has one."""
+    services.enable("slurmctld")
+    if change.slurmctld == KEEP:
+        return None
+    running = services.is_active("slurmctld")
+    complaint = daemon.reconfigure() if change.slurmctld == RECONFIGURE and running else daemon.start()
+    daemon.cancel_timer()
+    return complaint and f"slurmctld refused the files: {complaint}"
+
+
+def settle(change: Transition, reported: Mapping[str, str], seconds: float) -> tuple[bool, dict[str, str]]:
+    """Wait for the nodes, then store the outcome. Return whether the change stands, and each node's failure.
+
+    `reported` holds the failures that hosts have reported themselves, by node or host name.
+    """
+    failed = dict(reported)
+
+    def to_be_undone() -> bool:
+        return change.reversible and bool(failed.keys() - set(change.excused))
+
+    if not to_be_undone():
+        failed.update(_await({name: old for name, old in change.awaited.items() if name not in failed}, seconds))
+    if to_be_undone():
+        return False, failed
+    store.save(change.outcome)
+    drains.hold(change.hold, {})
+    drains.release((name for name in change.release if name not in failed), change.awaited, {})
+    return True, failed
+
+
+def _guard(demands: Demands, env: Mapping[str, str]) -> None:
+    # Closed first, or a job could arrive between this look at the queue and the new files.
+    listed = run(["sinfo", "--all", "--noheader", "--format=%R %a"], env=env).stdout
+    states = dict(line.split() for line in listed.splitlines())
+    doomed = {name: state for name, state in states.items() if name not in demands.partitions}
+    for name in doomed:
+        run(["scontrol", "update", f"PartitionName={name}", "State=INACTIVE"], env=env)
+    with contextlib.ExitStack() as undo:
+        for name, state in doomed.items():
+            undo.callback(run, ["scontrol", "update", f"PartitionName={name}", f"State={state}"], env=env)
+        harms = conflicts(read_jobs(env), demands)
+        if harms:
+            raise GpuyardError("The queue has changed, so the files stay as they are:\n" + "\n".join(harms))
+        undo.pop_all()
+
+
+def _await(awaited: Mapping[str, str | None], seconds: float) -> dict[str, str]:
+    deadline = time.monotonic() + seconds
+    while awaited:
+        nodes = read_nodes()
+        states = {name: nodes.get(name, NodeState(["UNKNOWN"])) for name in awaited}
+        heard = {name for name, node in states.items() if node.started and node.started != awaited[name]}
+        silent = [name for name, node in states.items() if name not in heard or not (node.registered or node.invalid)]
+        if not silent or time.monotonic() > deadline:
+            refused = [name for name in states if name in heard and states[name].invalid]
+            ports = "Check that it and the controller reach each other on Slurm's ports (6817, 6818)."
+            return {
+                **{name: f"slurmctld refused its registration: {_why(name, states[name])}" for name in refused},
+                **{name: f"it did not register within {seconds:g} s and is {states[name]}. {ports}" for name in silent},
+            }
+        time.sleep(0.3)
+    return {}
+
+
+def _why(name: str, node: NodeState) -> str:
+    """A node that was drained already keeps its reason, and Slurm's is only in the log."""
+    return node.reason if node.out_by_slurm else services.complaint("slurmctld", time.time() - 120, about=name)

@@ -1,0 +1,132 @@
+"""What a running slurmctld says of its nodes and its queue."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ..errors import GpuyardError
+from ..process import output_of
+from .hostlist import expand
+
+# Listed by what is over, so that a state that a later Slurm adds counts as a job to protect.
+_FINISHED = re.compile("BOOT_FAIL|CANCELLED|COMPLETED|DEADLINE|FAILED|NODE_FAIL|OUT_OF_MEMORY|PREEMPTED|TIMEOUT")
+_REQUESTS = ("tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task")
+_JOB_FIELDS = ("JobID", "State", "Partition", "NodeList", "ReqNodes", *_REQUESTS)
+_REGISTRATION_FAULT = re.compile(r"gres/|Low (RealMemory|CPUs|socket|TmpDisk)|Not responding")
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    state: str
+    partitions: list[str]
+    nodes: list[str] = field(default_factory=list)
+    required_nodes: list[str] = field(default_factory=list)
+    # As "gpu" or "gpu:a100".
+    gres: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class NodeState:
+    flags: list[str]
+    reason: str = ""
+    gres: str = ""
+    partitions: list[str] = field(default_factory=list)
+    # When its slurmd started, or "" until it has registered with this slurmctld.
+    started: str = ""
+    # Sockets, cores per socket and threads per core.
+    layout: list[str] = field(default_factory=list)
+
+    @property
+    def drained(self) -> bool:
+        return "DRAIN" in self.flags
+
+    @property
+    def invalid(self) -> bool:
+        return "INVALID_REG" in self.flags
+
+    @property
+    def registered(self) -> bool:
+        return bool(self.started) and not self.invalid and "NOT_RESPONDING" not in self.flags
+
+    @property
+    def out_by_slurm(self) -> bool:
+        """Slurm itself took the node out, over its registration or its silence."""
+        return bool(_REGISTRATION_FAULT.match(self.reason))
+
+    @property
+    def out_by_admin(self) -> bool:
+        return bool(self.reason) and not self.out_by_slurm and not self.reason.startswith("gpuyard ")
+
+    def __str__(self) -> str:
+        return "+".join(self.flags).lower() + (f" ({self.reason})" if self.reason else "")
+
+
+def read_jobs(env: Mapping[str, str] | None = None, node: str | None = None) -> list[Job]:
+    fields = ",".join(f"{name}:0|" for name in _JOB_FIELDS)
+    only = [f"--nodelist={node}"] if node else []
+    return parse_jobs(
+        output_of(["squeue", "--all", "--noheader", "--states=all", f"--Format={fields}", *only], env=env)
+    )
+
+
+def read_nodes(env: Mapping[str, str] | None = None, node: str | None = None) -> dict[str, NodeState]:
+    return parse_nodes(output_of(["scontrol", "--all", "show", "node", *([node] if node else [])], env=env))
+
+
+def read_settings(env: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Return the keys of slurm.conf that are in force, in lower case."""
+    pairs = re.findall(r"^(\w+) += (.*)", output_of(["scontrol", "show", "config"], env=env), flags=re.MULTILINE)
+    return {key.lower(): value for key, value in pairs}
+
+
+def parse_jobs(text: str) -> list[Job]:
+    jobs = []
+    for line in filter(str.strip, text.splitlines()):
+        cells = [_given(cell.strip()) for cell in line.split("|")]
+        if len(cells) < len(_JOB_FIELDS):
+            raise GpuyardError(f'squeue printed "{line[:200]}", which is not a job, so the queue is unknown.')
+        job_id, state, partitions, nodes, required, *requests = cells
+        if not _FINISHED.fullmatch(state):
+            jobs.append(Job(job_id, state, partitions.split(","), expand(nodes), expand(required), _gres(requests)))
+    return jobs
+
+
+def parse_nodes(text: str) -> dict[str, NodeState]:
+    nodes = {}
+    for block in re.split(r"^NodeName=", text, flags=re.MULTILINE)[1:]:
+        reason = _field(r"^\s+Reason=(.*)", block)
+        nodes[block.split()[0]] = NodeState(
+            flags=_flags(_field(r"^\s+State=(\S+)", block)),
+            reason=re.sub(r" \[[^\[\]]*@[^\[\]]*\]$", "", reason),
+            gres=re.sub(r"\(S:[^)]*\)", "", _field(r"^\s+Gres=(\S+)", block)),
+            partitions=[name for name in _field(r"^\s+Partitions=(\S+)", block).split(",") if name],
+            started=_field(r"\sSlurmdStartTime=(\S+)", block),
+            layout=[_field(rf"\s{key}=(\S+)", block) for key in ("Sockets", "CoresPerSocket", "ThreadsPerCore")],
+        )
+    return nodes
+
+
+def busy_nodes(jobs: list[Job]) -> set[str]:
+    return {node for job in jobs for node in job.nodes}
+
+
+def _flags(state: str) -> list[str]:
+    return re.findall(r"[A-Z_]+", state.replace("*", "+NOT_RESPONDING"))
+
+
+def _field(pattern: str, block: str) -> str:
+    match = re.search(pattern, block, flags=re.MULTILINE)
+    return _given(match[1].strip()) if match else ""
+
+
+def _given(value: str) -> str:
+    return "" if value in ("N/A", "(null)", "None") else value
+
+
+def _gres(requests: list[str]) -> list[str]:
+    """Read "gres:gpu:a100:2" (22.05), "gres/gpu:a100:2" and "gres/gpu:a100=2"."""
+    named = (re.match(r"gres[:/](.+?)(?:[:=][0-9]+[KMGkmg]?)?$", item) for item in ",".join(requests).split(","))
+    return sorted({match[1] for match in named if match})

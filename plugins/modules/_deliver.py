@@ -1,0 +1,49 @@
+"""Private module: one host's part in a change of the files."""
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _deliver
+short_description: Validate, install or confirm Slurm's files on one host
+description: A private step of the collection's roles. Its arguments may change in any release.
+author: The gpuyard project
+"""
+
+import json
+import time
+from typing import Any
+
+from ..module_utils.errors import GpuyardError
+from ..module_utils.host import delivery, files
+from ..module_utils.serving import serve
+
+
+def deliver(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
+    order = delivery.Order(**json.loads(arguments["order"]))
+    result = {"step": arguments["step"], "since": time.time(), "changed": False}
+    try:
+        with files.one_at_a_time("delivery"):
+            if arguments["action"] == "validate":
+                delivery.validate(order, json.loads(arguments["files"]))
+            elif arguments["action"] == "install":
+                result["changed"] = delivery.install(order, json.loads(arguments["files"]))
+            else:
+                result["changed"] = delivery.confirm(order, arguments["since"])
+    except (GpuyardError, OSError) as error:
+        # Not a failed task: the host has to stay in the play for the rollback.
+        result["problem"] = str(error)
+    return result
+
+
+if __name__ == "__main__":
+    serve(
+        {
+            "action": {"type": "str", "required": True, "choices": ["validate", "install", "confirm"]},
+            "step": {"type": "str", "required": True},
+            # No secrets, but too long for the system log.
+            "order": {"type": "str", "required": True, "no_log": True},
+            "files": {"type": "str", "no_log": True},
+            "since": {"type": "float"},
+        },
+        deliver,
+    )

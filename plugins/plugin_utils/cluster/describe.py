@@ -1,0 +1,140 @@
+"""One description of the cluster's nodes: what was accepted before, brought up to date by what is seen now."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from ...module_utils.hardware.compare import losses, moves
+from ...module_utils.hardware.model import Gpu, Hardware, hardware_from_dict
+from ...module_utils.slurm.gres import GresChoices, scheduled_gpus
+from .situation import Host, Situation
+from .values import Values
+
+# A new kernel moves MemTotal a little, which is no reason to touch slurm.conf.
+_MEMORY_JITTER = 1.04
+
+
+@dataclass(frozen=True)
+class Node:
+    """A node as it is stored on the controller. Its parts stay plain data, which thousands of nodes can afford."""
+
+    host: str
+    hostname: str
+    address: str
+    hardware: dict[str, Any]
+    gres: dict[str, Any] = field(default_factory=lambda: asdict(GresChoices()))
+    options: Values = field(default_factory=dict)
+
+    def gpus(self) -> list[Gpu]:
+        return scheduled_gpus(hardware_from_dict(self.hardware), GresChoices(**self.gres))
+
+
+@dataclass
+class Description:
+    nodes: dict[str, Node] = field(default_factory=dict)
+    # Nodes that keep their old description and are drained, with what they lost.
+    lost: dict[str, list[str]] = field(default_factory=dict)
+    # Nodes that are unfit for jobs until their new description is in force.
+    moved: dict[str, list[str]] = field(default_factory=dict)
+    errors: list[str] = field(default_factory=list)
+
+
+def stored_nodes(situation: Situation) -> dict[str, Node]:
+    return {name: Node(**data) for name, data in situation.view.stored.nodes.items()}
+
+
+def describe(situation: Situation) -> Description:
+    inventory, known = situation.inventory, stored_nodes(situation)
+    compute = inventory.members["compute"]
+    description = Description()
+    for name, node in known.items():
+        # Only a run that takes in the whole inventory removes a node.
+        if node.host not in situation.hosts if node.host in compute else inventory.limited:
+            description.nodes[name] = node
+    accepted = set(situation.settings.accept_hardware)
+    for host in sorted(compute.intersection(situation.hosts)):
+        name = inventory.node_name_of(host)
+        _describe_node(description, situation, host, known.get(name), bool({name, host} & accepted))
+    strangers = accepted - compute - description.nodes.keys()
+    if strangers:
+        description.errors.append(f"gpuyard_accept_hardware: {', '.join(sorted(strangers))} is no compute node.")
+    return description
+
+
+def _describe_node(description: Description, situation: Situation, host: str, old: Node | None, accept: bool) -> None:
+    name, seen = situation.inventory.node_name_of(host), situation.hosts[host]
+    choices = seen.settings.gres
+    found = hardware_from_dict(seen.survey.hardware or {})
+    absent = [path for path, _ in choices.devices if choices.enabled and path not in seen.survey.devices]
+    recorded = _scheduled_part(hardware_from_dict(old.hardware), choices) if old else None
+    if old and recorded and not accept:
+        in_use = {path for gpu in old.gpus() for path in gpu.devices} if absent else set()
+        lost = losses(recorded, found) or [f"{path} is missing" for path in absent if path in in_use]
+        if lost:
+            description.nodes[name], description.lost[name] = replace(old, host=host), lost
+            return
+    description.errors += [
+        f"{host}: slurm_gres_gpu_devices lists {path}, which does not exist there." for path in absent
+    ]
+    if not (found.cpus and found.memory_mib):
+        description.errors.append(f"{host}: no CPUs or memory found below {seen.settings.hardware_root}.")
+        return
+    if recorded is None and not accept:
+        description.errors += _problems_of_new_node(host, name, found, choices)
+    if recorded and (moved := moves(recorded, found)):
+        description.moved[name] = moved
+    hardware = _scheduled_part(found, choices)
+    if recorded and not accept:
+        hardware = _steadied(hardware, recorded, situation.settings.memory_percent)
+    description.nodes[name] = _node(host, situation.inventory.address_of(host), seen, hardware, old)
+
+
+def _node(host: str, address: str, seen: Host, hardware: Hardware, old: Node | None) -> Node:
+    plain: dict[str, Any] = {
+        **vars(hardware),
+        "gpus": [dict(vars(gpu)) for gpu in hardware.gpus],
+        "problems": [dict(vars(problem)) for problem in hardware.problems],
+        "cpus": hardware.cpus and dict(vars(hardware.cpus)),
+    }
+    node = Node(host, seen.survey.hostname, address, plain, dict(vars(seen.settings.gres)), seen.settings.node_options)
+    return old if old is not None and old == node else node
+
+
+def _problems_of_new_node(host: str, name: str, found: Hardware, choices: GresChoices) -> list[str]:
+    if not choices.enabled or choices.devices:
+        return []
+    way_out = f"Mend it, or go without by passing -e gpuyard_accept_hardware={name}."
+    return [f"{host}: {problem.message} {way_out}" for problem in found.problems]
+
+
+def _scheduled_part(hardware: Hardware, choices: GresChoices) -> Hardware:
+    """A GPU that Slurm does not get may come and go."""
+    wanted = {gpu.id for gpu in scheduled_gpus(hardware, choices)}
+    return replace(hardware, gpus=[gpu for gpu in hardware.gpus if gpu.id in wanted], warnings=[])
+
+
+def _steadied(found: Hardware, recorded: Hardware, memory_percent: int) -> Hardware:
+    """Keep what a silent vendor tool, a link that is down or a new kernel would otherwise change."""
+    before: Mapping[str, Gpu] = {gpu.id: gpu for gpu in recorded.gpus}
+    same_set = list(before) == [gpu.id for gpu in found.gpus]
+    gpus = []
+    for gpu in found.gpus:
+        old = before.get(gpu.id, gpu)
+        if old.type == gpu.type and old != gpu:
+            fewer_links = same_set and sum(gpu.links or [-2]) < sum(old.links or [-2])
+            gpu = replace(
+                gpu,
+                memory_mib=gpu.memory_mib or old.memory_mib,
+                uuid=gpu.uuid or old.uuid,
+                placement=gpu.placement or old.placement,
+                links=old.links if fewer_links else gpu.links,
+            )
+        gpus.append(gpu)
+    now, then = found.memory_mib or 0, recorded.memory_mib or 0
+    return replace(
+        found,
+        gpus=gpus,
+        memory_mib=then if then * memory_percent // 100 <= now <= then * _MEMORY_JITTER else now,
+        # A problem that nobody has accepted stays out of the record, and so fails the proof.
+        problems=[problem for problem in found.problems if problem in recorded.problems],
+    )

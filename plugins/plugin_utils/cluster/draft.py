@@ -1,0 +1,171 @@
+"""Rendered and checked files, and what the cluster as it is would need to take them. Pure."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from ...module_utils.errors import GpuyardError
+from ...module_utils.slurm.config import Config, load, node_gres
+from ...module_utils.slurm.hostlist import compress
+from ...module_utils.slurm.release import OLDEST, Release
+from .check import check_config
+from .describe import Node
+from .needs import JOB_BOUND_KEYS, QUEUE_BOUND_KEYS, Files, Level, Needs, gres_signature, needs_of, spelling
+from .render import DEFAULT_CLUSTER_NAME, Cluster, render
+from .situation import Situation
+
+# Where a cluster's jobs, state and records are, and how its parts find and trust each other.
+_KEPT_ON_TAKEOVER = (
+    *JOB_BOUND_KEYS,
+    *("statesavelocation", "slurmduser", "plugindir", "auth", "accountingstorage"),
+    *("slurmctldpidfile", "slurmdpidfile", "slurmctldlogfile", "slurmdlogfile"),
+)
+_DEFAULTS_ON_TAKEOVER = {"SlurmUser": "root", "StateSaveLocation": "/var/spool", "SlurmdSpoolDir": "/var/spool/slurmd"}
+
+
+@dataclass(frozen=True)
+class Draft:
+    nodes: Mapping[str, Node]
+    files: Files
+    needs: Needs
+    warnings: list[str]
+
+
+class Drafter:
+    def __init__(self, situation: Situation) -> None:
+        self._situation = situation
+        self._loaded: list[Files] = []
+
+    @property
+    def release(self) -> Release:
+        return next(iter(self._situation.releases.values()), OLDEST)
+
+    @cached_property
+    def current(self) -> Files | None:
+        """The files to go back to: the last good ones, or those of the cluster that is being taken over."""
+        texts = self._situation.original or self._situation.view.stored.good
+        return self.load(texts) if texts else None
+
+    @cached_property
+    def inherited(self) -> dict[str, str]:
+        if not (self._situation.original and self.current):
+            return self._situation.view.stored.inherited
+        config = self.current.config
+        kept = {spelling(key, config): v for key, v in config.settings.items() if key.startswith(_KEPT_ON_TAKEOVER)}
+        return {key: value for key, value in _DEFAULTS_ON_TAKEOVER.items() if key.lower() not in config.settings} | kept
+
+    def load(self, texts: Mapping[str, str]) -> Files:
+        """Parse each distinct set of files once."""
+        if all(known.texts != texts for known in self._loaded):
+            self._loaded.append(Files(texts, load(texts)))
+        return next(known for known in self._loaded if known.texts == texts)
+
+    def draft(self, nodes: Mapping[str, Node]) -> Draft:
+        if not nodes:
+            raise GpuyardError("No compute node is in reach, and the controller knows of none. Include at least one.")
+        files = self.load(render(self._cluster(), nodes))
+        findings = check_config(files.config, self.release)
+        errors = [str(finding) for finding in findings if finding.severity == "error"]
+        if errors:
+            raise GpuyardError("\n".join([f"The variables give files that Slurm {self.release} cannot use:", *errors]))
+        self._refuse_blind_removal(files.config)
+        return Draft(nodes, files, self._needs(files, nodes), [str(finding) for finding in findings])
+
+    def _cluster(self) -> Cluster:
+        situation, inventory = self._situation, self._situation.inventory
+        compute = inventory.members["compute"]
+        named = {name for partition in situation.settings.partitions for name in partition.nodes or ()}
+        aliases = {name: [inventory.node_name_of(name)] for name in named & compute}
+        aliases |= {name: [name] for name in named.intersection(inventory.node_names.values())}
+        for group in named.intersection(inventory.groups):
+            aliases[group] = [inventory.node_name_of(host) for host in inventory.groups[group] if host in compute]
+        return Cluster(
+            name=self._name(),
+            release=self.release,
+            controller_hostname=situation.view.survey.hostname,
+            controller_address=inventory.address_of(inventory.controller),
+            settings=situation.settings,
+            database_address=inventory.database and inventory.address_of(inventory.database),
+            inherited=self.inherited,
+            aliases=aliases,
+        )
+
+    def _name(self) -> str:
+        view, wanted = self._situation.view, self._situation.settings.name
+        existing = self.current.config.settings.get("clustername") if self.current else view.survey.cluster_name
+        if wanted and existing and wanted.lower() != existing.lower() and (view.answers or view.jobs is None):
+            raise GpuyardError(
+                f'slurm_cluster_name is "{wanted}", but the saved state is that of "{existing}", '
+                "and slurmctld refuses another name. Remove the variable."
+            )
+        return wanted or existing or DEFAULT_CLUSTER_NAME
+
+    def _refuse_blind_removal(self, new: Config) -> None:
+        situation, inventory = self._situation, self._situation.inventory
+        before = self.load(situation.view.on_disk).config
+        unseen = {inventory.node_name_of(host) for host in situation.unseen if host in inventory.members["compute"]}
+        dropped = (before.nodes.keys() if inventory.limited and situation.original else unseen) - new.nodes.keys()
+        if dropped & before.nodes.keys() and not situation.view.stored.good:
+            raise GpuyardError(
+                f"{compress(dropped & before.nodes.keys())} is in the present slurm.conf, but out of reach and not yet "
+                "described, so it would be removed. Run on all hosts, or take it out of the inventory."
+            )
+        if situation.original and before.settings.get("slurmuser", "root") not in ("slurm", "root"):
+            raise GpuyardError('A cluster can be taken over only if its SlurmUser is "slurm" or "root".')
+        if situation.original and is_configless(before) and not is_configless(new):
+            raise GpuyardError("The cluster that is being taken over is configless. Set slurm_configless: true.")
+
+    def _needs(self, new: Files, nodes: Mapping[str, Node]) -> Needs:
+        view = self._situation.view
+        needs = needs_of(self.current, new, self.release) if self.current else Needs()
+        for texts in view.stored.pending:
+            needs.add(needs_of(self.load(texts), new, self.release))
+            needs.note(Level.RESTART_ALL, "an earlier run did not finish")
+        if self._situation.original:
+            self._compare_own_gres(new, nodes, needs)
+        elif "slurm.conf" in view.on_disk and not view.stored.pending:
+            needs.add(self._needs_after_edit(new))
+        if not self.current:
+            needs.note(Level.RESTART, "the cluster is new")
+        return needs
+
+    def _needs_after_edit(self, new: Files) -> Needs:
+        """The controller's files may have been edited by hand, and the edit may or may not be in force."""
+        view = self._situation.view
+        base = self.current.texts if self.current else new.texts
+        if all(base.get(name) == text for name, text in view.on_disk.items()):
+            return Needs()
+        edit = needs_of(self.load({**base, **view.on_disk}), new, self.release)
+        edit.changes = {"the controller's files were edited by hand": None}
+        edit.level = max(edit.level, Level.RECONFIGURE)
+        defaults = {**JOB_BOUND_KEYS, **QUEUE_BOUND_KEYS}
+        in_force = {key: view.settings.get(key, "").partition("(")[0] for key in edit.bound_keys}
+        edit.bound_keys = {
+            key for key, value in in_force.items() if value != new.config.settings.get(key, defaults[key])
+        }
+        edit.idle = {name: why for name, why in edit.idle.items() if not self._is_live_as(name, new.config)}
+        return edit
+
+    def _is_live_as(self, name: str, config: Config) -> bool:
+        live, node = self._situation.view.nodes.get(name), config.nodes.get(name)
+        if live is None or node is None:
+            return live is None
+        layout = [node.get(key) for key in ("sockets", "corespersocket", "threadspercore")]
+        return live.layout == layout and node_gres(live.gres) == node_gres(node.get("gres", ""))
+
+    def _compare_own_gres(self, new: Files, nodes: Mapping[str, Node], needs: Needs) -> None:
+        """In a hand-made cluster each node may have a gres.conf of its own."""
+        configs: dict[str, Config] = {}
+        for name, node in nodes.items():
+            text = self._situation.surveys[node.host].foreign_gres if node.host in self._situation.surveys else None
+            if text is None:
+                continue
+            if text not in configs:
+                configs[text] = load({"gres.conf": text})
+            if gres_signature(configs[text], name) != gres_signature(new.config, name):
+                needs.idle[name] = "it changes its GPUs"
+        needs.note(Level.RESTART_ALL, "the cluster is taken over")
+
+
+def is_configless(config: Config) -> bool:
+    return "enable_configless" in config.settings.get("slurmctldparameters", "").lower()

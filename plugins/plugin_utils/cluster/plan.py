@@ -1,0 +1,195 @@
+"""The plan: what has to happen to the cluster, in which rounds, without costing a job. Pure.
+
+A node that must be idle for its change keeps its old description until it has been drained and has no job.
+So every round is a whole, valid configuration, and a run can stop after any of them.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ...module_utils.control import transition as controller
+from ...module_utils.control.drains import is_ours_to_resume, needs_holding
+from ...module_utils.control.store import Stored
+from ...module_utils.control.transition import Transition
+from ...module_utils.errors import GpuyardError
+from ...module_utils.host import delivery as slurmd
+from ...module_utils.host.delivery import Order
+from ...module_utils.runtime.reasons import HARDWARE, reason
+from ...module_utils.slurm.guard import conflicts
+from ...module_utils.slurm.hostlist import natural_order
+from ...module_utils.slurm.live import busy_nodes
+from . import preflight
+from .describe import describe, stored_nodes
+from .draft import Draft, Drafter
+from .needs import Level, demands_of, needs_of
+from .orders import RESTARTS, Orders
+from .preparation import choose_key
+from .situation import Situation
+
+
+@dataclass(frozen=True)
+class Step:
+    """One change of the files, on the controller and on the hosts."""
+
+    transition: Transition
+    orders: Mapping[str, Order]
+    # Whether carrying it out would do anything at all.
+    needed: bool
+
+
+class Plan:
+    """Constructing it runs the preflight; the rest is worked out when it is asked for."""
+
+    def __init__(self, situation: Situation) -> None:
+        self.situation = situation
+        self.description = describe(situation)
+        errors = preflight.errors_of(situation, self.description)
+        if errors:
+            raise GpuyardError("\n".join(errors))
+        self.key = choose_key(situation)
+        self.drafter = Drafter(situation)
+        self.goal = self.drafter.draft(self.description.nodes)
+
+    @cached_property
+    def to_drain(self) -> list[str]:
+        return sorted(self.goal.needs.idle.keys() & self.situation.view.nodes.keys(), key=natural_order)
+
+    @cached_property
+    def busy(self) -> list[str]:
+        """Those of the nodes to drain that have jobs."""
+        running = busy_nodes(self.situation.view.jobs or [])
+        return [name for name in self.to_drain if name in running]
+
+    @property
+    def batch_size(self) -> int:
+        return self.situation.settings.drain_batch or max(1, len(self.goal.nodes) // 4)
+
+    def rounds(self) -> list[list[str]]:
+        """Return the nodes to drain before each round. Refuse a goal that would cost a job even after the drains."""
+        draining = set(self.busy)
+        jobs = [job for job in self.situation.view.jobs or [] if draining.isdisjoint(job.nodes)]
+        _refuse(conflicts(jobs, demands_of(self.goal.needs, self.goal.files.config)))
+        idle = [name for name in self.to_drain if name not in draining]
+        if not draining:
+            return [idle] if self.whole.needed else []
+        if self._harms(self._without(draining)):
+            # No valid configuration lies between the old and the new one, as in a takeover.
+            return [self.to_drain]
+        size = self.batch_size
+        return [idle, *(self.busy[start : start + size] for start in range(0, len(self.busy), size))]
+
+    @cached_property
+    def whole(self) -> Step:
+        """The goal as one step, as if every node were idle."""
+        return self._step(self.goal, waiting=(), spared=())
+
+    @cached_property
+    def waiting(self) -> list[str]:
+        """Nodes whose change cannot be made now: they have a job, or could be given one."""
+        nodes, busy = self.situation.view.nodes, set(self.busy)
+        return [name for name in self.to_drain if name in busy or not nodes[name].drained]
+
+    @cached_property
+    def reachable(self) -> Draft:
+        return self._without(self.waiting) if self.waiting else self.goal
+
+    def step(self, batch: Collection[str]) -> Step:
+        """Return what can be done now. Nodes of `batch` that are still busy go back into service."""
+        if self.situation.view.jobs is None and self.reachable.needs.can_cost_jobs:
+            raise GpuyardError(
+                "slurmctld does not answer, so nobody can tell whether this change would cost a job. "
+                "See `journalctl -u slurmctld`, and first run with the variables as they were."
+            )
+        _refuse(self._harms(self.reachable))
+        return self._step(self.reachable, self.waiting, spared=set(self.waiting) - set(batch))
+
+    def rollback(self) -> Step:
+        """Return the step that undoes `step`."""
+        situation, tried, back = self.situation, self.reachable, self.drafter.current
+        if back is None:
+            raise GpuyardError("There are no earlier files to go back to.")
+        needs = needs_of(tried.files, back, self.drafter.release)
+        # A node that the failed step added was never drained; the guard still sees to its jobs.
+        needs.idle = {name: why for name, why in needs.idle.items() if name in back.config.nodes}
+        needs.note(Level.RESTART_ALL, "the change is undone")
+        nodes = tried.nodes if situation.original else stored_nodes(situation)
+        held = {**self.description.lost, **self.description.moved}
+        orders = Orders(situation, Draft(nodes, back, needs, []), tried.files.texts, frozenset(held), undoing=True)
+        stored = situation.view.stored
+        behind = {*stored.behind, *(situation.unseen if stored.pending else ())} - situation.hosts.keys()
+        outcome = replace(stored, pending=[], original=None, behind=sorted(behind))
+        change = self._transition(orders, outcome, held, spared=())
+        return Step(replace(change, from_backup=situation.original is not None), orders.by_host, needed=True)
+
+    def _without(self, waiting: Collection[str]) -> Draft:
+        known = stored_nodes(self.situation)
+        kept = {name: known[name] for name in waiting if name in known}
+        # A node that is being renamed waits under its old name.
+        hosts = {node.host for node in kept.values()}
+        return self.drafter.draft({name: n for name, n in self.goal.nodes.items() if n.host not in hosts} | kept)
+
+    def _harms(self, draft: Draft) -> list[str]:
+        return conflicts(self.situation.view.jobs or [], demands_of(draft.needs, draft.files.config))
+
+    def _step(self, draft: Draft, waiting: Collection[str], spared: Collection[str]) -> Step:
+        situation, view, current = self.situation, self.situation.view, self.drafter.current
+        held = {name: what for name, what in self.description.moved.items() if name in waiting} | self.description.lost
+        orders = Orders(situation, draft, current.texts if current else {}, frozenset(held))
+        changes = current is None or current.texts != draft.files.texts
+        missed = situation.unseen if changes or view.stored.pending else set(view.stored.behind) & set(situation.unseen)
+        # The controller gets its files even outside a --limit, but not a restart of its slurmd.
+        exempt = {situation.inventory.controller} - situation.inventory.members["compute"]
+        outcome = Stored(
+            nodes={name: vars(node) for name, node in draft.nodes.items()},
+            good=dict(draft.files.texts),
+            behind=sorted(set(missed) - exempt),
+            inherited=self.drafter.inherited,
+            key=self.key.fingerprint,
+        )
+        change = replace(
+            self._transition(orders, outcome, held, spared),
+            original=situation.original,
+            reversible=changes and current is not None,
+        )
+        unit = view.survey.units.get("slurmctld", ())
+        needed = bool(orders.by_host or change.hold or change.release) or change.slurmctld != controller.KEEP
+        return Step(change, orders.by_host, needed or outcome != view.stored or "enabled" not in unit)
+
+    def _transition(
+        self, orders: Orders, outcome: Stored, held: Mapping[str, Sequence[str]], spared: Collection[str]
+    ) -> Transition:
+        draft, live = orders.draft, self.situation.view.nodes
+        reasons = {name: reason(HARDWARE, what) for name, what in held.items()}
+        awaited = {
+            order.node: (live[order.node].started or None) if order.slurmd in RESTARTS and order.node in live else None
+            for order in orders.by_host.values()
+            if order.node and order.node not in held and order.slurmd in (*RESTARTS, slurmd.RELOAD)
+        }
+        draining = set(self.to_drain)
+        seen = [name for name, node in draft.nodes.items() if node.host in self.situation.hosts or name in draining]
+        free = [name for name in seen if name not in held and name not in spared]
+        ailing = {name for name, node in live.items() if not node.registered or node.out_by_slurm or name in held}
+        return Transition(
+            files=dict(draft.files.texts),
+            outcome=outcome,
+            demands=demands_of(draft.needs, draft.files.config),
+            slurmctld=orders.slurmctld,
+            obsolete=orders.obsolete,
+            hold={name: why for name, why in reasons.items() if name not in live or needs_holding(live[name], why)},
+            release=[name for name in free if name in awaited or (name in live and is_ours_to_resume(live[name]))],
+            awaited=awaited,
+            excused=sorted((ailing | self._stopped(draft)) - draft.needs.restart),
+        )
+
+    def _stopped(self, draft: Draft) -> set[str]:
+        hosts, live = self.situation.hosts, self.situation.view.nodes
+        seen = {name: hosts[node.host].survey for name, node in draft.nodes.items() if node.host in hosts}
+        return {
+            name for name, survey in seen.items() if name in live and "active" not in survey.units.get("slurmd", ())
+        }
+
+
+def _refuse(harms: Sequence[str]) -> None:
+    if harms:
+        raise GpuyardError("\n".join(harms))

@@ -1,0 +1,39 @@
+"""The frame of the collection's action plugins."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ansible.plugins.action import ActionBase
+
+from ....module_utils.errors import GpuyardError
+
+TaskVars = Mapping[str, Any]
+
+
+class Action(ActionBase):
+    """Subclasses give `perform`. A GpuyardError fails the task with its words and no traceback."""
+
+    def run(self, tmp: Any = None, task_vars: Any = None) -> dict[str, Any]:
+        super().run(tmp, task_vars)
+        try:
+            return {"changed": False, **self.perform(self._task.args, task_vars or {})}
+        except GpuyardError as error:
+            return {"failed": True, "msg": str(error)}
+
+    def perform(self, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def call(self, module: str, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
+        try:
+            result: dict[str, Any] = self._execute_module(
+                module_name=f"gpuyard.cluster.{module}", module_args=dict(arguments), task_vars=task_vars
+            )
+        finally:
+            self._remove_tmp_path(self._connection._shell.tmpdir)  # type: ignore[no-untyped-call]
+        return result
+
+    def warn(self, message: str) -> None:
+        self._display.warning(message)
+
+    def say(self, text: str) -> None:
+        self._display.display(text)

@@ -1,0 +1,181 @@
+"""What would make a cluster fail, found before anything changes. Pure."""
+
+import ipaddress
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+
+from ...module_utils.slurm.gres import AUTODETECT_PLUGINS
+from ...module_utils.slurm.hostlist import compress
+from ...module_utils.slurm.release import NEWEST, OLDEST
+from .describe import Description
+from .situation import Situation
+from .values import check_name
+
+# Munge refuses at 300 s, and a clock that is this far out is not being kept.
+_MAX_SKEW_SECONDS = 60
+
+_Faults = Iterator[tuple[str, str]]
+
+
+def errors_of(situation: Situation, description: Description) -> list[str]:
+    rules: tuple[Callable[[Situation], _Faults], ...] = (_systems, _names, _clocks, _versions, _uids, _owners, _shared)
+    faults = [fault for rule in rules for fault in rule(situation)]
+    return [*_grouped([*faults, *_autodetect(situation, description)]), *description.errors]
+
+
+def warnings_of(situation: Situation) -> list[str]:
+    faults = [
+        (host, f"Slurm {v} is newer than {NEWEST}, the last that gpuyard knows.") for host, v in _newer(situation)
+    ]
+    uids: dict[str, dict[str, int]] = {}
+    for host, survey in situation.surveys.items():
+        if survey.firewalld:
+            faults.append((host, "firewalld is running. Let the cluster's hosts reach each other on all TCP ports."))
+        faults += [(host, warning) for warning in (survey.hardware or {}).get("warnings", [])]
+        for user, uid in survey.local_users.items():
+            uids.setdefault(user, {})[host] = uid
+    return [
+        *_grouped(faults),
+        *(
+            f'The user "{user}" has differing uids ({_by_value(found)}), so that user\'s jobs would fail or lose files.'
+            for user, found in uids.items()
+            if len(set(found.values())) > 1
+        ),
+    ]
+
+
+def _newer(situation: Situation) -> Iterator[tuple[str, object]]:
+    return ((host, release) for host, release in situation.releases.items() if release > NEWEST)
+
+
+def _systems(situation: Situation) -> _Faults:
+    for host, survey in situation.surveys.items():
+        if not survey.family:
+            yield host, f"{survey.system} is not a system that gpuyard installs on. Use Debian, Ubuntu or EL9."
+        if not survey.has_systemd:
+            yield host, "systemd is not running. To bake an image, set packer_build=true."
+    if situation.inventory.controller not in situation.hosts and not situation.view.survey.slurm_version:
+        yield situation.inventory.controller, "the controller has no Slurm yet, so it has to be part of the run."
+
+
+def _names(situation: Situation) -> _Faults:
+    inventory = situation.inventory
+    owners = {inventory.address_of(host): host for host in inventory.hosts}
+    fix = "Add it to DNS or /etc/hosts, or set slurm_host_address for that host."
+    for host, survey in situation.surveys.items():
+        for name, address in survey.resolved.items():
+            owner = owners.get(name)
+            # A dead node may be gone from DNS too, and must not hold up the others.
+            if owner not in situation.surveys and owner != inventory.database:
+                continue
+            if address is None:
+                yield host, f'the name "{name}" does not resolve. {fix}'
+            elif owner != host and ipaddress.ip_address(address).is_loopback:
+                yield host, f'the name "{name}" resolves to {address}, which is not that host. {fix}'
+    taken: dict[tuple[str, str], str] = {}
+    for host in sorted(inventory.members["compute"]):
+        name, errors = inventory.node_name_of(host), list[str]()
+        check_name("slurm_compute_node_name", name, errors)
+        yield from ((host, error) for error in errors)
+        if name.upper() in ("ALL", "DEFAULT"):
+            yield host, f'Slurm reserves the name "{name}". Set slurm_compute_node_name.'
+        hostname = situation.hosts[host].survey.hostname if host in situation.hosts else None
+        for kind, value in (("node name", name), ("host name", hostname)):
+            if value and taken.setdefault((kind, value), host) != host:
+                yield host, f'the {kind} "{value}" is also that of {taken[kind, value]}. Give each node its own.'
+    for host, address in inventory.addresses.items():
+        if not re.fullmatch(r"[A-Za-z0-9_.:-]+", address):
+            yield host, f'slurm_host_address: "{address}" is no host name or IP address.'
+
+
+def _clocks(situation: Situation) -> _Faults:
+    least, most = situation.controller_ahead
+    for name, host in situation.hosts.items():
+        for skew, side in ((host.ahead[0] - most, "ahead of"), (least - host.ahead[1], "behind")):
+            if skew > _MAX_SKEW_SECONDS:
+                yield (
+                    name,
+                    f"its clock is {skew:.0f} s {side} the controller's, which breaks munge. Run chrony on both.",
+                )
+
+
+def _versions(situation: Situation) -> _Faults:
+    releases = situation.releases
+    for host, release in releases.items():
+        if release < OLDEST:
+            yield host, f"Slurm {release} is too old: gpuyard needs {OLDEST}. Name newer packages in slurm_packages."
+    # slurmdbd is upgraded first, so it alone may be ahead.
+    daemons = {
+        host: release for host, release in releases.items() if situation.inventory.parts_of(host) != ["database"]
+    }
+    if len(set(daemons.values())) > 1 or min(releases.values(), default=OLDEST) < min(daemons.values(), default=(0, 0)):
+        yield "", f"The hosts have differing Slurm releases ({_by_value(releases)}). Give them all the same one."
+
+
+def _uids(situation: Situation) -> _Faults:
+    uids = {host: survey.slurm_ids[0] for host, survey in situation.surveys.items() if survey.slurm_ids}
+    if len(set(uids.values())) > 1:
+        yield "", f'The user "slurm" has differing uids ({_by_value(uids)}). Give it the same one everywhere.'
+
+
+def _owners(situation: Situation) -> _Faults:
+    view, inventory = situation.view, situation.inventory
+    ours = {node["host"] for node in view.stored.nodes.values()}
+    name = view.survey.cluster_name
+    takeover = "To replace it, keeping a backup and the cluster's name and state, set slurm_takeover=true."
+    for host, survey in situation.surveys.items():
+        if "slurmdbd.conf" in survey.foreign and host == inventory.database:
+            yield host, "slurmdbd.conf was not written by gpuyard. Leave this host out of slurm_database to keep it."
+        if situation.settings.takeover:
+            continue
+        if "slurm.conf" in survey.foreign:
+            yield host, f"/etc/slurm/slurm.conf was not written by gpuyard. {takeover}"
+        elif host not in ours and not view.stored.pending and len({survey.cluster_name, name} - {None}) > 1:
+            yield host, f'its slurm.conf is that of the cluster "{survey.cluster_name}". {takeover}'
+    for host, seen in situation.hosts.items():
+        known = host in ours or inventory.node_name_of(host) in view.nodes
+        if seen.survey.runs_jobs and view.jobs is not None and not known:
+            yield host, "it runs jobs that this controller knows nothing of. Restore its state, or let them end."
+
+
+def _shared(situation: Situation) -> _Faults:
+    for name, host in situation.hosts.items():
+        for variable, value in host.shared.items():
+            if situation.shared.get(variable) != value:
+                yield name, f"{variable} is for the whole cluster, but differs from the controller's. Set it under all."
+
+
+def _autodetect(situation: Situation, description: Description) -> _Faults:
+    way_out = "or unset slurm_gres_autodetect: gpuyard's own detection needs neither"
+    for node in description.nodes.values():
+        if not node.gres["autodetect"] or node.host not in situation.hosts:
+            continue
+        seen, vendors = situation.hosts[node.host], {gpu.vendor for gpu in node.gpus()}
+        if len(vendors) > 1:
+            yield node.host, "AutoDetect serves one vendor, and this node has two. Unset slurm_gres_autodetect."
+        for plugin in map(AUTODETECT_PLUGINS.__getitem__, vendors):
+            found = seen.survey.autodetect.get(plugin, [])
+            unknown_yet = not seen.survey.slurm_version and "compute" in seen.settings.packages
+            if "library" not in found:
+                yield (
+                    node.host,
+                    f"AutoDetect={plugin} needs the vendor's library, which is absent. Install it, {way_out}.",
+                )
+            elif not ({"plugin", "package"} & set(found) or unknown_yet):
+                absent = f"AutoDetect={plugin} needs Slurm's gpu_{plugin}.so, which is absent and in no known package."
+                yield node.host, f"{absent} Install it (Debian has it in contrib), {way_out}."
+
+
+def _by_value(values: Mapping[str, Hashable]) -> str:
+    hosts: dict[Hashable, list[str]] = {}
+    for host, value in values.items():
+        hosts.setdefault(value, []).append(host)
+    return "; ".join(f"{value} on {compress(names)}" for value, names in hosts.items())
+
+
+def _grouped(faults: Iterable[tuple[str, str]]) -> list[str]:
+    """One line for all the hosts that have the same fault."""
+    hosts: dict[str, list[str]] = {}
+    for host, message in faults:
+        hosts.setdefault(message, []).append(host)
+    return [f"{compress(names)}: {message}" if names[0] else message for message, names in hosts.items()]

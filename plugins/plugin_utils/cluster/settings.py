@@ -1,0 +1,206 @@
+"""The variables, as typed values. Their types and defaults are in the argument_specs of the role slurm_cluster."""
+
+import base64
+import binascii
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...module_utils.errors import GpuyardError
+from ...module_utils.host.munge_key import fingerprint
+from ...module_utils.slurm.gres import UNSET_TYPE, GresChoices
+from ...module_utils.slurm.hostlist import expand
+from .values import Values, check_name, conf_values
+
+# All others are the same for the whole cluster.
+HOST_VARIABLES = frozenset(
+    {
+        "gpuyard_hardware_root",
+        "gpuyard_image_parts",
+        "gpuyard_verify",
+        "gpuyard_verify_user",
+        "packer_build",
+        "slurm_compute_node_name",
+        "slurm_database_buffer_mib",
+        "slurm_gres_autodetect",
+        "slurm_gres_enabled",
+        "slurm_gres_gpu_devices",
+        "slurm_gres_gpu_type",
+        "slurm_gres_shards_per_gpu",
+        "slurm_gres_shared",
+        "slurm_host_address",
+        "slurm_node_options",
+        "slurm_packages",
+    }
+)
+
+
+@dataclass(frozen=True)
+class PartitionSettings:
+    name: str
+    # Node names, ranges and inventory groups. None stands for all nodes.
+    nodes: list[str] | None = None
+    default: bool = False
+    options: Values = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ClusterSettings:
+    name: str | None = None
+    partitions: list[PartitionSettings] = field(default_factory=list)
+    conf_extra: Values = field(default_factory=dict)
+    cgroup_extra: Values = field(default_factory=dict)
+    extra_files: dict[str, str] = field(default_factory=dict)
+    configless: bool = False
+    takeover: bool = False
+    memory_percent: int = 95
+    health_interval: int = 300
+    health_max_drained: int | None = None
+    key: str | None = None
+    accept_hardware: list[str] = field(default_factory=list)
+    drain_timeout: int = 600
+    drain_batch: int | None = None
+    register_timeout: int = 60
+    break_lock: bool = False
+
+
+@dataclass(frozen=True)
+class HostSettings:
+    gres: GresChoices = field(default_factory=GresChoices)
+    node_options: Values = field(default_factory=dict)
+    packages: dict[str, list[str]] = field(default_factory=dict)
+    hardware_root: str = "/"
+    buffer_mib: int | None = None
+
+
+def cluster_settings(variables: Mapping[str, Any]) -> ClusterSettings:
+    """`variables` has passed the argument specification."""
+    errors: list[str] = []
+    for name, low, high in (
+        ("slurm_memory_percent", 1, 100),
+        ("slurm_health_check_interval", 0, 65533),
+        ("slurm_health_check_max_drained", 0, 100_000),
+        ("gpuyard_drain_timeout", 0, 10**7),
+        ("gpuyard_drain_batch", 1, 100_000),
+        ("gpuyard_register_timeout", 1, 1500),
+    ):
+        if variables[name] is not None and not low <= variables[name] <= high:
+            errors.append(f"{name}: found {variables[name]}. Give a number from {low} to {high}.")
+    if variables["slurm_cluster_name"]:
+        check_name("slurm_cluster_name", variables["slurm_cluster_name"], errors)
+    settings = ClusterSettings(
+        name=variables["slurm_cluster_name"] or None,
+        partitions=_partitions(variables["slurm_partitions"] or [], errors),
+        conf_extra=conf_values("slurm_conf_extra", variables["slurm_conf_extra"], errors),
+        cgroup_extra=conf_values("slurm_cgroup_conf_extra", variables["slurm_cgroup_conf_extra"], errors),
+        extra_files=_extra_files(variables["slurm_extra_files"] or {}, errors),
+        configless=variables["slurm_configless"],
+        takeover=variables["slurm_takeover"],
+        memory_percent=variables["slurm_memory_percent"],
+        health_interval=variables["slurm_health_check_interval"],
+        health_max_drained=variables["slurm_health_check_max_drained"],
+        key=_key_fingerprint(variables["slurm_munge_key"], errors),
+        accept_hardware=_names("gpuyard_accept_hardware", variables["gpuyard_accept_hardware"] or [], errors),
+        drain_timeout=variables["gpuyard_drain_timeout"],
+        drain_batch=variables["gpuyard_drain_batch"],
+        register_timeout=variables["gpuyard_register_timeout"],
+        break_lock=variables["gpuyard_break_lock"],
+    )
+    if errors:
+        raise GpuyardError("\n".join(errors))
+    return settings
+
+
+def host_settings(variables: Mapping[str, Any]) -> HostSettings:
+    errors: list[str] = []
+    gres = GresChoices(
+        enabled=variables["slurm_gres_enabled"],
+        autodetect=variables["slurm_gres_autodetect"],
+        gpu_type=check_name("slurm_gres_gpu_type", variables["slurm_gres_gpu_type"] or UNSET_TYPE, errors),
+        shards_per_gpu=variables["slurm_gres_shards_per_gpu"] if variables["slurm_gres_shared"] else 0,
+        devices=_devices(variables["slurm_gres_gpu_devices"] or [], errors),
+    )
+    if variables["slurm_gres_shared"] and gres.shards_per_gpu < 1:
+        errors.append(f"slurm_gres_shards_per_gpu: found {gres.shards_per_gpu}. Give 1 or more.")
+    if gres.enabled and gres.autodetect and gres.devices:
+        errors.append("slurm_gres_autodetect and slurm_gres_gpu_devices are both set. Keep one.")
+    settings = HostSettings(
+        gres=gres,
+        node_options=conf_values("slurm_node_options", variables["slurm_node_options"], errors),
+        packages={part: names for part, names in (variables["slurm_packages"] or {}).items() if names is not None},
+        hardware_root=variables["gpuyard_hardware_root"],
+        buffer_mib=variables["slurm_database_buffer_mib"],
+    )
+    if errors:
+        raise GpuyardError("\n".join(errors))
+    return settings
+
+
+def host_settings_from_dict(data: Mapping[str, Any]) -> HostSettings:
+    return HostSettings(**{**data, "gres": GresChoices(**data["gres"])})
+
+
+def _partitions(entries: list[Mapping[str, Any]], errors: list[str]) -> list[PartitionSettings]:
+    partitions: list[PartitionSettings] = []
+    for index, entry in enumerate(entries):
+        where = f"slurm_partitions[{index}]"
+        options = conf_values(f"{where}.options", entry["options"], errors)
+        if entry["max_time"] is not None:
+            options |= conf_values(f"{where}.max_time", {"MaxTime": entry["max_time"]}, errors)
+        nodes = None if entry["nodes"] is None else _names(f"{where}.nodes", entry["nodes"], errors)
+        name = check_name(f"{where}.name", entry["name"], errors)
+        if name.upper() == "DEFAULT" or name in (earlier.name for earlier in partitions):
+            errors.append(f'{where}.name: "{name}" is taken, by Slurm or by an earlier partition. Choose another.')
+        partitions.append(PartitionSettings(name, nodes, entry["default"], options))
+    if sum(partition.default for partition in partitions) > 1:
+        errors.append("slurm_partitions: more than one has default: true. Keep one.")
+    return partitions
+
+
+def _names(where: str, items: list[str], errors: list[str]) -> list[str]:
+    try:
+        # Ansible splits a string at every comma, also inside a range, so the parts are joined again.
+        return expand(",".join(items))
+    except GpuyardError as error:
+        errors.append(f"{where}: {error}")
+        return []
+
+
+def _devices(entries: list[Mapping[str, Any]], errors: list[str]) -> list[list[str]]:
+    devices: dict[str, str] = {}
+    for index, entry in enumerate(entries):
+        where = f"slurm_gres_gpu_devices[{index}]"
+        gpu_type = check_name(f"{where}.type", entry["type"], errors) if entry["type"] else ""
+        for path in _names(f"{where}.device_file", [entry["device_file"]], errors):
+            if not re.fullmatch(r"/dev/[A-Za-z0-9_./:-]+", path):
+                errors.append(f'{where}.device_file: found "{path}". Give a file below /dev, such as /dev/nvidia0.')
+            elif path in devices:
+                errors.append(f"{where}.device_file: {path} is listed twice. Keep one.")
+            devices[path] = gpu_type
+    return [[path, gpu_type] for path, gpu_type in devices.items()]
+
+
+def _extra_files(given: Mapping[str, Any], errors: list[str]) -> dict[str, str]:
+    for name, text in given.items():
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", str(name)):
+            errors.append(f'slurm_extra_files: found "{name}". Give a plain file name: it goes into /etc/slurm.')
+        elif name in ("slurm.conf", "gres.conf", "cgroup.conf"):
+            errors.append(f"slurm_extra_files: {name} is rendered. Add to it with slurm_conf_extra and its kin.")
+        elif name == "slurmdbd.conf" or name.endswith(".key"):
+            errors.append(f"slurm_extra_files: {name} holds a secret, and these files are readable by all. Remove it.")
+        elif not isinstance(text, str):
+            errors.append(f"slurm_extra_files.{name}: found {type(text).__name__}. Give the file's text.")
+    return dict(given)
+
+
+def _key_fingerprint(encoded: str | None, errors: list[str]) -> str | None:
+    if not encoded:
+        return None
+    try:
+        key = base64.b64decode("".join(encoded.split()), validate=True)
+    except (binascii.Error, ValueError):
+        key = b""
+    if not 32 <= len(key) <= 1024:
+        errors.append("slurm_munge_key is not 32 to 1024 bytes in base64. Make it with `base64 /etc/munge/munge.key`.")
+    return fingerprint(key)

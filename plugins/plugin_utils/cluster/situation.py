@@ -1,0 +1,108 @@
+"""Everything that a plan is made from, as plain data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ...module_utils.control.view import View
+from ...module_utils.errors import GpuyardError
+from ...module_utils.host.survey import Survey
+from ...module_utils.slurm.release import Release, parse_release
+from .settings import ClusterSettings, HostSettings
+
+PARTS = ("controller", "compute", "login", "database")
+
+
+@dataclass(frozen=True)
+class Inventory:
+    groups: Mapping[str, Sequence[str]]
+    # Only where they differ from the host's name in the inventory.
+    addresses: Mapping[str, str] = field(default_factory=dict)
+    node_names: Mapping[str, str] = field(default_factory=dict)
+    limited: bool = False
+
+    @cached_property
+    def members(self) -> dict[str, frozenset[str]]:
+        return {part: frozenset(self.groups.get(f"slurm_{part}", ())) for part in PARTS}
+
+    @cached_property
+    def hosts(self) -> list[str]:
+        return sorted(frozenset().union(*self.members.values()))
+
+    @property
+    def controller(self) -> str:
+        return self.groups["slurm_controller"][0]
+
+    @property
+    def database(self) -> str | None:
+        return next(iter(self.members["database"]), None)
+
+    def parts_of(self, host: str) -> list[str]:
+        return [part for part in PARTS if host in self.members[part]]
+
+    def address_of(self, host: str) -> str:
+        return self.addresses.get(host, host)
+
+    def node_name_of(self, host: str) -> str:
+        return self.node_names.get(host, host)
+
+
+def check_groups(groups: Mapping[str, Sequence[str]]) -> None:
+    errors = [
+        f"The inventory group {name} is empty. List its hosts, and pass the inventory with -i."
+        for name in ("slurm_controller", "slurm_compute")
+        if not groups.get(name)
+    ]
+    errors += [
+        f"The inventory group {name} has {len(groups[name])} hosts, but there is no failover. Keep one."
+        for name in ("slurm_controller", "slurm_database")
+        if len(groups.get(name, ())) > 1
+    ]
+    if errors:
+        raise GpuyardError("\n".join(errors))
+
+
+@dataclass(frozen=True)
+class Host:
+    survey: Survey
+    settings: HostSettings = field(default_factory=HostSettings)
+    # The least and the most that its clock can be ahead of the Ansible machine's, in seconds.
+    ahead: tuple[float, float] = (0, 0)
+    # Digests of the cluster-wide variables that it sets.
+    shared: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Situation:
+    inventory: Inventory
+    settings: ClusterSettings
+    view: View
+    # The hosts that this run can reach and change.
+    hosts: Mapping[str, Host]
+    controller_ahead: tuple[float, float] = (0, 0)
+    # Digests of the cluster-wide variables as the controller has them.
+    shared: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def unseen(self) -> list[str]:
+        return [host for host in self.inventory.hosts if host not in self.hosts]
+
+    @cached_property
+    def surveys(self) -> dict[str, Survey]:
+        """Of the hosts, and of the controller even when a --limit leaves it out. The controller comes first."""
+        return {self.inventory.controller: self.view.survey, **{name: host.survey for name, host in self.hosts.items()}}
+
+    @cached_property
+    def releases(self) -> dict[str, Release]:
+        """Each host's Slurm, installed or about to be. The site's own packages are unknown until they are there."""
+        own = {name for name, host in self.hosts.items() if host.settings.packages.keys() - {"munge"}}
+        versions = {
+            name: survey.slurm_version or (None if name in own else survey.offered_version)
+            for name, survey in self.surveys.items()
+        }
+        return {name: parse_release(version) for name, version in versions.items() if version}
+
+    @property
+    def original(self) -> dict[str, str] | None:
+        """The files of someone else's cluster, while it is being taken over."""
+        return self.view.on_disk if "slurm.conf" in self.view.survey.foreign else self.view.stored.original

@@ -1,0 +1,150 @@
+---
+# The one source of every variable's type and default: the collection's plugins read this file.
+argument_specs:
+  main:
+    short_description: Take the inventory's hosts to a proven Slurm cluster, and change it safely
+    description:
+      - Run it on all hosts of slurm_controller, slurm_compute, slurm_login and slurm_database, in one play.
+    options:
+      packer_build:
+        description: Install only packages, tools and folders, for an image.
+        type: bool
+        default: false
+      gpuyard_image_parts:
+        description: What to bake into an image whose host is in none of the groups.
+        type: list
+        elements: str
+        choices: [controller, compute, login, database]
+        default: [controller, compute, login]
+
+      slurm_gres_enabled:
+        description: Whether Slurm schedules this node's GPUs.
+        type: bool
+        default: true
+      slurm_gres_autodetect:
+        description: Leave the details of this node's GPUs to Slurm's NVML or RSMI plugin.
+        type: bool
+        default: false
+      slurm_gres_gpu_type:
+        description: A type for this node's GPUs in place of the detected one. "gpu" keeps the detected one.
+        type: str
+        default: gpu
+      slurm_gres_shared:
+        description: Also offer this node's GPUs as shards, which several jobs share.
+        type: bool
+        default: false
+      slurm_gres_shards_per_gpu:
+        description: How many shards each shared GPU gives.
+        type: int
+        default: 4
+      slurm_gres_gpu_devices:
+        description: This node's GPUs, in place of the detected ones.
+        type: list
+        elements: dict
+        options:
+          device_file:
+            description: A device file, or a range such as /dev/nvidia[0-3].
+            type: str
+            required: true
+          type:
+            description: Its type. The default is the detected one, or else slurm_gres_gpu_type.
+            type: str
+      slurm_compute_node_name:
+        description: Slurm's name for this node. The default is its name in the inventory.
+        type: str
+      slurm_host_address:
+        description: The name or address by which the other hosts reach this one. The default is its name in the inventory.
+        type: str
+      slurm_node_options:
+        description: More keys for this node's NodeName line. Features add to the detected ones.
+        type: dict
+      slurm_packages:
+        description: The site's own packages for a part, in place of the distribution's.
+        type: dict
+        options:
+          munge: {description: For every host., type: list, elements: str}
+          controller: {description: For slurm_controller., type: list, elements: str}
+          compute: {description: For slurm_compute., type: list, elements: str}
+          login: {description: For slurm_login., type: list, elements: str}
+          database: {description: For slurm_database., type: list, elements: str}
+      slurm_database_buffer_mib:
+        description: MariaDB's buffer pool. The default is an eighth of the host's memory, up to 4096.
+        type: int
+      gpuyard_hardware_root:
+        description: The folder that holds sys, proc and dev. The lab sets it.
+        type: str
+        default: /
+      gpuyard_verify:
+        description: When to run the proof's jobs. "auto" is until a node has passed on its configuration.
+        type: str
+        choices: [auto, always, never]
+        default: auto
+      gpuyard_verify_user:
+        description: The ordinary user whose jobs prove the GPUs.
+        type: str
+        default: nobody
+
+      slurm_cluster_name:
+        description: The cluster's name. The default is the present one, or else "gpuyard".
+        type: str
+      slurm_partitions:
+        description: The partitions. The default is "gpu" for nodes with GPUs, and "cpu" for the others.
+        type: list
+        elements: dict
+        options:
+          name: {description: Its name., type: str, required: true}
+          nodes: {description: "Node names, ranges and inventory groups. The default is all.", type: list, elements: str}
+          default: {description: Whether jobs go here unless they say otherwise., type: bool, default: false}
+          max_time: {description: 'The longest job, in quotes, such as "2-00:00:00".', type: raw}
+          options: {description: More keys for its PartitionName line., type: dict}
+      slurm_conf_extra:
+        description: Keys for slurm.conf, which win over gpuyard's. A list repeats a key, and null drops it.
+        type: dict
+      slurm_cgroup_conf_extra:
+        description: Keys for cgroup.conf, likewise.
+        type: dict
+      slurm_extra_files:
+        description: More files for /etc/slurm on every host, as name and text. One that starts with "#!" is executable.
+        type: dict
+      slurm_memory_percent:
+        description: How much of a node's memory jobs may have.
+        type: int
+        default: 95
+      slurm_configless:
+        description: Compute nodes fetch their files from the controller.
+        type: bool
+        default: false
+      slurm_takeover:
+        description: Replace a slurm.conf that gpuyard did not write, keeping a backup and the cluster's name and state.
+        type: bool
+        default: false
+      slurm_munge_key:
+        description: The munge key in base64, from a vault. The default is the key in use, or else a new one.
+        type: str
+        no_log: true
+      slurm_health_check_interval:
+        description: Seconds between health checks. 0 turns them off.
+        type: int
+        default: 300
+      slurm_health_check_max_drained:
+        description: The most nodes that the health check may have drained. The default is a quarter of them, at least 1.
+        type: int
+      gpuyard_accept_hardware:
+        description: Nodes whose present hardware is accepted although something is lost. Pass it for one run, with -e.
+        type: list
+        elements: str
+      gpuyard_drain_timeout:
+        description: Seconds to wait for each batch of drained nodes to be idle.
+        type: int
+        default: 600
+      gpuyard_drain_batch:
+        description: How many busy nodes to drain at a time. The default is a quarter of all nodes, at least 1.
+        type: int
+      gpuyard_register_timeout:
+        description: Seconds to wait for nodes to register before a change is rolled back.
+        type: int
+        default: 60
+      gpuyard_break_lock:
+        description: Take the lock from a run on another machine that is known to be dead.
+        type: bool
+        default: false

@@ -1,0 +1,31 @@
+---
+- name: Require a controller and compute nodes
+  gpuyard.cluster._require_groups:
+  run_once: true
+
+# Before the hosts, so that the lock's generation also vouches for what is read from them.
+- name: Read the controller's records and queue
+  gpuyard.cluster._control:
+    action: look
+  delegate_to: "{{ _slurm_cluster_controller }}"
+  run_once: true
+  ignore_unreachable: true
+  register: _gpuyard_control
+
+- name: Inspect each host
+  gpuyard.cluster._inspect:
+  register: _gpuyard_host
+
+- name: Check everything and make a plan
+  gpuyard.cluster._plan:
+    stage: preview
+  run_once: true
+  register: _gpuyard_plan
+
+- name: Carry out the plan
+  ansible.builtin.include_tasks: "{{ 'prepare.yml' if ansible_check_mode else 'change.yml' }}"
+  when: inventory_hostname in _gpuyard_plan.prepare if ansible_check_mode else _gpuyard_plan.needed
+
+- name: Prove the cluster
+  ansible.builtin.import_role:
+    name: gpuyard.cluster.slurm_verify

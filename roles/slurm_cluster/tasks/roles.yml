@@ -1,0 +1,16 @@
+---
+- name: Set up munge
+  ansible.builtin.include_role:
+    name: gpuyard.cluster.munge
+
+- name: Set up Slurm's user and folders
+  ansible.builtin.include_role:
+    name: gpuyard.cluster.slurm_common
+
+- name: Set up each part that the host plays
+  ansible.builtin.include_role:
+    name: gpuyard.cluster.slurm_{{ _slurm_cluster_part }}
+  loop: [database, controller, compute, login]
+  loop_control:
+    loop_var: _slurm_cluster_part
+  when: _slurm_cluster_part in _gpuyard_host.parts

@@ -1,0 +1,10 @@
+---
+argument_specs:
+  main:
+    short_description: Make Slurm's user and folders, and hold the tasks that the other roles share
+    description:
+      - A step of the role slurm_cluster, which documents every variable.
+    options:
+      packer_build:
+        description: Install only packages, tools and folders, for an image.
+        type: bool

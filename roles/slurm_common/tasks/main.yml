@@ -1,0 +1,40 @@
+---
+# Before the packages, which on EL make no user at all.
+- name: Give Slurm's user the same ids as on the other hosts
+  when: not _gpuyard_host.has_slurm_user
+  vars:
+    _slurm_common_ids: "{{ _gpuyard_plan.slurm_ids | default([64030, 64030]) }}"
+  block:
+    - name: Make the group slurm
+      ansible.builtin.group:
+        name: slurm
+        gid: "{{ _slurm_common_ids[1] }}"
+        system: true
+
+    - name: Make the user slurm
+      ansible.builtin.user:
+        name: slurm
+        uid: "{{ _slurm_common_ids[0] }}"
+        group: slurm
+        system: true
+        home: /nonexistent
+        create_home: false
+        shell: /usr/sbin/nologin
+
+- name: Make the folder for the configuration
+  ansible.builtin.file:
+    path: /etc/slurm
+    state: directory
+    mode: "0755"
+
+- name: Make the folder for the logs
+  ansible.builtin.file:
+    path: /var/log/slurm
+    state: directory
+    owner: "{{ omit if ansible_check_mode else 'slurm' }}"
+    mode: "0755"
+
+- name: Add EPEL, which has Slurm for EL
+  ansible.builtin.dnf:
+    name: epel-release
+  when: _gpuyard_host.family == 'el' and _gpuyard_host.parts | reject('in', _gpuyard_host.packages) | length > 0

@@ -1,0 +1,13 @@
+---
+argument_specs:
+  main:
+    short_description: Install slurmctld
+    description:
+      - A step of the role slurm_cluster, which documents every variable.
+    options:
+      packer_build:
+        description: Install only packages, tools and folders, for an image.
+        type: bool
+      slurm_packages:
+        description: The site's own packages, under the key "controller".
+        type: dict

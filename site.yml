@@ -1,0 +1,3 @@
+---
+- name: Take the inventory to a proven Slurm cluster
+  ansible.builtin.import_playbook: gpuyard.cluster.site
