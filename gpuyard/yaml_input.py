@@ -36,7 +36,9 @@ class Schema(pydantic.BaseModel):
 def load(path: Path, schema: type[Model]) -> Model:
     """Read `path` as `schema`. All errors come in one GpuyardError; unknown keys are logged as warnings."""
     document = parse(decode(_read(path), str(path)), str(path))
-    data = _known_part(document, {} if document.root.value is None else document.root.value, schema, ())
+    if document.root.value is None:
+        raise GpuyardError(f"{path}: is empty. Write `key: value` lines in it, or check that it was saved.")
+    data = _known_part(document, document.root.value, schema, ())
     try:
         model = schema.model_validate(data)
     except pydantic.ValidationError as invalid:
@@ -81,12 +83,24 @@ def parse(text: str, name: str) -> Document:
         # libyaml reads ahead within brackets, and may meet a limit of its own before the reader meets ours.
         if "nesting depth" in str(error.problem):
             raise GpuyardError(f"{name}:{line}: {_TOO_DEEP}") from error
-        raise GpuyardError(
-            f"{name}:{line}: not valid YAML: {error.problem}. Indent with spaces, and put quotes around text "
-            "that holds `: ` or starts with a symbol."
-        ) from error
+        cause = _likely_cause(text, line) or f"{error.problem}. Check the indentation, and quote text that holds `: `."
+        raise GpuyardError(f"{name}:{line}: not valid YAML: {cause}") from error
     except (yaml.YAMLError, UnicodeError) as error:
         raise GpuyardError(f"{name}: holds a character that YAML forbids ({error}). Save it as plain text.") from error
+
+
+def _likely_cause(text: str, line: int) -> str | None:
+    """What copying from a web page or a chat leaves behind, on the line where parsing stopped or the one before."""
+    lines = text.split("\n", line)
+    for number in range(min(line, len(lines)), max(line - 2, 0), -1):
+        content = lines[number - 1]
+        if content.startswith("```"):
+            return f"line {number} is a Markdown fence. Remove it."
+        if "\u00a0" in content:
+            return f"line {number} has a no-break space. Type a plain space there."
+        if content.lstrip(" ").startswith("\t"):
+            return f"line {number} is indented with a tab. Use spaces."
+    return None
 
 
 def _read(path: Path) -> bytes:
@@ -211,7 +225,9 @@ def _known_part(document: Document, data: Any, schema: type[pydantic.BaseModel] 
             log.warning(
                 '%s: unknown key, ignored. The nearest known one is "%s".', document.where((*place, key)), nearest
             )
-        elif value is not None:
+        elif value is None:
+            log.warning("%s: has no value, and counts as left out.", document.where((*place, key)))
+        else:
             known[key] = _known_part(document, value, _schema_in(schema.model_fields[key].annotation), (*place, key))
     return known
 

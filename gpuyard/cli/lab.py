@@ -64,7 +64,7 @@ def up(file: Path | None, name: str | None, inventory: Path, dry_run: bool) -> N
 
     description = yaml_input.load(file, Description) if file else Description()
     if dry_run:
-        understood = description.model_dump(mode="json") | {"name": name or description.name}
+        understood = description.model_dump(mode="json", exclude_none=True) | {"name": name or description.name}
         click.echo(yaml.safe_dump(understood, sort_keys=False), nl=False)
         return
     # Being told to stop is a failure like any other, and is cleaned up after.
