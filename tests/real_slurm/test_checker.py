@@ -35,7 +35,8 @@ def test_errors_agree_with_the_daemons(slurm_box, case):
     ids=["settings", "nodes", "partitions", "cgroup"],
 )
 def test_slurm_knows_exactly_the_keys_that_the_checker_does(slurm_box, section, file, line):
-    keys = list(KEYS[section].values())
+    # FrontendName stops the parser on the spot in a build without front ends.
+    keys = [key for key in KEYS[section].values() if key.name != "FrontendName"]
     files = Case("plain").files()
     files[file] += "".join(line.format(key=key.name, number=number) + "\n" for number, key in enumerate(keys))
 

@@ -10,7 +10,7 @@ from ..errors import GpuyardError
 
 LIMIT = 100_000
 
-_ITEM = re.compile(r"(?:[^,\s\[\]]|\[[^\[\]]*\])+")
+_ITEM = re.compile(r"(?:[^,\s\[\]]+|\[[^\[\]]*\])+")
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})")
 

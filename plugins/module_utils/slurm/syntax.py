@@ -18,7 +18,6 @@ _USUAL_FOLDERS = ("/etc/slurm/", "/etc/slurm-llnl/")
 _SPACE = " \t\r\n\f\v"
 _PAIR = re.compile(r'\s*([\w.]+)\s*[-*+/]?=\s*(?:"([^"]*)"(?!\S)|(\S+))', re.ASCII)
 _INCLUDE = re.compile(r"include\s+(\S+)", re.ASCII | re.IGNORECASE)
-_BEFORE_COMMENT = re.compile(r"[^\\#]*(?:\\.?[^\\#]*)*")
 _ESCAPE = re.compile(r"\\(.?)")
 
 
@@ -169,7 +168,8 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
         if "\\" not in line:
             line = line.partition("#")[0]
         else:
-            line = _BEFORE_COMMENT.findall(line)[0]
+            masked = line.replace("\\\\", "__").replace("\\#", "__")
+            line = line[: len(masked.partition("#")[0])]
             trimmed = line.rstrip(_SPACE)
             if (len(trimmed) - len(trimmed.rstrip("\\"))) % 2:
                 held.append(trimmed[:-1])
@@ -187,6 +187,6 @@ def _explain(rest: str, indented: bool) -> tuple[str, str]:
         return "Include is indented", "Start it in the first column."
     if re.fullmatch(r"[\w.]+\s*=", rest, re.ASCII):
         return f"{shown} has no value", "Give it one, or remove the key."
-    if not rest.isascii():
+    if not all(character.isascii() or character.isalpha() for character in rest):
         return f'"{shown}" holds a character that is not plain ASCII', "Type that part of the line again."
     return f'"{shown}" is not Key=Value', 'Put a value with spaces in "quotes", and start a comment with #.'

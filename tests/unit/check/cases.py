@@ -137,7 +137,7 @@ CASES = [
     Case("node twice", "defined again", extra="NodeName=n[1-2] NodeHostname=h[1-2]"),
     Case("node ranges", extra="NodeName=r[1-2]n[08-10],x NodeAddr=10.0.0.[1-7]"),
     Case("text after a range", "text after a range", until="23.11", extra="NodeName=m[1-2]ib"),
-    Case("long range", "65,536", extra="NodeName=m[1-70000]"),
+    Case("long range", "65,536", extra="NodeName=m NodeAddr=m[1-70000]"),
     Case("bad node port", "Port cannot be", extra="NodeName=n2 Port=x"),
     Case("bad range", "rising range", extra="NodeName=m[3-1]"),
     Case("too few addresses", "NodeAddr has 2 values", extra="NodeName=m[1-3] NodeAddr=10.0.0.[1-2]"),

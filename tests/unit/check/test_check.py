@@ -109,6 +109,12 @@ def test_one_nodes_own_gres_conf_need_only_fit_some_node(last, worst):
     assert min(severity for severity, _, _ in places(files)) == worst
 
 
+def test_a_file_of_another_kind_is_given_up_on():
+    findings = check({"slurm.conf": "".join(f"x{number}=1\n" for number in range(5000))}, NEWEST)
+
+    assert (findings[-1].line, "Over 500" in findings[-1].message) == (501, True)
+
+
 def cluster(size):
     """Every node has lines of its own, and the same fault."""
     line = "NodeName=dgx{0} Name=gpu Type=a100 File=/dev/nvidia{1} Cores=0-{2}\n"

@@ -27,6 +27,7 @@ _AUTODETECT = {
 }
 _COMMON_DEVICES = ("/dev/kfd", "/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset")
 _CORE_RANGE = re.compile(r"([0-9]{1,5})(?:-([0-9]{1,5})(?::([1-9][0-9]{0,4}))?)?")
+_MAX_CORES = 65535
 _MAX_LINKS = 1023
 
 
@@ -84,11 +85,16 @@ def links_text(gres: GresLine) -> str | None:
 
 def parse_cores(text: str) -> set[int] | None:
     cores: set[int] = set()
+    room = 2 * _MAX_CORES
     for piece in set(text.strip("[]").split(",")) - {""}:
         match = _CORE_RANGE.fullmatch(piece.strip())
         if not match or int(match[2] or match[1]) < int(match[1]):
             return None
-        cores.update(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
+        span = range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
+        room -= len(span)
+        if room < 0:
+            return None
+        cores.update(span)
     return cores
 
 

@@ -24,13 +24,15 @@ _MEANT = {
     ("gres", "uuid"): "Remove it. gres.conf names a GPU by File; only AutoDetect learns UUIDs.",
 }
 _LISTS = ("NodeName", "NodeAddr", "NodeHostname", "BcastAddr", "Nodes", "File", "Files", "MultipleFiles")
+_MOST_UNKNOWN = 500
 _LONGEST_RANGE = 65536
 _Verdict = tuple[Severity, str, str]
 
 
 def check_keys(report: Report) -> None:
-    # Large files repeat the same few pairs, and looking for the nearest key is slow.
+    # Large files repeat the same few pairs.
     judge = functools.cache(functools.partial(_judge, report.release))
+    unknown: set[tuple[str, str]] = set()
     for file, lines in report.config.lines.items():
         earlier: dict[str, Line] = {}
         for line in lines:
@@ -51,6 +53,12 @@ def check_keys(report: Report) -> None:
                 earlier.setdefault(first, line)
             for severity, message, fix in filter(None, verdicts):
                 report.add(severity, line, message, fix)
+            if first not in KEYS[file]:
+                unknown.add((line.file, first))
+            if len(unknown) > _MOST_UNKNOWN:
+                message = f"Over {_MOST_UNKNOWN} different keys are unknown, so the rest were not looked up."
+                report.error(line, message, "Make sure that this is a Slurm configuration file.")
+                return
 
 
 def _section_after(file: str, key: str) -> str | None:
