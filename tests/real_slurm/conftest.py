@@ -1,5 +1,6 @@
 """`slurm_box`: the real daemons of one Slurm release, in a container that has no network."""
 
+import base64
 import io
 import os
 import re
@@ -108,19 +109,24 @@ class SlurmBox:
         names = {node.get("nodeaddr", node.get("nodehostname", name)) for name, node in config.nodes.items()}
         hosts = "".join(f"127.0.0.1 {name}\n" for name in ["localhost", *sorted(names)])
         archive = io.BytesIO()
-        with tarfile.open(fileobj=archive, mode="w") as tar:
+        with tarfile.open(fileobj=archive, mode="w:gz") as tar:
             for name, text in {**files, ".hosts": hosts}.items():
                 data = text if isinstance(text, bytes) else text.encode()
                 data = re.sub(rb"(?im)^SlurmctldHost=[\w.-]+(\([\w.:-]+\))?", b"SlurmctldHost=localhost", data, count=1)
                 member = tarfile.TarInfo(f"staged/{name}")
                 member.size = len(data)
                 tar.addfile(member, io.BytesIO(data))
-        self._container.put_archive("/", archive.getvalue())
+        # Docker's own copy is slow, so it is kept for what does not fit in a command line.
+        unpack = f"base64 -d <<< {base64.b64encode(archive.getvalue()).decode()} | tar -xzm -C /"
+        if len(unpack) > 50_000:
+            self._container.put_archive("/", archive.getvalue())
+            unpack = ""
         settings = config.settings
         state = settings.get("statesavelocation", "/var/spool")
         folders = [os.path.dirname(value) for key, value in settings.items() if key.endswith(("logfile", "pidfile"))]
         return f"""
             stop
+            {unpack}
             rm -rf /etc/slurm /dev/nvidia* /dev/dri /dev/kfd /var/spool/slurmd {shlex.quote(state)}
             mv /staged /etc/slurm
             cat /etc/slurm/.hosts > /etc/hosts
