@@ -16,6 +16,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import Gpuy
 from gpuyard.lab.cluster import USER, Lab
 from gpuyard.lab.engine import data_folder
 from gpuyard.lab.record import read_record
+from tests.cluster.slurm import Slurm
 
 ROOT = Path(__file__).parents[2]
 
@@ -82,6 +83,12 @@ class PlaybookResult:
     output: str
 
     @property
+    def failure(self):
+        """The messages of the failed tasks, on one line."""
+        errors = re.findall(r"^\[ERROR\]: (.*?)^Origin: ", self.output, re.DOTALL | re.MULTILINE)
+        return " ".join(" ".join(errors).split())
+
+    @property
     def changed(self):
         _, found, recap = self.output.rpartition("PLAY RECAP")
         assert found, f"the playbook ended without a recap:\n{self.output}"
@@ -92,13 +99,13 @@ class PlaybookResult:
 def playbook(lab):
     """playbook("--check", name="site.yml", variables={...}) runs ansible-playbook on the lab, from the checkout."""
 
-    def run(*args, name="site.yml", variables=None):
+    def start(*args, name="site.yml", variables=None):
         command = [str(Path(sys.executable).with_name("ansible-playbook")), "-i", str(lab.inventory / "hosts.yml")]
         if variables:
             command += ["-e", json.dumps(variables)]
         # Molecule exports its own Ansible settings, and users have none of them.
         env = {key: value for key, value in os.environ.items() if not key.startswith("ANSIBLE_")}
-        done = subprocess.run(
+        return subprocess.Popen(
             [*command, *map(str, args), str(name)],
             cwd=ROOT,
             env=env | {"ANSIBLE_NOCOLOR": "1"},
@@ -106,9 +113,36 @@ def playbook(lab):
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=1200,
+            start_new_session=True,
         )
-        print(done.stdout)  # pytest shows it when the test fails
-        return PlaybookResult(done.returncode, done.stdout)
 
+    def finish(process):
+        output, _ = process.communicate(timeout=1200)
+        print(output)  # pytest shows it when the test fails
+        return PlaybookResult(process.returncode, output)
+
+    def run(*args, **options):
+        return finish(start(*args, **options))
+
+    run.start, run.finish = start, finish
     return run
+
+
+@pytest.fixture(scope="session")
+def slurm(lab):
+    return Slurm(lab)
+
+
+@pytest.fixture(scope="module")
+def restored(lab, slurm, playbook):
+    """After a module that changes things, the cluster is the proven default one again."""
+    machines = {node: lab.machine(node) for node in lab.nodes()}
+    yield
+    slurm.cancel_all()
+    for node in lab.nodes():
+        if node not in machines:
+            lab.remove_node(node)
+        elif lab.machine(node) != machines[node]:
+            lab.set_machine(node, machines[node])
+    result = playbook(variables={"gpuyard_accept_hardware": lab.nodes("slurm_compute")})
+    assert result.code == 0 and "Nodes: 3 passed" in result.output

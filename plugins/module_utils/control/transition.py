@@ -64,6 +64,7 @@ def begin(change: Transition) -> bool:
             except GpuyardError:
                 store.save(before)
                 raise
+            drains.keep_down_nodes_out(env)
             drains.hold(change.hold, env)
     if change.slurmctld == STOP_FIRST:
         daemon.stop_for_a_while()

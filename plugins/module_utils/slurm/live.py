@@ -14,6 +14,7 @@ from .hostlist import expand
 _FINISHED = re.compile("BOOT_FAIL|CANCELLED|COMPLETED|DEADLINE|FAILED|NODE_FAIL|OUT_OF_MEMORY|PREEMPTED|TIMEOUT")
 _REQUESTS = ("tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task")
 _JOB_FIELDS = ("JobID", "State", "Partition", "NodeList", "ReqNodes", *_REQUESTS)
+_OUT_OF_SERVICE = frozenset({"DRAIN", "DOWN", "FAIL", "INVALID_REG"})
 _REGISTRATION_FAULT = re.compile(r"gres/|Low (RealMemory|CPUs|socket|TmpDisk)|Not responding")
 
 
@@ -60,6 +61,11 @@ class NodeState:
     def out_by_admin(self) -> bool:
         return bool(self.reason) and not self.out_by_slurm and not self.reason.startswith("gpuyard ")
 
+    @property
+    def closed(self) -> bool:
+        """It takes no new job, and stays so until someone says otherwise."""
+        return self.drained or self.out_by_admin
+
     def __str__(self) -> str:
         return "+".join(self.flags).lower() + (f" ({self.reason})" if self.reason else "")
 
@@ -97,9 +103,11 @@ def parse_jobs(text: str) -> list[Job]:
 def parse_nodes(text: str) -> dict[str, NodeState]:
     nodes = {}
     for block in re.split(r"^NodeName=", text, flags=re.MULTILINE)[1:]:
-        reason = _field(r"^\s+Reason=(.*)", block)
+        flags = _flags(_field(r"^\s+State=(\S+)", block))
+        # Without accounting, 24.11 goes on showing the reason of a node that has been resumed.
+        reason = _field(r"^\s+Reason=(.*)", block) if _OUT_OF_SERVICE.intersection(flags) else ""
         nodes[block.split()[0]] = NodeState(
-            flags=_flags(_field(r"^\s+State=(\S+)", block)),
+            flags=flags,
             reason=re.sub(r" \[[^\[\]]*@[^\[\]]*\]$", "", reason),
             gres=re.sub(r"\(S:[^)]*\)", "", _field(r"^\s+Gres=(\S+)", block)),
             partitions=[name for name in _field(r"^\s+Partitions=(\S+)", block).split(",") if name],

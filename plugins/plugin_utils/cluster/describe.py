@@ -1,6 +1,6 @@
 """One description of the cluster's nodes: what was accepted before, brought up to date by what is seen now."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -52,26 +52,31 @@ def describe(situation: Situation) -> Description:
         if node.host not in situation.hosts if node.host in compute else inventory.limited:
             description.nodes[name] = node
     accepted = set(situation.settings.accept_hardware)
+    earlier_names = {node.host: name for name, node in known.items()}
     for host in sorted(compute.intersection(situation.hosts)):
         name = inventory.node_name_of(host)
-        _describe_node(description, situation, host, known.get(name), bool({name, host} & accepted))
+        # A renamed node still answers for what it had.
+        old_name = name if name in known else earlier_names.get(host, name)
+        accept = bool({name, old_name, host} & accepted)
+        _describe_node(description, situation, host, old_name, known.get(old_name), accept)
     strangers = accepted - compute - description.nodes.keys()
     if strangers:
         description.errors.append(f"gpuyard_accept_hardware: {', '.join(sorted(strangers))} is no compute node.")
     return description
 
 
-def _describe_node(description: Description, situation: Situation, host: str, old: Node | None, accept: bool) -> None:
+def _describe_node(
+    description: Description, situation: Situation, host: str, old_name: str, old: Node | None, accept: bool
+) -> None:
     name, seen = situation.inventory.node_name_of(host), situation.hosts[host]
     choices = seen.settings.gres
     found = hardware_from_dict(seen.survey.hardware or {})
     absent = [path for path, _ in choices.devices if choices.enabled and path not in seen.survey.devices]
     recorded = _scheduled_part(hardware_from_dict(old.hardware), choices) if old else None
     if old and recorded and not accept:
-        in_use = {path for gpu in old.gpus() for path in gpu.devices} if absent else set()
-        lost = losses(recorded, found) or [f"{path} is missing" for path in absent if path in in_use]
+        lost = losses(recorded, found) or _missing_files(old, lambda path: path in absent)
         if lost:
-            description.nodes[name], description.lost[name] = replace(old, host=host), lost
+            description.nodes[old_name], description.lost[old_name] = replace(old, host=host), lost
             return
     description.errors += [
         f"{host}: slurm_gres_gpu_devices lists {path}, which does not exist there." for path in absent
@@ -81,12 +86,22 @@ def _describe_node(description: Description, situation: Situation, host: str, ol
         return
     if recorded is None and not accept:
         description.errors += _problems_of_new_node(host, name, found, choices)
-    if recorded and (moved := moves(recorded, found)):
-        description.moved[name] = moved
+    if old:
+        # A loss that is accepted, or no longer Slurm's concern, is still one until the new description is in force.
+        in_force = hardware_from_dict(old.hardware)
+        gone = losses(in_force, found) or _missing_files(old, lambda path: path not in seen.survey.devices)
+        if unfit := moves(in_force, found) or gone:
+            description.moved[old_name] = unfit
     hardware = _scheduled_part(found, choices)
     if recorded and not accept:
         hardware = _steadied(hardware, recorded, situation.settings.memory_percent)
     description.nodes[name] = _node(host, situation.inventory.address_of(host), seen, hardware, old)
+
+
+def _missing_files(node: Node, is_missing: Callable[[str], bool]) -> list[str]:
+    """Of a manual list, whose entries detection may know nothing of."""
+    listed = node.gres["devices"] if node.gres["enabled"] else []
+    return [f"{path} is missing" for path, _ in listed if is_missing(path)]
 
 
 def _node(host: str, address: str, seen: Host, hardware: Hardware, old: Node | None) -> Node:

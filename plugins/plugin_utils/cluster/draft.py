@@ -105,7 +105,7 @@ class Drafter:
         before = self.load(situation.view.on_disk).config
         unseen = {inventory.node_name_of(host) for host in situation.unseen if host in inventory.members["compute"]}
         dropped = (before.nodes.keys() if inventory.limited and situation.original else unseen) - new.nodes.keys()
-        if dropped & before.nodes.keys() and not situation.view.stored.good:
+        if dropped & before.nodes.keys():
             raise GpuyardError(
                 f"{compress(dropped & before.nodes.keys())} is in the present slurm.conf, but out of reach and not yet "
                 "described, so it would be removed. Run on all hosts, or take it out of the inventory."
@@ -123,7 +123,7 @@ class Drafter:
             needs.note(Level.RESTART_ALL, "an earlier run did not finish")
         if self._situation.original:
             self._compare_own_gres(new, nodes, needs)
-        elif "slurm.conf" in view.on_disk and not view.stored.pending:
+        elif not view.stored.pending and (self.current or view.on_disk.get("slurm.conf", "").strip()):
             needs.add(self._needs_after_edit(new))
         if not self.current:
             needs.note(Level.RESTART, "the cluster is new")

@@ -1,5 +1,6 @@
 """The least that Slurm needs to go from one configuration to another. Pure."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -170,13 +171,13 @@ def _compare_nodes(old: Config, new: Config, release: Release, needs: Needs) -> 
         needs.note(level, f"node {compress(names)} {change}")
 
 
-def _layout(node: Mapping[str, str]) -> tuple[int, int, int]:
-    """Sockets, cores per socket and threads per core, however they are spelled."""
+def _layout(node: Mapping[str, str]) -> tuple[int, ...]:
+    """Sockets, cores per socket, threads per core and CPUs, however they are spelled."""
     given = {key: int(node[key]) for key in _LAYOUT_KEYS if node.get(key, "").isdecimal()}
     cores, threads = given.get("corespersocket", 1), given.get("threadspercore", 1)
     implied = given.get("cpus", given.get("procs", 1)) // max(1, cores * threads)
     sockets = given.get("sockets") or given.get("socketsperboard", 0) * given.get("boards", 1) or max(1, implied)
-    return sockets, cores, threads
+    return sockets, cores, threads, given.get("cpus", given.get("procs", sockets * cores * threads))
 
 
 def _gres_differs(old: Config, new: Config, name: str) -> bool:

@@ -117,7 +117,7 @@ class Orders:
         out_of_step = drifted or mode_changes or survey.restart_owed or host in self._behind
         # Where slurmctld restarts in place of a reconfiguration, nothing tells the other daemons.
         everyone = needs.level == Level.RESTART_ALL or (needs.level and self.slurmctld != controller.RECONFIGURE)
-        if needs.level == Level.RESTART and not self._shared_files_change:
+        if needs.level == Level.RESTART and not self._shared_files_change and not fetches:
             everyone = False
         live = self.situation.view.nodes.get(name)
         ailing = "active" not in survey.units.get("slurmd", ()) or (live is not None and live.invalid)

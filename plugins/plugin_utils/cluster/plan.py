@@ -88,7 +88,7 @@ class Plan:
     def waiting(self) -> list[str]:
         """Nodes whose change cannot be made now: they have a job, or could be given one."""
         nodes, busy = self.situation.view.nodes, set(self.busy)
-        return [name for name in self.to_drain if name in busy or not nodes[name].drained]
+        return [name for name in self.to_drain if name in busy or not nodes[name].closed]
 
     @cached_property
     def reachable(self) -> Draft:

@@ -133,7 +133,7 @@ def _shape(name: str, node: Node, settings: ClusterSettings) -> _Shape:
     }
     # The admin's features add to ours; any other key replaces ours.
     own = {key: values for key, values in node.options.items() if key.lower() not in ("feature", "features")}
-    features = [*_features(gpus), *(value for key in node.options.keys() - own.keys() for value in node.options[key])]
+    features = [*_features(gpus), *(value for key in node.options if key not in own for value in node.options[key])]
     merged = overlay(keys, own, {"Features": features})
     final = {key.lower(): values[0] for key, values in merged.items()}
     layout = Cpus(

@@ -17,6 +17,9 @@ _OWN_VARIABLES = {
 # In minutes, so a number may be meant; but YAML also turns an unquoted 12:00:00 into 43200.
 _DURATIONS = frozenset({"maxtime", "defaulttime", "prioritydecayhalflife", "prioritymaxage", "preemptexempttime"})
 
+# YAML turns OFF, on and NO into switches. These keys take such words as themselves.
+_NEVER_SWITCHES = frozenset({"preemptmode", "feature", "features", "comment", "reason", "qos", "alternate"})
+
 
 def check_name(where: str, name: str, errors: list[str]) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}", name):
@@ -56,6 +59,8 @@ def overlay(base: Mapping[str, str], *layers: Values) -> Values:
 
 def _text(where: str, key: str, value: Any, errors: list[str]) -> str:
     if isinstance(value, bool):
+        if key.lower() in _NEVER_SWITCHES:
+            errors.append(f'{where}: YAML read this as {str(value).lower()}, which Slurm would not. Quote it: "...".')
         return "yes" if value else "no"
     if isinstance(value, float) or (isinstance(value, int) and value >= 60 and key.lower() in _DURATIONS):
         errors.append(

@@ -1,0 +1,90 @@
+"""Ask the lab's Slurm things, and keep jobs running in it, as an admin and a user would."""
+
+import dataclasses
+import re
+import time
+
+from gpuyard.lab.cluster import USER
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"not within {seconds} s"
+        time.sleep(0.3)
+    return result
+
+
+class Slurm:
+    def __init__(self, lab):
+        self.lab = lab
+
+    def sh(self, command, node="controller", user="root"):
+        outcome = self.lab.run(node, command, user)
+        assert outcome.ok, f"{command}: {outcome.complaint}"
+        return outcome.stdout.strip()
+
+    @property
+    def release(self):
+        return re.search(r"\d+\.\d+", self.sh("slurmctld -V"))[0]
+
+    def node(self, name):
+        """Return the node's state and reason, such as "drained|gpuyard hardware: ...", or "" if there is none."""
+        return self.sh(f"sinfo --noheader --Node --nodes={name} --format='%T|%E' | head -1")
+
+    def gres(self, name):
+        return re.sub(r"\(S:[^)]*\)", "", self.sh(f"sinfo --noheader --Node --nodes={name} --format=%G | head -1"))
+
+    def in_service(self, name):
+        return self.node(name).partition("|")[0] in ("idle", "mixed", "allocated")
+
+    def pids(self):
+        """Of every daemon, which a restart changes."""
+        units = "systemctl show --property=MainPID --value munge slurmctld slurmd"
+        return {node: self.sh(units, node).split() for node in self.lab.nodes()}
+
+    def slurm_confs(self):
+        return {node: self.lab.run(node, "cat /etc/slurm/slurm.conf").stdout for node in self.lab.nodes()}
+
+    def change_card(self, node, index, **changes):
+        machine = self.lab.machine(node)
+        cards = list(machine.cards)
+        cards[index] = dataclasses.replace(cards[index], **changes)
+        self.set_cards(node, cards)
+
+    def set_cards(self, node, cards):
+        self.lab.set_machine(node, dataclasses.replace(self.lab.machine(node), cards=tuple(cards)))
+
+    def start_job(self, options):
+        script = "while [ ! -e end-$SLURM_JOB_ID ]; do date +%s%N > beat-$SLURM_JOB_ID; sleep 1; done"
+        submit = f"sbatch --parsable --no-requeue --output=/dev/null {options} --wrap '{script}'"
+        job = Job(self, self.sh(submit, user=USER))
+        eventually(lambda: job.state == "RUNNING")
+        return job
+
+    def cancel_all(self):
+        self.sh(f"scancel --user={USER}")
+        eventually(lambda: not self.sh("squeue --noheader"))
+
+
+@dataclasses.dataclass
+class Job:
+    slurm: Slurm
+    id: str
+
+    @property
+    def state(self):
+        return self.slurm.sh(f"squeue --noheader --states=all --jobs={self.id} --format=%T")
+
+    def assert_alive(self):
+        """In Slurm's books, and as a process that is still at work."""
+        assert self.state == "RUNNING"
+        read = f"cat /home/{USER}/beat-{self.id} || true"
+        last = eventually(lambda: self.slurm.sh(read), 15)
+        eventually(lambda: self.slurm.sh(read) not in (last, ""), 15)
+
+    def end(self):
+        """Let it finish by itself, which also shows that its node can still report to the controller."""
+        self.slurm.sh(f"touch end-{self.id}", user=USER)
+        eventually(lambda: self.state not in ("RUNNING", "COMPLETING"))
+        assert self.state == "COMPLETED"
