@@ -1,0 +1,1 @@
+"""Speed and scale, measured against their targets. docs/benchmarks.md gives the method."""

@@ -1,0 +1,60 @@
+"""The whole playbook on 20 and 200 recorded nodes: what each node costs the Ansible machine."""
+
+import json
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.prove import PASSED, Verdict
+
+from .playbook import Cost, run_playbook
+from .recorded import CONTROLLER, provisioned
+from .results import Row, ratio
+
+# One node's run is taken off both, or Ansible's start-up would hide a cost that grows.
+_BASE, _SMALL, _LARGE = 1, 20, 200
+# A pass over all hosts for each host would give up to 10.
+_FLAT = 1.5
+_NOW = 123456789.125
+
+
+def measure() -> list[Row]:
+    # Fills Python's and the kernel's caches.
+    _run(_BASE)
+    costs = {count: _run(count) for count in (_BASE, _SMALL, _LARGE)}
+    base, sizes = costs[_BASE], (_LARGE, _SMALL)
+    cpu = [1000 * (costs[count].cpu_seconds - base.cpu_seconds) / (count - _BASE) for count in sizes]
+    memory = [(costs[count].peak_bytes - base.peak_bytes) / 1000 / (count - _BASE) for count in sizes]
+    return [
+        *(
+            Row(
+                f"site.yml on {count} recorded node(s)", f"{cost.cpu_seconds:.1f} s CPU, {cost.peak_bytes / 1e6:.0f} MB"
+            )
+            for count, cost in costs.items()
+        ),
+        ratio(f"CPU time for each node, at {_LARGE} / {_SMALL}", cpu[0], cpu[1], "ms", _FLAT),
+        ratio(f"Memory for each node, at {_LARGE} / {_SMALL}", memory[0], memory[1], "kB", _FLAT),
+    ]
+
+
+def _run(count: int) -> Cost:
+    situation = provisioned(count)
+    answers: dict[str, Any] = {f"{CONTROLLER}._control": {"view": situation.view.to_json(), "clock": _NOW}}
+    for name, host in situation.hosts.items():
+        answers[f"{name}._inspect"] = {"survey": json.dumps(vars(replace(host.survey, clock=_NOW)))}
+        verdict = Verdict(name, PASSED, ["recorded."], "8 x h100", "gpu:h100:8", simulated=True)
+        answers[f"{name}._prove"] = {"verdict": vars(verdict)}
+    groups = {group: {"hosts": dict.fromkeys(hosts)} for group, hosts in situation.inventory.groups.items()}
+    variables = {"ansible_connection": "recorded", "ansible_python_interpreter": "/usr/bin/python3"}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, answer in answers.items():
+            Path(folder, name).write_text(json.dumps(answer).replace(str(_NOW), "@NOW@"))
+        Path(folder, "hosts.json").write_text(json.dumps({"all": {"vars": variables, "children": groups}}))
+        plugins = str(Path(__file__).with_name("connection_plugins"))
+        env = {"GPUYARD_RECORDED": folder, "ANSIBLE_CONNECTION_PLUGINS": plugins}
+        cost = run_playbook(Path(folder, "hosts.json"), "gpuyard.cluster.site", env)
+    if cost.changed or "nothing to do" not in cost.output or f"Nodes: {count} passed" not in cost.output:
+        raise GpuyardError(f"The recorded cluster was not taken as unchanged:\n{cost.output[-4000:]}")
+    return cost

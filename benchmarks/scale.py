@@ -1,0 +1,84 @@
+"""Describe, render, check and plan 400 and 4,000 nodes of 8 GPUs, each in a process of its own."""
+
+import json
+import re
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.process import output_of
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.plan import Plan
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.gather import situation_of
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import specification
+
+from .playbook import ROOT
+from .recorded import CONTROLLER, provisioned
+from .results import Row, ratio, verdict
+
+_SMALL, _LARGE = 400, 4000
+_MEGABYTES = 300
+# It reaches every host, so each one gets an order.
+_CHANGE = {"slurm_partitions": [{"name": "gpu", "max_time": "2-00:00:00"}]}
+
+
+def measure() -> list[Row]:
+    rows = []
+    for kind, all_differ in (("equal nodes", False), ("nodes that all differ", True)):
+        (small, _), (large, peak) = (_in_fresh_process(count, all_differ) for count in (_SMALL, _LARGE))
+        rows += [
+            ratio(f"{_LARGE} / {_SMALL} {kind}: CPU time", large, small, "s", 12),
+            Row(
+                f"{_LARGE} {kind}: peak memory", f"{peak:.0f} MB", f"under {_MEGABYTES} MB", verdict(peak < _MEGABYTES)
+            ),
+        ]
+    return rows
+
+
+def record(count: int, all_differ: bool, path: Path) -> None:
+    """Write what the hosts register, one on a line, the controller's view first."""
+    situation = provisioned(count, all_differ)
+    reports = (json.dumps(host, default=vars) for host in situation.hosts.values())
+    path.write_text("\n".join([json.dumps(list(situation.hosts)), situation.view.to_json(), *reports]))
+
+
+def plan_recorded(path: Path) -> float:
+    """Do the work of the planning action, and return its CPU time."""
+    with path.open() as lines:
+        names, view = json.loads(next(lines)), next(lines)
+        hostvars = {name: {"_gpuyard_host": {"report": line}} for name, line in zip(names, lines, strict=True)}
+    task_vars = {
+        "inventory_hostname": CONTROLLER,
+        "groups": {"slurm_controller": names[:1], "slurm_compute": names[1:]},
+        "ansible_play_hosts": names,
+        "hostvars": hostvars,
+        "_gpuyard_control": {"view": view, "inventory": "{}", "ahead": [0, 0]},
+        **_CHANGE,
+    }
+    specification()
+    began = time.process_time()
+    plan = Plan(situation_of(task_vars, lambda value: value))
+    step = plan.step(plan.rounds()[0])
+    result = [step.transition.to_json(), *(json.dumps(vars(order)) for order in step.orders.values())]
+    seconds = time.process_time() - began
+    if list(plan.goal.needs.changes) != ["partition gpu changes"] or len(result) != len(names) + 1:
+        raise GpuyardError(f"The plan is not that of the one change: {list(plan.goal.needs.changes)}")
+    return seconds
+
+
+def _in_fresh_process(count: int, all_differ: bool) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        record(count, all_differ, Path(folder, "cluster"))
+        command = [sys.executable, "-m", __name__, f"{folder}/cluster"]
+        seconds, megabytes = output_of(command, 600, {"PYTHONPATH": str(ROOT)}).split()
+    return float(seconds), float(megabytes)
+
+
+def _peak_megabytes() -> float:
+    # Unlike ru_maxrss, this does not start from the parent's size.
+    return int(re.findall(r"VmHWM:\s*([0-9]+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
+
+
+if __name__ == "__main__":
+    print(plan_recorded(Path(sys.argv[1])), _peak_megabytes())
