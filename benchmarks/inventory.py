@@ -13,7 +13,7 @@ from .playbook import Cost, run_playbook
 from .recorded import CONTROLLER, provisioned
 from .results import Row, ratio
 
-# One node's run is taken off both, or Ansible's start-up would hide a cost that grows.
+# One node's CPU time is taken off both, or Ansible's start-up would hide a cost that grows.
 _BASE, _SMALL, _LARGE = 1, 20, 200
 # A pass over all hosts for each host would give up to 10.
 _FLAT = 1.5
@@ -26,7 +26,8 @@ def measure() -> list[Row]:
     costs = {count: _run(count) for count in (_BASE, _SMALL, _LARGE)}
     base, sizes = costs[_BASE], (_LARGE, _SMALL)
     cpu = [1000 * (costs[count].cpu_seconds - base.cpu_seconds) / (count - _BASE) for count in sizes]
-    memory = [(costs[count].peak_bytes - base.peak_bytes) / 1000 / (count - _BASE) for count in sizes]
+    # Ansible's start-up sets the peak of a small run, so nothing can be taken off here.
+    memory = [costs[count].peak_bytes / 1e6 / count for count in sizes]
     return [
         *(
             Row(
@@ -35,7 +36,7 @@ def measure() -> list[Row]:
             for count, cost in costs.items()
         ),
         ratio(f"CPU time for each node, at {_LARGE} / {_SMALL}", cpu[0], cpu[1], "ms", _FLAT),
-        ratio(f"Memory for each node, at {_LARGE} / {_SMALL}", memory[0], memory[1], "kB", _FLAT),
+        ratio(f"Peak memory over nodes, at {_LARGE} / {_SMALL}", memory[0], memory[1], "MB", 1),
     ]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import statistics
 import sys
 import tempfile
 import time
@@ -19,6 +20,7 @@ from .results import Row, ratio, verdict
 
 _SMALL, _LARGE = 400, 4000
 _MEGABYTES = 300
+_RUNS = 3
 # It reaches every host, so each one gets an order.
 _CHANGE = {"slurm_partitions": [{"name": "gpu", "max_time": "2-00:00:00"}]}
 
@@ -26,7 +28,7 @@ _CHANGE = {"slurm_partitions": [{"name": "gpu", "max_time": "2-00:00:00"}]}
 def measure() -> list[Row]:
     rows = []
     for kind, all_differ in (("equal nodes", False), ("nodes that all differ", True)):
-        (small, _), (large, peak) = (_in_fresh_process(count, all_differ) for count in (_SMALL, _LARGE))
+        (small, _), (large, peak) = (_in_fresh_processes(count, all_differ) for count in (_SMALL, _LARGE))
         rows += [
             ratio(f"{_LARGE} / {_SMALL} {kind}: CPU time", large, small, "s", 12),
             Row(
@@ -37,7 +39,7 @@ def measure() -> list[Row]:
 
 
 def record(count: int, all_differ: bool, path: Path) -> None:
-    """Write what the hosts register, one on a line, the controller's view first."""
+    """Write the hosts' names, the controller's view and each host's report, one on a line."""
     situation = provisioned(count, all_differ)
     reports = (json.dumps(host, default=vars) for host in situation.hosts.values())
     path.write_text("\n".join([json.dumps(list(situation.hosts)), situation.view.to_json(), *reports]))
@@ -67,12 +69,12 @@ def plan_recorded(path: Path) -> float:
     return seconds
 
 
-def _in_fresh_process(count: int, all_differ: bool) -> tuple[float, float]:
+def _in_fresh_processes(count: int, all_differ: bool) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         record(count, all_differ, Path(folder, "cluster"))
         command = [sys.executable, "-m", __name__, f"{folder}/cluster"]
-        seconds, megabytes = output_of(command, 600, {"PYTHONPATH": str(ROOT)}).split()
-    return float(seconds), float(megabytes)
+        runs = [output_of(command, 600, {"PYTHONPATH": str(ROOT)}).split() for _ in range(_RUNS)]
+    return statistics.median(float(seconds) for seconds, _ in runs), max(float(peak) for _, peak in runs)
 
 
 def _peak_megabytes() -> float:

@@ -233,3 +233,22 @@ def test_a_deleted_slurm_conf_comes_back_without_a_drain(site):
 
     assert site.plan().rounds() == [[]]
     assert site.run()["head"].conf() == site["n1"].conf()
+
+
+def test_a_driverless_gpu_is_not_accepted_by_having_been_left_out_before():
+    site = running(variables={"slurm_gres_enabled": False}, n1=with_state(RTX, 1, "driverless"))
+
+    try:
+        site.run(slurm_gres_enabled=True)
+    except GpuyardError as refusal:
+        assert "0000:3b:00.0" in str(refusal)
+    else:
+        # The proof fails on any problem that the record does not list.
+        assert site.stored.nodes["n1"]["hardware"]["problems"] == []
+
+
+def test_a_listed_gpu_that_fell_off_the_bus_is_not_put_into_service():
+    listed = {"slurm_gres_gpu_devices": [{"device_file": "/dev/nvidia[0-1]", "type": "rtx4090"}]}
+
+    with pytest.raises(GpuyardError, match=r"0000:3b:00\.0"):
+        running(variables=listed, n1=with_state(RTX, 1, "fallen"))

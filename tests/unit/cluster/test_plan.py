@@ -6,7 +6,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.host import delive
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.unit.cluster.machines import A100, A100_LESS_ONE, A100_SWAPPED, CPU, MIG, RTX
+from tests.unit.cluster.machines import A100, A100_LESS_ONE, A100_SWAPPED, CPU, MIG, RTX, hardware
 from tests.unit.cluster.site import Site, running
 
 FOREIGN = {
@@ -329,3 +329,21 @@ def test_whatever_happened_a_busy_node_keeps_its_gpus_and_its_layout(events):
         site.run()
 
     assert held() == before
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from([A100_LESS_ONE, A100_SWAPPED, MIG]),
+    st.lists(EVENTS.filter(lambda e: e[0] != "machine"), max_size=4),
+)
+def test_whatever_happened_no_node_takes_jobs_on_a_description_that_is_untrue(machine, events):
+    site = running(variables={"slurm_partitions": [{"name": "all"}]}, n1=A100, n2=A100)
+    site["n1"].machine = machine
+    for event in events:
+        happen(site, *event)
+    site.unreachable.discard("n1")
+
+    site.run()
+
+    written = [list(each) for line in site.config.gres_of("n1") for each in line.devices]
+    assert "n1" in site.drained or written == [gpu.devices for gpu in hardware(machine).gpus]
