@@ -4,7 +4,6 @@ import importlib
 from typing import Any
 
 import click
-
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 
 # Each is the function of that name in the module of that name, imported only when it is asked for.

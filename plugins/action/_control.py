@@ -57,18 +57,17 @@ def _require_validation(task_vars: TaskVars) -> None:
 def _hosts_answers(change_json: str, task_vars: TaskVars) -> dict[str, Any]:
     step = task_vars["_gpuyard_step"]
     installed, confirmed = results_of(task_vars, "_gpuyard_installed"), results_of(task_vars, "_gpuyard_confirmed")
-    reported, lost = {}, {}
+    reported, lost = {}, []
     for host, order in step["orders"].items():
         name = json.loads(order)["node"] or host
         answers = [results.get(host, {}) for results in (installed, confirmed)]
         if any(answer.get("step") != step["id"] for answer in answers):
-            lost[host] = name
+            lost.append(name)
             reported[name] = "it dropped out in mid-change, and its slurm.conf may be stale. Run site.yml again."
         elif problems := [answer["problem"] for answer in answers if "problem" in answer]:
             reported[name] = problems[0]
     if lost:
         # A host that is gone cannot be rolled back either, so it is no reason to undo the others.
         change = transition_from_json(change_json)
-        outcome = replace(change.outcome, behind=sorted({*change.outcome.behind, *lost}))
-        change_json = replace(change, outcome=outcome, excused=[*change.excused, *lost.values()]).to_json()
+        change_json = replace(change, excused=[*change.excused, *lost]).to_json()
     return {"change": change_json, "reported": reported}

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..module_utils.errors import GpuyardError
+from ..module_utils.hardware.model import hardware_from_dict
 from ..module_utils.slurm.release import NEWEST, OLDEST, parse_release
 from ..plugin_utils.cluster.check import check
 from ..plugin_utils.cluster.describe import Node
@@ -36,7 +37,7 @@ class ActionModule(Action):
         controller = check_name("controller", given["controller"], errors)
         for name, hardware in given["nodes"].items():
             check_name("nodes", name, errors)
-            if not (isinstance(hardware, dict) and hardware.get("cpus") and hardware.get("memory_mib")):
+            if not _is_detected(hardware):
                 errors.append(f"nodes.{name}: give the fact gpuyard_hardware, as the module gpu_facts sets it.")
         if errors:
             raise GpuyardError("\n".join(errors))
@@ -53,3 +54,11 @@ class ActionModule(Action):
         for finding in findings:
             self.warn(str(finding))
         return {"files": files}
+
+
+def _is_detected(given: Any) -> bool:
+    try:
+        hardware = hardware_from_dict(given)
+    except (TypeError, AttributeError):
+        return False
+    return hardware.cpus is not None and isinstance(hardware.memory_mib, int)

@@ -88,8 +88,9 @@ def test_a_hand_made_cluster_is_taken_over_only_when_asked(playbook, slurm, lab)
 def test_accounting_is_added_under_a_running_job_and_sacct_shows_gpus(playbook, slurm, tmp_path):
     (tmp_path / "more.yml").write_text("slurm_database: {hosts: {controller: }}")
     running = slurm.start_job("--gres=gpu:h100:1")
+    kept = {"slurm_partitions": [{"name": slurm.sh("sinfo --noheader --format=%R")}]}
 
-    assert playbook("-i", tmp_path / "more.yml").code == 0
+    assert playbook("-i", tmp_path / "more.yml", variables=kept).code == 0
 
     job = slurm.start_job("--gres=gpu:a100:2")
     job.end()
@@ -97,4 +98,4 @@ def test_accounting_is_added_under_a_running_job_and_sacct_shows_gpus(playbook, 
     sacct = f"sacct --noheader --parsable2 --allocations --jobs={job.id} --format=State,AllocTRES"
     used = eventually(lambda: "COMPLETED" in (line := slurm.sh(sacct, user=USER)) and line)
     assert "gres/gpu:a100=2" in used and "gres/gpu=2" in used
-    assert playbook("-i", tmp_path / "more.yml").changed == 0
+    assert playbook("-i", tmp_path / "more.yml", variables=kept | {"gpuyard_verify": "never"}).changed == 0

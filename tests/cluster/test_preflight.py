@@ -32,9 +32,10 @@ def test_check_mode_shows_the_plan_and_the_diff(playbook):
 
 
 def test_every_cause_is_named_at_once(playbook, slurm, lab, tmp_path):
+    # An empty label fails without a query, so no name server is asked.
     (tmp_path / "more.yml").write_text(
         "all:\n  hosts:\n"
-        "    compute-01: {slurm_host_address: nowhere.invalid}\n"
+        "    compute-01: {slurm_host_address: no..where}\n"
         "    compute-03: {slurm_gres_autodetect: true}\n"
     )
     slurm.sh("cp -p /etc/passwd /etc/slurm/slurm.conf /root/", "compute-02")
@@ -47,7 +48,7 @@ def test_every_cause_is_named_at_once(playbook, slurm, lab, tmp_path):
 
     assert result.changed == 0
     for cause in (
-        'the name "nowhere.invalid" does not resolve',
+        'the name "no..where" does not resolve',
         "compute-02: Slurm 21.08 is too old",
         "differing Slurm releases",
         'The user "slurm" has differing uids',

@@ -73,7 +73,8 @@ def unlock(run: str, drained: list[str], unfit: dict[str, str]) -> dict[str, Any
         if stored and not stored.pending:
             with daemon.client(stored) as env:
                 if env is not None:
-                    drains.give_back(drained, unfit, env)
+                    in_doubt = {name for name, node in stored.nodes.items() if node["host"] in stored.behind}
+                    drains.give_back(set(drained) - in_doubt, unfit, env)
         lock.release(run)
     return {}
 

@@ -27,7 +27,7 @@ def drain_and_wait(names: Sequence[str], seconds: float, env: Mapping[str, str],
 def keep_down_nodes_out(env: Mapping[str, str]) -> None:
     """With ReturnToService=2, a node that an admin set down returns as its slurmd registers. A drain outlasts that."""
     for name, node in read_nodes(env).items():
-        if node.out_by_admin and "DOWN" in node.flags and not node.drained:
+        if node.out_by_admin and "DOWN" in node.flags and not node.drained and "REBOOT_ISSUED" not in node.flags:
             _update([name], env, node.reason)
 
 

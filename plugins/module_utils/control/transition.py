@@ -100,7 +100,9 @@ def settle(change: Transition, reported: Mapping[str, str], seconds: float) -> t
         failed.update(_await({name: old for name, old in change.awaited.items() if name not in failed}, seconds))
     if to_be_undone():
         return False, failed
-    store.save(change.outcome)
+    # A node that failed may still run on its old files, so the next run has to restart it before it is resumed.
+    hosts = (change.outcome.nodes[name]["host"] if name in change.outcome.nodes else name for name in failed)
+    store.save(replace(change.outcome, behind=sorted({*change.outcome.behind, *hosts})))
     drains.hold(change.hold, {})
     drains.release((name for name in change.release if name not in failed), change.awaited, {})
     return True, failed

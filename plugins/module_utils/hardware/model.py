@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -73,4 +73,4 @@ def hardware_from_dict(data: Mapping[str, Any]) -> Hardware:
 
 
 def _known(kind: type, data: Mapping[str, Any]) -> dict[str, Any]:
-    return {item.name: data[item.name] for item in fields(kind) if item.name in data}
+    return {name: value for name, value in data.items() if name in kind.__annotations__}

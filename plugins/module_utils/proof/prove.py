@@ -14,7 +14,7 @@ from ..host import files, services, software
 from ..host.survey import read_hardware
 from ..slurm.config import Config, load
 from ..slurm.folder import read_folder
-from ..slurm.gres import GresChoices, scheduled_gpus
+from ..slurm.gres import GresChoices, relevant_problems, scheduled_gpus
 from ..slurm.live import NodeState, read_jobs, read_nodes
 from . import judge
 from .jobs import NotStarted, Submitter
@@ -149,10 +149,8 @@ def _state_faults(node: NodeState) -> list[str]:
 
 
 def _hardware_faults(hardware: Hardware, choices: GresChoices) -> list[str]:
-    if not choices.enabled or choices.devices:
-        return []
     accepted = json.loads(files.read_text(files.NODE_FILE) or "{}").get("hardware", {}).get("problems", [])
-    return [problem.message for problem in hardware.problems if vars(problem) not in accepted]
+    return [problem.message for problem in relevant_problems(hardware, choices) if vars(problem) not in accepted]
 
 
 def _partition(node: NodeState, config: Config) -> str:

@@ -197,7 +197,7 @@ class _Loader:
                 pairs = line.pairs[1:] if line.key == "nodename" else line.pairs
                 if pairs not in seen:
                     seen[pairs] = self._gres_line(line)
-                gres = GresLine(*seen[pairs][:-1], line)  # type: ignore[call-arg]
+                gres = GresLine(*seen[pairs][:-1], line)
                 if line.key == "name":
                     config.gres_lines.setdefault(None, []).append(gres)
                     continue

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ..hardware.model import Cpus, Gpu, Hardware
+from ..hardware.model import Cpus, Gpu, Hardware, Problem
 
 UNSET_TYPE = "gpu"
 AUTODETECT_PLUGINS = {"nvidia": "nvml", "amd": "rsmi"}
@@ -40,6 +40,13 @@ def scheduled_gpus(hardware: Hardware, choices: GresChoices) -> list[Gpu]:
         # NVML names a slice by model and profile, and the type has to be a part of that name.
         return [replace(gpu, type=gpu.profile) if gpu.profile and gpu.vendor == "nvidia" else gpu for gpu in gpus]
     return gpus
+
+
+def relevant_problems(hardware: Hardware, choices: GresChoices) -> list[Problem]:
+    """Broken cards are no concern where Slurm gets no GPU, or only listed ones that are all sound."""
+    if not choices.enabled or (choices.devices and all(gpu.pci_address for gpu in scheduled_gpus(hardware, choices))):
+        return []
+    return hardware.problems
 
 
 def _listed(detected: Sequence[Gpu], choices: GresChoices) -> list[Gpu]:

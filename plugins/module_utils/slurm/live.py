@@ -15,7 +15,9 @@ _FINISHED = re.compile("BOOT_FAIL|CANCELLED|COMPLETED|DEADLINE|FAILED|NODE_FAIL|
 _REQUESTS = ("tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task")
 _JOB_FIELDS = ("JobID", "State", "Partition", "NodeList", "ReqNodes", *_REQUESTS)
 _OUT_OF_SERVICE = frozenset({"DRAIN", "DOWN", "FAIL", "INVALID_REG"})
-_REGISTRATION_FAULT = re.compile(r"gres/|Low (RealMemory|CPUs|socket|TmpDisk)|Not responding")
+_REGISTRATION_FAULT = re.compile(
+    r"gres/\S+ (count|GRES) |Low (RealMemory|CPUs|socket\S* count|TmpDisk)( \(|$|, Low)|Not responding$"
+)
 
 
 @dataclass(frozen=True)

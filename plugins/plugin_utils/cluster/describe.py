@@ -6,7 +6,7 @@ from typing import Any
 
 from ...module_utils.hardware.compare import losses, moves
 from ...module_utils.hardware.model import Gpu, Hardware, hardware_from_dict
-from ...module_utils.slurm.gres import GresChoices, scheduled_gpus
+from ...module_utils.slurm.gres import GresChoices, relevant_problems, scheduled_gpus
 from .situation import Host, Situation
 from .values import Values
 
@@ -84,8 +84,8 @@ def _describe_node(
     if not (found.cpus and found.memory_mib):
         description.errors.append(f"{host}: no CPUs or memory found below {seen.settings.hardware_root}.")
         return
-    if recorded is None and not accept:
-        description.errors += _problems_of_new_node(host, name, found, choices)
+    if old is None or accept or (old.gres["enabled"], old.gres["devices"]) != (choices.enabled, choices.devices):
+        description.errors += _refusals(host, name, found, choices, accept)
     if old:
         # A loss that is accepted, or no longer Slurm's concern, is still one until the new description is in force.
         in_force = hardware_from_dict(old.hardware)
@@ -115,17 +115,22 @@ def _node(host: str, address: str, seen: Host, hardware: Hardware, old: Node | N
     return old if old is not None and old == node else node
 
 
-def _problems_of_new_node(host: str, name: str, found: Hardware, choices: GresChoices) -> list[str]:
-    if not choices.enabled or choices.devices:
+def _refusals(host: str, name: str, found: Hardware, choices: GresChoices, accept: bool) -> list[str]:
+    """For a node whose GPUs are about to be scheduled for the first time."""
+    if choices.devices:
+        way_out = "Mend it, or list only sound GPUs in slurm_gres_gpu_devices."
+    elif accept:
         return []
-    way_out = f"Mend it, or go without by passing -e gpuyard_accept_hardware={name}."
-    return [f"{host}: {problem.message} {way_out}" for problem in found.problems]
+    else:
+        way_out = f"Mend it, or go without by passing -e gpuyard_accept_hardware={name}."
+    return [f"{host}: {problem.message} {way_out}" for problem in relevant_problems(found, choices)]
 
 
 def _scheduled_part(hardware: Hardware, choices: GresChoices) -> Hardware:
     """A GPU that Slurm does not get may come and go."""
     wanted = {gpu.id for gpu in scheduled_gpus(hardware, choices)}
-    return replace(hardware, gpus=[gpu for gpu in hardware.gpus if gpu.id in wanted], warnings=[])
+    gpus = [gpu for gpu in hardware.gpus if gpu.id in wanted]
+    return replace(hardware, gpus=gpus, problems=relevant_problems(hardware, choices), warnings=[])
 
 
 def _steadied(found: Hardware, recorded: Hardware, memory_percent: int) -> Hardware:

@@ -10,7 +10,17 @@ from ...module_utils.slurm.hostlist import compress
 from ...module_utils.slurm.release import OLDEST, Release
 from .check import check_config
 from .describe import Node
-from .needs import JOB_BOUND_KEYS, QUEUE_BOUND_KEYS, Files, Level, Needs, gres_signature, needs_of, spelling
+from .needs import (
+    JOB_BOUND_KEYS,
+    QUEUE_BOUND_KEYS,
+    Files,
+    Level,
+    Needs,
+    gres_signature,
+    is_configless,
+    needs_of,
+    spelling,
+)
 from .render import DEFAULT_CLUSTER_NAME, Cluster, render
 from .situation import Situation
 
@@ -165,7 +175,3 @@ class Drafter:
             if gres_signature(configs[text], name) != gres_signature(new.config, name):
                 needs.idle[name] = "it changes its GPUs"
         needs.note(Level.RESTART_ALL, "the cluster is taken over")
-
-
-def is_configless(config: Config) -> bool:
-    return "enable_configless" in config.settings.get("slurmctldparameters", "").lower()

@@ -10,8 +10,8 @@ from ...module_utils.host import delivery as slurmd
 from ...module_utils.host.delivery import Order
 from ...module_utils.host.files import CONF_DIR, CONFIGLESS_DROP_IN, MAIN_FILES, MARK, NODE_FILE, digest, signature
 from ...module_utils.slurm.live import busy_nodes
-from .draft import Draft, is_configless
-from .needs import Level
+from .draft import Draft
+from .needs import Level, is_configless
 from .situation import Situation
 
 RESTARTS = (slurmd.BEFORE, slurmd.AFTER, slurmd.CYCLE)

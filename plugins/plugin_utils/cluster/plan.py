@@ -102,6 +102,8 @@ class Plan:
                 "See `journalctl -u slurmctld`, and first run with the variables as they were."
             )
         _refuse(self._harms(self.reachable))
+        if not self.waiting:
+            return self.whole
         return self._step(self.reachable, self.waiting, spared=set(self.waiting) - set(batch))
 
     def rollback(self) -> Step:

@@ -62,7 +62,8 @@ def _names(situation: Situation) -> _Faults:
     inventory = situation.inventory
     owners = {inventory.address_of(host): host for host in inventory.hosts}
     fix = "Add it to DNS or /etc/hosts, or set slurm_host_address for that host."
-    for host, survey in situation.surveys.items():
+    # The controller looks up every node when it is read, and only the servers when it is inspected as a host.
+    for host, survey in [(inventory.controller, situation.view.survey), *situation.surveys.items()]:
         for name, address in survey.resolved.items():
             owner = owners.get(name)
             # A dead node may be gone from DNS too, and must not hold up the others.

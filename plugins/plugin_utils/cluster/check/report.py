@@ -95,7 +95,7 @@ class Report:
     def findings(self) -> list[Finding]:
         findings = []
         for (file, severity, message, fix), found in self._found.items():
-            first, *others = sorted(found.lines) or [None]
+            first, others = min(found.lines, default=None), sorted(found.lines)[1:]
             if found.nodes:
                 names = shorten(hostlist.compress(found.nodes), 120)
                 message += f" Node: {names}." if len(found.nodes) == 1 else f" {len(found.nodes)} nodes: {names}."

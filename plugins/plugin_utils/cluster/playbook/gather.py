@@ -1,5 +1,6 @@
 """Put the registered results of the controller and of every host together, in one pass."""
 
+import gc
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +15,8 @@ from .base import TaskVars
 
 
 def situation_of(task_vars: TaskVars, template: variables.Template) -> Situation:
+    # A worker is short-lived, and the collector would walk thousands of nodes again and again.
+    gc.disable()
     looked = task_vars["_gpuyard_control"]
     if "view" not in looked:
         controller = task_vars["groups"]["slurm_controller"][0]
@@ -23,18 +26,23 @@ def situation_of(task_vars: TaskVars, template: variables.Template) -> Situation
     inventory = variables.inventory_of(task_vars, looked["inventory"])
     given = variables.of_cluster(task_vars, template, inventory.controller)
     reports = results_of(task_vars, "_gpuyard_host")
+    view = view_from_json(looked["view"])
+    recorded = {node["host"]: node["hardware"] for node in view.stored.nodes.values()}
     return Situation(
         inventory=inventory,
         settings=cluster_settings(given),
-        view=view_from_json(looked["view"]),
-        hosts={host: host_from_json(each["report"]) for host, each in reports.items() if "report" in each},
+        view=view,
+        hosts={host: _host(each["report"], recorded.get(host)) for host, each in reports.items() if "report" in each},
         controller_ahead=tuple(looked["ahead"]),
         shared=variables.digests(given),
     )
 
 
-def host_from_json(text: str) -> Host:
-    data = json.loads(text)
+def _host(report: str, recorded: dict[str, Any] | None) -> Host:
+    data = json.loads(report)
+    if data["survey"]["hardware"] == recorded:
+        # One copy instead of two, which counts at thousands of nodes.
+        data["survey"]["hardware"] = recorded
     return Host(
         Survey(**data["survey"]), host_settings_from_dict(data["settings"]), tuple(data["ahead"]), data["shared"]
     )
