@@ -3,10 +3,14 @@
 IN_ENV := scripts/in-env
 HARNESS := tests/test-gpu-gres-framework.sh
 SCENARIOS ?= slurm-24.11 slurm-22.05 packer
+# Expressions for pytest's -k. "test" is in every test's name.
+ONLY ?= test
+SLOW_24_11 := test_operations.py
+SLOW_22_05 := (test_operations.py or test_hardware_changes.py or test_preflight.py or test_sabotage.py)
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help demo test lint test-unit test-real-slurm test-molecule test-installed test-slow benchmarks \
+.PHONY: help demo test lint test-unit test-real-slurm test-molecule test-installed test-slow test-qemu benchmarks \
 	test-gpu-gres test-gpu-gres-start test-gpu-gres-deploy test-gpu-gres-tests test-gpu-gres-stop test-gpu-gres-status
 
 help: ## List the targets
@@ -15,9 +19,13 @@ help: ## List the targets
 demo: ## Provision a cluster in containers and run GPU jobs on it (simulated GPUs)
 	@scripts/demo
 
-test: ## Everything below, down to test-installed
+test: ## What CI runs: everything below, but for the parts left to test-slow
 	@scripts/set-up dev python39 lab packer
-	@$(MAKE) --no-print-directory lint test-unit test-real-slurm test-molecule test-installed
+	@$(MAKE) --no-print-directory lint test-unit test-real-slurm
+	@$(MAKE) --no-print-directory test-molecule SCENARIOS=slurm-24.11 ONLY='not $(SLOW_24_11)'
+	@$(MAKE) --no-print-directory test-molecule SCENARIOS=slurm-22.05 ONLY='not $(SLOW_22_05)'
+	@$(MAKE) --no-print-directory test-molecule SCENARIOS=packer
+	@$(MAKE) --no-print-directory test-installed ONLY=from_wheel
 
 lint: ## Style, types, import rules and Ansible's rules
 	@scripts/set-up dev
@@ -35,15 +43,21 @@ test-real-slurm: ## Rendered files, judged by real Slurm daemons
 	@scripts/set-up dev lab
 	$(IN_ENV) pytest tests/real_slurm
 
-test-molecule: ## Whole clusters; choose with SCENARIOS=
+test-molecule: ## Whole clusters; choose with SCENARIOS= and ONLY=
 	@scripts/set-up dev lab $(filter packer,$(SCENARIOS))
-	for scenario in $(SCENARIOS); do $(IN_ENV) molecule test -s $$scenario < /dev/null || exit; done
+	for scenario in $(SCENARIOS); do \
+		GPUYARD_TESTS='$(ONLY)' $(IN_ENV) molecule test -s $$scenario < /dev/null || exit; done
 
 test-installed: ## Provision from the wheel, a git URL and the Galaxy tarball
 	@scripts/set-up dev lab
-	$(IN_ENV) pytest tests/cluster/test_installed.py
+	$(IN_ENV) pytest tests/cluster/test_installed.py -k '$(ONLY)'
 
-test-slow: ## A single host in QEMU, with cgroup v2 and a reboot
+test-slow: test-qemu ## All that `make test` leaves out
+	@$(MAKE) --no-print-directory test-molecule SCENARIOS=slurm-24.11 ONLY='$(SLOW_24_11)'
+	@$(MAKE) --no-print-directory test-molecule SCENARIOS=slurm-22.05 ONLY='$(SLOW_22_05)'
+	@$(MAKE) --no-print-directory test-installed ONLY='not from_wheel'
+
+test-qemu: ## A single host in QEMU, with cgroup v2 and a reboot
 	@scripts/set-up dev qemu
 	$(IN_ENV) pytest tests/slow
 

@@ -76,8 +76,7 @@ class Containers:
             stop_signal="SIGRTMIN+3",
             environment={"container": "docker", "SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE": "1"},
             cgroupns="private",
-            # SYS_PTRACE lets root see which program another user's process runs, as logrotate's rules need to.
-            cap_add=["SYS_ADMIN", "SYS_NICE", "SYS_PTRACE"],
+            cap_add=["SYS_ADMIN", "SYS_NICE"],
             security_opt=["seccomp=unconfined", "apparmor=unconfined"],
             tmpfs={"/run": "exec,mode=755", "/run/lock": ""},
             volumes={self._prefix: {"bind": "/home", "mode": "rw"}},

@@ -22,4 +22,4 @@ verifier:
   name: testinfra
   directory: ../../tests/cluster
   options:
-    k: not test_image.py and not test_installed.py
+    k: not test_image.py and not test_installed.py and (${GPUYARD_TESTS:-test})

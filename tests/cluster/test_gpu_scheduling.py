@@ -44,10 +44,12 @@ def test_the_node_is_in_service_with_its_gpus_in_the_default_partition(lab, alic
     cards = lab.machine(gpu_node).cards
 
     line = eventually(
-        lambda: alice.check_output("sinfo -h -p gpu -n %s -o %s", gpu_node, "%P %T %G"), lambda line: " idle " in line
+        lambda: alice.check_output("sinfo -h -p gpu -n %s -o %s", gpu_node, "%P %T %G"),
+        # Slurm can go on showing "mixed" for a job that ended in the second in which it was last asked.
+        lambda line: line.split()[1] in ("idle", "mixed"),
     )
 
-    assert re.fullmatch(rf"gpu\* idle gpu:{cards[0].model}:{len(cards)}(\(S:[\d,-]+\))?", line)
+    assert re.fullmatch(rf"gpu\* (idle|mixed) gpu:{cards[0].model}:{len(cards)}(\(S:[\d,-]+\))?", line)
 
 
 def test_a_job_opens_as_many_gpus_as_it_asked_for_and_is_refused_the_rest(lab, alice, gpu_node):

@@ -9,7 +9,6 @@ from tests.cluster.slurm import eventually
 pytestmark = pytest.mark.usefixtures("restored")
 
 HEALTH = "env -i /usr/local/libexec/gpuyard-health"
-NO_PROOF = {"gpuyard_verify": "never"}
 
 
 def test_the_health_check_drains_within_its_cap_and_resumes_its_own(slurm):
@@ -60,9 +59,8 @@ def test_swapped_minors_are_caught_at_boot(playbook, slurm, lab):
     assert slurm.sh("grep -m1 compute-01 /etc/slurm/gres.conf").split()[3] == "File=/dev/nvidia1"
 
 
-def test_mig_shards_amd_partitions_and_mixed_types_are_scheduled(playbook, slurm, lab, tmp_path):
+def test_shards_amd_partitions_and_mixed_types_are_scheduled(playbook, slurm, tmp_path):
     slurm.set_cards("compute-01", [Card("rtx4090", minor=1), Card("l40s", minor=0)])
-    slurm.set_cards("compute-02", [Card("a100", mig=("3g.20gb", "2g.10gb", "1g.5gb")), Card("a100")])
     slurm.set_cards("compute-03", [Card("mi300x", partition="cpx"), Card("mi300x", partition="cpx")])
     (tmp_path / "more.yml").write_text("all: {hosts: {compute-01: {slurm_gres_shared: true}}}")
 
@@ -72,11 +70,23 @@ def test_mig_shards_amd_partitions_and_mixed_types_are_scheduled(playbook, slurm
     assert slurm.gres("compute-03") == "gpu:mi300x_cpx:16"
     variables = slurm.sh("srun --gres=gpu:mi300x_cpx:1 env", user=USER)
     assert "ROCR_VISIBLE_DEVICES=" in variables and "CUDA_VISIBLE_DEVICES" not in variables
-    assert slurm.sh("srun --gres=gpu:a100_2g.10gb:1 hostname", user=USER) == "compute-02"
     assert slurm.sh("srun --constraint=vram24gb hostname", user=USER) == "compute-01"
     sharers = [slurm.start_job("--gres=shard:1") for _ in range(3)]
     for job in sharers:
         job.end()
+
+
+def test_mig_instances_are_scheduled(playbook, slurm):
+    slurm.set_cards("compute-02", [Card("a100", mig=("3g.20gb", "2g.10gb", "1g.5gb")), Card("a100")])
+    accept = {"gpuyard_accept_hardware": ["compute-02"]}
+    shared = accept | {"slurm_gres_shared": True}
+    if slurm.release == "22.05":
+        assert "takes each file of a MultipleFiles GPU" in playbook(variables=shared).failure
+
+    result = playbook(variables=accept if slurm.release == "22.05" else shared)
+
+    assert result.code == 0 and "Nodes: 3 passed" in result.output
+    assert slurm.sh("srun --gres=gpu:a100_2g.10gb:1 hostname", user=USER) == "compute-02"
 
 
 def test_mig_instances_come_back_at_boot(slurm, lab):

@@ -44,7 +44,7 @@ def test_a_node_is_given_nothing_of_the_host(container):
     assert [(mount["Type"], mount["Destination"]) for mount in container["Mounts"]] == [("volume", "/home")]
     assert not given["Privileged"]
     assert not given["Devices"]
-    assert {name.removeprefix("CAP_") for name in given["CapAdd"]} == {"SYS_ADMIN", "SYS_NICE", "SYS_PTRACE"}
+    assert {name.removeprefix("CAP_") for name in given["CapAdd"]} == {"SYS_ADMIN", "SYS_NICE"}
 
 
 def test_nothing_in_a_node_sets_the_hosts_sysctls_modules_or_clock(connect, any_node):

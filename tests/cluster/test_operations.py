@@ -13,7 +13,7 @@ NODES = ("compute-01", "compute-02", "compute-03")
 def test_logs_rotate_and_the_daemons_write_on(slurm):
     for node, daemon in (("controller", "slurmctld"), ("compute-03", "slurmd")):
         slurm.sh(f"logrotate --debug /etc/logrotate.conf && logrotate --force /etc/logrotate.d/{daemon}", node)
-        slurm.sh("srun --gres=gpu:h100:1 true", user=USER)
+        slurm.sh("sleep 1; srun --gres=gpu:h100:1 true", user=USER)
         slurm.sh(f"test -s /var/log/slurm/{daemon}.log.1 && test -s /var/log/slurm/{daemon}.log", node)
 
 

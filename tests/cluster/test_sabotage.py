@@ -14,8 +14,9 @@ VERIFY = "playbooks/verify.yml"
 ROOT = "/var/lib/gpuyard-lab/root"
 
 
-def suite_fails(name):
-    command = [sys.executable, "-m", "pytest", "-xq", "-p", "no:cacheprovider", Path(__file__).with_name(name)]
+def suite_fails(name, *options):
+    suite = Path(__file__).with_name(name)
+    command = [sys.executable, "-m", "pytest", "-xq", "-p", "no:cacheprovider", *options, suite]
     return subprocess.run(command, stdin=subprocess.DEVNULL).returncode == pytest.ExitCode.TESTS_FAILED
 
 
@@ -70,4 +71,4 @@ def test_a_cluster_that_does_not_fence_fails(playbook, slurm):
     for node in ("compute-01", "compute-02", "compute-03"):
         assert f"{node}: a job that asked for no GPU is not refused /dev/nvidia0" in result.failure
     eventually(lambda: not slurm.sh("squeue --noheader"))
-    assert suite_fails("test_gpu_scheduling.py")
+    assert suite_fails("test_gpu_scheduling.py", "-k", "is_refused_the_rest")

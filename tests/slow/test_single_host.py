@@ -53,12 +53,11 @@ def assert_fenced(guest):
 def test_a_single_host_fences_its_gpus_before_and_after_a_reboot(guest):
     assert guest.run("stat -f -c %T /sys/fs/cgroup").stdout.strip() == "cgroup2fs"
 
-    provision(guest)
-    await_idle(guest)
+    assert "Nodes: 1 passed" in provision(guest)
     assert_fenced(guest)
 
     guest.reboot()
 
     await_idle(guest)
     assert_fenced(guest)
-    assert re.findall(r"changed=(\d+)", provision(guest).rpartition("PLAY RECAP")[2]) == ["0"]
+    assert set(re.findall(r"changed=(\d+)", provision(guest).rpartition("PLAY RECAP")[2])) == {"0"}

@@ -1,8 +1,16 @@
 ---
-# Takes _slurm_common_daemon. logrotate fails on a log that two rules name, so a package's own rule stays.
-- name: Look for a rule that rotates the log of {{ _slurm_common_daemon }}
+# Takes _slurm_common_daemon. Debian's rule of the same name is replaced: it has the daemon reread its
+# configuration, which a slurmd that lacks a device file does not survive.
+# A rule under another name stays, since logrotate fails on a log that two rules name.
+- name: Look for another rule that rotates the log of {{ _slurm_common_daemon }}
   ansible.builtin.command:
-    argv: [grep, -rqE, '/var/log/slurm/({{ _slurm_common_daemon }}\.log|\*)', /etc/logrotate.d]
+    argv:
+      - grep
+      - -rqE
+      - --exclude={{ _slurm_common_daemon }}
+      - --exclude=*.dpkg-*
+      - /var/log/slurm/({{ _slurm_common_daemon }}\.log|\*)
+      - /etc/logrotate.d
   register: _slurm_common_rule
   changed_when: false
   failed_when: false

@@ -162,3 +162,13 @@ def test_no_content_makes_the_checker_fail_or_point_outside_a_file(file, first, 
         assert (finding.line or 0) <= files[finding.file].count("\n")
         assert finding.message.isprintable()
         assert finding.fix
+
+
+@pytest.mark.parametrize(("release", "refused"), [(Release(22, 5), True), (Release(23, 2), False)])
+def test_shards_anywhere_break_mig_instances_before_23_02(release, refused):
+    files = {
+        "slurm.conf": "GresTypes=gpu,shard\nNodeName=n1 Gres=gpu:1\n",
+        "gres.conf": "Name=gpu MultipleFiles=/dev/nvidia0,/dev/nvidia-caps/nvidia-cap21\n",
+    }
+
+    assert any("each file of a MultipleFiles GPU" in finding.message for finding in check(files, release)) == refused

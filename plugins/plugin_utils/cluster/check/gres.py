@@ -21,6 +21,7 @@ def check_gres(report: Report) -> None:
     if compare:
         _check_types(report)
         _check_node_lines(report)
+        _check_shared_beside_mig(report)
     if "gres.conf" in config.files:
         _check_nodes(report, compare)
     elif report.has_gpus:
@@ -92,6 +93,25 @@ def _check_types(report: Report) -> None:
             report.config.autodetect,
             "AutoDetect is set, but no node has a gpu in its Gres. slurmd ignores GPUs that slurm.conf does not count.",
             "Add Gres=gpu:<count> to each GPU node's line in slurm.conf.",
+        )
+
+
+def _check_shared_beside_mig(report: Report) -> None:
+    shared = [name for name in report.items("grestypes") if name in SHARED]
+    if not shared or report.release >= Release(23, 2):
+        return
+    nodes = [
+        node
+        for node in report.config.nodes
+        if any(gres.name == "gpu" and "multiplefiles" in gres.options for gres in report.config.gres_of(node))
+    ]
+    if nodes:
+        report.error(
+            report.at("grestypes"),
+            f"With {shared[0]} in GresTypes, Slurm {report.release} takes each file of a MultipleFiles GPU (a MIG "
+            "instance) for a GPU of its own, and jobs get the wrong one or none.",
+            "Do without shared GPUs or without MIG in this cluster, or use Slurm 23.02 or later.",
+            nodes,
         )
 
 
