@@ -39,7 +39,10 @@ def gpus_of(config, node):
     "variables", [{}, {"slurm_gres_shared": True, "slurm_configless": True}], ids=["plain", "more"]
 )
 def test_each_release_gets_files_without_an_error(release, variables):
-    files = rendered({f"n{index}": each for index, each in enumerate(ALL)}, variables, release)
+    # 22.05 cannot have shards and MIG in one cluster, which the checker reports.
+    no_mig = variables and str(release) == "22.05"
+    machines = [each for each in ALL if not (no_mig and any(card.mig for card in each.cards))]
+    files = rendered({f"n{index}": each for index, each in enumerate(machines)}, variables, release)
 
     assert [str(finding) for finding in check(files, release) if finding.severity == "error"] == []
 
