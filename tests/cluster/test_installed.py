@@ -73,7 +73,9 @@ def test_the_installed_collection_provisions_a_single_host(install, source, tmp_
     (tmp_path / "lab.yml").write_text(
         f"name: {LAB}\nnodes:\n  - {{name: solo, groups: [slurm_controller, slurm_compute], gpus: 'a100:2'}}\n"
     )
-    playbook = (python, "-m", "ansible", "playbook", "-i", "inventories/lab", "gpuyard.cluster.site")
+    # The address is that of inventories/workstation.
+    options = ("-i", "inventories/lab", "-e", "slurm_host_address=localhost")
+    playbook = (python, "-m", "ansible", "playbook", *options, "gpuyard.cluster.site")
     try:
         run(gpuyard, "lab", "up", "lab.yml", cwd=tmp_path)
         output = run(*playbook, cwd=tmp_path, env={"ANSIBLE_COLLECTIONS_PATH": str(tmp_path / "collections")})

@@ -1,5 +1,7 @@
 """The options that reshape a cluster: a manual GPU list, configless mode, a takeover, accounting, log rotation."""
 
+import base64
+
 import pytest
 
 from gpuyard.lab.cluster import USER
@@ -36,6 +38,19 @@ def test_the_guides_variables_shape_each_node(playbook, slurm, tmp_path):
     assert [slurm.gres(node) for node in ("renamed", *NODES)] == ["gpu:fast:1", "", "gpu:ampere:4", "(null)"]
     assert slurm.sh("srun --partition=cpu hostname", user=USER) == "compute-03"
     assert playbook(variables={"gpuyard_verify": "never"}).code == 0
+
+
+def test_the_sites_own_key_and_packages_are_used_and_the_key_is_never_shown(playbook, slurm, lab, tmp_path):
+    key = base64.b64encode(b"a planted secret of more than 32 bytes").decode()
+    variables = {"slurm_packages": {"login": ["slurm-client", "tree"]}, "gpuyard_verify": "never"}
+    (tmp_path / "secret.yml").write_text(f"slurm_munge_key: {key}\n")
+
+    result = playbook("-vvv", "--diff", "-e", f"@{tmp_path}/secret.yml", variables=variables)
+
+    assert result.code == 0 and key not in result.output
+    assert {slurm.sh("base64 -w0 /etc/munge/munge.key", node) for node in lab.nodes()} == {key}
+    assert not lab.run("controller", f"(journalctl; cat /var/lib/gpuyard/*.json) | grep -F {key}").ok
+    assert slurm.sh("tree --version && srun --gres=gpu:1 true", user=USER)
 
 
 def test_configless_mode_comes_and_goes_under_a_running_job(playbook, slurm):
