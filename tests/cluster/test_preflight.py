@@ -65,5 +65,11 @@ def test_a_key_that_slurm_does_not_know_is_refused(playbook):
     assert result.changed == 0
 
 
+def test_files_that_a_nodes_own_slurmd_refuses_replace_nothing(playbook):
+    result = playbook(variables={"slurm_conf_extra": {"PluginDir": "/usr/share/doc"}})
+
+    assert "No file was replaced" in result.failure and "compute-01: `slurmd -G` refuses" in result.failure
+
+
 def test_a_live_host_is_not_baked(playbook):
     assert "Bake from a fresh system" in playbook("-e", "packer_build=true").failure
