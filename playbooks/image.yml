@@ -5,5 +5,9 @@
   become: true
   vars:
     packer_build: true
-  roles:
-    - gpuyard.cluster.slurm_cluster
+  tasks:
+    - name: Run the role slurm_cluster
+      ansible.builtin.import_role:
+        name: gpuyard.cluster.slurm_cluster
+        # Its first task validates the same specification, without printing all of it on a fault.
+        rolespec_validate: false

@@ -12,5 +12,9 @@
   hosts: "{{ 'all' if packer_build | default(false) | bool else '~slurm_(controller|compute|login|database)$' }}"
   gather_facts: false
   become: true
-  roles:
-    - gpuyard.cluster.slurm_cluster
+  tasks:
+    - name: Run the role slurm_cluster
+      ansible.builtin.import_role:
+        name: gpuyard.cluster.slurm_cluster
+        # Its first task validates the same specification, without printing all of it on a fault.
+        rolespec_validate: false

@@ -27,8 +27,8 @@ class Verdict:
     node: str
     result: str
     notes: list[str] = field(default_factory=list)
-    hardware: str = "?"
-    slurm: str = "?"
+    hardware: str = "-"
+    slurm: str = "-"
     simulated: bool = False
 
 
@@ -36,7 +36,7 @@ def prove(name: str, root: str, choices: GresChoices, user: str, repeat: bool) -
     """`repeat` runs the jobs even on a node that has passed on this configuration."""
     hardware = read_hardware(root)
     gpus = scheduled_gpus(hardware, choices)
-    slurm = "?"
+    slurm = "-"
     try:
         node = _settled_state(name)
         slurm = node.gres or "no GPU"

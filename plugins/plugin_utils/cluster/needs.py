@@ -144,6 +144,10 @@ def _compare_partitions(old: Config, new: Config, needs: Needs) -> None:
         before, after = old.partitions.get(name), new.partitions.get(name)
         if before != after:
             verb = "is added" if before is None else "is removed" if after is None else "changes"
+            if before and after:
+                keys = {key for key, _ in before.options.items() ^ after.options.items()}
+                written = {key.lower(): key for each in (before, after) for key, _ in each.line.pairs}
+                verb += f" ({', '.join(sorted(written.get(key, key) for key in keys or ['nodes']))})"
             needs.note(Level.RECONFIGURE, f"partition {name} {verb}")
             needs.removes_partition |= after is None
 

@@ -11,7 +11,7 @@ from ...module_utils.errors import GpuyardError
 from ...module_utils.host.munge_key import fingerprint
 from ...module_utils.slurm.gres import UNSET_TYPE, GresChoices
 from ...module_utils.slurm.hostlist import expand
-from .values import Values, check_name, conf_values
+from .values import Values, check_name, conf_text, conf_values
 
 # All others are the same for the whole cluster.
 HOST_VARIABLES = frozenset(
@@ -147,7 +147,7 @@ def _partitions(entries: list[Mapping[str, Any]], errors: list[str]) -> list[Par
         where = f"slurm_partitions[{index}]"
         options = conf_values(f"{where}.options", entry["options"], errors)
         if entry["max_time"] is not None:
-            options |= conf_values(f"{where}.max_time", {"MaxTime": entry["max_time"]}, errors)
+            options |= {"MaxTime": [conf_text(f"{where}.max_time", "MaxTime", entry["max_time"], errors)]}
         nodes = None if entry["nodes"] is None else _names(f"{where}.nodes", entry["nodes"], errors)
         name = check_name(f"{where}.name", entry["name"], errors)
         if name.upper() == "DEFAULT" or name in (earlier.name for earlier in partitions):

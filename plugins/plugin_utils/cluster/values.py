@@ -38,7 +38,7 @@ def conf_values(where: str, given: Mapping[Any, Any] | None, errors: list[str]) 
             errors.append(f"{where}: {key} is given twice, in different letter case. Keep one.")
         else:
             items = value if isinstance(value, list) else [] if value is None else [value]
-            values[key] = [_text(f"{where}.{key}", key, item, errors) for item in items]
+            values[key] = [conf_text(f"{where}.{key}", key, item, errors) for item in items]
     return values
 
 
@@ -57,15 +57,13 @@ def overlay(base: Mapping[str, str], *layers: Values) -> Values:
     return {key: values for key, values in merged.values() if values}
 
 
-def _text(where: str, key: str, value: Any, errors: list[str]) -> str:
+def conf_text(where: str, key: str, value: Any, errors: list[str]) -> str:
     if isinstance(value, bool):
         if key.lower() in _NEVER_SWITCHES:
-            errors.append(f'{where}: YAML read this as {str(value).lower()}, which Slurm would not. Quote it: "...".')
+            errors.append(f"{where}: YAML read this as {str(value).lower()}, which Slurm would not. Quote it.")
         return "yes" if value else "no"
     if isinstance(value, float) or (isinstance(value, int) and value >= 60 and key.lower() in _DURATIONS):
-        errors.append(
-            f'{where}: YAML read this as the number {value}, which may not be what you wrote. Quote it: "...".'
-        )
+        errors.append(f"{where}: YAML read this as the number {value}, which may not be what you wrote. Quote it.")
     elif not isinstance(value, (str, int)):
         errors.append(f"{where}: found {type(value).__name__}. Give text, a whole number, or a list of them.")
     elif re.search(r'["\\]', str(value)) or not str(value).isprintable():

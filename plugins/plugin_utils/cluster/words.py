@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from ...module_utils.control import transition as controller
 from ...module_utils.host import delivery as slurmd
 from ...module_utils.host.files import TAKEOVER_BACKUP
+from ...module_utils.slurm.config import node_gres
 from ...module_utils.slurm.hostlist import compress
 from .plan import Plan, Step
 
@@ -41,6 +42,12 @@ def notices(plan: Plan) -> Iterator[str]:
         yield f"{compress(gone)} leaves the cluster. Stop slurmd there and delete its munge key."
     for name, lost in plan.description.lost.items():
         yield f"{name} stays drained: {'; '.join(lost)}. Mend it, or pass -e gpuyard_accept_hardware={name}."
+    stranded = _stranded(plan) if plan.goal.needs.changes else []
+    if stranded:
+        yield (
+            f"{len(stranded)} pending job(s), such as {stranded[0]}, ask for a node or a GPU type that their partition "
+            "will not have. They stay queued; move them with `scontrol update JobId=ID Partition=NAME`."
+        )
     if situation.view.jobs is None:
         yield "slurmctld does not answer, so the plan has not been checked against the queue yet."
     if not situation.releases:
@@ -56,6 +63,24 @@ def unfinished(plan: Plan, batch: Collection[str]) -> list[str]:
         "Run again when it is idle, or raise gpuyard_drain_timeout."
         for name in plan.waiting
         if name in batch
+    ]
+
+
+def _stranded(plan: Plan) -> list[str]:
+    config = plan.goal.files.config
+    offered = {}
+    for name, partition in config.partitions.items():
+        kinds = {
+            kind
+            for gres in {config.nodes[node].get("gres", "") for node in partition.nodes}
+            for kind in node_gres(gres)
+        }
+        offered[name] = {*partition.nodes, *(gres for gres, _ in kinds), *(f"{gres}:{kind}" for gres, kind in kinds)}
+    return [
+        job.id
+        for job in plan.situation.view.jobs or []
+        if not job.nodes
+        and not any(offered.get(name, set()) >= {*job.required_nodes, *job.gres} for name in job.partitions)
     ]
 
 

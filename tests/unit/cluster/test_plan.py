@@ -347,3 +347,15 @@ def test_whatever_happened_no_node_takes_jobs_on_a_description_that_is_untrue(ma
 
     written = [list(each) for line in site.config.gres_of("n1") for each in line.devices]
     assert "n1" in site.drained or written == [gpu.devices for gpu in hardware(machine).gpus]
+
+
+def test_a_pending_job_whose_node_leaves_its_partition_is_warned_of():
+    site = running(n1=RTX, n2=A100)
+    site.submit(required_nodes=["n1"], gres=["gpu:rtx4090"])
+    site.submit(gres=["gpu:a100"])
+    site.variables["slurm_partitions"] = [{"name": "gpu", "nodes": ["n2"], "max_time": "1:00:00"}, {"name": "old"}]
+
+    said = site.words()
+
+    assert "1 pending job(s), such as 1," in said
+    assert "partition gpu changes (" in said and "MaxTime, Nodes)" in said

@@ -211,3 +211,11 @@ def test_the_roles_visit_only_hosts_whose_receipt_no_longer_holds(site):
     site["n2"].variables = {"slurm_packages": {"compute": ["mine"]}}
 
     assert list(hosts_to_prepare(site.situation(), key, "code")) == ["n1", "n2"]
+
+
+def test_a_name_that_only_the_controllers_first_look_tried_is_reported():
+    situation = Site(n1=A100).situation()
+    survey = replace(situation.view.survey, resolved={"n1": None})
+
+    with pytest.raises(GpuyardError, match='the name "n1" does not resolve'):
+        Plan(replace(situation, view=replace(situation.view, survey=survey)))

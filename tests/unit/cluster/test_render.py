@@ -298,3 +298,8 @@ def test_the_admins_text_arrives_unchanged_or_is_refused_by_name(text):
 
     assert (config.settings["maildomain"], options["allowgroups"], files["note.txt"]) == (text, text, text)
     assert options["hidden"] == "YES"
+
+
+def test_a_misspelt_key_of_a_partition_names_the_nearest():
+    with pytest.raises(GpuyardError, match=r"slurm_partitions\.maxtime: no such key\. The nearest one is max_time"):
+        validated({"slurm_partitions": [{"name": "gpu", "maxtime": "1:00:00"}]})

@@ -118,3 +118,9 @@ def test_our_own_reason_reads_back_unchanged(phrases):
 def test_any_text_gives_jobs_or_a_clear_error(text):
     with contextlib.suppress(GpuyardError):
         assert len(parse_jobs(job_line(nodes=text, request=text))) <= 1 + 2 * text.count("\n")
+
+
+def test_the_reason_that_24_11_keeps_after_a_resume_does_not_count():
+    (node,) = parse_nodes("NodeName=n1\n   State=IDLE\n   Reason=new fans [root@2026-12-25T11:57:48]\n").values()
+
+    assert (node.reason, node.out_by_admin) == ("", False)

@@ -33,20 +33,23 @@ def validated(given: Mapping[str, Any]) -> dict[str, Any]:
     """Return every variable, as plain data of the right type."""
     plain = json.loads(json.dumps({name: value for name, value in given.items() if value is not None}, default=str))
     result = ArgumentSpecValidator(specification()).validate(plain)
-    errors = [*_mangled_text(plain, specification(), ""), *result.error_messages]
+    errors = list(_slips(plain, specification(), "")) or result.error_messages
     if errors:
         raise GpuyardError("\n".join(errors))
     return dict(result.validated_parameters)
 
 
-def _mangled_text(given: Any, options: Mapping[str, Any], where: str) -> Iterator[str]:
-    """Ansible would make "False" of a name that YAML read as a switch, and "1.1" of 1.10."""
-    for name, option in options.items() if isinstance(given, dict) else ():
-        value = given.get(name)
+def _slips(given: Any, options: Mapping[str, Any], where: str) -> Iterator[str]:
+    """Misspelt keys, and text that YAML has changed: Ansible would make "False" of `no`, and "1.1" of 1.10."""
+    for name, value in given.items() if isinstance(given, dict) and options else ():
+        option = options.get(name)
+        if option is None:
+            yield f"{where}{name}: no such key. The nearest one is {difflib.get_close_matches(name, options, 1, 0)[0]}."
+            continue
         for item in value if isinstance(value, list) else [value]:
             if "str" in (option["type"], option.get("elements")) and isinstance(item, bool | float):
-                yield f'{where}{name}: YAML read this as {json.dumps(item)}, but it is text. Quote it: "...".'
-            yield from _mangled_text(item, option.get("options", {}), f"{where}{name}.")
+                yield f"{where}{name}: YAML read this as {json.dumps(item)}, but it is text. Quote it."
+            yield from _slips(item, option.get("options", {}), f"{where}{name}.")
 
 
 def of_host(task_vars: TaskVars, template: Template) -> dict[str, Any]:
