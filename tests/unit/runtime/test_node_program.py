@@ -54,14 +54,11 @@ def test_the_archive_runs_with_an_empty_environment(node, tmp_path):
 
 def test_all_node_code_loads_on_python_39(python39):
     plugins = REPOSITORY / "plugins"
-    names = [
-        ".".join(path.relative_to(REPOSITORY).with_suffix("").parts) for path in plugins.glob("module_utils/**/*.py")
-    ]
-    code = f"import sys; sys.path.insert(0, {str(REPOSITORY)!r})\n" + "".join(f"import {name}\n" for name in names)
-    # Modules import Ansible, which that Python lacks.
-    code += "".join(
-        f"compile(open({str(path)!r}, 'rb').read(), {path.name!r}, 'exec')\n" for path in plugins.glob("modules/*.py")
-    )
+    paths = [*plugins.glob("module_utils/**/*.py"), *plugins.glob("modules/*.py")]
+    names = [".".join(path.relative_to(REPOSITORY).with_suffix("").parts) for path in paths]
+    # That Python lacks Ansible, of which only this one name is imported.
+    code = "import sys, types\nsys.modules['ansible.module_utils.basic'] = types.SimpleNamespace(AnsibleModule=None)\n"
+    code += f"sys.path.insert(0, {str(REPOSITORY)!r})\n" + "".join(f"import {name}\n" for name in names)
 
     result = subprocess.run([python39, "-ISB", "-c", code], capture_output=True, text=True)
 
