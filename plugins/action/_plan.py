@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -26,7 +26,7 @@ class ActionModule(Action):
         situation = situation_of(task_vars, self._templar.template)
         if arguments["stage"] == "preview":
             return self._preview(situation)
-        plan = Plan(_only_prepared(situation))
+        plan = Plan(_only_prepared(situation, task_vars["_gpuyard_plan"]["prepare"]))
         if arguments["stage"] == "rounds":
             return self._rounds(plan)
         if arguments["stage"] == "rollback":
@@ -69,9 +69,13 @@ class ActionModule(Action):
         }
 
 
-def _only_prepared(situation: Situation) -> Situation:
+def _only_prepared(situation: Situation, visited: Collection[str]) -> Situation:
     """A host on which a role has failed counts as out of reach."""
-    failed = hosts_to_prepare(situation, choose_key(situation), code_digest())
+    # Ansible may already have taken such a host out of the play.
+    failed = {
+        *hosts_to_prepare(situation, choose_key(situation), code_digest()),
+        *(set(visited) - situation.hosts.keys()),
+    }
     if situation.inventory.controller in failed or situation.inventory.database in failed:
         raise GpuyardError("The controller or the database host could not be set up. The cause is further up.")
     return replace(situation, hosts={name: host for name, host in situation.hosts.items() if name not in failed})

@@ -71,5 +71,13 @@ def test_files_that_a_nodes_own_slurmd_refuses_replace_nothing(playbook):
     assert "No file was replaced" in result.failure and "compute-01: `slurmd -G` refuses" in result.failure
 
 
+def test_no_file_changes_once_a_role_has_failed_on_the_controller(playbook, tmp_path):
+    (tmp_path / "more.yml").write_text("all: {hosts: {controller: {slurm_packages: {controller: [no-such-package]}}}}")
+
+    result = playbook("-i", tmp_path / "more.yml", variables={"slurm_conf_extra": {"KillWait": 41}})
+
+    assert "The controller or the database host could not be set up" in result.failure
+
+
 def test_a_live_host_is_not_baked(playbook):
     assert "Bake from a fresh system" in playbook("-e", "packer_build=true").failure

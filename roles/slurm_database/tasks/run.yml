@@ -13,12 +13,14 @@
     state: "{{ 'restarted' if _slurm_database_tuning is changed else 'started' }}"
     enabled: true
 
-# The socket says who is calling, so there is no password to keep.
+# The socket says who is calling, so there is no password to keep. The database is made here because slurmdbd,
+# with the client library of MariaDB 11.8.9, dies on a start in which it has to make it itself.
 - name: Let the user slurm into its database
   ansible.builtin.command:
     cmd: mariadb --batch --skip-column-names
     stdin: |
       SELECT COUNT(*) FROM mysql.db WHERE User = 'slurm' AND Db = 'slurm_acct_db';
+      CREATE DATABASE IF NOT EXISTS slurm_acct_db;
       CREATE USER IF NOT EXISTS 'slurm'@'localhost' IDENTIFIED VIA unix_socket;
       GRANT ALL ON slurm_acct_db.* TO 'slurm'@'localhost';
   register: _slurm_database_grant
