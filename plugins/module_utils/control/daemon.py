@@ -63,6 +63,17 @@ def revive(stored: Stored) -> bool:
     return False
 
 
+def forget_id_before_accounting(stored: Stored) -> None:
+    """From 24.11 a cluster without a database makes up its id, and then refuses the one that slurmdbd gives it."""
+    old, new = load(stored.good or stored.original or {}).settings, load(files_on_disk()).settings
+    had, has = ("slurmdbd" in each.get("accountingstoragetype", "") for each in (old, new))
+    path = Path(new.get("statesavelocation", "/var/spool"), "clustername")
+    name, separator, _ = (files.read_text(path) or "").partition("|")
+    if has and not had and separator:
+        # The name stays, since it keeps another cluster off this state. In place, so that the owner stays too.
+        path.write_text(name)
+
+
 def start() -> str | None:
     """Start or restart slurmctld. Return its complaint if it does not come up."""
     _make_state_folder()

@@ -80,6 +80,7 @@ def activate(change: Transition) -> str | None:
     services.enable("slurmctld")
     if change.slurmctld == KEEP:
         return None
+    daemon.forget_id_before_accounting(store.load())
     running = services.is_active("slurmctld")
     complaint = daemon.reconfigure() if change.slurmctld == RECONFIGURE and running else daemon.start()
     daemon.cancel_timer()
