@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host.files import MAIN_FILES
-from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import RECORD_KEYS, load
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import MAIN_FILES, RECORD_KEYS, load
 
 from gpuyard.lab.cluster import Lab
 from gpuyard.lab.description import Description

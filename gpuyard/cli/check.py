@@ -7,7 +7,8 @@ from pathlib import Path
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.process import run
-from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.folder import MAIN_FILES, read_folder_bytes
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import MAIN_FILES
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.folder import read_folder_bytes
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.release import (
     NEWEST,
     OLDEST,

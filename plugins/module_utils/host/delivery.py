@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from ..errors import GpuyardError
 from ..process import run
+from ..slurm.config import MAIN_FILES
 from . import files, services
 from .survey import is_foreign
 
@@ -111,7 +112,7 @@ def back_up_foreign_files() -> None:
     partial.mkdir(mode=0o700, parents=True, exist_ok=True)
     for path in files.CONF_DIR.iterdir():
         # What only its owner may read is a key or a password: it is never replaced, so it needs no copy.
-        if path.is_file() and (path.name in files.MAIN_FILES or path.stat().st_mode & 0o004):
+        if path.is_file() and (path.name in MAIN_FILES or path.stat().st_mode & 0o004):
             shutil.copy2(path, partial)
     partial.rename(files.TAKEOVER_BACKUP)
 
@@ -119,7 +120,7 @@ def back_up_foreign_files() -> None:
 def restore_backup() -> bool:
     if is_foreign(files.CONF_DIR / "slurm.conf"):
         return False
-    files.put(dict.fromkeys(files.MAIN_FILES))
+    files.put(dict.fromkeys(MAIN_FILES))
     for path in files.TAKEOVER_BACKUP.glob("*"):
         files.write(files.CONF_DIR / path.name, path.read_bytes(), path.stat().st_mode & 0o777)
     return True

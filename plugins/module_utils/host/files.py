@@ -20,7 +20,6 @@ PROOF_STAMP = STATE_DIR / "proof"
 # Present from before a host's files change until its slurmd has read them.
 RESTART_OWED = STATE_DIR / "restart-owed"
 
-MAIN_FILES = ("slurm.conf", "gres.conf", "cgroup.conf")
 MARK = "# Managed by gpuyard."
 
 

@@ -19,6 +19,7 @@ from typing import Any
 from ..hardware.detect import detect
 from ..hardware.model import Hardware
 from ..hardware.snapshot import take_snapshot
+from ..slurm.config import MAIN_FILES
 from ..slurm.gres import AUTODETECT_PLUGINS
 from . import files, munge_key, receipt, services, software
 
@@ -87,7 +88,7 @@ def take_survey(
         firewalld=Path("/run/firewalld").is_dir(),
         resolved=_resolve_all(resolve),
         signatures=_signatures([*files.CONF_DIR.glob("*"), files.NODE_FILE, files.CONFIGLESS_DROP_IN]),
-        fetched={name: files.digest(files.read_text(files.CONFIGLESS_DIR / name) or "") for name in files.MAIN_FILES},
+        fetched={name: files.digest(files.read_text(files.CONFIGLESS_DIR / name) or "") for name in MAIN_FILES},
         cluster_name=named[1] if named else None,
         foreign=foreign,
         foreign_gres=files.read_text(files.CONF_DIR / "gres.conf") if "slurm.conf" in foreign else None,

@@ -11,6 +11,7 @@ from ..errors import GpuyardError
 from . import hostlist
 from .syntax import Fault, Line, parse, shorten
 
+MAIN_FILES = ("slurm.conf", "gres.conf", "cgroup.conf")
 # Lines of slurm.conf that describe a thing, with keys of their own after the first.
 RECORD_KEYS = frozenset({"nodename", "partitionname", "nodeset", "downnodes", "frontendname", "poweraction"})
 # The scripts may be repeated from 24.05. Before that, the last one wins.
@@ -66,6 +67,10 @@ class Config:
     gres_lines: dict[str | None, list[GresLine]] = field(default_factory=dict)
     autodetect: Line | None = None
 
+    @property
+    def configless(self) -> bool:
+        return "enable_configless" in self.settings.get("slurmctldparameters", "").lower()
+
     def gres_of(self, node: str) -> list[GresLine]:
         """The node's lines in Slurm's order, which puts those without NodeName first."""
         return [*self.gres_lines.get(None, ()), *(line for line in self.gres_lines.get(node, ()) if line.name)]
@@ -80,7 +85,7 @@ class Config:
 def load(files: Mapping[str, str]) -> Config:
     """Read the files as far as they make sense. What does not is kept in `faults`, never raised."""
     config = Config(files=frozenset(files))
-    for name in ("slurm.conf", "gres.conf", "cgroup.conf"):
+    for name in MAIN_FILES:
         parsed = parse(name, files.get)
         config.lines[name] = parsed.lines
         config.includes += parsed.includes

@@ -9,9 +9,8 @@ from pathlib import Path
 
 from ..errors import GpuyardError
 from ..text import SIZE_LIMIT, decode
+from .config import MAIN_FILES
 from .syntax import parse
-
-MAIN_FILES = ("slurm.conf", "gres.conf", "cgroup.conf")
 
 
 def read_folder(folder: Path) -> dict[str, str]:

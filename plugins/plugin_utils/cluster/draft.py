@@ -17,7 +17,6 @@ from .needs import (
     Level,
     Needs,
     gres_signature,
-    is_configless,
     needs_of,
     spelling,
 )
@@ -122,7 +121,7 @@ class Drafter:
             )
         if situation.original and before.settings.get("slurmuser", "root") not in ("slurm", "root"):
             raise GpuyardError('A cluster can be taken over only if its SlurmUser is "slurm" or "root".')
-        if situation.original and is_configless(before) and not is_configless(new):
+        if situation.original and before.configless and not new.configless:
             raise GpuyardError("The cluster that is being taken over is configless. Set slurm_configless: true.")
 
     def _needs(self, new: Files, nodes: Mapping[str, Node]) -> Needs:

@@ -105,10 +105,6 @@ def demands_of(needs: Needs, new: Config) -> Demands:
     )
 
 
-def is_configless(config: Config) -> bool:
-    return "enable_configless" in config.settings.get("slurmctldparameters", "").lower()
-
-
 def spelling(key: str, *configs: Config) -> str:
     written = (line.pairs[0][0] for config in configs for line in config.lines["slurm.conf"] if line.key == key)
     return next(written, key)
@@ -132,9 +128,9 @@ def _compare_settings(old: Config, new: Config, release: Release, needs: Needs) 
         needs.note(Level.RESTART_ALL if restart else Level.RECONFIGURE, f"{spelling(key, new, old)} {verb}")
         if key in defaults and (before, after) != ("select/cons_res", "select/cons_tres"):
             needs.bound_keys.add(key)
-    if is_configless(old) != is_configless(new):
+    if old.configless != new.configless:
         # Told to reconfigure, a slurmd would look for its files where they no longer are.
-        needs.note(Level.RESTART_ALL, "configless mode is turned " + ("on" if is_configless(new) else "off"))
+        needs.note(Level.RESTART_ALL, "configless mode is turned " + ("on" if new.configless else "off"))
     if old.cgroup != new.cgroup:
         needs.note(Level.RECONFIGURE, "cgroup.conf changes")
 

@@ -8,10 +8,11 @@ from functools import cached_property
 from ...module_utils.control import transition as controller
 from ...module_utils.host import delivery as slurmd
 from ...module_utils.host.delivery import Order
-from ...module_utils.host.files import CONF_DIR, CONFIGLESS_DROP_IN, MAIN_FILES, MARK, NODE_FILE, digest, signature
+from ...module_utils.host.files import CONF_DIR, CONFIGLESS_DROP_IN, MARK, NODE_FILE, digest, signature
+from ...module_utils.slurm.config import MAIN_FILES
 from ...module_utils.slurm.live import busy_nodes
 from .draft import Draft
-from .needs import Level, is_configless
+from .needs import Level
 from .situation import Situation
 
 RESTARTS = (slurmd.BEFORE, slurmd.AFTER, slurmd.CYCLE)
@@ -67,7 +68,7 @@ class Orders:
 
     @cached_property
     def _configless(self) -> bool:
-        return is_configless(self.draft.files.config)
+        return self.draft.files.config.configless
 
     @cached_property
     def _reconfigure_is_risky(self) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ...module_utils.errors import GpuyardError
 from ...module_utils.host.munge_key import fingerprint
+from ...module_utils.slurm.config import MAIN_FILES
 from ...module_utils.slurm.gres import UNSET_TYPE, GresChoices
 from ...module_utils.slurm.hostlist import expand
 from .values import Values, check_name, conf_text, conf_values
@@ -185,7 +186,7 @@ def _extra_files(given: Mapping[str, Any], errors: list[str]) -> dict[str, str]:
     for name, text in given.items():
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", str(name)):
             errors.append(f'slurm_extra_files: found "{name}". Give a plain file name: it goes into /etc/slurm.')
-        elif name in ("slurm.conf", "gres.conf", "cgroup.conf"):
+        elif name in MAIN_FILES:
             errors.append(f"slurm_extra_files: {name} is rendered. Add to it with slurm_conf_extra and its kin.")
         elif name == "slurmdbd.conf" or name.endswith(".key"):
             errors.append(f"slurm_extra_files: {name} holds a secret, and these files are readable by all. Remove it.")

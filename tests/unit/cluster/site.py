@@ -14,14 +14,13 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.host import delive
 from ansible_collections.gpuyard.cluster.plugins.module_utils.host.files import (
     CONF_DIR,
     CONFIGLESS_DROP_IN,
-    MAIN_FILES,
     digest,
     is_ours,
     signature,
 )
 from ansible_collections.gpuyard.cluster.plugins.module_utils.host.survey import Survey
 from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime.reasons import APPLY
-from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import load
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import MAIN_FILES, load
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.guard import conflicts
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import Job, NodeState, busy_nodes
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster import words

@@ -192,7 +192,9 @@ def _check_nodes(report: Report, compare: bool) -> None:
         for names, problems in mismatches
     )
     one_nodes_file = (
-        list(config.gres_lines) == [None] and not report.configless and (fits_some or "maxnodecount" in config.settings)
+        list(config.gres_lines) == [None]
+        and not report.config.configless
+        and (fits_some or "maxnodecount" in config.settings)
     )
     for names, problems in mismatches:
         _report(report, names, [_if_shared(problem) for problem in problems] if one_nodes_file else problems)

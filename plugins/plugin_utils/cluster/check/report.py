@@ -75,10 +75,6 @@ class Report:
     def has_database(self) -> bool:
         return "slurmdbd" in self.config.settings.get("accountingstoragetype", "")
 
-    @cached_property
-    def configless(self) -> bool:
-        return "enable_configless" in self.config.settings.get("slurmctldparameters", "").lower()
-
     def error(self, where: Where, message: str, fix: str, nodes: Iterable[str] = ()) -> None:
         self.add("error", where, message, fix, nodes)
 

@@ -132,7 +132,7 @@ def _check_combinations(report: Report) -> None:
         if "tmpfs" in settings.get(key, "") and not contains:
             message = f"{shorten(settings[key])} needs PrologFlags=Contain. {REFUSES}"
             report.error(report.at(key), message, "Add Contain to PrologFlags.")
-    for include in report.config.includes if report.configless else ():
+    for include in report.config.includes if report.config.configless else ():
         if "/" in include.value:
             report.warning(
                 include,
