@@ -1,0 +1,115 @@
+"""A Run is a graph of Jobs. Every input format becomes one, and backends know nothing else."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+# Stand-ins for what is known only once a job runs. They may be part of a command's word or of a variable's value, and
+# JOB_ID also of a mount. Users' own text cannot hold a NUL, so it is never mistaken for one.
+JOB_ID = "\0job-id\0"
+JOB_FILES = "\0job-files\0"
+
+
+@dataclass(frozen=True)
+class Resources:
+    """None leaves the choice to the target."""
+
+    nodes: int = 1
+    tasks_per_node: int = 1
+    gpus_per_node: int = 0
+    gpu_type: str | None = None
+    cpus_per_task: int | None = None
+    memory_mib: int | None = None
+    time_limit_s: int | None = None
+    exclusive: bool = False
+
+
+@dataclass(frozen=True)
+class Placement:
+    partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    features: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: str
+    target: str
+    read_only: bool = False
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A folder that one job fills and later ones read, each at its own `path` in the container."""
+
+    name: str
+    path: str
+
+
+@dataclass(frozen=True)
+class Array:
+    """`size` copies of a job, told apart by GPUYARD_ARRAY_INDEX, of which at most `limit` run at once."""
+
+    size: int
+    limit: int | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    command: tuple[str, ...]
+    # A URI, which is imported before the run is queued, or the path of an image file on the target.
+    image: str | None = None
+    # A key of RUNTIMES, or None for whichever the node has.
+    runtime: str | None = None
+    stage_image: bool = False
+    resources: Resources = Resources()
+    placement: Placement = Placement()
+    # A key of LAUNCHERS.
+    launcher: str = "direct"
+    # None unsets a variable.
+    environment: Mapping[str, str | None] = field(default_factory=dict)
+    # Folders to put in front of a list such as LD_LIBRARY_PATH, whose value the image decides.
+    prepend: Mapping[str, str] = field(default_factory=dict)
+    # Variables of the submitting process. Only their names are ever recorded.
+    secrets: tuple[str, ...] = ()
+    mounts: tuple[Mount, ...] = ()
+    # None is the image's own, or without an image the home folder.
+    workdir: str | None = None
+    # Small text files by name, which the job finds in the folder JOB_FILES.
+    files: Mapping[str, str] = field(default_factory=dict)
+    array: Array | None = None
+    # Jobs that have to succeed first.
+    after: tuple[str, ...] = ()
+    inputs: tuple[Artifact, ...] = ()
+    outputs: tuple[Artifact, ...] = ()
+    # Further arguments by the program that takes them, such as {"sbatch": ("--reservation=x",)}.
+    options: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @property
+    def indices(self) -> list[int | None]:
+        """One for each task that has a state and a log of its own."""
+        return list(range(self.array.size)) if self.array else [None]
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    # Each after the jobs that it waits for.
+    jobs: tuple[Job, ...]
+    # The format that it came from.
+    kind: str = "command"
+    # What that format wants to find in the record later.
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Target:
+    # A key of BACKENDS.
+    backend: str = "slurm"
+    # Anything that ssh takes as a destination, or None for this machine.
+    host: str | None = None
+    # Holds the runs' work folders and imported images, and every node must see it. None is the target's GPUYARD_HOME.
+    folder: str | None = None
