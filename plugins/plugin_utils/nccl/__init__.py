@@ -1,0 +1,1 @@
+"""Collective tests: running them, and judging what they print."""

@@ -1,0 +1,29 @@
+"""The report as plain text. The verdict comes last, where a terminal leaves it in view."""
+
+from collections.abc import Iterator
+
+from ..results import printable
+from ..verdict import RunVerdict, Verdict
+from .words import COLUMNS, cells, facts, headline, outcome, title
+
+
+def as_table(verdict: Verdict) -> str:
+    lines = [line for result in verdict.runs for line in _run(result)]
+    lines += [*_findings(verdict.problems, verdict.notes), headline(verdict)]
+    return "\n".join(map(printable, lines))
+
+
+def _run(result: RunVerdict) -> Iterator[str]:
+    yield f"{title(result.measurement)}: {outcome(result.passed)}"
+    if result.measurement.rows:
+        table = [COLUMNS, *map(cells, result.measurement.rows)]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        yield from ("  " + "  ".join(map(str.rjust, line, widths)) for line in table)
+        yield ""
+    yield from (f"  {name + ':':<15}{text}" for name, text in facts(result))
+    yield from (f"  {line}" for line in _findings(result.problems, result.notes))
+    yield ""
+
+
+def _findings(problems: list[str], notes: list[str]) -> list[str]:
+    return [*(f"Problem: {text}" for text in problems), *(f"Note: {text}" for text in notes)]
