@@ -3,9 +3,12 @@
 import json
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from ..module_utils.containers.layout import record_text
 from ..module_utils.host.survey import Survey
+from ..plugin_utils.cluster.containers import tcpx_images, wish_of
 from ..plugin_utils.cluster.playbook import variables
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
 from ..plugin_utils.cluster.preparation import vendors_of
@@ -21,7 +24,15 @@ class ActionModule(Action):
         settings, baking = host_settings(given), given["packer_build"]
         parts = [part for part in PARTS if f"slurm_{part}" in task_vars["group_names"]]
         request: dict[str, Any] = {"resolve": _names_to_resolve(task_vars, parts)}
+        played = parts or given["gpuyard_image_parts"]
+        has_login = bool(task_vars["groups"].get("slurm_login"))
+        wish = wish_of(given, played, has_login, task_vars.get("inventory_dir") or ".")
+        images = tcpx_images(given) if given["gpuyard_tcpx"] and "compute" in played else None
+        settings = replace(settings, containers=vars(wish) if wish else None, tcpx=images)
+        if wish and not baking:
+            request["containers"] = json.dumps(vars(wish))
         if "compute" in parts and not baking:
+            request["tcpx"] = bool(images)
             request["hardware_root"] = settings.hardware_root
             request["devices"] = [path for path, _ in settings.gres.devices]
             request["autodetect"] = settings.gres.enabled and settings.gres.autodetect
@@ -39,7 +50,7 @@ class ActionModule(Action):
         return {
             "report": json.dumps(report, default=vars),
             "baking": baking,
-            "parts": parts or given["gpuyard_image_parts"],
+            "parts": played,
             "family": survey.family,
             "hostname": survey.hostname,
             "packages": settings.packages,
@@ -48,6 +59,9 @@ class ActionModule(Action):
             "in_service": survey.cluster_name is not None or any("active" in each for each in survey.units.values()),
             "vendors": vendors_of(survey),
             "plugins": [plugin for plugin, found in survey.autodetect.items() if "package" in found],
+            "containers": wish is not None or result.get("had_containers", False),
+            "runtimes": wish.runtimes if wish else [],
+            "tcpx": record_text(**images) if images else "",
         }
 
 

@@ -10,14 +10,21 @@ author: The gpuyard project
 """
 
 import json
+import os
+from dataclasses import replace
 from typing import Any
 
+from ..module_utils.containers import steps, tcpx
+from ..module_utils.containers.layout import RECORD, Wish
 from ..module_utils.host.survey import take_survey
 from ..module_utils.serving import serve
 
 
 def inspect(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
-    return {"survey": json.dumps(vars(take_survey(**arguments)))}
+    wish, with_tcpx = arguments.pop("containers"), arguments.pop("tcpx")
+    faults = [*(steps.faults(Wish(**json.loads(wish))) if wish else ()), *(tcpx.faults() if with_tcpx else ())]
+    survey = replace(take_survey(**arguments), container_faults=faults)
+    return {"survey": json.dumps(vars(survey)), "had_containers": os.path.exists(RECORD)}
 
 
 if __name__ == "__main__":
@@ -27,6 +34,8 @@ if __name__ == "__main__":
             "hardware_root": {"type": "path"},
             "devices": {"type": "list", "elements": "str", "default": []},
             "autodetect": {"type": "bool", "default": False},
+            "containers": {"type": "str"},
+            "tcpx": {"type": "bool", "default": False},
         },
         inspect,
     )

@@ -57,6 +57,7 @@ class Survey:
     hardware: dict[str, Any] | None = None
     devices: list[str] = field(default_factory=list)
     autodetect: dict[str, list[str]] = field(default_factory=dict)
+    container_faults: list[str] = field(default_factory=list)
 
 
 def take_survey(

@@ -1,4 +1,4 @@
-"""Pack the boot and health checks into one zipapp, since they outlive the playbook run."""
+"""Pack code that outlives the playbook run, such as the boot and health checks, into a zipapp."""
 
 import io
 import re
@@ -7,14 +7,13 @@ from pathlib import Path
 
 _SOURCE = Path(__file__).parents[2] / "module_utils"
 _PACKAGE = "gpuyard_node"
-_MAIN = f"from {_PACKAGE}.runtime.main import main\n\nraise SystemExit(main())\n"
 _RELATIVE_IMPORT = re.compile(r"^ *from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
-def build() -> bytes:
+def build(entry: str = "runtime.main") -> bytes:
     """Return the archive, without a shebang. The same sources give the same bytes, so a second run changes nothing."""
-    members = {"__main__.py": _MAIN}
-    for path, source in _needed(_SOURCE / "runtime" / "main.py").items():
+    members = {"__main__.py": f"from {_PACKAGE}.{entry} import main\n\nraise SystemExit(main())\n"}
+    for path, source in _needed(_SOURCE / f"{entry.replace('.', '/')}.py").items():
         name = _PACKAGE / path.relative_to(_SOURCE)
         members[name.as_posix()] = source
         members.update({(folder / "__init__.py").as_posix(): "" for folder in name.parents[:-1]})

@@ -9,6 +9,7 @@ from ...module_utils.host.files import MARK
 from ...module_utils.slurm.gres import autodetect_lines, gres_lines, gres_value
 from ...module_utils.slurm.hostlist import compress
 from ...module_utils.slurm.release import Release
+from .containers import with_tcpx
 from .describe import Node
 from .settings import ClusterSettings, PartitionSettings
 from .values import Values, overlay, pair
@@ -58,7 +59,7 @@ def render(cluster: Cluster, nodes: Mapping[str, Node]) -> dict[str, str]:
     gres_names = sorted({name for shape in groups for name in shape.gres_names})
     return {
         "slurm.conf": _text(
-            _lines(_settings(cluster, gres_names, simulated)),
+            _settings_lines(cluster, _settings(cluster, gres_names, simulated)),
             [" ".join([f"NodeName={names}", *shape.keys]) for shape, names in ranges.items()],
             [_partition_line(partition, shapes, cluster.settings) for partition in _partitions(cluster, shapes)],
         ),
@@ -66,6 +67,16 @@ def render(cluster: Cluster, nodes: Mapping[str, Node]) -> dict[str, str]:
         "cgroup.conf": _text(_lines(_cgroup(cluster, simulated))),
         **cluster.settings.extra_files,
     }
+
+
+def _settings_lines(cluster: Cluster, keys: Values) -> list[str]:
+    comments: list[str] = []
+    if cluster.settings.tcpx:
+        keys, comments = with_tcpx(keys, cluster.release)
+    if cluster.settings.pyxis and cluster.settings.configless:
+        # A change of this file is what makes slurmctld hand out its plugstack.conf anew.
+        comments.append("# plugstack.conf includes pyxis.")
+    return [*_lines(keys), *comments]
 
 
 def _settings(cluster: Cluster, gres_names: Sequence[str], simulated: bool) -> Values:

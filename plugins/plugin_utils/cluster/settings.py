@@ -12,13 +12,19 @@ from ...module_utils.host.munge_key import fingerprint
 from ...module_utils.slurm.config import MAIN_FILES
 from ...module_utils.slurm.gres import UNSET_TYPE, GresChoices
 from ...module_utils.slurm.hostlist import expand
+from .containers import runtimes_of, with_pyxis
 from .values import Values, check_name, conf_text, conf_values
 
 # All others are the same for the whole cluster.
 HOST_VARIABLES = frozenset(
     {
+        "gpuyard_container_checksums",
+        "gpuyard_container_packages",
+        "gpuyard_container_scratch",
         "gpuyard_hardware_root",
         "gpuyard_image_parts",
+        "gpuyard_tcpx_manager_image",
+        "gpuyard_tcpx_plugin_image",
         "gpuyard_verify",
         "gpuyard_verify_user",
         "packer_build",
@@ -64,6 +70,8 @@ class ClusterSettings:
     drain_batch: int | None = None
     register_timeout: int = 60
     break_lock: bool = False
+    pyxis: bool = False
+    tcpx: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,6 +81,9 @@ class HostSettings:
     packages: dict[str, list[str]] = field(default_factory=dict)
     hardware_root: str = "/"
     buffer_mib: int | None = None
+    # The fields of a Wish, and the images for TCPX. None on a host that is to have neither.
+    containers: dict[str, Any] | None = None
+    tcpx: dict[str, str] | None = None
 
 
 def cluster_settings(variables: Mapping[str, Any]) -> ClusterSettings:
@@ -95,7 +106,7 @@ def cluster_settings(variables: Mapping[str, Any]) -> ClusterSettings:
         partitions=_partitions(variables["slurm_partitions"] or [], errors),
         conf_extra=conf_values("slurm_conf_extra", variables["slurm_conf_extra"], errors),
         cgroup_extra=conf_values("slurm_cgroup_conf_extra", variables["slurm_cgroup_conf_extra"], errors),
-        extra_files=_extra_files(variables["slurm_extra_files"] or {}, errors),
+        extra_files=with_pyxis(_extra_files(variables["slurm_extra_files"] or {}, errors), variables),
         configless=variables["slurm_configless"],
         takeover=variables["slurm_takeover"],
         memory_percent=variables["slurm_memory_percent"],
@@ -107,6 +118,8 @@ def cluster_settings(variables: Mapping[str, Any]) -> ClusterSettings:
         drain_batch=variables["gpuyard_drain_batch"],
         register_timeout=variables["gpuyard_register_timeout"],
         break_lock=variables["gpuyard_break_lock"],
+        pyxis="pyxis" in runtimes_of(variables),
+        tcpx=variables["gpuyard_tcpx"],
     )
     if errors:
         raise GpuyardError("\n".join(errors))

@@ -84,6 +84,38 @@ argument_specs:
         type: str
         default: nobody
 
+      gpuyard_container_runtimes:
+        description: The container runtimes for compute and login hosts. pyxis brings enroot.
+        type: list
+        elements: str
+        choices: [enroot, pyxis, apptainer]
+      gpuyard_container_packages:
+        description: The site's own packages for a runtime, each a name, a URL, or a file on the Ansible machine.
+        type: dict
+        options:
+          enroot: {description: In place of the makers' release., type: list, elements: str}
+          pyxis: {description: In place of nvslurm-plugin-pyxis from the host's repositories., type: list, elements: str}
+          apptainer: {description: In place of the makers' release or EPEL's package., type: list, elements: str}
+      gpuyard_container_checksums:
+        description: The SHA-256 of package files, by file name. Every download needs one.
+        type: dict
+      gpuyard_container_scratch:
+        description: A folder on this host's local disk, for enroot's layers and unpacked containers.
+        type: str
+        default: /var/lib/gpuyard-containers
+      gpuyard_tcpx:
+        description: Whether jobs on several A3 High nodes get a receive datapath manager for GPUDirect-TCPX.
+        type: bool
+        default: false
+      gpuyard_tcpx_manager_image:
+        description: The Docker image of the receive datapath manager.
+        type: str
+        default: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpx/tcpgpudmarxd-dev:v2.0.12
+      gpuyard_tcpx_plugin_image:
+        description: The Docker image that installs NCCL's TCPX plugin.
+        type: str
+        default: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpx/nccl-plugin-gpudirecttcpx-dev:v3.1.8
+
       slurm_cluster_name:
         description: The cluster's name. The default is the present one, or else "gpuyard".
         type: str

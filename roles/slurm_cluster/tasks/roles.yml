@@ -14,3 +14,13 @@
   loop_control:
     loop_var: _slurm_cluster_part
   when: _slurm_cluster_part in _gpuyard_host.parts
+
+- name: Set up containers
+  ansible.builtin.include_role:
+    name: gpuyard.cluster.containers
+  when: _gpuyard_host.containers
+
+- name: Set up TCPX
+  ansible.builtin.include_role:
+    name: gpuyard.cluster.tcpx
+  when: _gpuyard_host.tcpx | length > 0

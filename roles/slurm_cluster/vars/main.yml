@@ -5,6 +5,7 @@ _slurm_cluster_newline: "\n"
 
 # What the roles leave on a host. While none of it has changed, a run passes the roles over.
 _slurm_cluster_watched:
+  - /etc/gpuyard/tcpx.json
   - /etc/logrotate.d/slurmctld
   - /etc/logrotate.d/slurmd
   - /etc/logrotate.d/slurmdbd
@@ -22,6 +23,7 @@ _slurm_cluster_watched:
   - /usr/bin/srun
   - /usr/local/libexec/gpuyard-health
   - /usr/local/libexec/gpuyard-node
+  - /usr/local/libexec/gpuyard-tcpx
   - /usr/sbin/logrotate
   - /usr/sbin/munged
   - /usr/sbin/slurmctld

@@ -1,0 +1,20 @@
+"""Private action: one step of the role containers, with the sums of the package files on the Ansible machine."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from ..module_utils.containers.layout import Wish
+from ..plugin_utils.cluster.containers import with_sums
+from ..plugin_utils.cluster.playbook.base import Action, TaskVars
+
+
+class ActionModule(Action):
+    def perform(self, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
+        host = task_vars["_gpuyard_host"]
+        wish = with_sums(Wish(**(json.loads(host["report"])["settings"]["containers"] or {})))
+        request = {"wish": json.dumps(vars(wish)), "nvidia": "nvidia" in host["vendors"], "baking": host["baking"]}
+        result = self.call("_containers", {**arguments, **request}, task_vars)
+        for note in result.pop("notes", ()):
+            self.warn(f"{task_vars['inventory_hostname']}: {note}")
+        return result

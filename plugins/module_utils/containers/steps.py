@@ -1,0 +1,60 @@
+"""What the inspection of a host and the role `containers` ask of it."""
+
+from __future__ import annotations
+
+import shutil
+from typing import Any
+
+from ..errors import GpuyardError
+from . import configuration, fitness, packages
+from .layout import Wish
+from .sources import Source, extras_of, sources_of
+
+
+def faults(wish: Wish) -> list[str]:
+    try:
+        _sources(wish)
+    except GpuyardError as error:
+        return [*fitness.faults(wish), *str(error).splitlines()]
+    return fitness.faults(wish)
+
+
+def find(wish: Wish) -> dict[str, Any]:
+    absent = _missing(wish)
+    fetch = [{**vars(each), "kind": each.kind, "name": each.file_name} for each in absent]
+    for entry, source in zip(fetch, absent):
+        entry["dest"] = packages.staged_path(source)
+    return {"missing": fetch, "staging": packages.STAGING}
+
+
+def install(wish: Wish, has_nvidia: bool) -> dict[str, Any]:
+    system, absent = packages.this_system(), _missing(wish)
+    if absent:
+        packages.install(absent, extras_of(wish, system, has_nvidia), system.family)
+    return {"changed": bool(absent)}
+
+
+def configure(wish: Wish, has_nvidia: bool, baking: bool, check_mode: bool) -> dict[str, Any]:
+    if check_mode and _missing(wish):
+        return {"changed": True}
+    lacking = sorted(set(wish.runtimes) - set(packages.present_runtimes()))
+    if lacking:
+        raise GpuyardError(f"gpuyard_container_packages: the packages named for {lacking[0]} do not hold it.")
+    changed = configuration.configure(wish, baking, check_mode)
+    if not baking and not check_mode:
+        configuration.try_as_user(wish)
+    notes = []
+    if has_nvidia and "enroot" in wish.runtimes and not shutil.which("nvidia-container-cli"):
+        notes.append(
+            "enroot cannot start CUDA images without nvidia-container-cli. Add NVIDIA's container repository, and "
+            "libnvidia-container-tools to enroot's packages in gpuyard_container_packages."
+        )
+    return {"changed": changed, "notes": notes, "watched": configuration.watched(wish)}
+
+
+def _sources(wish: Wish) -> list[Source]:
+    return sources_of(wish, packages.this_system(), packages.present_runtimes())
+
+
+def _missing(wish: Wish) -> list[Source]:
+    return packages.missing(_sources(wish), packages.this_system().family)

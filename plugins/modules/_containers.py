@@ -1,0 +1,38 @@
+"""Private module: install and configure the container runtimes."""
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _containers
+short_description: Install and configure the container runtimes
+description: A private step of the collection's roles. Its arguments may change in any release.
+author: The gpuyard project
+"""
+
+import json
+from typing import Any
+
+from ..module_utils.containers import steps
+from ..module_utils.containers.layout import Wish
+from ..module_utils.serving import serve
+
+
+def perform(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
+    wish = Wish(**json.loads(arguments["wish"]))
+    if arguments["action"] == "find":
+        return steps.find(wish)
+    if arguments["action"] == "install":
+        return {"changed": True} if check_mode else steps.install(wish, arguments["nvidia"])
+    return steps.configure(wish, arguments["nvidia"], arguments["baking"], check_mode)
+
+
+if __name__ == "__main__":
+    serve(
+        {
+            "action": {"type": "str", "required": True, "choices": ["find", "install", "configure"]},
+            "wish": {"type": "str", "required": True},
+            "nvidia": {"type": "bool", "default": False},
+            "baking": {"type": "bool", "default": False},
+        },
+        perform,
+    )

@@ -1,0 +1,18 @@
+---
+- name: Make the folders
+  ansible.builtin.file:
+    path: "{{ item }}"
+    state: directory
+    mode: "0755"
+  loop: [/etc/gpuyard, /usr/local/libexec]
+
+- name: Name the images
+  ansible.builtin.copy:
+    content: "{{ _gpuyard_host.tcpx }}"
+    dest: /etc/gpuyard/tcpx.json
+    mode: "0644"
+
+- name: Install the prolog and epilog
+  gpuyard.cluster._node_program:
+    entry: containers.tcpx
+    dest: /usr/local/libexec/gpuyard-tcpx
