@@ -12,6 +12,10 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.process import out
 from gpuyard.lab.node_files import HARDWARE_ROOT
 from gpuyard.lab.record import Record
 
+USER = "alice"
+# Ansible reads every other file in an inventory folder as hosts.
+SSH_CONFIG = "ssh.cfg"
+
 _HEADER = "# Written by `gpuyard lab up`, and rewritten whenever the lab changes. Lab: "
 _HOST_ALIAS = "gpuyard-lab"
 
@@ -23,13 +27,13 @@ def make_keys(folder: Path) -> None:
     (folder / "known_hosts").write_text(f"{_HOST_ALIAS} {(folder / 'host_key.pub').read_text()}")
 
 
-def ssh_options(folder: Path) -> list[str]:
+def _ssh_settings(folder: Path) -> dict[str, str]:
     """Trust only this lab's host key, offer only its key, and leave the user's ~/.ssh out of it."""
 
     def quoted(name: str) -> str:
         return '"' + str(folder / name).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
 
-    settings = {
+    return {
         "HostKeyAlias": _HOST_ALIAS,
         "UserKnownHostsFile": quoted("known_hosts"),
         "IdentityFile": quoted("client_key"),
@@ -37,7 +41,21 @@ def ssh_options(folder: Path) -> list[str]:
         "BatchMode": "yes",
         "LogLevel": "ERROR",
     }
+
+
+def ssh_options(folder: Path) -> list[str]:
+    settings = _ssh_settings(folder)
     return ["-F", "/dev/null", *(word for key, value in settings.items() for word in ("-o", f"{key}={value}"))]
+
+
+def ssh_config(folder: Path, record: Record) -> str:
+    """The text for `ssh -F`, with which a node's name logs in as the ordinary user."""
+    lines = [f"{_HEADER}{folder.name}"]
+    for name, node in record.nodes.items():
+        address, port = node.ssh_endpoint
+        lines += [f"Host {name}", f"    HostName {address}", f"    Port {port}"]
+    shared = {"User": USER, **_ssh_settings(folder)}
+    return "\n".join([*lines, "Host *", *(f"    {key} {value}" for key, value in shared.items()), ""])
 
 
 def access_variables(folder: Path) -> dict[str, Any]:
@@ -50,19 +68,20 @@ def access_variables(folder: Path) -> dict[str, Any]:
     }
 
 
-def inventory_owner(directory: Path) -> str | None:
+def inventory_owner(directory: Path, name: str = "hosts.yml") -> str | None:
     """The name of the lab whose inventory lies in `directory`."""
-    with contextlib.suppress(OSError), (directory / "hosts.yml").open(encoding="utf-8", errors="replace") as file:
+    with contextlib.suppress(OSError), (directory / name).open(encoding="utf-8", errors="replace") as file:
         first = file.readline(200)
         return first.removeprefix(_HEADER).strip() if first.startswith(_HEADER) else None
     return None
 
 
 def check_replaceable(directory: Path) -> None:
-    if (directory / "hosts.yml").exists() and inventory_owner(directory) is None:
-        raise GpuyardError(
-            f"{directory / 'hosts.yml'}: exists, and no lab wrote it. Move it, or choose a folder with --inventory."
-        )
+    for name in ("hosts.yml", SSH_CONFIG):
+        if (directory / name).exists() and inventory_owner(directory, name) is None:
+            raise GpuyardError(
+                f"{directory / name}: exists, and no lab wrote it. Move it, or choose a folder with --inventory."
+            )
 
 
 def write_inventory(folder: Path, record: Record) -> None:
@@ -78,8 +97,10 @@ def write_inventory(folder: Path, record: Record) -> None:
     record.inventory.mkdir(parents=True, exist_ok=True)
     text = yaml.safe_dump(inventory, sort_keys=False, width=1000)
     (record.inventory / "hosts.yml").write_text(f"{_HEADER}{folder.name}\n{text}")
+    (record.inventory / SSH_CONFIG).write_text(ssh_config(folder, record))
 
 
 def remove_inventory(name: str, directory: Path) -> None:
-    if inventory_owner(directory) == name:
-        (directory / "hosts.yml").unlink()
+    for file in ("hosts.yml", SSH_CONFIG):
+        if inventory_owner(directory, file) == name:
+            (directory / file).unlink()

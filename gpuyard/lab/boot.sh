@@ -17,4 +17,5 @@ else
     sh "$lab/apply.sh" devices
     : > "$lab/booted"
 fi
+[ ! -e "$lab/containers.sh" ] || sh "$lab/containers.sh"
 exec /sbin/init

@@ -21,7 +21,7 @@ from gpuyard.lab.simulation import Machine
 
 log = logging.getLogger(__name__)
 
-USER = "alice"
+USER = access.USER
 
 
 def lab_names() -> list[str]:
@@ -187,6 +187,7 @@ class Lab:
             image=image,
             custom_image=bool(description.image),
             offline=description.offline,
+            containers=description.containers,
             major=host.free_major(),
             subnet=self._docker.create_shared(description.offline),
             inventory=inventory,
@@ -194,10 +195,13 @@ class Lab:
 
     def _check_same_kind(self, description: Description) -> None:
         record = self.record
-        running = (record.image if record.custom_image else record.system, record.offline)
-        wanted = (description.image or description.system, description.offline)
+        running = (record.image if record.custom_image else record.system, record.offline, record.containers)
+        wanted = (description.image or description.system, description.offline, description.containers)
         if running != wanted:
-            have, want = (system + (" offline" if offline else "") for system, offline in (running, wanted))
+            have, want = (
+                system + " offline" * offline + " for containers" * nested
+                for system, offline, nested in (running, wanted)
+            )
             raise GpuyardError(
                 f'The lab "{self.name}" is up with {have}, and {want} was asked for. '
                 f"Remove it first with `gpuyard lab down --name {self.name}`, or use another --name."
@@ -242,6 +246,8 @@ class Lab:
                     found[name] = self._docker.create(name, record)
                     created.append(found[name])
                     files = node_files.container_system() | node_files.ssh_server(self.folder) | _names(record)
+                    if record.containers:
+                        files |= node_files.container_support()
                     containers.put(found[name], files | node_files.hardware(node.machine, record.major))
             stopped = [name for name in record.nodes if found[name].status != "running"]
             if stopped:

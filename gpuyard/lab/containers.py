@@ -8,11 +8,12 @@ import time
 from collections.abc import Mapping, Sequence
 
 import docker
+from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.layout import DEFAULT_SCRATCH
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.process import Outcome
 from docker.errors import APIError
 from docker.models.containers import Container
-from docker.types import IPAMConfig, IPAMPool
+from docker.types import IPAMConfig, IPAMPool, Mount
 
 from gpuyard.lab import host, node_files, simulation
 from gpuyard.lab.record import Record
@@ -22,6 +23,7 @@ PROCESS_LIMIT = 2048
 _LAB, _OWNER, _NODE = "gpuyard.lab", "gpuyard.owner", "gpuyard.node"
 # Below the range that the kernel hands to outgoing connections, so a port is still free after a node's restart.
 _PORTS = range(22200, 23200)
+_FUSE = "10:229"
 
 
 def lab_names(client: docker.DockerClient) -> set[str]:
@@ -65,6 +67,8 @@ class Containers:
     def create(self, name: str, record: Record) -> Container:
         node = record.nodes[name]
         memory = f"{node.machine.memory_mib}m"
+        # A wildcard for the minor would switch Slurm's fencing off without a word.
+        devices = [f"{record.major}:{minor}" for minor in range(simulation.MINORS)]
         return self.client.containers.create(
             record.image,
             name=f"{self._prefix}.{name}",
@@ -80,8 +84,9 @@ class Containers:
             security_opt=["seccomp=unconfined", "apparmor=unconfined"],
             tmpfs={"/run": "exec,mode=755", "/run/lock": ""},
             volumes={self._prefix: {"bind": "/home", "mode": "rw"}},
-            # A wildcard for the minor would switch Slurm's fencing off without a word.
-            device_cgroup_rules=[f"c {record.major}:{minor} rwm" for minor in range(simulation.MINORS)],
+            # Images cannot be unpacked on the overlay that is a node's root. The volume goes with the node.
+            mounts=[Mount(DEFAULT_SCRATCH, None)] if record.containers else [],
+            device_cgroup_rules=[f"c {device} rwm" for device in [*devices, *[_FUSE] * record.containers]],
             mem_limit=memory,
             memswap_limit=memory,
             pids_limit=PROCESS_LIMIT,

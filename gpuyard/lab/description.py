@@ -123,6 +123,7 @@ class Description(Schema):
     system: Annotated[str, AfterValidator(_one_of(SUITES))] = "debian13"
     image: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$")] | None = None
     offline: bool = False
+    containers: bool = False
     nodes: tuple[Node, ...] = (
         Node(name="controller", groups=("slurm_controller", "slurm_login")),
         Node(name="compute-01", gpus=(Gpus(model="rtx4090", count=2),)),

@@ -100,6 +100,10 @@ def container_system() -> dict[str, File]:
     }
 
 
+def container_support() -> dict[str, File]:
+    return {f"{LAB_FOLDER}/containers.sh": _script("containers.sh")}
+
+
 def names(addresses: Mapping[str, str]) -> dict[str, File]:
     """Unlike Docker's name service, this keeps a node's name resolving while the node is switched off."""
     lines = (f"{address} {name} # gpuyard-lab\n" for name, address in addresses.items())

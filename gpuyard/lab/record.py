@@ -30,6 +30,7 @@ class Record(pydantic.BaseModel):
     image: str
     custom_image: bool
     offline: bool
+    containers: bool = False
     major: int
     subnet: str
     inventory: Path

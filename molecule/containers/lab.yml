@@ -1,0 +1,16 @@
+---
+containers: true
+nodes:
+  - {name: controller, groups: [slurm_controller, slurm_login]}
+  - {name: compute-01, gpus: "a100:2"}
+  - {name: compute-02, gpus: "a100:2"}
+  - {name: compute-03, gpus: "a100:2"}
+  - {name: compute-04, gpus: "a100:2"}
+vars:
+  # Apptainer is what `scripts/set-up apptainer` wraps. enroot and pyxis are in no public repository.
+  _folder: "{{ lookup('env', 'GPUYARD_CONTAINER_PACKAGES') }}"
+  gpuyard_container_runtimes: "{{ ['apptainer', 'enroot', 'pyxis'] if _folder else ['apptainer'] }}"
+  gpuyard_container_packages:
+    apptainer: ["{{ playbook_dir | realpath | dirname }}/.venv/apptainer.deb"]
+    enroot: "{{ query('fileglob', _folder ~ '/enroot_*.deb', _folder ~ '/enroot+caps_*.deb') | sort }}"
+    pyxis: "{{ query('fileglob', _folder ~ '/*pyxis*.deb') }}"
