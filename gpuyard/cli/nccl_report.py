@@ -39,7 +39,7 @@ _OPTIONS = (
 
 
 def verdict_options(command: _Command) -> _Command:
-    """Add `min_busbw`, `platform`, `compare` and `tolerance` for `expectation_from`, and `style` for `print_verdict`."""
+    """Add `style` for `print_verdict`, and `min_busbw`, `platform`, `compare`, `tolerance` for `expectation_from`."""
     for option in reversed(_OPTIONS):
         command = option(command)
     return command

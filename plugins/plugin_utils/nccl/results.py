@@ -124,8 +124,7 @@ class Measurement:
         self.row_count += 1
         if keep:
             self.rows.append(row)
-        if row.out_of_place:
-            self.peak_busbw = max(self.peak_busbw or 0.0, row.out_of_place.busbw)
+        self.peak_busbw = max(self.peak_busbw or 0.0, row.judged.busbw)
         self.data_checked |= row.judged.checked
         if wrong := sum(figures.wrong or 0 for figures in (row.out_of_place, row.in_place) if figures):
             self.wrong += wrong

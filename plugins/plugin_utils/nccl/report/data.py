@@ -44,6 +44,7 @@ def _run(result: RunVerdict) -> dict[str, Any]:
         "data_checked": run.data_checked,
         "wrong": run.wrong,
         "out_of_bounds": run.out_of_bounds,
+        "placement": run.large_row and ("out_of_place" if run.large_row.out_of_place else "in_place"),
         "peak_busbw": run.peak_busbw,
         "avg_busbw": run.avg_busbw,
         "large_busbw": result.large_busbw,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..results import printable
 from ..verdict import RunVerdict, Verdict
-from .words import COLUMNS, cells, facts, headline, outcome, title
+from .words import facts, grid, headline, outcome, title
 
 
 def as_table(verdict: Verdict) -> str:
@@ -16,7 +16,7 @@ def as_table(verdict: Verdict) -> str:
 def _run(result: RunVerdict) -> Iterator[str]:
     yield f"{title(result.measurement)}: {outcome(result.passed)}"
     if result.measurement.rows:
-        table = [COLUMNS, *map(cells, result.measurement.rows)]
+        table = grid(result.measurement.rows)
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         yield from ("  " + "  ".join(map(str.rjust, line, widths)) for line in table)
         yield ""

@@ -5,8 +5,6 @@ from ..rank_count import rank_count
 from ..results import Figures, Measurement, Row, counted, size_text
 from ..verdict import RunVerdict, Verdict
 
-COLUMNS = ("size", "type", "op", "time (us)", "algbw", "busbw", "wrong", "in-place busbw", "wrong")
-
 
 def full_label(verdict: Verdict) -> str:
     own = dict.fromkeys(result.measurement.label for result in verdict.runs)
@@ -60,16 +58,26 @@ def facts(result: RunVerdict) -> list[tuple[str, str]]:
     return [(name, text) for name, text in found if text]
 
 
-def cells(row: Row) -> tuple[str, ...]:
-    first, second = row.out_of_place, row.in_place
+def grid(rows: list[Row]) -> list[tuple[str, ...]]:
+    """The columns' names, then the rows: the judged placement in full, and of a second one what can differ."""
+    both = any(row.out_of_place and row.in_place for row in rows)
+    judged = "busbw" if any(row.out_of_place for row in rows) else "in-place busbw"
+    names = ("size", "type", "op", "time (us)", "algbw", judged, "wrong", "in-place busbw", "wrong")
+    return [line if both else line[:-2] for line in (names, *map(_cells, rows))]
+
+
+def _cells(row: Row) -> tuple[str, ...]:
+    judged = row.judged
     return (
         size_text(row.size),
         row.type,
         row.redop if row.redop and row.redop != "none" else "-",
-        *((f"{first.time_us:.1f}", _bandwidth(first.algbw), _bandwidth(first.busbw)) if first else "---"),
-        _check(first),
-        _bandwidth(second.busbw) if second else "-",
-        _check(second),
+        f"{judged.time_us:.1f}",
+        _bandwidth(judged.algbw),
+        _bandwidth(judged.busbw),
+        _check(judged),
+        _bandwidth(row.in_place.busbw) if row.in_place else "-",
+        _check(row.in_place),
     )
 
 
