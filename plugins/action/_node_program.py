@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Mapping
 from typing import Any
 
-from ..plugin_utils.cluster.node_program import build
+from ..plugin_utils.packing import build
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
 
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.node_program import build
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.packing import build
 
 from gpuyard.lab.simulation import Card
 

@@ -1,11 +1,11 @@
-"""Pack code that outlives the playbook run, such as the boot and health checks, into a zipapp."""
+"""Pack a program from module_utils into one zipapp, for a host that has Python and nothing of ours."""
 
 import io
 import re
 import zipfile
 from pathlib import Path
 
-_SOURCE = Path(__file__).parents[2] / "module_utils"
+_SOURCE = Path(__file__).parents[1] / "module_utils"
 _PACKAGE = "gpuyard_node"
 _RELATIVE_IMPORT = re.compile(r"^ *from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
