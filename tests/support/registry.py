@@ -13,6 +13,7 @@ import gzip
 import hashlib
 import http.client
 import io
+import itertools
 import json
 import os
 import platform
@@ -21,7 +22,7 @@ import socket
 import subprocess
 import tarfile
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -152,13 +153,13 @@ def busybox_layer() -> list[Entry]:
 
 def make_image(
     layout: Path,
-    layers: Sequence[Sequence[Entry]] = (),
+    layers: Iterable[Iterable[Entry]] = (),
     config: Mapping[str, Any] | None = None,
     architecture: str = ARCHITECTURE,
 ) -> Path:
-    """Write an OCI layout with the tag `latest`: busybox, then `layers`. `config` has Env, Entrypoint, Cmd and so on."""
+    """Write an OCI layout with the tag `latest`: busybox, then `layers`. `config` has Env, Cmd and so on."""
     descriptors, contents = [], []
-    for entries in (busybox_layer(), *layers):
+    for entries in itertools.chain([busybox_layer()], layers):
         buffer = io.BytesIO()
         with tarfile.open(fileobj=buffer, mode="w") as tar:
             for info, data in entries:

@@ -1,0 +1,181 @@
+"""The places that an image comes from, behind one interface."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Protocol
+
+from ..errors import GpuyardError
+from ..process import run
+from .archive import Archived, lay_out, read_archive
+from .credentials import Credentials
+from .janitor import remove
+from .manifests import MALFORMED, Contents, read_contents
+from .record import Record
+from .reference import DOCKER_HUB, ENGINES, Reference
+from .registry import Registry
+from .workspace import Workspace
+
+TAG = "image"
+
+
+class Source(Protocol):
+    """Once `identify` has given a digest, all else is about that digest, however the name moves on."""
+
+    stamp: str
+
+    def identify(self, known: Record | None) -> str: ...
+
+    def contents(self) -> Contents: ...
+
+    def copy(self, work: Workspace, layout: Path) -> None:
+        """Write an OCI folder, with the image tagged TAG."""
+
+    def for_enroot(self, work: Workspace) -> tuple[str, dict[str, str]]:
+        """The URI and the environment."""
+
+
+class InRegistry:
+    stamp = ""
+
+    def __init__(self, reference: Reference, architecture: str, credentials: Credentials | None, http: bool) -> None:
+        self._reference = reference
+        self._architecture = architecture
+        self._credentials = credentials
+        self._registry = Registry(reference, credentials, http)
+        self._digest = ""
+
+    def identify(self, known: Record | None) -> str:
+        self._digest = self._reference.digest or self._registry.digest_of_tag()
+        return self._digest
+
+    def contents(self) -> Contents:
+        return self._contents
+
+    @cached_property
+    def _contents(self) -> Contents:
+        registry = self._registry
+        return read_contents(self._digest, self._architecture, registry.manifest, registry.blob, str(self._reference))
+
+    def copy(self, work: Workspace, layout: Path) -> None:
+        host = "docker.io" if self._reference.registry == DOCKER_HUB else self._reference.registry
+        logins = {host: {"auth": self._credentials.basic}} if self._credentials else {}
+        auth_file = work.write_secret("auth.json", json.dumps({"auths": logins}))
+        options = [f"--src-authfile={auth_file}", "--retry-times=3"]
+        if self._registry.plain_http:
+            options.append("--src-tls-verify=false")
+        pinned = f"docker://{host}/{self._reference.name}@{self._contents.manifest}"
+        _skopeo(work, "Downloading", pinned, layout, self._contents, options)
+        auth_file.unlink()
+
+    def for_enroot(self, work: Workspace) -> tuple[str, dict[str, str]]:
+        registry = self._reference.registry
+        lines = []
+        if self._credentials:
+            user, password = self._credentials.user, self._credentials.password
+            if re.search(r'\s|^["$]', password) or re.search(r"\s", user):
+                raise GpuyardError(
+                    "enroot's credentials file cannot hold a space, or a password that starts with $ or \"."
+                )
+            hosts = dict.fromkeys([registry.partition(":")[0], self._registry.login_host])
+            lines = [f"machine {host} login {user} password {password}\n" for host in hosts]
+        work.write_secret(".credentials", "".join(lines))
+        env = {"ENROOT_CONFIG_PATH": str(work.scratch), "ENROOT_ALLOW_HTTP": "y" if self._registry.plain_http else "n"}
+        # enroot 3 knows no @digest, but every release passes a digest in the tag's place on to the registry.
+        return f"docker://{registry}#{self._reference.name}:{self._contents.manifest}", env
+
+
+class InArchive:
+    def __init__(self, path: Path, tag: str, architecture: str) -> None:
+        self.stamp = ""
+        self._path = path
+        self._tag = tag
+        self._architecture = architecture
+
+    def identify(self, known: Record | None) -> str:
+        if not self._path.exists():
+            raise GpuyardError(f"{self._path} does not exist on {os.uname().nodename}. Check the archive's path.")
+        self.stamp = self._stamp_now()
+        if known and self.stamp and self.stamp == known.stamp:
+            return known.digest
+        return self._archived.digest
+
+    def contents(self) -> Contents:
+        return self._archived.contents
+
+    @cached_property
+    def _archived(self) -> Archived:
+        return read_archive(self._path, self._tag, self._architecture)
+
+    def copy(self, work: Workspace, layout: Path) -> None:
+        # skopeo ends a path at its first colon, so it gets a name of ours.
+        ours = work.scratch / "archive"
+        if self._archived.position is None:
+            lay_out(self._path, self.contents(), ours)
+            _skopeo(work, "Reading", f"oci:{ours}", layout, self.contents(), [])
+        else:
+            ours.symlink_to(self._path)
+            _skopeo(work, "Reading", f"docker-archive:{ours}:@{self._archived.position}", layout, self.contents(), [])
+        remove([ours])
+        if self.stamp and self.stamp != self._stamp_now():
+            raise GpuyardError(f"{self._path} changed while it was read. Try again when it is complete.")
+
+    def for_enroot(self, work: Workspace) -> tuple[str, dict[str, str]]:
+        raise GpuyardError("enroot reads no archives.")
+
+    def _stamp_now(self) -> str:
+        found = self._path.stat()
+        facts = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns, self._tag[:200])
+        return "" if self._path.is_dir() else " ".join(map(str, facts))
+
+
+class InEngine:
+    stamp = ""
+
+    def __init__(self, reference: Reference) -> None:
+        self._reference = reference
+        self._engine = ENGINES[reference.scheme]
+
+    def identify(self, known: Record | None) -> str:
+        return self._inspected[0]
+
+    def contents(self) -> Contents:
+        return self._inspected[1]
+
+    @cached_property
+    def _inspected(self) -> tuple[str, Contents]:
+        answer = run([self._engine, "image", "inspect", self._reference.name])
+        if not answer.ok:
+            raise GpuyardError(
+                f"{self._reference}: {answer.complaint}\nThis needs the {self._engine} command, "
+                f"and the image in `{self._engine} images`. For one in a registry, write docker://."
+            )
+        try:
+            image = json.loads(answer.stdout)[0]
+            contents = Contents(image["Architecture"], int(image["Size"]), compressed=False)
+            return "sha256:" + image["Id"].removeprefix("sha256:"), contents
+        except MALFORMED:
+            raise GpuyardError(f"{self._reference}: `{self._engine} image inspect` gave no id and size.") from None
+
+    def copy(self, work: Workspace, layout: Path) -> None:
+        # skopeo's own client knows neither Docker's contexts nor its newer API.
+        saved = work.scratch / "saved.tar"
+        work.run(
+            f"Saving from {self._engine}", [self._engine, "save", "-o", str(saved), self._inspected[0]], [work.scratch]
+        )
+        InArchive(saved, "", self.contents().architecture).copy(work, layout)
+        saved.unlink()
+
+    def for_enroot(self, work: Workspace) -> tuple[str, dict[str, str]]:
+        return f"{self._reference.scheme}://{self._inspected[0]}", {}
+
+
+def _skopeo(work: Workspace, doing: str, source: str, layout: Path, contents: Contents, options: list[str]) -> None:
+    # umoci 0.4 reads no zstd, and compressing plain layers only to unpack them would be waste.
+    layers = "--dest-compress-format=gzip" if contents.zstd else "--dest-oci-accept-uncompressed-layers"
+    command = ["skopeo", f"--tmpdir={work.scratch}", "copy", "--quiet", "--remove-signatures", layers, *options]
+    work.run(f"{doing} the layers", [*command, source, f"oci:{layout}:{TAG}"], [layout])

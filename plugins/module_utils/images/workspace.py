@@ -1,0 +1,117 @@
+"""The two temporary folders of an import, and the tools that run in them."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import subprocess
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import GpuyardError
+from .credentials import PASSWORD_VARIABLE
+from .disks import size_text
+from .janitor import janitor, remove
+from .lock import hidden_name
+
+_SCRATCH = "gpuyard-import-"
+_IN_USE = "in-use"
+_REPORT_EVERY = 5
+_DAY = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """`scratch` is private and local. `image`, not yet there, is on the output's file system."""
+
+    scratch: Path
+    image: Path
+    progress: Callable[[str], None]
+    watch: Callable[[int | None], None]
+
+    def run(
+        self, doing: str, argv: Sequence[str], growing: Sequence[Path] = (), env: Mapping[str, str] | None = None
+    ) -> None:
+        """Run a tool for as long as it takes, reporting the size of the files in `growing`."""
+        self.progress(doing)
+        inherited = {name: value for name, value in os.environ.items() if name != PASSWORD_VARIABLE}
+        log, started = self.scratch / "log", time.monotonic()
+        with log.open("wb") as output:
+            child = subprocess.Popen(
+                argv,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env={**inherited, "LC_ALL": "C", "TMPDIR": str(self.scratch), **(env or {})},
+                start_new_session=True,
+                # Folders that no layer lists would otherwise get the user's own, and be closed to others.
+                umask=0o022,
+            )
+        self.watch(child.pid)
+        while child.returncode is None:
+            try:
+                child.wait(max(_REPORT_EVERY, min(30, (time.monotonic() - started) / 5)))
+            except subprocess.TimeoutExpired:
+                written = sum(map(_size, growing))
+                amount = f"{size_text(written)} written, " if written else ""
+                self.progress(f"{doing}: {amount}{time.monotonic() - started:.0f} s")
+        self.watch(None)
+        if child.returncode:
+            raise GpuyardError(self._failure(argv[0], child.returncode, log))
+
+    def write_secret(self, name: str, text: str) -> Path:
+        path = self.scratch / name
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(os.fsencode(text))
+        return path
+
+    def _failure(self, tool: str, code: int, log: Path) -> str:
+        lines = [line for line in log.read_text(errors="replace").splitlines() if line.strip()]
+        said = "\n".join(lines[-6:]) or f"exit status {code}"
+        if "no space left" in said.lower() or "quota exceeded" in said.lower() or not lines:
+            said += f"\nCheck the space and the quota in {self.scratch.parent} and {self.image.parent.parent}."
+        return f"{tool} failed: {said}"
+
+
+@contextlib.contextmanager
+def workspace(temp: Path, output: Path, progress: Callable[[str], None]) -> Iterator[Workspace]:
+    unique = uuid.uuid4().hex[:16]
+    scratch, partial = temp / (_SCRATCH + unique), output.with_name(f"{hidden_name(output)}.{unique}.partial")
+    with janitor([partial, scratch]) as watch:
+        scratch.mkdir(0o700)
+        partial.mkdir()
+        # The name appears only once it is locked, so a sweep never takes a folder that is just starting.
+        with (scratch / "starting").open("wb") as marker:
+            with contextlib.suppress(OSError):
+                fcntl.flock(marker, fcntl.LOCK_EX)
+                (scratch / "starting").rename(scratch / _IN_USE)
+            yield Workspace(scratch, partial / "image.sqsh", progress, watch)
+
+
+def sweep(temps: Sequence[Path], output: Path, alone: bool) -> None:
+    """Remove what was left when a janitor died with its importer: in a power cut, or at the end of a Slurm job."""
+    litter = []
+    for partial in output.parent.glob(f"{hidden_name(output)}.*.partial"):
+        with contextlib.suppress(OSError):
+            if alone or time.time() - partial.lstat().st_mtime > _DAY:
+                litter.append(partial)
+    for scratch in (found for temp in temps for found in temp.glob(_SCRATCH + "*")):
+        with contextlib.suppress(OSError):
+            if scratch.lstat().st_uid == os.geteuid():
+                with (scratch / _IN_USE).open("r+b") as marker:
+                    fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                litter.append(scratch)
+    remove(litter)
+
+
+def _size(path: Path) -> int:
+    paths = [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names] or [str(path)]
+    total = 0
+    for name in paths:
+        with contextlib.suppress(OSError):
+            total += os.lstat(name).st_size
+    return total
