@@ -1,4 +1,4 @@
-"""An import on a login node that gpuyard reaches over SSH. The request comes on standard input, since it has secrets."""
+"""An import on a login node that is reached over SSH. The request comes on standard input, since it has secrets."""
 
 from __future__ import annotations
 

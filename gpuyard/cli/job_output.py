@@ -1,0 +1,66 @@
+"""How runs are shown."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any, BinaryIO
+
+import click
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import RunStatus, State
+
+
+def say(text: str) -> None:
+    click.echo("\n".join(map(printable, text.split("\n"))), err=True)
+
+
+def new_client() -> Client:
+    return Client(say=say)
+
+
+def printable(text: str) -> str:
+    """A run's name must not be able to move the cursor or start a row of its own."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def echo_table(rows: Sequence[Sequence[str]]) -> None:
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def echo_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def as_json(record: Record, status: RunStatus | None) -> dict[str, Any]:
+    """Without a status, the run has just been queued."""
+    described = {
+        "id": record.id,
+        "name": record.run.name,
+        "kind": record.run.kind,
+        "created": record.created,
+        "backend": record.target.backend,
+        "host": record.target.host,
+        "work": record.work,
+    }
+    if status is None:
+        return described
+    task = status.deciding
+    tasks = list(map(asdict, status.tasks))
+    return {**described, "state": task.state, "exit_code": task.exit_code, "reason": task.reason, "tasks": tasks}
+
+
+def copy_out(chunks: Iterable[bytes], stream: BinaryIO | None = None) -> None:
+    stream = stream or sys.stdout.buffer
+    for chunk in chunks:
+        stream.write(chunk)
+        stream.flush()
+
+
+def exit_unless_good(status: RunStatus) -> None:
+    if any(not task.state.active and task.state != State.SUCCEEDED for task in status.tasks):
+        raise SystemExit(1)

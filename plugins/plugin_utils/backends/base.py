@@ -1,0 +1,79 @@
+"""What a backend does. It knows Runs, and never a format or how records are stored."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from ...module_utils.errors import GpuyardError
+from ..jobs.model import Run
+from ..jobs.records import Record
+from ..jobs.status import TaskKey, TaskStatus
+
+
+class NotAnswered(GpuyardError):
+    """The request may or may not have been carried out."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """Exactly what is submitted, and what a dry run prints."""
+
+    # By their path in the work folder.
+    files: Mapping[str, str]
+    # Shell text, run in that folder.
+    script: str
+    assumptions: Sequence[str] = ()
+    # The variables that belong in each of these further files, whose values only a real submission reads.
+    secrets: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Question:
+    """The tasks of one run whose end has not been recorded."""
+
+    record: Record
+    tasks: Sequence[TaskKey]
+
+
+@dataclass(frozen=True)
+class Answer:
+    tasks: Mapping[str, Sequence[TaskStatus]]
+    reached: bool = True
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    # Whether it takes jobs, now or once its present ones have ended.
+    available: bool
+    state: str
+    gpus: int
+    partitions: Sequence[str]
+
+
+class Backend(Protocol):
+    """Built from a Transport."""
+
+    def faults(self, run: Run, work: str) -> Sequence[str]:
+        """What it cannot run as asked. Pure."""
+
+    def render(self, record: Record, images: Mapping[str, str]) -> Request:
+        """Pure. `images` has the file on the target for each image that the run names by URI."""
+
+    def submit(self, record: Record, request: Request, secrets: Mapping[str, str]) -> Mapping[str, str]:
+        """Return the scheduler's id for each job. Called again, it queues nothing twice."""
+
+    def poll(self, questions: Sequence[Question]) -> Answer:
+        """Answer for every task, by run id, with one call to the scheduler."""
+
+    def read_log(self, record: Record, task: TaskKey, offset: int) -> bytes:
+        """Return the next part of a task's output, or nothing at its present end."""
+
+    def cancel(self, record: Record, jobs: Sequence[str]) -> None: ...
+
+    def release(self, record: Record) -> None:
+        """Remove what only a queued or running job needs."""
+
+    def nodes(self) -> Sequence[Node]: ...
+
+    def drain(self, node: str, reason: str) -> None: ...

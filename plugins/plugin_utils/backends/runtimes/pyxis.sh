@@ -1,0 +1,8 @@
+# shellcheck shell=bash
+_has_pyxis() { [[ $(srun --help 2> /dev/null) == *--container-image* ]]; }
+_start_pyxis() {
+    _step --container-image="$_image" --container-mounts="$(IFS=,; echo "${_mounts[*]}")" \
+        --container-writable --no-container-mount-home --no-container-remap-root --no-container-entrypoint \
+        --container-env=CUDA_VISIBLE_DEVICES,ROCR_VISIBLE_DEVICES,NVIDIA_VISIBLE_DEVICES \
+        /bin/sh /.gpuyard/task.sh
+}

@@ -1,0 +1,29 @@
+# shellcheck shell=bash
+# Slurm starts this in the job's folder. The state file outlasts Slurm's memory of the job.
+_state=state${SLURM_ARRAY_TASK_ID:+-$SLURM_ARRAY_TASK_ID}
+echo "started $SLURM_JOB_ID $SLURM_JOB_NODELIST" > "$_state"
+[[ ${SLURM_RESTART_COUNT:-0} == 0 ]] || echo "gpuyard: attempt $((SLURM_RESTART_COUNT + 1)) of job $SLURM_JOB_ID" >&2
+# A program that exits with 0 when it is told to stop has not done its work.
+_ending=exited
+trap _ending=stopped TERM INT
+
+export GPUYARD_JOB_ID=$SLURM_JOB_ID GPUYARD_NODES=$SLURM_JOB_NUM_NODES GPUYARD_HEAD=127.0.0.1
+# Above the ports that the kernel hands out, and different for jobs that share a node.
+export GPUYARD_PORT=$((61000 + SLURM_JOB_ID % 4536))
+unset GPUYARD_ARRAY_INDEX
+[[ -z ${SLURM_ARRAY_TASK_ID:-} ]] || export GPUYARD_ARRAY_INDEX=$SLURM_ARRAY_TASK_ID
+if ((GPUYARD_NODES > 1)); then
+    # Slurm's name for a node need not resolve, but its address has to.
+    GPUYARD_HEAD=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
+    [[ $(scontrol show node "$GPUYARD_HEAD") =~ NodeAddr=([^[:space:]]+) ]] && GPUYARD_HEAD=${BASH_REMATCH[1]}
+fi
+
+_export=ALL
+_step() { srun --export="$_export" "${_srun[@]}" "$@"; }
+_each_node() { srun --export=ALL --ntasks="$GPUYARD_NODES" --ntasks-per-node=1 --mpi=none "$@"; }
+_finish() {
+    echo "$_ending $1" >> "$_state"
+    # A stopped job may be requeued, and an array's other tasks may be yet to run.
+    [[ $_ending == stopped || -n ${SLURM_ARRAY_TASK_ID:-} ]] || rm -f secrets.sh
+    exit "$1"
+}

@@ -1,0 +1,14 @@
+# shellcheck shell=sh
+# Many sites put Slurm on PATH only in the profile, which a command sent over SSH has not read.
+if ! command -v sbatch > /dev/null; then
+    PATH=$PATH:$(bash -lc 'echo; echo "$PATH"' 2> /dev/null < /dev/null | tail -n 1)
+    command -v sbatch > /dev/null || {
+        echo "$(uname -n) has no Slurm commands. Run this on a login node, or name one with --host." >&2
+        exit 127
+    }
+fi
+# A job that submits must not hand down its own allocation, and a user's filters must not hide a job from us.
+for _name in $(env | sed -nE 's/^((SLURMD?|SRUN|SQUEUE|SCANCEL|SACCT|PMIX?|GPUYARD_REGISTRY)_[A-Z_a-z0-9]*)=.*/\1/p'); do
+    case $_name in SLURM_CONF | SLURM_CONF_SERVER | SLURM_CLUSTERS | SLURM_JWT | PMIX_MCA_*) ;; *) unset "$_name" ;; esac
+done
+unset SBATCH_WAIT SBATCH_ARRAY_INX

@@ -1,0 +1,185 @@
+"""A task's state from what Slurm and the work folder say of it. With no evidence it is unknown. Pure."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ....module_utils.slurm import hostlist
+from ...jobs.status import State, TaskKey, TaskStatus
+
+QUEUE_FIELDS = ("Name", "ArrayJobID", "ArrayTaskID", "State", "exit_code", "NodeList", "StartTime", "Reason")
+ACCOUNTING_FIELDS = ("JobName", "JobID", "State", "ExitCode", "NodeList")
+# For grep -E: the lines of a log that tell why a job ended.
+LOG_PATTERN = r"\*\*\* (JOB|STEP) [0-9]+.* CANCELLED AT|oom.kill event|srun: error: .*: tasks? [0-9]|^gpuyard: "
+
+_STATES = {
+    **dict.fromkeys(["PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD"], State.PENDING),
+    **dict.fromkeys(["SPECIAL_EXIT", "EXPEDITING"], State.PENDING),
+    **dict.fromkeys(["RUNNING", "CONFIGURING", "COMPLETING", "SUSPENDED", "STOPPED"], State.RUNNING),
+    **dict.fromkeys(["RESIZING", "SIGNALING", "STAGE_OUT", "POWER_UP_NODE"], State.RUNNING),
+    **dict.fromkeys(["FAILED", "NODE_FAIL", "BOOT_FAIL", "LAUNCH_FAILED"], State.FAILED),
+    **dict.fromkeys(["CANCELLED", "PREEMPTED"], State.CANCELLED),
+    **dict.fromkeys(["TIMEOUT", "DEADLINE"], State.TIMED_OUT),
+    "COMPLETED": State.SUCCEEDED,
+    "OUT_OF_MEMORY": State.OUT_OF_MEMORY,
+}
+_ENDINGS = {
+    "BOOT_FAIL": "a node did not boot",
+    "DEADLINE": "it could not end by its deadline",
+    "NODE_FAIL": "one of its nodes failed",
+    "OUT_OF_MEMORY": "it used more memory than it had asked for",
+    "PREEMPTED": "it was preempted",
+    "TIMEOUT": "it reached its time limit",
+}
+_ENDINGS_IN_LOG = {"TIME LIMIT": "TIMEOUT", "PREEMPTION": "PREEMPTED", "NODE FAILURE": "NODE_FAIL", "": "CANCELLED"}
+_NEVER = ", so it will not start unless that changes"
+_WAITING_FOR = {
+    "None": "the scheduler has not looked at it yet",
+    "Resources": "it is next in line, and waits for nodes, GPUs, CPUs or memory to come free",
+    "Priority": "jobs with a higher priority are ahead of it",
+    "Dependency$": "it waits for another job",
+    "DependencyNeverSatisfied": f"a job that it waits for did not succeed{_NEVER}",
+    "BeginTime": "its start time has not come",
+    "JobHeld|.*requeued held": f"it is held{_NEVER}",
+    "JobArrayTaskLimit": "as many of its array's tasks are running as may",
+    "ReqNodeNotAvail|Nodes required|NodeDown": "nodes that it needs are down, drained or reserved",
+    "PartitionTimeLimit": f"its time limit is above the partition's{_NEVER}",
+    "PartitionNodeLimit|PartitionConfig|BadConstraints": f"the partition cannot give what it asks for{_NEVER}",
+    "PartitionDown|PartitionInactive": "the partition is closed",
+    "Reservation": "its reservation has not begun",
+    "(QOS|Assoc).*Per(Job|Node)": f"it asks for more than one job may have{_NEVER}",
+    "(QOS|Assoc|Max).*": "you or your account have reached a limit",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A task as squeue or sacct lists it."""
+
+    id: str
+    state: str
+    exit_code: int | None = None
+    nodes: str = ""
+    reason: str = ""
+    start: str = ""
+
+    @property
+    def ended(self) -> bool:
+        return _STATES.get(self.state, State.UNKNOWN).ended
+
+
+@dataclass(frozen=True)
+class StateFile:
+    """What batch.sh wrote."""
+
+    job_id: str
+    nodes: str
+    exit_code: int | None = None
+    stopped: bool = False
+
+    @classmethod
+    def parse(cls, lines: Sequence[str]) -> "StateFile | None":
+        match = re.fullmatch(r"started (\d+) (\S+)(?:\n(exited|stopped) (\d+))?", "\n".join(lines))
+        return match and cls(match[1], match[2], int(match[4]) if match[4] else None, match[3] == "stopped")
+
+
+def parse_queue(text: str) -> Iterator[tuple[tuple[str, int | None], Entry]]:
+    """Yield each task by its job's name and its index."""
+    for line in text.splitlines():
+        cells = line.split("|", len(QUEUE_FIELDS) - 1)
+        if len(cells) == len(QUEUE_FIELDS):
+            name, job_id, indices, state, code, nodes, start, reason = cells
+            entry = Entry(job_id, state, _exit_code(code), _nodes(nodes), reason.removesuffix("|"), start)
+            yield from (((name, index), entry) for index in _indices(indices))
+
+
+def parse_accounting(text: str) -> Iterator[tuple[tuple[str, int | None], Entry]]:
+    for line in text.splitlines():
+        cells = line.split("|")
+        if len(cells) == len(ACCOUNTING_FIELDS):
+            name, full_id, state, code, nodes = cells
+            job_id, _, indices = full_id.partition("_")
+            # "CANCELLED by 1000"
+            entry = Entry(job_id, state.partition(" ")[0], _exit_code(code), _nodes(nodes))
+            yield from (((name, index), entry) for index in _indices(indices))
+
+
+def judge(task: TaskKey, entry: Entry | None, file: StateFile | None, log: Sequence[str] = ()) -> TaskStatus:
+    """`entry` is None for a job that Slurm no longer knows. `log` has the lines that match LOG_PATTERN."""
+    job_id = entry.id if entry else file.job_id if file else ""
+    nodes = (entry and entry.nodes) or (file.nodes if file else "")
+    if entry and not entry.ended:
+        state = _STATES.get(entry.state, State.UNKNOWN)
+        return TaskStatus(*task, state, None, _why_waiting(entry, state), entry.nodes, job_id)
+    said = _this_attempt(log, file.job_id if file else "")
+    word = entry.state if entry else _word_without_slurm(file, said)
+    if word == "FAILED" and re.search(r"oom.kill event", said):
+        word = "OUT_OF_MEMORY"
+    state = _STATES.get(word, State.UNKNOWN)
+    code = file.exit_code if file and file.exit_code is not None else entry and entry.exit_code
+    if state == State.UNKNOWN:
+        what = "it was stopped, and nothing says why" if file else "it left no sign of having started"
+        return TaskStatus(*task, state, code or None, f"Slurm does not know the job, and {what}", nodes, job_id)
+    if state == State.SUCCEEDED and file and (file.stopped or file.exit_code):
+        state = State.CANCELLED if file.stopped else State.FAILED
+    reason = _ENDINGS.get(word) or (_why_failed(file, said) if state == State.FAILED else "")
+    return TaskStatus(*task, state, 0 if state == State.SUCCEEDED else code or None, reason, nodes, job_id)
+
+
+def _this_attempt(log: Sequence[str], job_id: str) -> str:
+    """A program may print another job's log, and a requeued job appends to its own."""
+    ours = (line for line in log if all(found == job_id for found in re.findall(r"(?:JOB |STEP |StepId=)(\d+)", line)))
+    return "\n".join(ours).rpartition("gpuyard: attempt ")[2]
+
+
+def _word_without_slurm(file: StateFile | None, said: str) -> str:
+    if file is None:
+        return ""
+    # One failed task also has its step cancelled, so of a step only a stated cause counts.
+    for kind, cause in re.findall(r"(JOB|STEP) \S+ ON .* CANCELLED AT \S+(?: DUE TO ([A-Z ]*[A-Z]))?", said):
+        if cause in _ENDINGS_IN_LOG and (cause or kind == "JOB"):
+            return _ENDINGS_IN_LOG[cause]
+    if file.exit_code is None or file.stopped:
+        return "OUT_OF_MEMORY" if re.search(r"oom.kill event", said) else ""
+    return "FAILED" if file.exit_code else "COMPLETED"
+
+
+def _why_failed(file: StateFile | None, said: str) -> str:
+    if file is None:
+        return "it left nothing in its work folder. Does every node see that folder? --folder names another"
+    if ours := re.findall(r"^gpuyard: (\S+ (?:has no|cannot) .*)", said, re.MULTILINE):
+        return str(ours[0]).rstrip(".")
+    first = re.search(r"srun: error: (\S+): (tasks? [0-9,-]+): (.*)", said)
+    if not first:
+        return ""
+    how = "failed" if first[3].startswith("Exited") else f"ended ({first[3]})"
+    return f"{first[2]} on {first[1]} {how}"
+
+
+def _why_waiting(entry: Entry, state: State) -> str:
+    if state == State.UNKNOWN:
+        return f"Slurm says {entry.state}"
+    if state == State.RUNNING:
+        return "" if entry.state == "RUNNING" else entry.state.lower()
+    words = next((text for pattern, text in _WAITING_FOR.items() if re.match(pattern, entry.reason)), "Slurm's reason")
+    expected = f"; Slurm expects to start it at {entry.start}" if entry.start[:1].isdigit() else ""
+    return words + ("" if entry.reason == "None" else f" ({entry.reason})") + expected
+
+
+def _exit_code(text: str) -> int | None:
+    """Read CODE:SIGNAL, or the raw wait status that 22.05's squeue prints."""
+    match = re.fullmatch(r"(\d+)(?::(\d+))?", text)
+    if not match or int(match[1]) >= 1 << 16:
+        return None
+    code, signal = (int(match[1]), int(match[2])) if match[2] else (int(match[1]) >> 8, int(match[1]) & 127)
+    # Slurm puts codes of its own where the signal belongs.
+    return code or (128 + signal if 0 < signal < 32 else None if signal else 0)
+
+
+def _nodes(text: str) -> str:
+    return "" if text in ("None assigned", "(null)", "N/A") else text
+
+
+def _indices(text: str) -> Sequence[int | None]:
+    ranges = re.fullmatch(r"\[?([0-9][0-9,-]*[0-9]|[0-9])(?:%\d+)?\]?", text)
+    return [int(index) for index in hostlist.expand(f"[{ranges[1]}]")] if ranges else [None]

@@ -1,0 +1,176 @@
+"""A Run as the files and sbatch calls that queue it. Pure.
+
+Options go on sbatch's command line: there they need no quoting rules of their own, and beat SBATCH_* variables.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
+
+from ...jobs import shell
+from ...jobs.launchers import LAUNCHERS
+from ...jobs.model import Job, Run
+from ...jobs.records import Record
+from ...jobs.task_script import INSIDE, task_script
+from ...jobs.validate import path_faults
+from .. import runtimes
+from ..base import Request
+
+_TASK_VARIABLES = (
+    'export GPUYARD_RANK="$SLURM_PROCID" GPUYARD_LOCAL_RANK="$SLURM_LOCALID" GPUYARD_NODE_RANK="$SLURM_NODEID"',
+)
+# Each would part a job from its record, its log or its state file.
+_OURS = {
+    "--job-name": "-J",
+    "--chdir": "-D",
+    "--output": "-o",
+    "--error": "-e",
+    "--array": "-a",
+    "--wait": "-W",
+    "--clusters": "-M",
+    "--wrap": None,
+    "--test-only": None,
+}
+
+
+def fragment(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8").partition("\n")[2]
+
+
+def slurm_name(run_id: str, job: str) -> str:
+    """Ids are reused and names are not, so the name is what tells our job from a stranger's."""
+    return f"{job}.{run_id}"
+
+
+def log_name(task: tuple[str, int | str | None]) -> str:
+    job, index = task
+    return f"jobs/{job}/output{'' if index is None else f'-{index}'}.log"
+
+
+def faults(run: Run, work: str) -> Iterator[str]:
+    if re.search(r"[%\\\n]", work):
+        yield f"Slurm would read the folder {work!r} as a pattern. Give --folder one without %, \\ or a line break."
+    elif any(job.image for job in run.jobs):
+        yield from path_faults("The work folder", work)
+    for job in run.jobs:
+        for program in job.options.keys() - {"sbatch", "srun"}:
+            yield f"Slurm cannot honour options for {program}. Leave them out."
+        for option in job.options.get("sbatch", ()):
+            name = option.partition("=")[0]
+            # sbatch takes any unique start of an option's name.
+            if any((len(name) > 4 and long.startswith(name)) or option[:2] == short for long, short in _OURS.items()):
+                yield f"The sbatch option {name} is gpuyard's own to set. Leave it out."
+        for program, options in job.options.items():
+            if options and not options[0].startswith("-"):
+                yield f"{options[0]!r} is not an option of {program}. Write it as --NAME=VALUE."
+        if job.resources.gpu_type and not re.fullmatch(r"[\w.+-]+", job.resources.gpu_type):
+            yield f"{job.resources.gpu_type!r} is not a GPU type. `sinfo -o %G` lists the cluster's."
+        yield from _image_faults(job)
+
+
+def _image_faults(job: Job) -> Iterator[str]:
+    is_file = job.image and runtimes.is_image_file(job.image)
+    if job.image and is_file:
+        yield from path_faults("The image", job.image)
+    able = runtimes.runtimes_for(job.image if job.image and is_file else ".sqsh")
+    if job.runtime and job.runtime not in able:
+        yield f'The runtime "{job.runtime}" cannot run {job.image}. Choose from: {", ".join(able)}.'
+
+
+def render(record: Record, images: Mapping[str, str]) -> Request:
+    files = {}
+    secrets = {f"jobs/{job.name}/secrets.sh": job.secrets for job in record.run.jobs if job.secrets}
+    pinned = {uri: f"images/{number}.sqsh" for number, uri in enumerate(images)}
+    lines = [fragment("commands.sh") + fragment("submit.sh")]
+    if names := sorted({name for job in record.run.jobs for name in job.secrets}):
+        lines.append(f"unset {' '.join(names)}")
+    for uri, link in pinned.items():
+        # A later import of the same tag replaces the file, which must not reach a job that is queued or running.
+        lines.append(f"mkdir -p images && {{ [ -e {link} ] || ln {shell.word(images[uri])} {link} ||")
+        lines.append(f"    ln -s {shell.word(images[uri])} {link}; }} || exit")
+    for job in record.run.jobs:
+        folder = f"jobs/{job.name}"
+        image = job.image and (f"{record.work}/{pinned[job.image]}" if job.image in pinned else job.image)
+        files[f"{folder}/batch.sh"] = _batch_script(record, job, image)
+        files[f"{folder}/task.sh"] = task_script(job, _TASK_VARIABLES)
+        files |= {f"{folder}/files/{name}": text for name, text in job.files.items()}
+        lines += [f"mkdir -p artifacts/{artifact.name}" for artifact in job.outputs]
+        lines.append(f"_submit {job.name} {slurm_name(record.id, job.name)} {_sbatch_options(job)}")
+    assumptions = [f"every node of the cluster can write to {record.work}"]
+    if any(job.image for job in record.run.jobs):
+        assumptions.append("the nodes have a container runtime; the job looks for one as it starts")
+    return Request(files, "\n".join([*lines, ""]), assumptions, secrets)
+
+
+def _sbatch_options(job: Job) -> str:
+    wanted, place = job.resources, job.placement
+    gres = ":".join(filter(None, ["gpu", wanted.gpu_type, str(wanted.gpus_per_node)]))
+    values = {
+        "output": PurePosixPath(log_name((job.name, "%a" if job.array else None))).name,
+        "open-mode": "append",
+        "nodes": wanted.nodes,
+        "ntasks-per-node": wanted.tasks_per_node,
+        # Per node, because a binding per task hides the other GPUs, which NCCL needs to see.
+        "gres": wanted.gpus_per_node and gres,
+        "cpus-per-task": wanted.cpus_per_task,
+        "mem": wanted.memory_mib and f"{wanted.memory_mib}M",
+        "time": wanted.time_limit_s and _time(wanted.time_limit_s),
+        "partition": place.partition,
+        "account": place.account,
+        "qos": place.qos,
+        "constraint": "&".join(place.features),
+        "nodelist": ",".join(place.nodes),
+        "exclude": ",".join(place.exclude),
+        "array": job.array and f"0-{job.array.size - 1}{f'%{job.array.limit}' if job.array.limit else ''}",
+    }
+    options = [shell.word(f"--{name}={value}") for name, value in values.items() if value]
+    if wanted.exclusive:
+        options.append("--exclusive")
+    if job.after:
+        ids = ":".join(f"$(cat jobs/{name}/id)" for name in job.after)
+        options += [f'--dependency="afterok:{ids}"', "--kill-on-invalid-dep=yes"]
+    return " ".join([*options, *map(shell.word, job.options.get("sbatch", ()))])
+
+
+def _time(seconds: int) -> str:
+    return f"{seconds // 86400}-{seconds // 3600 % 24:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+
+
+def _batch_script(record: Record, job: Job, image: str | None) -> str:
+    wanted = job.resources
+    tasks = wanted.nodes * wanted.tasks_per_node
+    srun = [f"--ntasks={tasks}", f"--ntasks-per-node={wanted.tasks_per_node}", "--kill-on-bad-exit=1"]
+    if wanted.cpus_per_task:
+        # 22.05 does not hand this down from sbatch.
+        srun.append(f"--cpus-per-task={wanted.cpus_per_task}")
+    if LAUNCHERS[job.launcher].mpi:
+        srun.append("--mpi=pmi2")
+    lines = [
+        "#!/bin/bash",
+        fragment("batch.sh"),
+        f"export GPUYARD_RUN_ID={record.id} GPUYARD_TASKS={tasks} GPUYARD_TASKS_PER_NODE={wanted.tasks_per_node}",
+        f"_srun=({shell.words([*srun, *job.options.get('srun', ())])})",
+    ]
+    lines += _container_lines(record, job, image) if image else ['_step /bin/sh "$PWD/task.sh"']
+    return "\n".join([*lines, "_finish $?", ""])
+
+
+def _container_lines(record: Record, job: Job, image: str) -> list[str]:
+    choices = [job.runtime] if job.runtime else runtimes.runtimes_for(image)
+    mounts = {"/tmp": ("/tmp", False), INSIDE: (f"{record.work}/jobs/{job.name}", True)}
+    mounts |= {mount.target: (mount.source, mount.read_only) for mount in job.mounts}
+    for artifact in (*job.inputs, *job.outputs):
+        mounts[artifact.path] = (f"{record.work}/artifacts/{artifact.name}", artifact in job.inputs)
+    # A folder is mounted before those inside it.
+    binds = [
+        f"{shell.path(source)}:{shell.word(target)}:{'ro' if read_only else 'rw'}"
+        for target, (source, read_only) in sorted(mounts.items())
+    ]
+    return [
+        f"_image={shell.path(image)} _gpus={job.resources.gpus_per_node}",
+        f"_mounts=({' '.join(binds)})",
+        "",
+        *map(runtimes.functions, ["common", *choices]),
+        *([fragment("stage.sh"), "_stage"] if job.stage_image else []),
+        f"_contain {' '.join(choices)}",
+    ]

@@ -1,0 +1,31 @@
+"""Another machine, through the system's OpenSSH, so that ~/.ssh/config and its jump hosts apply."""
+
+import os
+import shlex
+from dataclasses import replace
+
+from ....module_utils.errors import GpuyardError
+from .base import Reply
+from .local import READER, through
+
+_OPTIONS = ("-T", "-oConnectTimeout=20", "-oServerAliveInterval=15")
+# Parts the answer from whatever the user's start-up files print.
+_START = b"gpuyard-reply\n"
+
+
+class Ssh:
+    def __init__(self, host: str) -> None:
+        if host.startswith("-") or not host.isprintable() or " " in host:
+            raise GpuyardError(f"{host!r} is not a host. Give NAME, USER@NAME or ssh://USER@NAME:PORT.")
+        try:
+            program = shlex.split(os.environ.get("GPUYARD_SSH", "")) or ["ssh"]
+        except ValueError as error:
+            raise GpuyardError(f"GPUYARD_SSH is not a command line: {error}.") from None
+        self._argv = [*program, *_OPTIONS, host, f"sh -c '{READER}'"]
+
+    def execute(self, script: str, stdin: bytes = b"", timeout: float | None = 120, live: bool = False) -> Reply:
+        reply = through(self._argv, f"printf '{_START.decode()}'\n{script}", stdin, timeout, live)
+        _, started, output = reply.output.partition(_START)
+        # 255 is ssh's own failure.
+        code = None if reply.code == 255 or (reply.code == 0 and not started) else reply.code
+        return replace(reply, code=code, output=output)

@@ -1,0 +1,206 @@
+"""Submit runs, and follow them. The command and the playbooks both go through this."""
+
+import contextlib
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from ...module_utils.errors import GpuyardError
+from ..backends.base import Backend, Node, NotAnswered, Question, Request
+from ..backends.runtimes import is_image_file
+from ..backends.table import BACKENDS
+from ..backends.transports import Transport, transport_to
+from . import images, shell
+from .history import History
+from .model import Run, Target
+from .records import Record, Records, default_home, new_id
+from .status import RunStatus, State, TaskStatus
+from .validate import validate
+
+# How long a wait outlasts a target that does not answer.
+_PATIENCE_S = 600
+
+
+class Client:
+    def __init__(
+        self, home: Path | None = None, transport: Transport | None = None, say: Callable[[str], None] = lambda _: None
+    ) -> None:
+        """`transport` stands in for the one that a target's host implies. `say` gets progress and warnings."""
+        self._home = home or default_home()
+        self._transport = transport
+        self._say = say
+        self._folders: dict[Target, str] = {}
+        self.records = Records(self._home)
+
+    def transport(self, target: Target) -> Transport:
+        return self._transport or transport_to(target.host)
+
+    def folder(self, target: Target, ask: bool = True) -> str:
+        """Return the target's shared folder. Without `ask`, another machine's home is assumed."""
+        if not target.host and not self._transport:
+            return str(Path(target.folder or self._home).expanduser().absolute())
+        if target.folder and target.folder.startswith("/"):
+            return target.folder.rstrip("/")
+        if not ask:
+            return f"/home/USER/{(target.folder or '.local/share/gpuyard').removeprefix('~/')}"
+        if target not in self._folders:
+            default = '"${GPUYARD_HOME:-${XDG_DATA_HOME:-$HOME/.local/share}/gpuyard}"'
+            reply = self.transport(target).execute(
+                f"printf %s {shell.path(target.folder) if target.folder else default}"
+            )
+            if reply.code != 0:
+                raise GpuyardError(f"Could not reach {target.host}: {reply.complaint}")
+            self._folders[target] = os.fsdecode(reply.output)
+        return self._folders[target]
+
+    def dry_run(self, run: Run, target: Target) -> str:
+        record, request, files = self.prepare(run, target, ask=False)
+        lines = [f"# Run {record.id} on {target.backend}{f' at {target.host}' if target.host else ''}. Not submitted."]
+        if target.host and not (target.folder or "").startswith("/"):
+            lines.append("# Assumed: your home folder there is /home/USER.")
+        lines += [f"# Assumed: {assumption}." for assumption in request.assumptions]
+        lines += [f"# First, {uri} is imported to {file}." for uri, file in files.items()]
+        lines += [f"# {path} (mode 0600) gets: {', '.join(names)}." for path, names in request.secrets.items()]
+        lines.append(f"# These files go in {record.work}, and submit.sh runs there.")
+        for path, text in {**request.files, "submit.sh": request.script}.items():
+            lines += ["", f"# ---- {path} ----", text.rstrip("\n")]
+        return "\n".join([*lines, ""])
+
+    def prepare(self, run: Run, target: Target, ask: bool) -> tuple[Record, Request, dict[str, str]]:
+        """Check and render a run, and name the file for each image that has to be imported. Writes nothing."""
+        backend, folder, run_id = self._backend(target), self.folder(target, ask), new_id()
+        record = Record(run_id, run, target, f"{folder}/work/{run_id}", self.records.folder(run_id))
+        validate(run, backend.faults(run, record.work))
+        uris = (job.image for job in run.jobs if job.image and not is_image_file(job.image))
+        files = {uri: images.image_file(uri, folder) for uri in uris}
+        return record, backend.render(record, files), files
+
+    def submit(self, run: Run, target: Target) -> Record:
+        record, request, files = self.prepare(run, target, ask=True)
+        names = sorted({name for job in run.jobs for name in job.secrets})
+        if missing := [name for name in names if name not in os.environ]:
+            raise GpuyardError(f"The secret {', '.join(missing)} is not set. Export it in this shell, and try again.")
+        for uri, file in files.items():
+            images.fetch(uri, file, self.transport(target), self._say)
+        record.create()
+        try:
+            ids = self._submit(record, request, {name: os.environ[name] for name in names})
+        except NotAnswered as error:
+            raise GpuyardError(
+                f"The connection broke while run {record.id} was being submitted: {error}\n"
+                f"It may be queued. Before you submit it again, see: gpuyard status {record.id}"
+            ) from None
+        except GpuyardError as error:
+            refused = [TaskStatus(job.name, n, State.FAILED, None, str(error)) for job in run.jobs for n in job.indices]
+            self._note(record, "ended", tasks=list(map(asdict, refused)))
+            self._release(record)
+            raise
+        self._note(record, "submitted", ids=ids)
+        return record
+
+    def _submit(self, record: Record, request: Request, secrets: dict[str, str]) -> dict[str, str]:
+        backend = self._backend(record.target)
+        try:
+            return dict(backend.submit(record, request, secrets))
+        except NotAnswered as error:
+            self._say(f"No answer ({error}). Trying once more, which queues nothing twice.")
+            return dict(backend.submit(record, request, secrets))
+
+    def status(self, record: Record) -> RunStatus:
+        return self.statuses([record])[0]
+
+    def statuses(self, records: Sequence[Record]) -> list[RunStatus]:
+        """Each target is asked once, and only about tasks whose end is not on record."""
+        histories = {record.id: History.of(record) for record in records}
+        questions: defaultdict[Target, list[Question]] = defaultdict(list)
+        for record in records:
+            if tasks := histories[record.id].open_tasks:
+                questions[Target(record.target.backend, record.target.host)].append(Question(record, tasks))
+        fresh = {}
+        for target, asked in questions.items():
+            answer = self._backend(target).poll(asked)
+            for record in (question.record for question in asked):
+                history = histories[record.id]
+                status = fresh[record.id] = history.status(answer.tasks[record.id], answer.reached)
+                if ended := [task for task in status.tasks if task.state.ended and task.key not in history.ended]:
+                    self._note(record, "ended", tasks=list(map(asdict, ended)))
+                if status.reached and not status.state.active and (ended or history.ids):
+                    self._release(record)
+        return [fresh.get(record.id) or histories[record.id].status() for record in records]
+
+    def watch(self, record: Record) -> Iterator[RunStatus]:
+        """Yield the status until the run is over, ever less often, since a scheduler is shared."""
+        pause, last_reached, shown = 0.5, time.monotonic(), ""
+        while True:
+            status = self.status(record)
+            if status.reached:
+                last_reached = time.monotonic()
+            goes_on = status.state.active if status.reached else time.monotonic() - last_reached < _PATIENCE_S
+            goes_on = goes_on and not all(task.state.ended for task in status.tasks)
+            if goes_on and str(status) != shown:
+                self._say(f"{record.id}: {status}")
+                shown = str(status)
+            yield status
+            if not goes_on:
+                return
+            time.sleep(pause)
+            pause = min(pause * 1.2, 10)
+
+    def wait(self, record: Record) -> RunStatus:
+        for status in self.watch(record):  # noqa: B007
+            pass
+        return status
+
+    def log(self, record: Record, job: str, index: int | None = None, follow: bool = False) -> Iterator[bytes]:
+        """Yield a task's output. With `follow`, go on until the task has ended."""
+        backend, offset = self._backend(record.target), 0
+        for status in self.watch(record) if follow else [None]:
+            try:
+                while chunk := backend.read_log(record, (job, index), offset):
+                    offset += len(chunk)
+                    yield chunk
+            except NotAnswered:
+                if status is None or (status.reached and not status.state.active):
+                    raise
+                continue
+            if status and any(task.key == (job, index) and task.state.ended for task in status.tasks):
+                return
+
+    def cancel(self, record: Record) -> RunStatus:
+        """Return the status once the run has stopped, or after some seconds if it is slow to."""
+        status = self.status(record)
+        jobs = list(dict.fromkeys(task.job for task in status.tasks if not task.state.ended))
+        if not jobs or (status.reached and not status.state.active):
+            return status
+        self._backend(record.target).cancel(record, jobs)
+        self._note(record, "cancelled")
+        deadline = time.monotonic() + 10
+        while (status := self.status(record)).state.active and time.monotonic() < deadline:
+            time.sleep(0.5)
+        return status
+
+    def nodes(self, target: Target) -> list[Node]:
+        return list(self._backend(target).nodes())
+
+    def drain(self, target: Target, node: str, reason: str) -> None:
+        self._backend(target).drain(node, reason)
+
+    def _backend(self, target: Target) -> Backend:
+        if target.backend not in BACKENDS:
+            raise GpuyardError(f'There is no backend "{target.backend}". Choose from: {", ".join(BACKENDS)}.')
+        return BACKENDS[target.backend](self.transport(target))
+
+    def _note(self, record: Record, kind: str, **details: object) -> None:
+        """A full disk must not hide that a job is queued, or how it ended."""
+        try:
+            record.add_event(kind, **details)
+        except GpuyardError as error:
+            self._say(f"Warning: {error}")
+
+    def _release(self, record: Record) -> None:
+        if any(job.secrets or (job.image and not is_image_file(job.image)) for job in record.run.jobs):
+            with contextlib.suppress(GpuyardError):
+                self._backend(record.target).release(record)

@@ -1,0 +1,45 @@
+"""What a run's events add up to."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from ...module_utils.errors import GpuyardError
+from .model import Run
+from .records import Record
+from .status import RunStatus, State, TaskKey, TaskStatus, with_skips
+
+
+@dataclass(frozen=True)
+class History:
+    run: Run
+    # The scheduler's id for each job, once the submission is known to have gone through.
+    ids: Mapping[str, str]
+    ended: Mapping[TaskKey, TaskStatus]
+    cancelled: bool
+
+    @classmethod
+    def of(cls, record: Record) -> "History":
+        ids: dict[str, str] = {}
+        ended: dict[TaskKey, TaskStatus] = {}
+        cancelled = False
+        try:
+            for event in record.events():
+                cancelled |= event["kind"] == "cancelled"
+                ids |= event["ids"] if event["kind"] == "submitted" else {}
+                for stored in event["tasks"] if event["kind"] == "ended" else ():
+                    task = TaskStatus(**{**stored, "state": State(stored["state"])})
+                    # The first witness saw the most: Slurm forgets.
+                    ended.setdefault(task.key, task)
+        except (KeyError, TypeError, ValueError) as error:
+            raise GpuyardError(f"{record.folder}/events holds a damaged file ({error!r}). Move it away.") from None
+        return cls(record.run, ids, ended, cancelled)
+
+    @property
+    def open_tasks(self) -> list[TaskKey]:
+        return [
+            (job.name, index) for job in self.run.jobs for index in job.indices if (job.name, index) not in self.ended
+        ]
+
+    def status(self, fresh: Iterable[TaskStatus] = (), reached: bool = True) -> RunStatus:
+        tasks = {task.key: replace(task, scheduler_id=self.ids.get(task.job, task.scheduler_id)) for task in fresh}
+        return RunStatus(tuple(with_skips(self.run, tasks | dict(self.ended), self.cancelled)), reached)

@@ -1,0 +1,49 @@
+"""Get an image that a run names by URI onto the target, as a file."""
+
+import base64
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from ...module_utils.errors import GpuyardError
+from ...module_utils.images.reference import parse_reference
+from ..backends.transports import Local, Transport
+from . import shell
+
+_FOR_THE_TARGET = ("GPUYARD_REGISTRY_", "GPUYARD_IMAGE_")
+
+
+def image_file(uri: str, folder: str) -> str:
+    """enroot's name leaves out where an image is from, so that goes in the folder's name. Pure."""
+    image = parse_reference(uri)
+    origin = image.registry.replace(":", "+") or f"{image.scheme}-{hashlib.sha256(shell.encoded(uri)).hexdigest()[:8]}"
+    return f"{folder}/images/{origin}/{image.file_name}"
+
+
+def fetch(uri: str, output: str, transport: Transport, say: Callable[[str], None]) -> None:
+    """Costs one look at the registry when the file is up to date."""
+    # Imported here, so that a job without an image does not wait for them to load.
+    from ...module_utils.images.importer import import_image
+    from ..packing import build
+
+    if isinstance(transport, Local):
+        try:
+            Path(output).parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise GpuyardError(f"Cannot make {error.filename}: {error.strerror}. Name another with --folder.") from None
+        import_image(uri, Path(output), progress=say)
+        return
+    settings = {name: value for name, value in os.environ.items() if name.startswith(_FOR_THE_TARGET)}
+    program = base64.b64encode(build("images.main"))
+    loader = (
+        "import base64, runpy, sys, tempfile\n"
+        "with tempfile.NamedTemporaryFile(suffix='.pyz') as file:\n"
+        "    file.write(base64.b64decode(sys.stdin.readline())); file.flush()\n"
+        "    runpy.run_path(file.name, run_name='__main__')"
+    )
+    request = json.dumps({"uri": uri, "output": output, "environment": settings}).encode()
+    reply = transport.execute(f"python3 -c {shell.word(loader)}", program + b"\n" + request, timeout=None, live=True)
+    if reply.code != 0:
+        raise GpuyardError(reply.text.strip() or f"Could not import the image on the target: {reply.complaint}")

@@ -1,0 +1,155 @@
+"""One run, one folder. `run.json` is written once, and each later change is an event file with a name of its own.
+
+Nothing is ever rewritten or locked, so many writers, a network file system and a merge of two folders lose nothing.
+"""
+
+import json
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ...module_utils.errors import GpuyardError
+from .model import Array, Artifact, Job, Mount, Placement, Resources, Run, Target
+
+FORMAT = 1
+
+# The date and time in UTC, milliseconds, and chance.
+_ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9]{3}[a-z2-7]{5}")
+
+
+def default_home() -> Path:
+    data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
+    return Path(os.environ.get("GPUYARD_HOME") or Path(data, "gpuyard")).expanduser().absolute()
+
+
+def new_id() -> str:
+    now = time.time()
+    chance = "".join("abcdefghijklmnopqrstuvwxyz234567"[byte % 32] for byte in os.urandom(5))
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{int(now % 1 * 1000):03}{chance}"
+
+
+@dataclass(frozen=True)
+class Record:
+    id: str
+    run: Run
+    target: Target
+    # The folder on the target that holds the scripts, logs and exit files.
+    work: str
+    folder: Path
+
+    @property
+    def created(self) -> str:
+        return "{}-{}-{}T{}:{}:{}Z".format(*re.findall(r"^....|\d\d", self.id[:15]))
+
+    def create(self) -> None:
+        content = {"id": self.id, "run": asdict(self.run), "target": asdict(self.target), "work": self.work}
+        _write(self.folder / "run.json", content)
+
+    def add_event(self, kind: str, **details: Any) -> None:
+        name = f"{time.time_ns():020}-{os.urandom(6).hex()}.json"
+        _write(self.folder / "events" / name, {"kind": kind, **details})
+
+    def events(self) -> list[dict[str, Any]]:
+        """Oldest first."""
+        folder = self.folder / "events"
+        return [_read(folder / name) for name in _names(folder) if name.endswith(".json")]
+
+
+class Records:
+    def __init__(self, home: Path) -> None:
+        self._root = home / "runs"
+
+    def folder(self, run_id: str) -> Path:
+        # By day and minute, so that finding the newest runs never means listing all of them.
+        return self._root / run_id[:8] / run_id[9:13] / run_id
+
+    def ids(self) -> Iterator[str]:
+        """Newest first."""
+        for day in reversed(_names(self._root)):
+            for minute in reversed(_names(self._root / day)):
+                for name in reversed(_names(self._root / day / minute)):
+                    if _ID.fullmatch(name) and (self.folder(name) / "run.json").exists():
+                        yield name
+
+    def find(self, text: str | None) -> Record:
+        """Take an id, its start or its end, or None for the newest run."""
+        if text and _ID.fullmatch(text) and self.folder(text).exists():
+            return self.load(text)
+        matches = []
+        for run_id in self.ids():
+            if text is None:
+                return self.load(run_id)
+            if text and (run_id.startswith(text) or run_id.endswith(text)):
+                matches.append(run_id)
+        if len(matches) > 1:
+            raise GpuyardError(f'"{text}" fits {len(matches)} runs, such as {" and ".join(matches[:2])}. Give more.')
+        if not matches:
+            what = "no runs yet" if text is None else f'no run "{text}"'
+            raise GpuyardError(f"{self._root} has {what}. `gpuyard list` shows the runs, `gpuyard submit` starts one.")
+        return self.load(matches[0])
+
+    def load(self, run_id: str) -> Record:
+        path = self.folder(run_id) / "run.json"
+        stored = _read(path)
+        try:
+            run = Run(**{**stored["run"], "jobs": tuple(map(_job, stored["run"]["jobs"]))})
+            return Record(run_id, run, Target(**stored["target"]), stored["work"], path.parent)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise GpuyardError(f"{path} is not a run record ({error!r}). Restore it, or move it away.") from None
+
+
+def _job(stored: Mapping[str, Any]) -> Job:
+    def with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+
+    parts = {
+        "resources": Resources(**stored["resources"]),
+        "placement": Placement(**with_tuples(stored["placement"])),
+        "array": stored["array"] and Array(**stored["array"]),
+        "mounts": [Mount(**each) for each in stored["mounts"]],
+        "inputs": [Artifact(**each) for each in stored["inputs"]],
+        "outputs": [Artifact(**each) for each in stored["outputs"]],
+        "options": with_tuples(stored["options"]),
+    }
+    return Job(**with_tuples({**stored, **parts}))
+
+
+def _names(folder: Path) -> list[str]:
+    try:
+        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise GpuyardError(f"Cannot read {folder}: {error.strerror}.") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        stored: dict[str, Any] = json.loads(path.read_bytes())
+        newer = stored["format"] > FORMAT
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise GpuyardError(f"{path} cannot be read ({error}). Restore it, or move it away.") from None
+    if newer:
+        raise GpuyardError(f"{path} has format {stored['format']}, and this gpuyard reads {FORMAT}. Upgrade gpuyard.")
+    return stored
+
+
+def _write(path: Path, content: Mapping[str, Any]) -> None:
+    """The file appears whole or not at all."""
+    draft = path.with_name(f".{path.name}")
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+                json.dump({"format": FORMAT, **content}, file, indent=1)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.rename(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise GpuyardError(f"Cannot write {path}: {error.strerror}. Make room, or set GPUYARD_HOME.") from None

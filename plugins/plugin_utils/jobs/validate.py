@@ -1,0 +1,111 @@
+"""What no backend could run as it was meant. Pure."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from ...module_utils.errors import GpuyardError
+from ...module_utils.slurm.hostlist import LIMIT
+from .launchers import LAUNCHERS
+from .model import Job, Run
+from .shell import STAND_IN
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
+_NAME_RULE = "Use up to 63 letters, digits, dots, hyphens and underscores, starting with a letter or digit."
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_SHELLS_OWN = {"_", "BASHOPTS", "BASH_VERSINFO", "EUID", "IFS", "OPTIND", "PPID", "SHELLOPTS", "SHLVL", "UID"}
+# Runtimes split a mount at the first two, and pass paths through a shell or a pattern of their own.
+_UNMOUNTABLE = re.compile(r"""[,:"'`$\\\x00-\x1f\x7f]""")
+
+
+def job_name(text: str) -> str:
+    """Return the nearest name that a job may have."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", text).strip("_.-")[:63] or "job"
+
+
+def validate(run: Run, more: Sequence[str] = ()) -> None:
+    """Raise all faults at once, with the `more` that a backend has found."""
+    faults = [] if run.jobs else ["The run has no job."]
+    earlier: dict[str, Job] = {}
+    for job in run.jobs:
+        prefix = f"{job.name}: " if len(run.jobs) > 1 else ""
+        faults += [prefix + fault for fault in (*_faults(job), *_graph_faults(job, earlier))]
+        earlier[job.name] = job
+    if (size := sum(job.array.size if job.array else 1 for job in run.jobs)) > LIMIT:
+        faults.append(f"The run has {size:,} jobs, and the limit is {LIMIT:,}. Split it.")
+    if faults or more:
+        raise GpuyardError("\n".join([*faults, *more]))
+
+
+def path_faults(what: str, path: str) -> Iterator[str]:
+    if found := _UNMOUNTABLE.search(STAND_IN.sub("", path)):
+        yield f"{what} {path!r} holds {found[0]!r}, which container runtimes cannot take. Rename it, or use a link."
+    elif not path:
+        yield f"{what} is empty. Give a path."
+
+
+def _faults(job: Job) -> Iterator[str]:
+    for name in (job.name, *job.files, *(artifact.name for artifact in (*job.inputs, *job.outputs))):
+        if not _NAME.fullmatch(name):
+            yield f"{name!r} cannot name a job, a file or an artifact. {_NAME_RULE}"
+    if not job.command or not job.command[0] or job.command[0].startswith("-"):
+        yield f"The command starts with {job.command[0] if job.command else ''!r}, which is no program."
+    if job.launcher not in LAUNCHERS:
+        yield f'There is no launcher "{job.launcher}". Choose from: {", ".join(LAUNCHERS)}.'
+    for name in (*job.environment, *job.prepend, *job.secrets):
+        if not _VARIABLE.fullmatch(name):
+            yield f"{name!r} cannot name a variable. Use letters, digits and underscores, and no digit first."
+        elif name in _SHELLS_OWN:
+            yield f"The variable {name} belongs to the shell, and would not arrive unchanged. Use another name."
+    for name in set(job.secrets) & set(job.environment):
+        yield f"{name} is given both as a variable and as a secret. Keep one."
+    options = (option for each in job.options.values() for option in each)
+    for text in (*job.command, *job.environment.values(), *job.prepend.values(), job.workdir, *options):
+        if "\0" in STAND_IN.sub("", text or ""):
+            yield f"{text!r} holds a NUL character, which no program can be given. Remove it."
+    yield from _count_faults(job)
+    yield from _container_faults(job)
+
+
+def _count_faults(job: Job) -> Iterator[str]:
+    wanted = job.resources
+    least = {
+        "nodes": (wanted.nodes, 1),
+        "tasks per node": (wanted.tasks_per_node, 1),
+        "GPUs": (wanted.gpus_per_node, 1 if wanted.gpu_type else 0),
+        "CPUs": (wanted.cpus_per_task, 1),
+        "MiB of memory": (wanted.memory_mib, 1),
+        "seconds": (wanted.time_limit_s, 1),
+        "copies in the array": (job.array and job.array.size, 1),
+        "copies at once": (job.array and job.array.limit, 1),
+    }
+    for what, (count, minimum) in least.items():
+        if isinstance(count, int) and count < minimum:
+            yield f"{count} {what} were asked for. Ask for at least {minimum}."
+
+
+def _container_faults(job: Job) -> Iterator[str]:
+    targets = [mount.target for mount in job.mounts] + [artifact.path for artifact in (*job.inputs, *job.outputs)]
+    if not job.image:
+        if targets or job.runtime or job.stage_image:
+            yield "Mounts, artifacts, a runtime and staging need a container. Give an image, or leave them out."
+        return
+    for mount in job.mounts:
+        yield from path_faults("The mount's source", mount.source)
+    for target in dict.fromkeys(targets):
+        yield from path_faults("The mount point", target)
+        if not target.startswith("/") or not target.strip("/"):
+            yield f"The mount point {target!r} has to be an absolute path, and not / itself."
+        if targets.count(target) > 1:
+            yield f"Two things are mounted at {target!r}. Keep one."
+
+
+def _graph_faults(job: Job, earlier: dict[str, Job]) -> Iterator[str]:
+    if job.name in earlier:
+        yield "Two jobs have this name. Rename one."
+    for name in job.after:
+        if name not in earlier:
+            yield f'It waits for "{name}", which is not an earlier job of the run.'
+    made = {artifact.name for name in job.after if name in earlier for artifact in earlier[name].outputs}
+    for artifact in job.inputs:
+        if artifact.name not in made:
+            yield f'It reads the artifact "{artifact.name}", which none of the jobs that it waits for writes.'
