@@ -20,7 +20,7 @@ demo: ## Provision a cluster in containers and run GPU jobs on it (simulated GPU
 	@scripts/demo
 
 test: ## What CI runs: everything below, but for the parts left to test-slow
-	@scripts/set-up dev python39 lab packer
+	@scripts/set-up dev python39 shellcheck lab packer
 	@$(MAKE) --no-print-directory lint test-unit test-real-slurm
 	@$(MAKE) --no-print-directory test-molecule SCENARIOS=slurm-24.11 ONLY='not $(SLOW_24_11)'
 	@$(MAKE) --no-print-directory test-molecule SCENARIOS=slurm-22.05 ONLY='not $(SLOW_22_05)'
@@ -45,8 +45,9 @@ test-real-slurm: ## Rendered files, judged by real Slurm daemons
 
 test-molecule: ## Whole clusters; choose with SCENARIOS= and ONLY=
 	@scripts/set-up dev lab $(filter packer,$(SCENARIOS))
-	for scenario in $(SCENARIOS); do \
-		GPUYARD_TESTS='$(ONLY)' $(IN_ENV) molecule test -s $$scenario < /dev/null || exit; done
+	export GPUYARD_FAILURES="$$PWD/.venv/failures"; : > "$$GPUYARD_FAILURES"; for scenario in $(SCENARIOS); do \
+		GPUYARD_TESTS='$(ONLY)' $(IN_ENV) molecule test -s $$scenario < /dev/null || \
+		{ head -n 18 "$$GPUYARD_FAILURES"; exit 1; }; done
 
 test-installed: ## Provision from the wheel, a git URL and the Galaxy tarball
 	@scripts/set-up dev lab

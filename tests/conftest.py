@@ -15,3 +15,12 @@ def corpus():
     if not folder.is_dir():
         pytest.skip(f"no corpus of real captures at {folder}; set GPUYARD_CORPUS")
     return folder
+
+
+def pytest_runtest_logreport(report):
+    """Molecule buries a failure under its own output, so the Makefile repeats this file at the very end."""
+    if report.failed and os.environ.get("GPUYARD_FAILURES"):
+        lines = report.longreprtext.splitlines()
+        gist = [line[:240] for line in lines if line.startswith((">", "E "))][:4]
+        with open(os.environ["GPUYARD_FAILURES"], "a") as file:
+            print(f"FAILED {report.nodeid} ({report.when})", *gist, *lines[-1:], sep="\n", file=file)

@@ -13,6 +13,7 @@ import pytest
 import testinfra
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 
+from gpuyard.lab.access import SSH_CONFIG
 from gpuyard.lab.cluster import USER, Lab
 from gpuyard.lab.engine import data_folder
 from gpuyard.lab.record import read_record
@@ -125,6 +126,29 @@ def playbook(lab):
         return finish(start(*args, **options))
 
     run.start, run.finish = start, finish
+    return run
+
+
+@pytest.fixture(scope="session")
+def gpuyard(lab, tmp_path_factory):
+    """gpuyard(*args, env=, cwd=) runs the command on this machine. `--host controller` is alice on the lab."""
+    home = tmp_path_factory.mktemp("gpuyard-home")
+    own = {"GPUYARD_HOME": str(home), "GPUYARD_SSH": shlex.join(["ssh", "-F", str(lab.inventory / SSH_CONFIG)])}
+
+    def run(*args, env=None, cwd=None, timeout=300):
+        done = subprocess.run(
+            [Path(sys.executable).with_name("gpuyard"), *map(str, args)],
+            env=os.environ | own | dict(env or {}),
+            cwd=cwd or home,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+        print(done.stdout, done.stderr)  # pytest shows it when the test fails
+        return done
+
+    run.home, run.ssh = home, own["GPUYARD_SSH"]
     return run
 
 

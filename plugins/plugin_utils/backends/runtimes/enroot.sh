@@ -14,7 +14,7 @@ _start_enroot() {
     _step bash -c "$(declare -f _enroot_task); _enroot_task \"\$@\"" - "${_flags[@]}" "$_root" /bin/sh /.gpuyard/task.sh
     _code=$?
     [[ $_root == "$_image" ]] || _each_node enroot remove --force "$_root"
-    return $_code
+    return "$_code"
 }
 # enroot passes on only the variables that it is told of, and those of the scheduler differ between tasks.
 _enroot_task() {

@@ -1,0 +1,91 @@
+"""Success is reported only on evidence of it. The lines here are in the shapes that 22.05 and 24.11 print."""
+
+import pytest
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.slurm.evidence import (
+    Entry,
+    StateFile,
+    judge,
+    parse_accounting,
+    parse_queue,
+)
+from hypothesis import given
+from hypothesis import strategies as st
+
+TASK = ("train", None)
+STOP = "slurmstepd: error: *** JOB 7 ON a CANCELLED AT 2026-01-01T10:00:00{} ***"
+STEP = "slurmstepd: error: *** STEP 7.0 ON a CANCELLED AT 2026-01-01T10:00:00{} ***"
+OOM = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0. Some of the step tasks have been OOM Killed."
+
+
+def written(*ending):
+    return StateFile.parse(["started 7 a", *ending])
+
+
+@pytest.mark.parametrize(
+    ("file", "log", "state", "code"),
+    [
+        (None, [], "unknown", None),
+        (written(), [], "unknown", None),
+        (written("exited 0"), [], "succeeded", 0),
+        (written("exited"), [], "unknown", None),
+        (written("stopped 0"), [], "unknown", None),
+        (written("exited 3"), [STEP.format("")], "failed", 3),
+        (written("exited 3"), [STEP.format(" DUE TO TASK FAILURE")], "failed", 3),
+        (written("exited 1"), [OOM], "out_of_memory", 1),
+        (written("exited 1"), [OOM.replace("7.0", "70.0")], "failed", 1),
+        (written("exited 0"), [STEP.format(" DUE TO TIME LIMIT")], "timed_out", None),
+        (written("stopped 143"), [STOP.format("")], "cancelled", 143),
+        (written("stopped 143"), [STOP.format(" DUE to SIGNAL Terminated")], "cancelled", 143),
+        (written(), [STOP.format(" DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS")], "failed", None),
+        (written("stopped 0"), [STOP.format(" DUE TO JOB REQUEUE")], "unknown", None),
+        (written("exited 0"), [STOP.format(" DUE TO PREEMPTION"), "gpuyard: attempt 2 of job 7"], "succeeded", 0),
+    ],
+)
+def test_a_job_that_slurm_has_forgotten(file, log, state, code):
+    found = judge(TASK, None, file, log)
+
+    assert (found.state, found.exit_code) == (state, code)
+
+
+@given(
+    st.none() | st.builds(Entry, st.just("7"), st.sampled_from(["COMPLETED", "FAILED", "RUNNING", "TIMEOUT", "NEW"])),
+    st.none() | st.builds(StateFile, st.just("7"), st.just("a"), st.none() | st.integers(0, 2), st.booleans()),
+    st.lists(st.text() | st.sampled_from([OOM, STOP.format("")])),
+)
+def test_success_needs_a_witness_and_no_dissent(entry, file, log):
+    if judge(TASK, entry, file, log).state == "succeeded":
+        assert entry.state == "COMPLETED" if entry else file.exit_code == 0
+        assert not file or not (file.stopped or file.exit_code)
+
+
+@pytest.mark.parametrize(
+    ("printed", "code"), [("768", 3), ("3:0", 3), ("9", 137), ("0:9", 137), ("0:53", None), ("", None)]
+)
+def test_exit_codes_of_old_and_new_releases(printed, code):
+    ((_, entry),) = parse_queue(f"train.x|7|N/A|FAILED|{printed}|a|2026-01-01T10:00:00|NonZeroExitCode|")
+
+    assert judge(TASK, entry, None).exit_code == code
+
+
+@pytest.mark.parametrize(
+    ("reason", "words"),
+    [
+        ("PartitionTimeLimit", "will not start unless"),
+        ("QOSMaxGRESPerUser", "reached a limit (QOSMaxGRESPerUser)"),
+        ("ReqNodeNotAvail, UnavailableNodes:a|b", "drained or reserved (ReqNodeNotAvail, UnavailableNodes:a|b)"),
+        ("SomethingNew", "(SomethingNew)"),
+    ],
+)
+def test_a_pending_job_says_why(reason, words):
+    ((_, entry),) = parse_queue(f"train.x|7|N/A|PENDING|0:0||N/A|{reason}|")
+
+    assert words in judge(TASK, entry, None).reason
+
+
+def test_the_accounts_list_tasks_that_never_started_as_a_range():
+    found = dict(parse_accounting("s.x|7_0|COMPLETED|0:0|a\ns.x|7_[1-2,4%2]|CANCELLED by 1000|0:0|None assigned\n"))
+
+    assert {index: (entry.state, entry.nodes) for (_, index), entry in found.items()} == {
+        0: ("COMPLETED", "a"),
+        **dict.fromkeys([1, 2, 4], ("CANCELLED", "")),
+    }

@@ -1,0 +1,113 @@
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.history import History
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
+    JOB_ID,
+    Array,
+    Artifact,
+    Job,
+    Mount,
+    Placement,
+    Resources,
+    Run,
+    Target,
+)
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record, Records, new_id
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import State, TaskStatus
+from click.testing import CliRunner
+
+from gpuyard.cli import main
+
+FULL = Job(
+    "a",
+    ("x", "é\udcff"),
+    image="x.sqsh",
+    resources=Resources(2, gpus_per_node=1),
+    placement=Placement(nodes=("n1",)),
+    environment={"A": None, "B": JOB_ID},
+    mounts=(Mount("/a", "/b", True),),
+    array=Array(2),
+    outputs=(Artifact("o", "/o"),),
+    options={"srun": ("--label",)},
+)
+
+
+def stored(home, *jobs, run_id=None, name="run"):
+    run_id = run_id or new_id()
+    record = Record(run_id, Run(name, jobs or (FULL,)), Target(host="h"), "/w", Records(home).folder(run_id))
+    record.create()
+    return record
+
+
+def end(record, job, index=None, state=State.SUCCEEDED, **more):
+    record.add_event("ended", tasks=[asdict(TaskStatus(job, index, state, **more))])
+
+
+def test_a_run_comes_back_whole_from_a_private_folder(tmp_path):
+    record = stored(tmp_path)
+
+    assert Records(tmp_path).find(record.id) == record
+    assert record.folder.stat().st_mode & 0o777 == 0o700
+
+
+def test_format_1_opens(tmp_path):
+    shutil.copytree(Path(__file__).with_name("format-1"), tmp_path, dirs_exist_ok=True)
+
+    record = Records(tmp_path).find(None)
+
+    assert (record.run.jobs, record.created) == ((FULL,), "2026-12-25T10:00:00Z")
+    assert str(History.of(record).status()) == "failed with exit code 3 (1 succeeded, 1 failed)"
+
+
+def test_runs_are_newest_first_and_found_by_either_end_of_their_id(tmp_path):
+    ids = ["20270101-000000-000aaaaa", "20261225-100100-000bbbbb", "20261225-100000-999ccccc"]
+    for run_id in sorted(ids):
+        stored(tmp_path, run_id=run_id)
+    records = Records(tmp_path)
+
+    assert list(records.ids()) == ids
+    assert [records.find(text).id for text in (None, "bbbbb", "20261225-100000")] == ids
+    for text, complaint in [("20261225", "fits 2 runs"), ("../x", "no run"), ("", "no run")]:
+        with pytest.raises(GpuyardError, match=complaint):
+            records.find(text)
+
+
+def test_many_writers_lose_nothing_and_a_killed_ones_draft_is_passed_over(tmp_path):
+    record = stored(tmp_path, Job("a", ("x",), array=Array(40)))
+
+    with ThreadPoolExecutor(20) as pool:
+        list(pool.map(lambda index: end(record, "a", index), range(40)))
+    (record.folder / "events" / ".0-cut.json").write_text('{"format": 1, "ki')
+
+    assert History.of(record).status().counts == {"succeeded": 40}
+
+
+@pytest.mark.parametrize(("cancelled", "states"), [(False, ["skipped"] * 2), (True, ["cancelled"] * 2)])
+def test_what_waited_for_a_job_is_skipped_unless_the_whole_run_was_cancelled(tmp_path, cancelled, states):
+    record = stored(tmp_path, Job("a", ("x",)), Job("b", ("x",), after=("a",)), Job("c", ("x",), after=("b",)))
+    for name in "abc":
+        end(record, name, state=State.CANCELLED)
+    if cancelled:
+        record.add_event("cancelled")
+
+    assert [task.state for task in History.of(record).status().tasks[1:]] == states
+
+
+def test_a_damaged_or_newer_record_is_named_and_hides_no_other(tmp_path):
+    good, damaged, newer = (stored(tmp_path, Job("a", ("x",)), name="two\nlines\x1b[2J") for _ in range(3))
+    end(good, "a")
+    (damaged.folder / "run.json").write_text("{")
+    (newer.folder / "run.json").write_text('{"format": 2}')
+    runner = CliRunner(env={"GPUYARD_HOME": str(tmp_path)})
+
+    listed, table = runner.invoke(main, ["list", "--format=json"]), runner.invoke(main, ["list"])
+
+    assert [(run["id"], run["state"]) for run in json.loads(listed.stdout)["runs"]] == [(good.id, "succeeded")]
+    assert f"{damaged.id}/run.json cannot be read" in listed.stderr and "Upgrade gpuyard" in listed.stderr
+    assert r"two\nlines\x1b[2J" in table.stdout

@@ -1,0 +1,110 @@
+"""Users' text arrives unchanged in a real shell, or is refused by name."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Local, transport_to
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import shell, units
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import JOB_FILES, JOB_ID, Job, Run
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.task_script import secrets_script, task_script
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.validate import job_name, validate
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+AWKWARD = st.sampled_from([*" \t\n\r'\"`$\\#%*?!~&|;<>(){}[]=-é", "$(id)", "{{ x }}", "\udcff"])
+TEXT = st.lists(AWKWARD | st.characters(codec="utf-8", min_codepoint=1), max_size=12).map("".join)
+
+
+def run_task(job, folder, program="sh", env=None):
+    (folder / "files").mkdir(exist_ok=True)
+    (folder / "task.sh").write_bytes(shell.encoded(task_script(job)))
+    done = subprocess.run([program, folder / "task.sh"], capture_output=True, env=os.environ | (env or {}), check=True)
+    return os.fsdecode(done.stdout)
+
+
+@pytest.mark.parametrize("program", ["sh", "bash"])
+@settings(max_examples=60)
+@given(argument=TEXT, value=TEXT, secret=TEXT, name=TEXT.map(lambda text: "in" + text.replace("/", "")))
+def test_an_argument_a_variable_a_secret_and_a_folder_arrive(tmp_path_factory, program, argument, value, secret, name):
+    folder = tmp_path_factory.mktemp("job").resolve()
+    (folder / name).mkdir()
+    (folder / "secrets.sh").write_bytes(shell.encoded(secrets_script({"S": secret})))
+    command = ("sh", "-c", 'printf "%s\\0" "$1" "$V" "$S" "$PWD"', "sh", argument)
+    job = Job("a", command, environment={"V": value}, secrets=("S",), workdir=str(folder / name))
+
+    assert run_task(job, folder, program).split("\0")[:4] == [argument, value, secret, str(folder / name)]
+
+
+def test_stand_ins_unsetting_and_prepending(tmp_path):
+    job = Job(
+        "a",
+        ("sh", "-c", 'echo "$1 $SOCKET ${GONE-unset} $OLD $NEW"', "sh", f"{JOB_FILES}/x"),
+        environment={"SOCKET": f"/run/$a-{JOB_ID}", "GONE": None},
+        prepend={"OLD": "/first", "NEW": "/only"},
+    )
+
+    said = run_task(job, tmp_path, env={"GPUYARD_JOB_ID": "12", "GONE": "here", "OLD": "/lib"})
+
+    assert said == f"{tmp_path}/files/x /run/$a-12 unset /first:/lib /only\n"
+
+
+@given(TEXT)
+def test_any_name_gives_a_valid_job_name(text):
+    validate(Run(text, (Job(job_name(text), ("true",)),)))
+
+    assert job_name(job_name(text)) == job_name(text).rstrip("_.-")
+
+
+@settings(max_examples=30)
+@given(TEXT, st.binary(max_size=50))
+def test_a_script_and_its_input_stay_apart(text, data):
+    reply = Local().execute(f"printf %s {shell.word(text)}; cat; exit 3", data)
+
+    assert (reply.code, reply.output) == (3, shell.encoded(text) + data)
+
+
+def test_what_a_login_shell_prints_is_not_part_of_the_reply(tmp_path, monkeypatch):
+    (tmp_path / "ssh").write_text('for last; do :; done; echo Welcome; exec sh -c "$last"')
+    monkeypatch.setenv("GPUYARD_SSH", f"{shutil.which('sh')} {tmp_path / 'ssh'}")
+
+    assert transport_to("login").execute("echo '$x'; cat", b"\xff").output == b"$x\n\xff"
+
+
+def test_a_host_cannot_be_an_option_of_ssh():
+    with pytest.raises(GpuyardError, match="is not a host"):
+        transport_to("-oProxyCommand=x")
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("90", 5400),
+        ("5:30", 330),
+        ("12:00:00", 43200),
+        ("2-12", 216000),
+        ("1-0:30", 88200),
+        ("10-00:00:01", 864001),
+        (" 1H 30m\r\n", 5400),
+        ("1.5h", 5400),
+        ("45s", 45),
+    ],
+)
+def test_times(text, seconds):
+    assert units.seconds(text) == seconds
+
+
+@pytest.mark.parametrize(("text", "size"), [("512", 512), ("16G", 16384), ("1.5 gib", 1536), ("1TB", 2**20), ("1k", 1)])
+def test_sizes(text, size):
+    assert units.mebibytes(text) == size
+
+
+@given(st.text("0123456789:-.dhmsgGiB ²٣", max_size=10))
+def test_anything_else_is_a_positive_number_or_a_clear_error(text):
+    for read in (units.seconds, units.mebibytes):
+        try:
+            assert read(text) > 0
+        except GpuyardError as error:
+            assert "Write" in str(error)
