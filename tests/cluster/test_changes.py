@@ -156,7 +156,8 @@ def test_a_node_is_added_beside_one_that_lost_a_gpu(site, slurm, lab):
 
     result = site("-vvv", gpuyard_verify="auto")
 
-    assert slurm.in_service("compute-04") and slurm.gres("compute-04") == "gpu:l40s:1"
+    eventually(lambda: slurm.in_service("compute-04"))
+    assert slurm.gres("compute-04") == "gpu:l40s:1"
     assert slurm.node("compute-02").startswith("draining|gpuyard hardware: GPU 0000:")
     assert slurm.gres("compute-02") == "gpu:a100:4"
     assert slurm.pids()["compute-02"] == slurmd
@@ -169,6 +170,8 @@ def test_a_node_is_added_beside_one_that_lost_a_gpu(site, slurm, lab):
 def test_a_mended_node_is_resumed_and_a_node_is_removed_but_an_admins_drain_stays(site, slurm, lab):
     slurm.change_card("compute-02", 3, state="ok")
     slurm.sh("scontrol update NodeName=compute-03 State=DRAIN Reason='new fans'")
+    # Slurm itself brings a DOWN node back as soon as it answers a ping or a health check.
+    slurm.sh("systemctl stop slurmd", "compute-01")
     slurm.sh("scontrol update NodeName=compute-01 State=DOWN Reason='bad disk'")
     lab.remove_node("compute-04")
 
@@ -176,8 +179,8 @@ def test_a_mended_node_is_resumed_and_a_node_is_removed_but_an_admins_drain_stay
 
     eventually(lambda: slurm.in_service("compute-02"))
     assert slurm.node("compute-04") == ""
-    assert slurm.node("compute-03") == "drained|new fans"
-    assert slurm.node("compute-01") == "drained|bad disk"
+    eventually(lambda: slurm.node("compute-03") == "drained|new fans")
+    eventually(lambda: slurm.node("compute-01") == "drained|bad disk")
     slurm.sh("scontrol update NodeName=compute-[01,03] State=RESUME")
 
 

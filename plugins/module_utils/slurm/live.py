@@ -41,6 +41,7 @@ class NodeState:
     started: str = ""
     # Sockets, cores per socket and threads per core.
     layout: list[str] = field(default_factory=list)
+    features: list[str] = field(default_factory=list)
 
     @property
     def drained(self) -> bool:
@@ -115,6 +116,7 @@ def parse_nodes(text: str) -> dict[str, NodeState]:
             partitions=[name for name in _field(r"^\s+Partitions=(\S+)", block).split(",") if name],
             started=_field(r"\sSlurmdStartTime=(\S+)", block),
             layout=[_field(rf"\s{key}=(\S+)", block) for key in ("Sockets", "CoresPerSocket", "ThreadsPerCore")],
+            features=[name for name in _field(r"^\s+AvailableFeatures=(\S+)", block).split(",") if name],
         )
     return nodes
 

@@ -49,6 +49,9 @@ class Node:
     state: str
     gpus: int
     partitions: Sequence[str]
+    features: Sequence[str] = ()
+    gpu_types: Sequence[str] = ()
+    in_default_partition: bool = True
 
 
 class Backend(Protocol):

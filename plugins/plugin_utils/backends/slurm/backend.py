@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ....module_utils.errors import GpuyardError
-from ....module_utils.slurm.live import parse_nodes
+from ....module_utils.slurm.live import NodeState, parse_nodes
 from ...jobs import shell
 from ...jobs.model import Job, Run
 from ...jobs.records import Record
@@ -94,12 +94,9 @@ class Slurm:
         _output(self._transport.execute(script), "tidy the work folder")
 
     def nodes(self) -> Sequence[Node]:
-        nodes = []
-        for name, node in parse_nodes(self._slurm("scontrol show node", "list the nodes")).items():
-            counts = re.findall(r"(?:^|,)gpu:(?:[^,:]+:)?(\d+)(?=$|[,(])", node.gres)
-            available = bool(node.partitions) and not _TAKES_NO_JOBS.intersection(node.flags)
-            nodes.append(Node(name, available, str(node), sum(map(int, counts)), node.partitions))
-        return nodes
+        text = self._slurm("sinfo --noheader --format=%P && scontrol show node", "list the nodes")
+        default = set(re.findall(r"^(\S+)\*$", text, re.MULTILINE))
+        return [_node(name, state, default) for name, state in parse_nodes(text).items()]
 
     def drain(self, node: str, reason: str) -> None:
         command = shell.words(["scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}"])
@@ -112,6 +109,20 @@ class Slurm:
         return _output(self._transport.execute(render.fragment("commands.sh") + script), purpose).decode(
             errors="replace"
         )
+
+
+def _node(name: str, node: NodeState, default_partition: set[str]) -> Node:
+    gpus = re.findall(r"(?:^|,)gpu:(?:([^,:]+):)?(\d+)(?=$|[,(])", node.gres)
+    return Node(
+        name,
+        available=bool(node.partitions) and not _TAKES_NO_JOBS.intersection(node.flags),
+        state=str(node),
+        gpus=sum(int(count) for _, count in gpus),
+        partitions=node.partitions,
+        features=node.features,
+        gpu_types=[kind for kind, _ in gpus if kind],
+        in_default_partition=bool(default_partition.intersection(node.partitions)),
+    )
 
 
 def _output(reply: Reply, purpose: str) -> bytes:

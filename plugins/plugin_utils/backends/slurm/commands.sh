@@ -8,7 +8,7 @@ if ! command -v sbatch > /dev/null; then
     }
 fi
 # A job that submits must not hand down its own allocation, and a user's filters must not hide a job from us.
-for _name in $(env | sed -nE 's/^((SLURMD?|SRUN|SQUEUE|SCANCEL|SACCT|PMIX?|GPUYARD_REGISTRY)_[A-Z_a-z0-9]*)=.*/\1/p'); do
+for _name in $(env | sed -nE 's/^((SLURMD?|SRUN|SQUEUE|SINFO|SCANCEL|SACCT|PMIX?|GPUYARD_REGISTRY)_[A-Z_a-z0-9]*)=.*/\1/p'); do
     case $_name in SLURM_CONF | SLURM_CONF_SERVER | SLURM_CLUSTERS | SLURM_JWT | PMIX_MCA_*) ;; *) unset "$_name" ;; esac
 done
 unset SBATCH_WAIT SBATCH_ARRAY_INX
