@@ -11,6 +11,7 @@ SLOW_22_05 := (test_operations.py or test_hardware_changes.py or test_preflight.
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
 .PHONY: help demo test lint test-unit test-real-slurm test-molecule test-installed test-slow test-qemu benchmarks \
+	test-collective \
 	test-gpu-gres test-gpu-gres-start test-gpu-gres-deploy test-gpu-gres-tests test-gpu-gres-stop test-gpu-gres-status
 
 help: ## List the targets
@@ -43,6 +44,10 @@ test-real-slurm: ## Rendered files, judged by real Slurm daemons
 	@scripts/set-up dev lab
 	$(IN_ENV) pytest tests/real_slurm
 
+test-collective: ## Our own collective test, on real PyTorch with gloo
+	@scripts/set-up dev torch
+	$(IN_ENV) pytest tests/collective
+
 test-molecule: ## Whole clusters; choose with SCENARIOS= and ONLY=
 	@scripts/set-up dev lab $(filter packer,$(SCENARIOS))
 	export GPUYARD_FAILURES="$$PWD/.venv/failures"; : > "$$GPUYARD_FAILURES"; for scenario in $(SCENARIOS); do \
@@ -53,7 +58,7 @@ test-installed: ## Provision from the wheel, a git URL and the Galaxy tarball
 	@scripts/set-up dev lab
 	$(IN_ENV) pytest tests/cluster/test_installed.py -k '$(ONLY)'
 
-test-slow: test-qemu ## All that `make test` leaves out
+test-slow: test-collective test-qemu ## All that `make test` leaves out
 	@$(MAKE) --no-print-directory test-molecule SCENARIOS=slurm-24.11 ONLY='$(SLOW_24_11)'
 	@$(MAKE) --no-print-directory test-molecule SCENARIOS=slurm-22.05 ONLY='$(SLOW_22_05)'
 	@$(MAKE) --no-print-directory test-installed ONLY='not from_wheel'

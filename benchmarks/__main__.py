@@ -3,10 +3,15 @@
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 
-from . import inventory, scale, unchanged
+from . import inventory, nccl_log, scale, unchanged
 from .results import MISSED, table
 
-BENCHMARKS = {"scale": scale.measure, "inventory": inventory.measure, "unchanged": unchanged.measure}
+BENCHMARKS = {
+    "scale": scale.measure,
+    "inventory": inventory.measure,
+    "unchanged": unchanged.measure,
+    "nccl-log": nccl_log.measure,
+}
 
 
 @click.command()

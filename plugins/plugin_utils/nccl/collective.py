@@ -17,6 +17,7 @@ import socket
 import sys
 import threading
 import time
+import warnings
 from datetime import timedelta
 from typing import Any, Callable, Iterator, NoReturn
 
@@ -42,6 +43,7 @@ def fail(text: str) -> NoReturn:
     os._exit(1)
 
 
+warnings.filterwarnings("ignore", "Failed to initialize NumPy")
 try:
     import torch
     import torch.distributed as dist
@@ -391,8 +393,10 @@ def run(options: argparse.Namespace) -> int:
     say(f"# Avg bus bandwidth    : {sum(rates) / len(rates):g}\n#\n# Collective test concluded: {name}")
     # A launcher may kill rank 0 as soon as another rank exits with an error.
     watchdog.begin("finishing")
-    team.barrier()
-    dist.destroy_process_group()
+    # The results are complete, so a peer that hangs up first is no failure.
+    with contextlib.suppress(RuntimeError):
+        team.barrier()
+        dist.destroy_process_group()
     return int(all_wrong > 0)
 
 

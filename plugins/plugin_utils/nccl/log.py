@@ -18,14 +18,24 @@ from .results import Measurement, printable, remember
 # What a log collector and then a launcher (srun --label, Open MPI, MPICH, torchrun, pdsh) put before a line.
 _PREFIX = re.compile(
     r"(?:\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,:+Z-]{0,20}\]? )?"
-    r"(?:\s{0,8}(?:\[\d{1,9},(\d{1,9})\]<std\w{3}>:|\[[a-z]{0,8}(\d{1,9})\][: ]|([\w.-]{1,64}):(?:\s|$)))?"
+    r"(?:\s{0,8}(?:\[\d{1,9},(\d{1,9})\]<std\w{3}>:|\[[a-z]{0,8}(\d{1,9})\][: ]|(?!USAGE)([\w.-]{1,64}):\s))?"
 )
 _NETWORK = re.compile(r"Using network (.+)|via NET/(Socket)/|NET/OFI Selected [Pp]rovider is (tcp|sockets)\b")
-_FAILURE = re.compile(
-    r"Test (?:\w+ )?failure|Test timeout|\b(?:NCCL|Cuda|CUDA|HIP) failure \S+:\d"
-    r"|srun: error: .{0,200}(?:tasks? [\d,-]+:|[Nn]ode failure)|\*\*\* (?:JOB|STEP) .{0,200}(?:CANCELLED|FAILED)"
-    r"|oom[-_]kill event|Segmentation fault|\(core dumped\)|exited on signal \d|exited with non-zero status"
-    r"|BAD TERMINATION|MPI_ABORT was invoked"
+# Each pattern begins with plain text, which makes it much faster to search for than one pattern with all of them.
+_FAILURES = tuple(
+    re.compile(pattern)
+    for pattern in (
+        r"Test (?:(?:\w+ )?failure|timeout)",
+        r" failure \S+:\d+ '",
+        r"srun: error: .{0,200}(?:tasks? [\d,-]+:|[Nn]ode failure)",
+        r"\*\*\* (?:JOB|STEP) .{0,200}(?:CANCELLED|FAILED)",
+        r"oom[-_]kill event",
+        r"Segmentation fault",
+        r"\(core dumped\)",
+        r"exited (?:on signal \d|with non-zero status)",
+        r"BAD TERMINATION",
+        r"MPI_ABORT was invoked",
+    )
 )
 _SETTINGS = re.compile(r"minBytes (\d{1,20}) maxBytes (\d{1,20}) step: (\d{1,20})\((factor|bytes)\)")
 
@@ -131,16 +141,18 @@ class _Parser:
         current = self._open.get(self._task)
         if start := ROW_START.search(text):
             self._start_row(start)
-        elif current and current.row and OpenRow.continues(text):
-            self._continue_row(current, text)
+        elif current and current.row and (rest := current.row.continuation(text)):
+            self._continue_row(current, rest)
         else:
             for word, pattern, handle in _MARKERS:
                 if word in text and (found := pattern.search(text)):
                     handle(self, found)
                     break
-        # NCCL recovers from much that it warns of. A dump of the environment is never quoted.
-        if (failure := _FAILURE.search(line)) and "NCCL WARN" not in line[: failure.start()] and '"env"' not in line:
-            self.fail(line[max(failure.start() - 80, 0) :])
+        for pattern in _FAILURES:
+            # NCCL recovers from much that it warns of. A dump of the environment is never quoted.
+            if (found := pattern.search(line)) and "NCCL WARN" not in line[: found.start()] and '"env"' not in line:
+                self.fail(line[max(found.start() - 80, 0) :])
+                break
 
     def _begin(self) -> _OpenRun:
         self._close(self._task)

@@ -54,13 +54,15 @@ class OpenRow:
 
     def __init__(self, start: re.Match[str], layout: Layout | None) -> None:
         self._size, self._count, self._type = int(start[1]), int(start[2]), sys.intern(start[3])
+        self._prefix = start.string[: start.start()].rstrip()
         self._layout = layout
         self._redop: str | None = None
         self._cells: list[str] = []
 
-    @staticmethod
-    def continues(text: str) -> bool:
-        return bool(_CONTINUATION.match(text))
+    def continuation(self, text: str) -> str | None:
+        """Return the line without its prefix, if it carries on a row."""
+        text = text.removeprefix(self._prefix)
+        return text if _CONTINUATION.match(text) else None
 
     def take(self, text: str, hosts: Collection[str]) -> None:
         """Take the cells that `text` begins with."""

@@ -46,6 +46,8 @@ class Stream:
     def lines(self) -> Iterator[str]:
         text = io.TextIOWrapper(self._data, self._encoding, errors="replace")
         while line := text.readline(_LINE_LIMIT):
+            # Text that was copied from a web page has no-break spaces.
+            line = line.replace("\xa0", " ")
             yield _DECORATION.sub("", line) if "\x1b" in line or "\0" in line or "\ufeff" in line else line
 
     def whole(self, limit: int) -> str | None:

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+from ...module_utils.slurm import hostlist
+
 # Each data type rounds a size down in its own way, so sizes this close count as one.
 SAME_SIZE = 1.01
 
@@ -93,6 +95,11 @@ class Measurement:
     def operation(self) -> str | None:
         """The collective without its program's suffix: "all_reduce"."""
         return re.sub(r"_perf.*", "", self.collective) if self.collective else None
+
+    @property
+    def hosts_text(self) -> str:
+        text = hostlist.compress(self.hosts)
+        return text if len(text) <= 500 else f"{text[:500]}..."
 
     @property
     def completed(self) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ...module_utils.errors import GpuyardError
-from ...module_utils.slurm import hostlist
 from .compare import Comparison, compare
 from .floors import PLATFORMS, Figure
 from .log_store import HOST_LIMIT, RUN_LIMIT
@@ -181,7 +180,7 @@ def _judge_ranks(result: RunVerdict, expectation: Expectation) -> None:
     if expectation.hosts and not run.hosts:
         problems.append(f"{counted(expectation.hosts, 'node')} expected, but the log has no Rank lines to confirm it.")
     elif expectation.hosts and len(run.hosts) != expectation.hosts:
-        found = f"{len(run.hosts)} ({hostlist.compress(run.hosts)})"
+        found = f"{len(run.hosts)} ({run.hosts_text})"
         problems.append(_other_count("node", found, expectation.hosts, len(run.hosts) < expectation.hosts))
 
     if rank_count(run) == 1 and run.row_count:

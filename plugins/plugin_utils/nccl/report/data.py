@@ -32,7 +32,7 @@ def _run(result: RunVerdict) -> dict[str, Any]:
         "label": run.label,
         "ranks": run.ranks or None,
         "inferred_ranks": None if run.ranks else rank_count(run),
-        "hosts": dict(run.hosts),
+        "hosts": run.hosts,
         "models": list(run.models),
         "networks": list(run.networks),
         "fell_back_to_sockets": result.fell_back_to_sockets,

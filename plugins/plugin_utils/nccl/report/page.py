@@ -1,5 +1,6 @@
 """The report as one HTML page that loads nothing and runs nothing."""
 
+from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -10,6 +11,11 @@ from . import plot, words
 
 
 def as_html(verdict: Verdict) -> str:
+    return _template().render(verdict=verdict, words=words, drawing=plot)
+
+
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -18,4 +24,4 @@ def as_html(verdict: Verdict) -> str:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    return environment.get_template("page.html.j2").render(verdict=verdict, words=words, drawing=plot)
+    return environment.get_template("page.html.j2")

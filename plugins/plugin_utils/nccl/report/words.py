@@ -1,6 +1,5 @@
 """What the text and the page both say."""
 
-from ....module_utils.slurm import hostlist
 from ..rank_count import rank_count
 from ..results import Figures, Measurement, Row, counted, size_text
 from ..verdict import RunVerdict, Verdict
@@ -41,7 +40,7 @@ def facts(result: RunVerdict) -> list[tuple[str, str]]:
     run, change = result.measurement, result.comparison
     found = [
         ("Log", f"{run.source}:{run.line}" if run.source and run.line > 1 else run.source),
-        ("Nodes", hostlist.compress(run.hosts)),
+        ("Nodes", run.hosts_text),
         ("Devices", ", ".join(run.models)),
         ("Network", ", ".join(run.networks)),
     ]
