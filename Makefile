@@ -10,8 +10,8 @@ SLOW_22_05 := (test_operations.py or test_hardware_changes.py or test_preflight.
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help demo test lint test-unit test-real-slurm test-molecule test-installed test-slow test-qemu benchmarks \
-	test-collective \
+.PHONY: help demo demo-nccl test lint test-unit test-real-slurm test-molecule test-installed test-slow test-qemu benchmarks \
+	test-images test-enroot test-collective \
 	test-gpu-gres test-gpu-gres-start test-gpu-gres-deploy test-gpu-gres-tests test-gpu-gres-stop test-gpu-gres-status
 
 help: ## List the targets
@@ -20,9 +20,12 @@ help: ## List the targets
 demo: ## Provision a cluster in containers and run GPU jobs on it (simulated GPUs)
 	@scripts/demo
 
+demo-nccl: ## Provision a cluster with containers, and run an all-reduce between two nodes (CPUs and gloo)
+	@scripts/demo-nccl
+
 test: ## What CI runs: everything below, but for the parts left to test-slow
-	@scripts/set-up dev python39 shellcheck lab packer
-	@$(MAKE) --no-print-directory lint test-unit test-real-slurm
+	@scripts/set-up dev python39 shellcheck lab images packer
+	@$(MAKE) --no-print-directory lint test-unit test-real-slurm test-images
 	@$(MAKE) --no-print-directory test-molecule SCENARIOS=slurm-24.11 ONLY='not $(SLOW_24_11)'
 	@$(MAKE) --no-print-directory test-molecule SCENARIOS=slurm-22.05 ONLY='not $(SLOW_22_05)'
 	@$(MAKE) --no-print-directory test-molecule SCENARIOS=packer
@@ -48,6 +51,14 @@ test-collective: ## Our own collective test, on real PyTorch with gloo
 	@scripts/set-up dev torch
 	$(IN_ENV) pytest tests/collective
 
+test-images: ## Image imports, with the real tools and a real registry
+	@scripts/set-up dev python39 lab images
+	$(IN_ENV) pytest tests/images --ignore tests/images/test_enroot.py
+
+test-enroot: ## Our images against real enroot's; name its packages' folder in GPUYARD_CONTAINER_PACKAGES
+	@scripts/set-up dev lab images
+	$(IN_ENV) pytest tests/images/test_enroot.py
+
 test-molecule: ## Whole clusters; choose with SCENARIOS= and ONLY=
 	@scripts/set-up dev lab $(filter packer,$(SCENARIOS))
 	export GPUYARD_FAILURES="$$PWD/.venv/failures"; : > "$$GPUYARD_FAILURES"; for scenario in $(SCENARIOS); do \
@@ -58,7 +69,7 @@ test-installed: ## Provision from the wheel, a git URL and the Galaxy tarball
 	@scripts/set-up dev lab
 	$(IN_ENV) pytest tests/cluster/test_installed.py -k '$(ONLY)'
 
-test-slow: test-collective test-qemu ## All that `make test` leaves out
+test-slow: test-enroot test-collective test-qemu ## All that `make test` leaves out
 	@$(MAKE) --no-print-directory test-molecule SCENARIOS=slurm-24.11 ONLY='$(SLOW_24_11)'
 	@$(MAKE) --no-print-directory test-molecule SCENARIOS=slurm-22.05 ONLY='$(SLOW_22_05)'
 	@$(MAKE) --no-print-directory test-installed ONLY='not from_wheel'
@@ -68,7 +79,7 @@ test-qemu: ## A single host in QEMU, with cgroup v2 and a reboot
 	$(IN_ENV) pytest tests/slow
 
 benchmarks: ## Measure speed and scale
-	@scripts/set-up dev lab
+	@scripts/set-up dev lab images
 	$(IN_ENV) python -m benchmarks
 
 test-gpu-gres: ## The three GPU suites on a new lab: start, deploy, tests, stop

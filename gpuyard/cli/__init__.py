@@ -7,7 +7,7 @@ import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 
 # Each is the function of that name in the module of that name, imported only when it is asked for.
-_COMMANDS = ("cancel", "check", "detect", "image", "lab", "list", "logs", "snapshot", "status", "submit")
+_COMMANDS = ("cancel", "check", "detect", "image", "lab", "list", "logs", "nccl", "snapshot", "status", "submit")
 
 
 class _Commands(click.Group):

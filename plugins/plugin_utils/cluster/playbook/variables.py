@@ -1,4 +1,4 @@
-"""Read the collection's variables, by the argument specification of the role slurm_cluster."""
+"""Read the collection's variables, by the argument specifications of its roles."""
 
 import difflib
 import functools
@@ -19,21 +19,21 @@ from .base import TaskVars
 COLLECTION = Path(__file__).parents[4]
 Template = Callable[[Any], Any]
 
-_FACTS = frozenset({"gpuyard_hardware"})
+_FACTS = frozenset({"gpuyard_hardware", "gpuyard_nccl_result"})
 
 
 @functools.cache
-def specification() -> dict[str, Any]:
-    text = (COLLECTION / "roles/slurm_cluster/meta/argument_specs.yml").read_text(encoding="utf-8")
+def specification(role: str = "slurm_cluster") -> dict[str, Any]:
+    text = (COLLECTION / f"roles/{role}/meta/argument_specs.yml").read_text(encoding="utf-8")
     options: dict[str, Any] = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))["argument_specs"]["main"]
     return dict(options["options"])
 
 
-def validated(given: Mapping[str, Any]) -> dict[str, Any]:
+def validated(given: Mapping[str, Any], role: str = "slurm_cluster") -> dict[str, Any]:
     """Return every variable, as plain data of the right type."""
     plain = json.loads(json.dumps({name: value for name, value in given.items() if value is not None}, default=str))
-    result = ArgumentSpecValidator(specification()).validate(plain)
-    errors = list(_slips(plain, specification(), "")) or result.error_messages
+    result = ArgumentSpecValidator(specification(role)).validate(plain)
+    errors = list(_slips(plain, specification(role), "")) or result.error_messages
     if errors:
         raise GpuyardError("\n".join(errors))
     return dict(result.validated_parameters)
@@ -74,9 +74,10 @@ def digests(variables: Mapping[str, Any]) -> dict[str, str]:
 
 
 def misspelt(task_vars: TaskVars) -> Iterator[str]:
+    known = specification().keys() | specification("nccl").keys()
     for name in task_vars:
-        if name.startswith(("slurm_", "gpuyard_")) and name not in specification() and name not in _FACTS:
-            nearest = difflib.get_close_matches(name, specification(), 1, 0)[0]
+        if name.startswith(("slurm_", "gpuyard_")) and name not in known and name not in _FACTS:
+            nearest = difflib.get_close_matches(name, known, 1, 0)[0]
             yield f"gpuyard does not know the variable {name}. The nearest one is {nearest}."
 
 

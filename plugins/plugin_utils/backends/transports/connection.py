@@ -1,0 +1,34 @@
+"""The host of an Ansible task, through the task's own connection and `become`."""
+
+import shlex
+
+from ansible.errors import AnsibleConnectionFailure
+from ansible.plugins.action import ActionBase
+
+from ...jobs.shell import encoded
+from .base import Reply
+from .local import READER
+
+# Parts the answer from whatever start-up files and `become` print.
+_START = "gpuyard-reply\n"
+
+
+class Connection:
+    def __init__(self, action: ActionBase) -> None:
+        self._action = action
+
+    def execute(self, script: str, stdin: bytes = b"", timeout: float | None = 120, live: bool = False) -> Reply:
+        """Ansible has no limit for a single command, and shows no output before it ends."""
+        # After `become`, the current folder is the login user's, which may be closed to this one.
+        text = encoded(f"cd 2> /dev/null; printf '{_START}'\n{script}")
+        try:
+            result = self._action._low_level_execute_command(
+                f"sh -c {shlex.quote(READER)}",
+                in_data=b"%d\n%s%s" % (len(text), text, stdin),
+                encoding_errors="surrogateescape",
+            )
+        except AnsibleConnectionFailure as error:
+            return Reply(None, errors=str(error))
+        _, started, output = result["stdout"].partition(_START)
+        code = None if result["rc"] == 0 and not started else result["rc"]
+        return Reply(code, encoded(output), encoded(result["stderr"]).decode(errors="replace"))

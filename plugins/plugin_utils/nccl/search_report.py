@@ -1,0 +1,111 @@
+"""What a search for a bad node found, in words and as data. Pure."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from ...module_utils.runtime.reasons import reason
+from ...module_utils.slurm.hostlist import compress
+from .results import counted, printable
+from .search import Finding, Result, Trial
+from .verdict import Verdict
+
+FORMAT = 1
+# A reason that starts with "gpuyard " is one that site.yml or the health check may lift. This one is the admin's to.
+_DRAIN_PREFIX = "NCCL test: "
+
+
+@dataclass(frozen=True)
+class SearchReport:
+    nodes: Sequence[str]
+    finding: Finding
+    # One for each trial, or None where it left nothing to judge.
+    verdicts: Sequence[Verdict | None]
+    notes: Sequence[str]
+    drained: list[str] = field(default_factory=list)
+    drain_errors: list[str] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return self.finding.outcome == "passed"
+
+    @property
+    def drain_reasons(self) -> dict[str, str]:
+        return {node: reason(_DRAIN_PREFIX, _evidence(node, trials)) for node, trials in self.finding.bad.items()}
+
+    @property
+    def label(self) -> str:
+        runs = (run.measurement for verdict in self.verdicts if verdict for run in verdict.runs)
+        return next((run.label for run in runs if run.label), "")
+
+    @property
+    def headline(self) -> str:
+        label = f" ({self.label})" if self.label else ""
+        if self.passed:
+            return f"PASSED{label}: no bad node among {compress(self.nodes)}."
+        if not self.finding.bad:
+            return f"INCONCLUSIVE{label}: no node can be named."
+        return f"BAD NODE{'S' * (len(self.finding.bad) > 1)}{label}: {compress(self.finding.bad)}"
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "passed": self.passed,
+            "outcome": self.finding.outcome,
+            "label": self.label,
+            "nodes": list(self.nodes),
+            "bad_nodes": list(self.finding.bad),
+            "drained": list(self.drained),
+            "rounds": max(trial.round for trial in self.finding.trials),
+            "pairs": [
+                asdict(trial) | {"nodes": list(trial.nodes), "result": str(trial.result)}
+                for trial in self.finding.trials
+            ],
+            "problems": self._problems(),
+            "notes": self._notes(),
+        }
+
+    def as_table(self) -> str:
+        rows = [("ROUND", "NODES", "GB/S", "RESULT")]
+        for trial in self.finding.trials:
+            busbw = "-" if trial.busbw is None else f"{trial.busbw:g}"
+            rows.append((str(trial.round), " ".join(trial.nodes), busbw, _result(trial)))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines += ["", *(f"Problem: {text}" for text in self._problems()), *(f"Note: {text}" for text in self._notes())]
+        return "\n".join(map(printable, [*lines, self.headline]))
+
+    def as_verdict(self) -> Verdict:
+        """Every pair's table, for the HTML page."""
+        runs = []
+        for trial, verdict in zip(self.finding.trials, self.verdicts, strict=True):
+            own = [describe_trial(trial)] if trial.bad else []
+            runs += [replace(run, problems=own + run.problems) for run in verdict.runs] if verdict else []
+        return Verdict(runs, self._problems(), self._notes(), label="search for a bad node")
+
+    def _problems(self) -> list[str]:
+        named = [
+            f"{node} is bad: it {', '.join(_evidence(node, trials))}, which passed without it. See: {trials[-1].log}"
+            for node, trials in self.finding.bad.items()
+        ]
+        return [*named, *self.finding.doubts, *self.drain_errors]
+
+    def _notes(self) -> list[str]:
+        drained = (f"Drained {node}. To undo: scontrol update NodeName={node} State=RESUME" for node in self.drained)
+        first = next((trial for trial in self.finding.trials if trial.bad), self.finding.trials[0])
+        pairs = counted(len(self.finding.trials), "pair")
+        return [*self.notes, f"The logs of {pairs} are kept. To read one: {first.log}", *drained]
+
+
+def describe_trial(trial: Trial) -> str:
+    """For a trial that has not been compared with others yet, this is all that is known."""
+    said = f"{trial.busbw:g} GB/s" if trial.result == Result.PASSED and trial.busbw is not None else _result(trial)
+    return printable(f"Round {trial.round}, {' and '.join(trial.nodes)}: {said}")
+
+
+def _result(trial: Trial) -> str:
+    return trial.result.replace("_", " ") + (f": {trial.why}" if trial.why else "")
+
+
+def _evidence(node: str, trials: Sequence[Trial]) -> list[str]:
+    return [f"{'was slow' if trial.result == Result.SLOW else 'failed'} with {trial.partner(node)}" for trial in trials]

@@ -1,0 +1,159 @@
+"""Run a collective test, or a search for a bad node, and judge it. The command and the playbook both call this."""
+
+import time
+from dataclasses import replace
+
+from ...module_utils.errors import GpuyardError
+from ...module_utils.slurm.hostlist import compress
+from ..jobs.records import Record
+from ..jobs.status import State, TaskStatus
+from . import nodes
+from .build import assumed_build, find_build
+from .log import parse_log
+from .request import Request
+from .runs import Plan, collective_run, pairs_run
+from .search import Pair, Result, Search, Trial
+from .search_report import SearchReport, describe_trial
+from .verdict import Expectation, Verdict, judge
+from .waiting import Cluster, Tail
+
+PEER_TOLERANCE = 20.0
+SEARCH_QUEUE_TIME_S = 30 * 60
+
+_ASSUMED_GPUS = 8
+_ASSUMED_NODES = ("node1", "node2", "node3", "node4")
+# A network file system may show the end of a log some seconds after the job's.
+_REREAD_PAUSES_S = (1, 2, 4)
+
+
+def describe_test(cluster: Cluster, request: Request) -> str:
+    """The dry run, which asks the cluster nothing."""
+    request.validate()
+    assumed = []
+    if request.gpus_per_node is None:
+        assumed.append(f"each node has {_ASSUMED_GPUS} GPUs")
+    build = None
+    if request.program == "nccl-tests" and not request.binary:
+        build = assumed_build(cluster, request.image)
+        assumed.append(f"nccl-tests has been built in {build}")
+    elif _may_use_build(request):
+        assumed.append("nccl-tests has not been built for this image, so gpuyard's own test runs")
+    named = request.placement.nodes
+    gpus = _ASSUMED_GPUS if request.gpus_per_node is None else request.gpus_per_node
+    if request.find_bad_node:
+        names = [name for name in named or _ASSUMED_NODES if name not in request.placement.exclude]
+        if len(names) < 2:
+            raise GpuyardError(f"A pair takes two nodes. Name more with {request.spell('nodelist')}.")
+        assumed.append(f"the nodes are {compress(names)}; this is the first round, which decides the others")
+        run = pairs_run(Plan(request, 2, gpus, build), 1, Search(names, None).next_pairs())
+    else:
+        run = collective_run(Plan(request, request.nodes or len(named) or 2, gpus, build))
+    return "".join(f"# Assumed: {text}.\n" for text in assumed) + cluster.client.dry_run(run, cluster.target)
+
+
+def run_test(cluster: Cluster, request: Request, expectation: Expectation) -> Verdict:
+    request.validate()
+    count, gpus = nodes.shape(request, nodes.candidates(request, cluster.client.nodes(cluster.target)))
+    plan = Plan(request, count, gpus, _build_to_use(cluster, request))
+    record, status = cluster.complete(collective_run(plan), request.queue_time_s)
+    verdict = _judge_job(cluster, plan, expectation, record, status.tasks[0])
+    verdict.notes.append(f"The log is kept in {cluster.place(record.work)}. To read it: gpuyard logs {record.id}")
+    return verdict
+
+
+def find_bad_node(cluster: Cluster, request: Request, expectation: Expectation) -> SearchReport:
+    request.validate()
+    wanted = nodes.candidates(request, cluster.client.nodes(cluster.target))
+    peers = nodes.peers(request, wanted)
+    gpus = peers[0].gpus if request.gpus_per_node is None else request.gpus_per_node
+    plan = Plan(request, 2, gpus, _build_to_use(cluster, request))
+    has_floor = expectation.min_busbw or expectation.platform or expectation.baseline
+    tolerance = request.tolerance or (None if has_floor else PEER_TOLERANCE)
+    search = Search([node.name for node in peers], tolerance and tolerance / 100)
+    verdicts: list[Verdict | None] = []
+    doubts: list[str] = []
+    notes: list[str] = []
+    while pairs := search.next_pairs():
+        number = search.rounds + 1
+        try:
+            run = pairs_run(plan, number, pairs)
+            record, status = cluster.complete(run, request.queue_time_s or SEARCH_QUEUE_TIME_S)
+        except GpuyardError as error:
+            if number == 1:
+                raise
+            doubts.append(f"Round {number} could not be run: {error}")
+            break
+        for pair, task in zip(pairs, status.tasks, strict=True):
+            trial, verdict = _try(cluster, plan, expectation, record, task, number, pair)
+            cluster.say(describe_trial(trial))
+            search = search.after([trial])
+            verdicts.append(verdict)
+    for node in (node for node in wanted if not node.available):
+        # A node that was asked for by name and not tested keeps the search from passing.
+        (doubts if node.name in request.placement.nodes else notes).append(f"{node.name} was left out: {node.state}.")
+    if not has_floor:
+        notes.append("The pairs were judged against each other only, which cannot show a fault that all of them share.")
+    finding = search.finding()
+    return SearchReport(search.nodes, replace(finding, doubts=[*finding.doubts, *doubts]), verdicts, notes)
+
+
+def _may_use_build(request: Request) -> bool:
+    return request.program != "torch" and not request.binary and request.gpus_per_node != 0
+
+
+def _build_to_use(cluster: Cluster, request: Request) -> str | None:
+    if not _may_use_build(request):
+        return None
+    build = find_build(cluster, request.image)
+    where = f"for {request.image}" if request.image else "without an image"
+    if not build and request.program == "nccl-tests":
+        raise GpuyardError(f"nccl-tests has not been built {where}. Build it first, or give {request.spell('binary')}.")
+    cluster.say(f"Using nccl-tests in {build}" if build else f"nccl-tests has no build {where}: using gpuyard's test")
+    return build
+
+
+def _judge_job(cluster: Cluster, plan: Plan, expectation: Expectation, record: Record, task: TaskStatus) -> Verdict:
+    succeeded = task.state == State.SUCCEEDED
+    for pause in (*_REREAD_PAUSES_S, None):
+        tail = Tail()
+        runs = parse_log(tail.of(cluster.client.log(record, task.job)), f"{record.id}/{task.job}")
+        if not succeeded or runs[-1].completed or runs[-1].printed_usage or pause is None:
+            break
+        time.sleep(pause)
+    problems = [] if succeeded else [f"The job did not succeed: {_ending(task)}."]
+    # A job that never started has no log to find fault with.
+    started = succeeded or task.nodes or runs[0].line
+    verdict = judge(
+        runs if started else [], replace(expectation, ranks=plan.ranks, hosts=plan.nodes), problems=problems
+    )
+    fabric = plan.request.fabric
+    for run in verdict.runs:
+        if run.fell_back_to_sockets and fabric != "auto" and plan.nodes > 1:
+            run.problems.append(f"The fabric is meant to be {fabric}, but NCCL used TCP sockets.")
+    if not any(run.row_count or run.printed_usage for run in runs):
+        verdict.notes += [f"The log ends: {line}" for line in tail.lines(3)]
+    return verdict
+
+
+def _ending(task: TaskStatus) -> str:
+    code = f" with exit code {task.exit_code}" if task.exit_code else ""
+    return f"{task.state}{code}" + (f" ({task.reason})" if task.reason else "")
+
+
+def _try(
+    cluster: Cluster, plan: Plan, expectation: Expectation, record: Record, task: TaskStatus, number: int, pair: Pair
+) -> tuple[Trial, Verdict | None]:
+    trial = Trial(number, pair, Result.NO_EVIDENCE, log=f"gpuyard logs {record.id} --job {task.job}")
+    failed = task.state in (State.FAILED, State.TIMED_OUT, State.OUT_OF_MEMORY) and task.nodes
+    if not failed and task.state != State.SUCCEEDED:
+        return replace(trial, why=_ending(task)), None
+    try:
+        verdict = _judge_job(cluster, plan, expectation, record, task)
+    except GpuyardError as error:
+        return replace(trial, why=str(error)), None
+    runs = [run.measurement for run in verdict.runs]
+    if not failed and not any(run.completed for run in runs):
+        return replace(trial, why=f"the job succeeded, but its log is not whole. {verdict.all_problems[0]}"), None
+    busbw = min((run.large_busbw for run in runs if run.completed and run.large_busbw is not None), default=None)
+    result = Result.PASSED if verdict.passed else Result.FAILED
+    return replace(trial, result=result, busbw=busbw, why=next(iter(verdict.all_problems), "")), verdict
