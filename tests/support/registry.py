@@ -20,6 +20,7 @@ import platform
 import shutil
 import socket
 import subprocess
+import sys
 import tarfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -35,11 +36,16 @@ PROGRAMS = ("docker-registry", "htpasswd", "busybox", "skopeo", "umoci", "mksqua
 Entry = tuple[tarfile.TarInfo, bytes]
 
 
+def find_program(name: str) -> str:
+    """Set-up puts the registry and busybox beside the environment's Python. Gives "" for a missing one."""
+    return shutil.which(name, path=Path(sys.executable).parent) or shutil.which(name) or ""
+
+
 def require_programs(programs: Iterable[str] = PROGRAMS) -> None:
     """Skip the calling test if one is missing, or fail it in CI."""
     import pytest
 
-    if missing := [name for name in programs if not shutil.which(name)]:
+    if missing := [name for name in programs if not find_program(name)]:
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         stop(f"needs {', '.join(missing)}: run scripts/set-up images")
 
@@ -66,6 +72,8 @@ class Registry:
     def push(self, layout: Path, name: str, *options: str) -> str:
         """Push what `make_image` made as NAME:TAG, and return its URI. `options` are for `skopeo copy`."""
         access = ["--dest-tls-verify=false", f"--dest-authfile={self.auth_file}"]
+        # enroot 4.1 cannot log in to this registry for an OCI manifest, so Docker's is the default.
+        options = options or ("--format=v2s2",)
         places = [f"oci:{layout}:latest", f"docker://{self.address}/{name}"]
         subprocess.run(["skopeo", "copy", "--quiet", *access, *options, *places], check=True)
         return f"docker://{self.address}#{name}"
@@ -95,7 +103,8 @@ def running_registry(folder: Path, host: str = "127.0.0.1", port: int = 0) -> It
     with registry.log.open("wb") as log:
         # Release 3 would otherwise try to send traces to a collector.
         env = {"PATH": os.environ["PATH"], "OTEL_TRACES_EXPORTER": "none"}
-        server = subprocess.Popen(["docker-registry", "serve", folder / "config.yml"], stdout=log, stderr=log, env=env)
+        command = [find_program("docker-registry"), "serve", str(folder / "config.yml")]
+        server = subprocess.Popen(command, stdout=log, stderr=log, env=env)
     try:
         deadline = time.monotonic() + 30
         while not _answers(registry.address):
@@ -137,7 +146,7 @@ def symlink(name: str, target: str) -> Entry:
 
 def busybox_layer() -> list[Entry]:
     """A root with `sh` and the usual small commands, from Debian's busybox-static."""
-    program = shutil.which("busybox") or "busybox"
+    program = find_program("busybox")
     commands = subprocess.run([program, "--list"], capture_output=True, text=True, check=True).stdout.split()
     return [
         *map(directory, ("bin", "dev", "etc", "home", "proc", "root", "run", "sys", "usr", "usr/bin", "var")),

@@ -164,7 +164,9 @@ class _Import:
                 return "enroot"
             except GpuyardError as error:
                 if "skopeo" not in methods:
-                    raise GpuyardError(f"{error}\nskopeo, umoci and mksquashfs can do the import instead.") from None
+                    raise GpuyardError(
+                        f"{error}\nWith skopeo, umoci and squashfs-tools installed, the method auto needs no enroot."
+                    ) from None
                 self._warn(f"Using skopeo instead. {error}")
         with_skopeo(source, work, compression, str(self.reference), self._warn)
         return "skopeo"

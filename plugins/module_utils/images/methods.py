@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import GpuyardError
+from .archive import TAG
 from .janitor import remove
 from .manifests import MALFORMED
 from .reference import ENGINES, Reference
 from .rootfs import finish
-from .sources import TAG, Source
+from .sources import Source
 from .workspace import Workspace
 
 METHODS = ("auto", "enroot", "skopeo")

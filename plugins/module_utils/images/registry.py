@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import http.client
 import json
 import os
@@ -18,7 +17,7 @@ from typing import NamedTuple
 
 from ..errors import GpuyardError
 from .credentials import PASSWORD_VARIABLE, USER_VARIABLE, Credentials
-from .manifests import MALFORMED, SIZE_LIMIT
+from .manifests import MALFORMED, SIZE_LIMIT, digest_of
 from .reference import DIGEST, Reference
 
 _ACCEPT = (
@@ -55,7 +54,7 @@ class Registry:
         # Docker Hub counts a GET as a pull, and a HEAD not.
         path = f"manifests/{self._reference.tag}"
         digest = self._ask("HEAD", path).headers.get("Docker-Content-Digest", "")
-        return digest if DIGEST.fullmatch(digest) else _digest_of(self._ask("GET", path).body)
+        return digest if DIGEST.fullmatch(digest) else digest_of(self._ask("GET", path).body)
 
     def manifest(self, digest: str) -> bytes:
         return self._verified("manifests", digest)
@@ -65,7 +64,7 @@ class Registry:
 
     def _verified(self, kind: str, digest: str) -> bytes:
         body = self._ask("GET", f"{kind}/{digest}").body
-        if _digest_of(body) != digest:
+        if digest_of(body) != digest:
             raise GpuyardError(
                 f"{self._reference}: what the registry sent for {digest} has another checksum. "
                 "The image is damaged or in Docker's old schema 1, or a proxy has changed it."
@@ -178,7 +177,3 @@ class Registry:
         else:
             problem = "could not answer. Try again later."
         return GpuyardError(f"{self._reference}: the registry (HTTP {status}) {problem}")
-
-
-def _digest_of(data: bytes) -> str:
-    return "sha256:" + hashlib.sha256(data).hexdigest()

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from ..errors import GpuyardError
 from ..process import run
-from .archive import Archived, lay_out, read_archive
+from .archive import TAG, Archived, lay_out, read_archive
 from .credentials import Credentials
 from .janitor import remove
 from .manifests import MALFORMED, Contents, read_contents
@@ -19,8 +19,6 @@ from .record import Record
 from .reference import DOCKER_HUB, ENGINES, Reference
 from .registry import Registry
 from .workspace import Workspace
-
-TAG = "image"
 
 
 class Source(Protocol):
@@ -112,15 +110,12 @@ class InArchive:
         return read_archive(self._path, self._tag, self._architecture)
 
     def copy(self, work: Workspace, layout: Path) -> None:
-        # skopeo ends a path at its first colon, so it gets a name of ours.
-        ours = work.scratch / "archive"
-        if self._archived.position is None:
-            lay_out(self._path, self.contents(), ours)
-            _skopeo(work, "Reading", f"oci:{ours}", layout, self.contents(), [])
-        else:
-            ours.symlink_to(self._path)
-            _skopeo(work, "Reading", f"docker-archive:{ours}:@{self._archived.position}", layout, self.contents(), [])
-        remove([ours])
+        work.progress("Reading the layers")
+        ours = work.scratch / "archive" if self.contents().zstd else layout
+        lay_out(self._path, self._archived, ours)
+        if ours != layout:
+            _skopeo(work, "Converting", f"oci:{ours}:{TAG}", layout, self.contents(), [])
+            remove([ours])
         if self.stamp and self.stamp != self._stamp_now():
             raise GpuyardError(f"{self._path} changed while it was read. Try again when it is complete.")
 
@@ -175,7 +170,8 @@ class InEngine:
 
 
 def _skopeo(work: Workspace, doing: str, source: str, layout: Path, contents: Contents, options: list[str]) -> None:
-    # umoci 0.4 reads no zstd, and compressing plain layers only to unpack them would be waste.
-    layers = "--dest-compress-format=gzip" if contents.zstd else "--dest-oci-accept-uncompressed-layers"
-    command = ["skopeo", f"--tmpdir={work.scratch}", "copy", "--quiet", "--remove-signatures", layers, *options]
+    command = ["skopeo", f"--tmpdir={work.scratch}", "copy", "--quiet", "--remove-signatures", *options]
+    # umoci 0.4 reads no zstd.
+    if contents.zstd:
+        command.append("--dest-compress-format=gzip")
     work.run(f"{doing} the layers", [*command, source, f"oci:{layout}:{TAG}"], [layout])
