@@ -112,10 +112,7 @@ def test_enroot_and_skopeo_give_equivalent_images(box, tmp_path):
     # enroot 4.1 cannot log in to this registry for an OCI manifest. Whichever tool it takes, the file is made.
     box.import_as("alice", "oci", URI.removesuffix("1") + "oci")
     assert read(box.fetch("oci", tmp_path), "data/kept") == "kept"
-    assert (
-        box.run("find /var/tmp /home/alice /box/.gpuyard* -mindepth 1 ! -name '.bash*' ! -name .profile 2>&- || :")
-        == ""
-    )
+    assert box.run("find /var/tmp /home/alice -mindepth 1 -newer ready; find . -name '.gpuyard*'") == ""
 
     theirs, ours = box.fetch("enroot", tmp_path), box.fetch("skopeo", tmp_path)
     files = listing(ours)

@@ -12,7 +12,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.images.lock import
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.methods import COMPRESSIONS
 
 from tests.images.helpers import GPUYARD, eventually, gpuyard, litter, read
-from tests.support.registry import ARCHITECTURE, add_blob, entry, make_image, tag_as_latest
+from tests.support.registry import ARCHITECTURE, add_blob, entry, make_image, running_registry, tag_as_latest
 
 OTHER = "ppc64le" if ARCHITECTURE == "arm64" else "arm64"
 
@@ -129,6 +129,25 @@ def test_an_image_for_other_machines_or_a_wrong_tag_is_refused(push, plain, outp
         import_image(push(architecture=OTHER), output)
     with pytest.raises(GpuyardError, match="no such image"):
         import_image(plain + "0", output)
+
+
+def test_a_public_registry_with_a_sites_own_certificate(tmp_path, place, output, monkeypatch):
+    key, certificate = tmp_path / "key", tmp_path / "ca.crt"
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    request += ["-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    for name in ("USER", "PASSWORD", "PLAIN_HTTP"):
+        monkeypatch.delenv(f"GPUYARD_REGISTRY_{name}")
+    tls = {"certificate": str(certificate), "key": str(key)}
+
+    with running_registry(tmp_path, auth=None, http={"tls": tls}) as public:
+        uri = public.push(make_image(tmp_path / "layout"), "open:1")
+        with pytest.raises(GpuyardError, match=f"certs.d/{public.address}/ca.crt"):
+            import_image(uri, output)
+        trusted = place / "home/.config/containers/certs.d" / public.address
+        trusted.mkdir(parents=True)
+        shutil.copy(certificate, trusted)
+        assert import_image(uri, output).changed
 
 
 def test_too_little_space_is_found_before_any_download(plain, output, place, before, monkeypatch):

@@ -80,8 +80,11 @@ class Registry:
 
 
 @contextlib.contextmanager
-def running_registry(folder: Path, host: str = "127.0.0.1", port: int = 0) -> Iterator[Registry]:
-    """Serve plain HTTP on `host`, an address of this machine, with the data below `folder`."""
+def running_registry(folder: Path, host: str = "127.0.0.1", port: int = 0, **sections: Any) -> Iterator[Registry]:
+    """Serve plain HTTP on `host`, an address of this machine, with the data below `folder`.
+
+    `sections` are merged into those of the registry's configuration, and None removes one.
+    """
     folder = folder / "registry"
     folder.mkdir(parents=True, exist_ok=True)
     if not port:
@@ -92,13 +95,17 @@ def running_registry(folder: Path, host: str = "127.0.0.1", port: int = 0) -> It
     subprocess.run(["htpasswd", "-Bic", users, USER], input=PASSWORD.encode(), capture_output=True, check=True)
     token = base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
     registry.auth_file.write_text(json.dumps({"auths": {registry.address: {"auth": token}}}))
-    settings = {
+    settings: dict[str, Any] = {
         "version": "0.1",
         "log": {"level": "error"},
         "storage": {"filesystem": {"rootdirectory": str(folder / "data")}},
         "http": {"addr": registry.address},
         "auth": {"htpasswd": {"realm": "tests", "path": str(users)}},
     }
+    for name, section in sections.items():
+        own = settings.pop(name, {})
+        if section is not None:
+            settings[name] = own | section
     (folder / "config.yml").write_text(json.dumps(settings))
     with registry.log.open("wb") as log:
         # Release 3 would otherwise try to send traces to a collector.
@@ -121,7 +128,7 @@ def _answers(address: str) -> bool:
     with contextlib.closing(http.client.HTTPConnection(address, timeout=2)) as connection:
         try:
             connection.request("GET", "/v2/")
-            return connection.getresponse().status == 401
+            return bool(connection.getresponse().status)
         except OSError:
             return False
 

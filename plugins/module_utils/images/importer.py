@@ -165,7 +165,7 @@ class _Import:
             except GpuyardError as error:
                 if "skopeo" not in methods:
                     raise GpuyardError(
-                        f"{error}\nWith skopeo, umoci and squashfs-tools installed, the method auto needs no enroot."
+                        f"{error}\nWithout enroot, the import needs skopeo, umoci and squashfs-tools."
                     ) from None
                 self._warn(f"Using skopeo instead. {error}")
         with_skopeo(source, work, compression, str(self.reference), self._warn)

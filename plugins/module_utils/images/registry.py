@@ -145,6 +145,8 @@ class Registry:
 
     def _make_opener(self) -> urllib.request.OpenerDirector:
         context = ssl.create_default_context()
+        # Python 3.13 would refuse many a site's own authority that skopeo and curl accept.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         for folder in _CERTIFICATES:
             own = os.path.join(os.path.expanduser(folder), self._reference.registry)
             for certificate in Path(own).glob("*.crt") if os.access(own, os.R_OK) else ():

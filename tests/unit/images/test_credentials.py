@@ -46,9 +46,7 @@ def test_docker_hub_is_found_under_dockers_name_for_it(home):
 
 
 def test_enroots_shell_text_runs_only_for_its_own_registry(home):
-    lines = (
-        f"machine a.io login $oauthtoken password $(echo fresh)\nmachine b.io login b password $(touch {home}/ran)\n"
-    )
+    lines = f"machine a.io login $oauthtoken password $(echo fresh)\nmachine b.io login b password $(: > {home}/ran)\n"
     (home / ".credentials").write_text(lines)
 
     assert find("a.io/a") == Credentials("$oauthtoken", "fresh")
