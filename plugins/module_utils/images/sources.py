@@ -174,4 +174,6 @@ def _skopeo(work: Workspace, doing: str, source: str, layout: Path, contents: Co
     # umoci 0.4 reads no zstd.
     if contents.zstd:
         command.append("--dest-compress-format=gzip")
-    work.run(f"{doing} the layers", [*command, source, f"oci:{layout}:{TAG}"], [layout])
+    # Its cache is a database in the home folder, which many hosts would write at once over NFS.
+    env = {"XDG_DATA_HOME": str(work.scratch)}
+    work.run(f"{doing} the layers", [*command, source, f"oci:{layout}:{TAG}"], [layout], env)
