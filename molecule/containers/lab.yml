@@ -14,3 +14,10 @@ vars:
     apptainer: ["{{ playbook_dir | realpath | dirname }}/.venv/apptainer.deb"]
     enroot: "{{ query('fileglob', _folder ~ '/enroot_*.deb', _folder ~ '/enroot+caps_*.deb') | sort }}"
     pyxis: "{{ query('fileglob', _folder ~ '/*pyxis*.deb') }}"
+  # No node is an A3 High machine, until a test makes one look so.
+  gpuyard_tcpx: true
+  slurm_conf_extra: {Epilog: /etc/slurm/site-epilog}
+  slurm_extra_files:
+    site-epilog: |
+      #!/bin/sh
+      echo "$SLURM_JOB_ID" >> /run/site-epilogs

@@ -14,7 +14,6 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from ..module_utils.containers import steps, tcpx
 from ..module_utils.containers.layout import RECORD, Wish
 from ..module_utils.host.survey import take_survey
 from ..module_utils.serving import serve
@@ -22,7 +21,12 @@ from ..module_utils.serving import serve
 
 def inspect(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     wish, with_tcpx = arguments.pop("containers"), arguments.pop("tcpx")
-    faults = [*(steps.faults(Wish(**json.loads(wish))) if wish else ()), *(tcpx.faults() if with_tcpx else ())]
+    faults = []
+    if wish or with_tcpx:
+        # Here, so that a cluster without containers does not compile them in every run.
+        from ..module_utils.containers import steps, tcpx
+
+        faults = [*(steps.faults(Wish(**json.loads(wish))) if wish else ()), *(tcpx.faults() if with_tcpx else ())]
     survey = replace(take_survey(**arguments), container_faults=faults)
     return {"survey": json.dumps(vars(survey)), "had_containers": os.path.exists(RECORD)}
 

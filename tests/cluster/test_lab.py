@@ -79,6 +79,12 @@ def test_nodes_know_each_other_and_share_alices_home(lab, connect, alice, any_no
     assert {name: host.check_output(f"getent ahostsv4 {name}").split()[0] for name in addresses} == addresses
 
 
+def test_ssh_cfg_logs_in_as_alice_by_a_nodes_name(lab, any_node):
+    ssh = ["ssh", "-F", lab.inventory / "ssh.cfg", any_node, "echo $(whoami)@$(hostname)"]
+
+    assert subprocess.check_output(ssh, stdin=subprocess.DEVNULL, text=True) == f"alice@{any_node}\n"
+
+
 def test_status_lists_the_nodes_and_says_that_the_gpus_are_simulated(lab):
     report = json.loads(command(lab, "status", "--format", "json").stdout)
 
@@ -119,6 +125,8 @@ def test_up_again_keeps_nodes_and_adds_new_ones_and_down_leaves_nothing(lab, spa
     ping = [Path(sys.executable).with_name("ansible"), "-i", tmp_path / "hosts.yml", "slurm_compute", "-m", "ping"]
     assert subprocess.run(ping, stdin=subprocess.DEVNULL, capture_output=True, text=True).stdout.count("SUCCESS") == 2
 
+    assert subprocess.run(["ssh", "-nF", tmp_path / "ssh.cfg", "second", "true"]).returncode == 0
+
     spare.restart("first")
 
     assert not spare.run("first", "test -e /dev/nvidia0").ok
@@ -127,7 +135,7 @@ def test_up_again_keeps_nodes_and_adds_new_ones_and_down_leaves_nothing(lab, spa
     spare.down()
 
     assert leftovers(spare) == []
-    assert not (tmp_path / "hosts.yml").exists()
+    assert not (tmp_path / "hosts.yml").exists() and not (tmp_path / "ssh.cfg").exists()
 
 
 def test_a_node_that_cannot_boot_is_named_and_nothing_is_left(lab, spare):

@@ -31,6 +31,8 @@ class Wish:
     plugstack: str | None = None
     # Of the files among the packages, so that a new one brings the role back.
     stamps: dict[str, list[int]] = field(default_factory=dict)
+    # Whether people import images here.
+    imports: bool = False
 
 
 def below(root: Path, path: str) -> Path:

@@ -17,8 +17,8 @@ _APPTAINER_URL = f"https://github.com/apptainer/apptainer/releases/download/v{_A
 _KNOWN_SUMS = {"apptainer_1.4.5_amd64.deb": "70f19af846501acfbc2e42e7cfeee9ee11ddbbfa1c3502d0d99cde34e8e0af05"}
 _DEBIAN_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "ppc64le": "ppc64el"}
 
-# To start a .sqsh without unpacking it, and to import an image.
-_TOOLS = ("ca-certificates", "fuse3", "fuse-overlayfs", "skopeo", "squashfs-tools", "squashfuse")
+# To start a .sqsh without unpacking it.
+_TOOLS = ("ca-certificates", "fuse3", "fuse-overlayfs", "squashfs-tools", "squashfuse")
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,9 @@ def sources_of(wish: Wish, system: System, present: Collection[str]) -> list[Sou
     """A runtime that is `present` already, as in a baked image, stays unless the site names packages for it."""
     if not wish.runtimes:
         return []
-    locations = [*_TOOLS, *(["umoci"] if system.family == "debian" else [])]
+    locations = list(_TOOLS)
+    if wish.imports:
+        locations += ["skopeo", "umoci"] if system.family == "debian" else ["skopeo"]
     for runtime in wish.runtimes:
         locations += wish.packages.get(runtime, [] if runtime in present else _default(runtime, system))
     sums = {**_KNOWN_SUMS, **wish.checksums}
@@ -74,7 +76,7 @@ def sources_of(wish: Wish, system: System, present: Collection[str]) -> list[Sou
 def extras_of(wish: Wish, system: System, has_nvidia: bool) -> list[str]:
     """What is taken along where a repository has it."""
     for_enroot = ["pigz", *["libnvidia-container-tools"] * has_nvidia] if "enroot" in wish.runtimes else []
-    return [*for_enroot, *(["umoci"] if system.family == "el" else [])]
+    return [*for_enroot, *(["umoci"] if wish.imports and system.family == "el" else [])]
 
 
 def _default(runtime: str, system: System) -> list[str]:
@@ -83,8 +85,7 @@ def _default(runtime: str, system: System) -> list[str]:
         # Its makers release no package, since each fits one Slurm release.
         return ["nvslurm-plugin-pyxis"]
     if runtime == "enroot":
-        rest = f"_{_ENROOT}-1_{architecture}.deb" if system.family == "debian" else None
-        rest = rest or f"-{_ENROOT}-1.el8.{system.machine}.rpm"
+        rest = f"-{_ENROOT}-1.el8.{system.machine}.rpm" if system.family == "el" else f"_{_ENROOT}-1_{architecture}.deb"
         return [f"{_ENROOT_URL}/{name}{rest}" for name in ("enroot", "enroot+caps")]
     if system.family == "el" or architecture != "amd64":
         return ["apptainer"]

@@ -20,11 +20,11 @@ def faults(wish: Wish) -> list[str]:
 
 
 def find(wish: Wish) -> dict[str, Any]:
-    absent = _missing(wish)
-    fetch = [{**vars(each), "kind": each.kind, "name": each.file_name} for each in absent]
-    for entry, source in zip(fetch, absent):
-        entry["dest"] = packages.staged_path(source)
-    return {"missing": fetch, "staging": packages.STAGING}
+    missing = [
+        {**vars(each), "kind": each.kind, "name": each.file_name, "dest": packages.staged_path(each)}
+        for each in _missing(wish)
+    ]
+    return {"missing": missing, "staging": packages.STAGING}
 
 
 def install(wish: Wish, has_nvidia: bool) -> dict[str, Any]:

@@ -28,7 +28,8 @@ def wish_of(variables: Mapping[str, Any], parts: Collection[str], has_login: boo
     """`base` is the folder that relative files are in. Without login hosts, people work on the controller."""
     runtimes = runtimes_of(variables)
     stack = _plugstack(variables) if "pyxis" in runtimes and not _extra_plugstack(variables) else None
-    if not ({"compute", "login"} & set(parts) or ("controller" in parts and not has_login)):
+    for_people = "login" in parts or ("controller" in parts and not has_login)
+    if not for_people and "compute" not in parts:
         # Configless nodes get the controller's plugstack.conf.
         return Wish(plugstack=stack) if stack and "controller" in parts and variables["slurm_configless"] else None
     if not runtimes:
@@ -52,7 +53,7 @@ def wish_of(variables: Mapping[str, Any], parts: Collection[str], has_login: boo
     stamps = {path: [(found := os.stat(path)).st_size, found.st_mtime_ns] for path in _files(packages)}
     if len(set(map(os.path.basename, stamps))) < len(stamps):
         raise GpuyardError(f"{_PACKAGES}: two files have the same name. Keep one.")
-    return Wish(runtimes, scratch, packages, checksums, stack, stamps)
+    return Wish(runtimes, scratch, packages, checksums, stack, stamps, imports=for_people)
 
 
 def with_sums(wish: Wish) -> Wish:
