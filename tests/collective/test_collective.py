@@ -25,7 +25,7 @@ def test_each_collective_is_right_for_every_type_and_reduction(every_collective,
     run = every_collective[name]
 
     assert judge([run], Expectation(ranks=3, hosts=1)).all_problems == []
-    assert run.row_count == 3 * 8 * (4 if "reduce" in name else 1)
+    assert run.row_count == 3 * 8 * (4 if name in ("all_reduce", "reduce") else 1)
     assert {row.judged.wrong for row in run.rows} == {0}
     assert {row.size for row in run.rows} == {96, 6144, 393216}
     for row in run.rows:
@@ -96,6 +96,7 @@ def test_a_rank_that_never_starts_is_a_timeout(launch):
     [
         ("all_reduce --backend nccl", 1, "cannot use the GPUs"),
         ("all_reduce --no-such-flag", 2, "unrecognized arguments"),
+        ("reduce_scatter -o max", 1, "with -o sum only"),
         ("all_gather -b 1 -e 2", 1, "no size from 1 to 2 bytes"),
     ],
 )

@@ -35,6 +35,7 @@ TYPES = {"int8": 127, "uint8": 255, "half": 2048, "bfloat16": 256}
 TYPES.update(dict.fromkeys(("int32", "int64", "float", "double"), 1 << 24))
 # Buffers repeat a pattern of this length. It is prime, so a block that lands at another offset does not match.
 PERIOD = 8191
+GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "SLURM_STEP_GPUS")
 
 
 def fail(text: str) -> NoReturn:
@@ -53,9 +54,10 @@ except (ImportError, OSError) as error:
 
 def byte_count(text: str) -> int:
     found = re.fullmatch(r"(\d+(?:\.\d+)?)([KMG]?)(?:I?B)?", text.upper())
-    if not found:
+    size = int(float(found[1]) * 1024 ** ("", "K", "M", "G").index(found[2])) if found else 0
+    if not size:
         raise argparse.ArgumentTypeError(f'"{text}" is not a size such as 8, 64K, 128M or 8G')
-    return int(float(found[1]) * 1024 ** ("", "K", "M", "G").index(found[2]))
+    return size
 
 
 def read_options() -> argparse.Namespace:
@@ -73,22 +75,18 @@ def read_options() -> argparse.Namespace:
     add("-d", "--datatype", choices=[*TYPES, "all"], default="float")
     add("-r", "--root", type=int, default=0)
     add("-a", "--average", type=int, choices=range(4), default=1, help="time: 0 rank 0's, 1 mean, 2 least, 3 most")
-    add("-T", "--timeout", type=int, default=300, help="seconds that any one step may take (300; 0 is a day)")
+    add("-T", "--timeout", type=int, default=300, help="seconds that any one step may take (300)")
     add("-g", "--ngpus", "-t", "--nthreads", type=int, choices=[1], help="always 1: start a process for each GPU")
     add("--backend", choices=["auto", "nccl", "gloo"], default="auto")
     options = parser.parse_args()
-    if options.maxbytes is None:
-        options.maxbytes = max(options.minbytes or 0, 32 << 20)
-    if options.minbytes is None:
-        options.minbytes = min(options.maxbytes, 32 << 20)
-    for name in "minbytes", "stepbytes", "stepfactor", "iters":
-        if getattr(options, name) < 1:
-            parser.error(f"--{name} must be 1 or more")
-    if min(options.warmup_iters, options.check, options.root, options.timeout) < 0:
-        parser.error("-w, -c, -r and -T cannot be negative")
+    options.maxbytes = options.maxbytes or max(options.minbytes or 0, 32 << 20)
+    options.minbytes = options.minbytes or min(options.maxbytes, 32 << 20)
+    if min(options.stepfactor, options.iters, options.timeout) < 1:
+        parser.error("-f, -n and -T must be 1 or more")
+    if min(options.warmup_iters, options.check, options.root) < 0:
+        parser.error("-w, -c and -r cannot be negative")
     if options.minbytes > options.maxbytes:
         parser.error("the first size (-b) is larger than the last (-e)")
-    options.timeout = options.timeout or 86400
     return options
 
 
@@ -111,20 +109,13 @@ class Watchdog:
         fail(f"timed out after {self.seconds} s while {self.step}. A rank is gone or stuck; if not, raise -T.")
 
 
-def was_given_gpus(root: str = "/") -> bool:
-    drivers = any(os.path.exists(os.path.join(root, path)) for path in ("proc/driver/nvidia/gpus", "sys/class/kfd"))
-    names = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "SLURM_STEP_GPUS")
-    return drivers and any(os.environ.get(name, "") not in ("", "-1", "NoDevFiles") for name in names)
-
-
 def choose_device(backend: str) -> Any:
-    usable = backend != "gloo" and torch.cuda.is_available() and dist.is_nccl_available()
-    if not usable:
-        if backend == "nccl" or (backend == "auto" and was_given_gpus()):
-            fail(
-                f"torch {torch.__version__} cannot use the GPUs. Check that it is a CUDA or ROCm build and that the "
-                "container has the driver, or test the CPUs with --backend gloo."
-            )
+    if backend == "gloo" or not (torch.cuda.is_available() and dist.is_nccl_available()):
+        driver = os.path.exists("/proc/driver/nvidia/gpus") or os.path.exists("/sys/class/kfd")
+        given = any(os.environ.get(name, "") not in ("", "-1", "NoDevFiles") for name in GPU_VARIABLES)
+        if backend == "nccl" or (backend == "auto" and driver and given):
+            advice = "Use a CUDA or ROCm build with the driver in the container, or test the CPUs with --backend gloo."
+            fail(f"torch {torch.__version__} cannot use the GPUs. {advice}")
         torch.set_num_threads(1)
         return torch.device("cpu")
     count, local = torch.cuda.device_count(), int(os.environ.get("LOCAL_RANK", "0"))
@@ -157,7 +148,7 @@ class Team:
         self._timeout = timedelta(seconds=seconds + 5)
         self._store, self.rank, self.size = next(dist.rendezvous("env://", timeout=self._timeout))
         self._store.set_timeout(self._timeout)
-        self._round = 0
+        self._rounds = itertools.count()
 
     def connect(self) -> None:
         backend, store = "nccl" if self.on_gpus else "gloo", dist.PrefixStore("group", self._store)
@@ -166,8 +157,7 @@ class Team:
 
     def exchange(self, value: Any) -> list[Any]:
         """Return every rank's value."""
-        self._round += 1
-        key = f"gpuyard/{self._round}"
+        key = f"gpuyard/{next(self._rounds)}"
         self._store.set(f"{key}/{self.rank}", json.dumps(value))
         if self.rank == 0:
             values = [json.loads(self._store.get(f"{key}/{rank}")) for rank in range(self.size)]
@@ -227,11 +217,9 @@ class Case:
         }
         self.sources = sources[name]
         to_each = name in ("reduce_scatter", "alltoall") or (name == "scatter" and me == root)
-        self.sent = self._buffer(team.size if to_each else 1)
-        self.received = self.sent if name in IN_PLACE else self._buffer(len(self.sources))
-
-    def _buffer(self, parts: int) -> Any:
-        return torch.zeros(parts * self.count, dtype=getattr(torch, self.datatype), device=self.team.device)
+        like = {"dtype": getattr(torch, datatype), "device": team.device}
+        self.sent = torch.zeros(count * (team.size if to_each else 1), **like)
+        self.received = self.sent if name in IN_PLACE else torch.zeros(count * len(self.sources), **like)
 
     def collective(self) -> Callable[[], Any]:
         sent, received, root, me, ranks = self.sent, self.received, self.root, self.team.rank, self.team.size
@@ -309,6 +297,9 @@ def cases(team: Team, options: argparse.Namespace, limit: int) -> Iterator[tuple
     """Yield the size, count, type and reduction of each row."""
     name = options.collective
     ops = ["none"] if name not in REDUCING else list(OPS) if options.op == "all" else [options.op]
+    if name == "reduce_scatter" and not team.on_gpus:
+        # In torch 2.6 gloo adds whatever it is asked for, and the nodes would be blamed for the wrong values.
+        ops = ["sum"] if "sum" in ops else fail("on gloo, reduce_scatter is tested with -o sum only.")
     parts = team.size if name in DIVIDED else 1
     for datatype, op in itertools.product(TYPES if options.datatype == "all" else [options.datatype], ops):
         width, size = torch.empty(0, dtype=getattr(torch, datatype)).element_size(), options.minbytes
@@ -340,9 +331,8 @@ def introduce(options: argparse.Namespace, device: Any, watchdog: Watchdog) -> t
     team = Team(device, options.timeout)
     model = torch.cuda.get_device_name(device) if on_gpus else "CPU"
     room = (torch.cuda.mem_get_info(device)[0] - (2 << 30)) // 3 if on_gpus else options.maxbytes
-    lines, hosts, kinds, rooms = zip(
-        *team.exchange((f"Pid {os.getpid():6} on {HOST:>10} device {device.index or 0:2} {model}", HOST, kind, room))
-    )
+    mine = f"Pid {os.getpid():6} on {HOST:>10} device {device.index or 0:2} {model}"
+    lines, hosts, kinds, rooms = zip(*team.exchange((mine, HOST, kind, room)))
     say("\n".join(f"#  Rank {rank:2} Group  0 {line}" for rank, line in enumerate(lines)))
     if len(set(kinds)) > 1:
         without = ", ".join(sorted({host for host, each in zip(hosts, kinds) if "CPU" in each}))
@@ -359,11 +349,6 @@ def introduce(options: argparse.Namespace, device: Any, watchdog: Watchdog) -> t
     return team, min(*rooms, options.maxbytes)
 
 
-def bandwidth(value: float) -> str:
-    # Two decimals are too few to tell a slow link between CPUs from a good one.
-    return f"{value:7.2f}" if value >= 1 else f"{value:7.4f}"
-
-
 def run(options: argparse.Namespace) -> int:
     name, ranks, watchdog = options.collective, int(os.environ["WORLD_SIZE"]), Watchdog(options.timeout)
     if name in ROOTED and options.root >= ranks:
@@ -377,23 +362,20 @@ def run(options: argparse.Namespace) -> int:
     for size, count, datatype, op in cases(team, options, limit):
         watchdog.begin(f"preparing {size} bytes")
         seconds, wrong = measure(Case(team, name, count, datatype, op, root), options, watchdog)
-        if team.on_gpus:
-            torch.cuda.empty_cache()
+        torch.cuda.empty_cache()
         algbw = size / seconds / 1e9
         rates.append(algbw * factor)
         all_wrong += wrong
-        cells = (
-            f" {seconds * 1e6:8.1f} {bandwidth(algbw)} {bandwidth(rates[-1])} {wrong if options.check else 'N/A':>7}"
-        )
+        # Two decimals are too few to tell a slow link between CPUs from a good one.
+        figures = " ".join(f"{rate:7.{2 if rate >= 1 else 4}f}" for rate in (algbw, rates[-1]))
+        cells = f" {seconds * 1e6:8.1f} {figures} {wrong if options.check else 'N/A':>7}"
         leading = f"{size:12}  {count:12}  {datatype:>8}  {op:>6}  {root:6}"
         say(leading + (absent + cells if name in IN_PLACE else cells + absent))
     if not rates:
         fail(f"no size from {options.minbytes} to {limit} bytes has an element for every rank. Change -b or -e.")
     say(f"# Out of bounds values : {all_wrong} {'FAILED' if all_wrong else 'OK'}")
     say(f"# Avg bus bandwidth    : {sum(rates) / len(rates):g}\n#\n# Collective test concluded: {name}")
-    # A launcher may kill rank 0 as soon as another rank exits with an error.
-    watchdog.begin("finishing")
-    # The results are complete, so a peer that hangs up first is no failure.
+    # Wait, or the launcher may kill rank 0 for another's exit status. By now a peer that hangs up is no failure.
     with contextlib.suppress(RuntimeError):
         team.barrier()
         dist.destroy_process_group()
@@ -402,8 +384,7 @@ def run(options: argparse.Namespace) -> int:
 
 def main() -> None:
     options = read_options()
-    missing = [name for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT") if not os.environ.get(name)]
-    if missing:
+    if missing := [name for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT") if not os.environ.get(name)]:
         fail(f"the launcher did not set {', '.join(missing)}. Start this with gpuyard nccl run, or with torchrun.")
     try:
         status = run(options)
