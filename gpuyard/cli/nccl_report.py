@@ -9,7 +9,7 @@ import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.floors import PLATFORMS
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.log import parse_baseline, parse_log
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.report import as_html, as_json, as_table
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.report import as_json, html_pieces, table_lines
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.verdict import Expectation, Verdict, judge
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -67,15 +67,17 @@ def expectation_from(
 
 
 def print_verdict(verdict: Verdict, style: str) -> None:
-    """Print the report on standard output. The exit status is left to the caller."""
+    """Print the report piece by piece, since that of a huge log is large too. The exit status is left to the caller."""
     if style == "json":
         json.dump(as_json(verdict), sys.stdout, indent=2)
         click.echo()
     elif style == "html":
         # The page declares UTF-8, whatever the terminal's encoding is.
-        click.echo(as_html(verdict).encode())
+        sys.stdout.buffer.writelines(piece.encode() for piece in html_pieces(verdict))
+        click.echo()
     else:
-        click.echo(as_table(verdict))
+        for line in table_lines(verdict):
+            click.echo(line)
 
 
 @click.command()

@@ -1,5 +1,6 @@
 """The report as one HTML page that loads nothing and runs nothing."""
 
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -11,7 +12,11 @@ from . import plot, words
 
 
 def as_html(verdict: Verdict) -> str:
-    return _template().render(verdict=verdict, words=words, drawing=plot)
+    return "".join(html_pieces(verdict))
+
+
+def html_pieces(verdict: Verdict) -> Iterator[str]:
+    return _template().generate(verdict=verdict, words=words, drawing=plot)
 
 
 @cache

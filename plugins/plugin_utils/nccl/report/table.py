@@ -8,9 +8,13 @@ from .words import facts, grid, headline, outcome, title
 
 
 def as_table(verdict: Verdict) -> str:
-    lines = [line for result in verdict.runs for line in _run(result)]
-    lines += [*_findings(verdict.problems, verdict.notes), headline(verdict)]
-    return "\n".join(map(printable, lines))
+    return "\n".join(table_lines(verdict))
+
+
+def table_lines(verdict: Verdict) -> Iterator[str]:
+    for result in verdict.runs:
+        yield from map(printable, _run(result))
+    yield from map(printable, [*_findings(verdict.problems, verdict.notes), headline(verdict)])
 
 
 def _run(result: RunVerdict) -> Iterator[str]:
