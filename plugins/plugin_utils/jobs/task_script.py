@@ -26,7 +26,7 @@ def task_script(job: Job, preamble: Sequence[str] = ()) -> str:
     folder = INSIDE if job.image else "${0%/*}"
     lines = ["#!/bin/sh", *preamble, f'export GPUYARD_FILES="{folder}/files"']
     if job.secrets:
-        lines.append('. "$GPUYARD_FILES/../secrets.sh"')
+        lines.append(f'. "{folder}/secrets.sh"')
     if job.workdir:
         lines.append(f"cd {shell.path(job.workdir)} || exit")
     else:

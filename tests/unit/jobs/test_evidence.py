@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 TASK = ("train", None)
 STOP = "slurmstepd: error: *** JOB 7 ON a CANCELLED AT 2026-01-01T10:00:00{} ***"
 STEP = "slurmstepd: error: *** STEP 7.0 ON a CANCELLED AT 2026-01-01T10:00:00{} ***"
+FIRST_THEN_KILLED = ["Exited with exit code 3", "Terminated"]
 OOM = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0. Some of the step tasks have been OOM Killed."
 
 
@@ -31,6 +32,7 @@ def written(*ending):
         (written("stopped 0"), [], "unknown", None),
         (written("exited 3"), [STEP.format("")], "failed", 3),
         (written("exited 3"), [STEP.format(" DUE TO TASK FAILURE")], "failed", 3),
+        (written("exited 143"), [f"srun: error: a: task 1: {how}" for how in FIRST_THEN_KILLED], "failed", 3),
         (written("exited 1"), [OOM], "out_of_memory", 1),
         (written("exited 1"), [OOM.replace("7.0", "70.0")], "failed", 1),
         (written("exited 0"), [STEP.format(" DUE TO TIME LIMIT")], "timed_out", None),

@@ -19,7 +19,6 @@ TEXT = st.lists(AWKWARD | st.characters(codec="utf-8", min_codepoint=1), max_siz
 
 
 def run_task(job, folder, program="sh", env=None):
-    (folder / "files").mkdir(exist_ok=True)
     (folder / "task.sh").write_bytes(shell.encoded(task_script(job)))
     done = subprocess.run([program, folder / "task.sh"], capture_output=True, env=os.environ | (env or {}), check=True)
     return os.fsdecode(done.stdout)

@@ -18,9 +18,19 @@ _start_enroot() {
 }
 # enroot passes on only the variables that it is told of, and those of the scheduler differ between tasks.
 _enroot_task() {
-    local _name _flags=()
+    local _name _flags=() _unmounted _code
     for _name in $(compgen -e); do
         case $_name in PATH | HOME | PWD | SHLVL | _ | ENROOT_*) ;; *) _flags+=(--env "$_name") ;; esac
     done
-    ENROOT_MOUNT_HOME=n ENROOT_REMAP_ROOT=n exec enroot start --rw "${_flags[@]}" "$@"
+    # enroot gives a mount about 0.1 s, too little on a busy node. It sources --conf once the mount is there.
+    _unmounted=$(mktemp) && printf 'rm -f %q\n' "$_unmounted" > "$_unmounted" || return
+    trap : HUP INT TERM USR1 USR2
+    for _ in 1 2 3 4 5; do
+        ENROOT_MOUNT_HOME=n ENROOT_REMAP_ROOT=n enroot start --rw --conf "$_unmounted" "${_flags[@]}" "$@"
+        _code=$?
+        [[ -e $_unmounted ]] || return "$_code"
+        sleep 1
+    done
+    rm -f "$_unmounted"
+    return 1
 }

@@ -12,6 +12,9 @@ ACCOUNTING_FIELDS = ("JobName", "JobID", "State", "ExitCode", "NodeList")
 # For grep -E: the lines of a log that tell why a job ended.
 LOG_PATTERN = r"\*\*\* (JOB|STEP) [0-9]+.* CANCELLED AT|oom.kill event|srun: error: .*: tasks? [0-9]|^gpuyard: "
 
+_FIRST_FAILURE = re.compile(
+    r"srun: error: (?P<node>\S+): (?P<tasks>tasks? [0-9,-]+): (?:Exited with exit code (?P<code>[1-9]\d*)|(?P<how>.*))"
+)
 _STATES = {
     **dict.fromkeys(["PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD"], State.PENDING),
     **dict.fromkeys(["SPECIAL_EXIT", "EXPEDITING"], State.PENDING),
@@ -122,6 +125,10 @@ def judge(task: TaskKey, entry: Entry | None, file: StateFile | None, log: Seque
         return TaskStatus(*task, state, code or None, f"Slurm does not know the job, and {what}", nodes, job_id)
     if state == State.SUCCEEDED and file and (file.stopped or file.exit_code):
         state = State.CANCELLED if file.stopped else State.FAILED
+    first = _FIRST_FAILURE.search(said)
+    if state == State.FAILED and first and first["code"]:
+        # srun reports the highest code, which is that of a task that it killed afterwards.
+        code = int(first["code"])
     reason = _ENDINGS.get(word) or (_why_failed(file, said) if state == State.FAILED else "")
     return TaskStatus(*task, state, 0 if state == State.SUCCEEDED else code or None, reason, nodes, job_id)
 
@@ -149,11 +156,11 @@ def _why_failed(file: StateFile | None, said: str) -> str:
         return "it left nothing in its work folder. Does every node see that folder? --folder names another"
     if ours := re.findall(r"^gpuyard: (\S+ (?:has no|cannot) .*)", said, re.MULTILINE):
         return str(ours[0]).rstrip(".")
-    first = re.search(r"srun: error: (\S+): (tasks? [0-9,-]+): (.*)", said)
+    first = _FIRST_FAILURE.search(said)
     if not first:
         return ""
-    how = "failed" if first[3].startswith("Exited") else f"ended ({first[3]})"
-    return f"{first[2]} on {first[1]} {how}"
+    how = "failed" if first["code"] else f"ended ({first['how']})"
+    return f"{first['tasks']} on {first['node']} {how}"
 
 
 def _why_waiting(entry: Entry, state: State) -> str:
