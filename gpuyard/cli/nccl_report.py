@@ -73,7 +73,8 @@ def print_verdict(verdict: Verdict, style: str) -> None:
         click.echo()
     elif style == "html":
         # The page declares UTF-8, whatever the terminal's encoding is.
-        sys.stdout.buffer.writelines(piece.encode() for piece in html_pieces(verdict))
+        for piece in html_pieces(verdict):
+            sys.stdout.buffer.write(piece.encode())
         click.echo()
     else:
         for line in table_lines(verdict):
