@@ -44,6 +44,10 @@ def image(slurm, registry, image_uri):
     slurm.sh("rm -rf role-test", user=USER)
 
 
+def on(slurm, node):
+    return f"-w {node} -p {slurm.sh(f'sinfo --noheader --Node --nodes={node} --format=%R')}"
+
+
 def in_container(slurm, runtime, image, options, script="ls /inside-the-image"):
     return slurm.sh(f"srun {options} {STARTS[runtime].format(image=image)} sh -c '{script}'", user=USER)
 
@@ -85,14 +89,14 @@ def test_enroots_folders_are_local_private_and_back_after_a_reboot(lab, slurm, r
     lab.restart(node)
     eventually(lambda: lab.run(node, "scontrol show slurmd").ok and slurm.in_service(node))
 
-    assert in_container(slurm, "enroot", image, f"-w {node}") == "/inside-the-image"
+    assert in_container(slurm, "enroot", image, on(slurm, node)) == "/inside-the-image"
     own = [f"{parent}/user-2000" for parent in ("/run/enroot", f"{DEFAULT_SCRATCH}/enroot/data")]
     assert slurm.sh(f"stat -c %U:%a {' '.join(own)}", node).split() == [f"{USER}:700"] * 2
 
 
 def test_pyxis_goes_and_comes_under_a_running_job_with_no_restart(lab, slurm, playbook, require_runtime, image, node):
     require_runtime("pyxis")
-    job, pids = slurm.start_job(f"-w {node}"), slurm.pids()
+    job, pids = slurm.start_job(on(slurm, node)), slurm.pids()
 
     off = playbook("--limit", node, variables={"gpuyard_container_runtimes": []})
     options = slurm.sh("srun --help", node)
@@ -102,7 +106,7 @@ def test_pyxis_goes_and_comes_under_a_running_job_with_no_restart(lab, slurm, pl
 
     assert (off.code, checked.code, on.code) == (0, 0, 0) and checked.changed and absent_after_check
     assert "--container-image" not in options
-    assert in_container(slurm, "pyxis", image, f"-w {node}") == "/inside-the-image"
+    assert in_container(slurm, "pyxis", image, on(slurm, node)) == "/inside-the-image"
     assert slurm.pids() == pids
     job.end()
 
@@ -156,7 +160,7 @@ def test_a_download_is_checked_and_a_pyxis_for_another_slurm_is_not_used(
             for content in (b"another file", package)
         )
     slurm.sh("systemctl restart slurmd", node)
-    meanwhile = in_container(slurm, "pyxis", image, f"-w {node}")
+    meanwhile = in_container(slurm, "pyxis", image, on(slurm, node))
 
     assert wrong_sum.code and "did not match" in wrong_sum.output
     assert wrong_slurm.code and "made for Slurm 21.08. The earlier pyxis stays in use" in wrong_slurm.failure
@@ -173,10 +177,10 @@ def test_slurmd_starts_when_an_upgrade_has_left_pyxis_behind(lab, slurm, playboo
 
         slurm.sh("systemctl restart slurmd", node)
 
-        assert slurm.sh(f"srun -w {node} hostname", user=USER) == node
+        assert slurm.sh(f"srun {on(slurm, node)} hostname", user=USER) == node
         assert "made for Slurm 21.08" in slurm.sh("journalctl -u slurmd --lines=50", node)
         assert "It is not enabled" in playbook("--limit", node).failure
     finally:
         slurm.sh(f"install -m 644 /tmp/own.so {foreign_pyxis}", node)
     assert playbook("--limit", node).code == 0
-    assert in_container(slurm, "pyxis", image, f"-w {node}") == "/inside-the-image"
+    assert in_container(slurm, "pyxis", image, on(slurm, node)) == "/inside-the-image"

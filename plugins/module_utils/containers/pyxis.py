@@ -31,7 +31,8 @@ def refusal(plugin: Path) -> str | None:
     """Have srun load the plugin, by the code that slurmd uses too. That needs no daemon."""
     conf = "ClusterName=trial\nSlurmctldHost=localhost\n"
     with files.staged({"slurm.conf": conf, "plugstack.conf": f"required {plugin}\n"}) as env:
-        outcome = run(["srun", "--help"], env=env)
+        # Twice this stays within the time that systemd gives slurmd to start.
+        outcome = run(["srun", "--help"], timeout=30, env=env)
     if outcome.ok and "--container-image" in outcome.stdout:
         return None
     made_for = re.search(r"Incompatible Slurm plugin.* version \(([0-9]+\.[0-9]+)", outcome.stderr)

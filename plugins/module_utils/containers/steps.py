@@ -39,7 +39,10 @@ def configure(wish: Wish, has_nvidia: bool, baking: bool, check_mode: bool) -> d
         return {"changed": True}
     lacking = sorted(set(wish.runtimes) - set(packages.present_runtimes()))
     if lacking:
-        raise GpuyardError(f"gpuyard_container_packages: the packages named for {lacking[0]} do not hold it.")
+        raise GpuyardError(
+            f"{lacking[0]} is not on this host, although its packages are installed. Correct them in "
+            "gpuyard_container_packages, or remove a damaged one and run again."
+        )
     changed = configuration.configure(wish, baking, check_mode)
     if not baking and not check_mode:
         configuration.try_as_user(wish)

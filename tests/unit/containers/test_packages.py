@@ -1,0 +1,62 @@
+"""What is asked of dnf, which is a stand-in here. tests/containers has the real apt."""
+
+import pytest
+from ansible_collections.gpuyard.cluster.plugins.module_utils.containers import packages
+from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.sources import Source
+from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+
+
+@pytest.fixture
+def stage(host, monkeypatch):
+    """stage(text) puts a file in place whose first line is its package's name and version."""
+    monkeypatch.setattr(packages, "STAGING", str(host["/staging"]))
+    monkeypatch.setattr(packages, "_LEDGER", host["/ledger.json"])
+    installed = host.write("/db/.keep").parent
+    query = f'[ "$2" = --package ] && head -1 "$4" | tr -d "\\n" || printf "installed %s" "$(cat {installed}/"$3")"'
+    host.program("rpm", f'[ "$2" = --package ] || [ -e {installed}/"$3" ] || exit 1\n{query}')
+    record = f'for each; do [ ! -f "$each" ] || {{ read -r n v < "$each"; echo "$v" > {installed}/"$n"; }}; done'
+    host.program("dnf", f'echo "$2" >> {host["/calls"]}; [ ! -e {host["/down"]} ] || exit 1\n{record}')
+
+    def put(text):
+        source = Source("/site/pyxis.rpm", packages.sha256_of(str(host.write("/upload", text))))
+        host.write(f"/staging/{source.sha256}.rpm", text)
+        return source
+
+    return put
+
+
+def test_a_file_is_installed_once_and_again_when_it_is_rebuilt_or_removed(host, stage):
+    first = stage("pyxis 0.24-1\nfor 24.11")
+    assert packages.missing([first], "el") == [first]
+    packages.install([first], [], "el")
+    assert packages.missing([first], "el") == [] and not host["/staging"].exists()
+
+    rebuilt = stage("pyxis 0.24-1\nfor 25.05")
+    assert packages.missing([rebuilt], "el") == [rebuilt]
+    packages.install([rebuilt], [], "el")
+
+    assert host["/calls"].read_text().split() == ["makecache", "install", "reinstall"]
+    assert packages.missing([first, rebuilt], "el") == [first]
+    host["/db/pyxis"].unlink()
+    assert packages.missing([rebuilt], "el") == [rebuilt]
+
+
+def test_a_file_that_differs_from_its_sum_is_not_installed(host, stage):
+    source = stage("pyxis 0.24-1\n")
+    host.write(f"/staging/{source.sha256}.rpm", "other 1\n")
+
+    with pytest.raises(GpuyardError, match="changed on its way"):
+        packages.install([source], [], "el")
+
+    assert not host["/calls"].exists()
+
+
+def test_a_failed_installation_is_not_remembered(host, stage):
+    source = stage("pyxis 0.24-1\n")
+    host.write("/db/pyxis", "0.24-1")
+    host.write("/down")
+
+    with pytest.raises(GpuyardError, match="dnf could not install"):
+        packages.install([source], [], "el")
+
+    assert packages.missing([source], "el") == [source]
