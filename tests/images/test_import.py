@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.images import workspace
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.importer import import_image
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.lock import hidden_name
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.methods import COMPRESSIONS
@@ -60,6 +62,24 @@ def test_a_tag_that_moves_during_the_import_does_not_change_it(push, output):
 
     assert read(output, "version") == "1"
     assert import_image(uri, output).changed
+
+
+def test_each_slow_step_says_how_far_it_is(plain, output, before, tmp_path, monkeypatch):
+    monkeypatch.setattr(workspace, "_REPORT_EVERY", 0.05)
+    expected = {"skopeo": r"Downloading the layers: 1\.\d MB written", "umoci": "Unpacking: layer 1 of 1"}
+    for tool in expected:
+        # Each tool lingers after its work, until that has been reported.
+        wait = f"for _ in $(seq 200); do [ -e {tmp_path}/{tool} ] && exit; sleep 0.05; done; exit 1"
+        before(tool, f'{shutil.which(tool)} "$@"; {wait}')
+
+    def listen(line):
+        for tool, pattern in expected.items():
+            if re.match(pattern, line):
+                (tmp_path / tool).touch()
+
+    import_image(plain, output, progress=listen)
+
+    assert all((tmp_path / tool).exists() for tool in expected)
 
 
 def test_a_truncated_file_is_made_again(plain, output):

@@ -16,7 +16,7 @@ from .manifests import MALFORMED
 from .reference import ENGINES, Reference
 from .rootfs import finish
 from .sources import Source
-from .workspace import Workspace
+from .workspace import Workspace, written
 
 METHODS = ("auto", "enroot", "skopeo")
 COMPRESSIONS = {
@@ -53,7 +53,7 @@ def with_enroot(source: Source, work: Workspace, compression: str) -> None:
     architecture = source.contents().architecture
     command = ["enroot", "import", "--arch", ARCHITECTURES.get(architecture, architecture), "--output", str(work.image)]
     try:
-        work.run("Importing with enroot", [*command, uri], [own / "cache", work.image], env)
+        work.run("Importing with enroot", [*command, uri], lambda: written(own / "cache", work.image), env)
     except GpuyardError:
         remove([own, work.image])
         raise
@@ -63,15 +63,21 @@ def with_skopeo(source: Source, work: Workspace, compression: str, name: str, wa
     layout, root = work.scratch / "layout", work.scratch / "root"
     source.copy(work, layout)
     # Rootless also for root: every file is to be root's anyway, and no device node gets made.
-    work.run("Unpacking", ["umoci", "raw", "unpack", "--rootless", f"--image={layout}:{TAG}", str(root)], [root])
+    command = ["umoci", "--log=info", "raw", "unpack", "--rootless", f"--image={layout}:{TAG}", str(root)]
+    layers = len(_manifest(layout)["layers"])
+    work.run("Unpacking", command, lambda: f"layer {work.log.read_bytes().count(b'unpack layer:')} of {layers}")
     try:
-        finish(root, _config(layout), name, warn)
+        finish(root, _blob(layout, _manifest(layout)["config"]).get("config") or {}, name, warn)
     except MALFORMED:
         raise GpuyardError(f"{name}: the image's configuration is damaged. Build or save it again.") from None
     shutil.rmtree(layout)
     # umoci notes each file's owner in an attribute, and enroot keeps none.
     options = ["-all-root", "-no-xattrs", "-noappend", "-no-progress", *_squashing(compression).split()]
-    work.run(f"Compressing ({compression})", ["mksquashfs", str(root), str(work.image), *options], [work.image])
+    work.run(
+        f"Compressing ({compression})",
+        ["mksquashfs", str(root), str(work.image), *options],
+        lambda: written(work.image),
+    )
 
 
 def _squashing(compression: str) -> str:
@@ -79,12 +85,12 @@ def _squashing(compression: str) -> str:
     return f"{COMPRESSIONS[compression]} -exit-on-error"
 
 
-def _config(layout: Path) -> Any:
-    def blob(descriptor: Any) -> Any:
-        return json.loads((layout / "blobs" / descriptor["digest"].replace(":", "/")).read_bytes())
+def _manifest(layout: Path) -> Any:
+    return _blob(layout, json.loads((layout / "index.json").read_bytes())["manifests"][0])
 
-    manifest = blob(json.loads((layout / "index.json").read_bytes())["manifests"][0])
-    return blob(manifest["config"]).get("config") or {}
+
+def _blob(layout: Path, descriptor: Any) -> Any:
+    return json.loads((layout / "blobs" / descriptor["digest"].replace(":", "/")).read_bytes())
 
 
 def _against_enroot(reference: Reference) -> str:

@@ -18,7 +18,7 @@ from .manifests import MALFORMED, Contents, read_contents
 from .record import Record
 from .reference import DOCKER_HUB, ENGINES, Reference
 from .registry import Registry
-from .workspace import Workspace
+from .workspace import Workspace, written
 
 
 class Source(Protocol):
@@ -160,7 +160,9 @@ class InEngine:
         # skopeo's own client knows neither Docker's contexts nor its newer API.
         saved = work.scratch / "saved.tar"
         work.run(
-            f"Saving from {self._engine}", [self._engine, "save", "-o", str(saved), self._inspected[0]], [work.scratch]
+            f"Saving from {self._engine}",
+            [self._engine, "save", "-o", str(saved), self._inspected[0]],
+            lambda: written(work.scratch),
         )
         InArchive(saved, "", self.contents().architecture).copy(work, layout)
         saved.unlink()
@@ -176,4 +178,4 @@ def _skopeo(work: Workspace, doing: str, source: str, layout: Path, contents: Co
         command.append("--dest-compress-format=gzip")
     # Its cache is a database in the home folder, which many hosts would write at once over NFS.
     env = {"XDG_DATA_HOME": str(work.scratch)}
-    work.run(f"{doing} the layers", [*command, source, f"oci:{layout}:{TAG}"], [layout], env)
+    work.run(f"{doing} the layers", [*command, source, f"oci:{layout}:{TAG}"], lambda: written(layout), env)

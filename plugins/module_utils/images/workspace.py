@@ -33,14 +33,19 @@ class Workspace:
     progress: Callable[[str], None]
     watch: Callable[[int | None], None]
 
+    @property
+    def log(self) -> Path:
+        """What the latest tool has printed so far."""
+        return self.scratch / "log"
+
     def run(
-        self, doing: str, argv: Sequence[str], growing: Sequence[Path] = (), env: Mapping[str, str] | None = None
+        self, doing: str, argv: Sequence[str], how_far: Callable[[], str], env: Mapping[str, str] | None = None
     ) -> None:
-        """Run a tool for as long as it takes, reporting the size of the files in `growing`."""
+        """Run a tool for as long as it takes, reporting now and then what `how_far` says."""
         self.progress(doing)
         inherited = {name: value for name, value in os.environ.items() if name != PASSWORD_VARIABLE}
-        log, started = self.scratch / "log", time.monotonic()
-        with log.open("wb") as output:
+        started = time.monotonic()
+        with self.log.open("wb") as output:
             child = subprocess.Popen(
                 argv,
                 stdin=subprocess.DEVNULL,
@@ -56,12 +61,10 @@ class Workspace:
             try:
                 child.wait(max(_REPORT_EVERY, min(30, (time.monotonic() - started) / 5)))
             except subprocess.TimeoutExpired:
-                written = sum(map(_size, growing))
-                amount = f"{size_text(written)} written, " if written else ""
-                self.progress(f"{doing}: {amount}{time.monotonic() - started:.0f} s")
+                self.progress(f"{doing}: {how_far()}, {time.monotonic() - started:.0f} s")
         self.watch(None)
         if child.returncode:
-            raise GpuyardError(self._failure(argv[0], child.returncode, log))
+            raise GpuyardError(self._failure(argv[0], child.returncode))
 
     def write_secret(self, name: str, text: str) -> Path:
         path = self.scratch / name
@@ -69,8 +72,8 @@ class Workspace:
             file.write(os.fsencode(text))
         return path
 
-    def _failure(self, tool: str, code: int, log: Path) -> str:
-        lines = [line for line in log.read_text(errors="replace").splitlines() if line.strip()]
+    def _failure(self, tool: str, code: int) -> str:
+        lines = [line for line in self.log.read_text(errors="replace").splitlines() if line.strip()]
         said = "\n".join(lines[-6:]) or f"exit status {code}"
         if "no space left" in said.lower() or "quota exceeded" in said.lower() or not lines:
             said += f"\nCheck the space and the quota in {self.scratch.parent} and {self.image.parent.parent}."
@@ -108,10 +111,11 @@ def sweep(temps: Sequence[Path], output: Path, alone: bool) -> None:
     remove(litter)
 
 
-def _size(path: Path) -> int:
-    paths = [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names] or [str(path)]
+def written(*paths: Path) -> str:
+    """How much is in these files and folders, which should hold few files."""
+    files = [Path(folder, name) for path in paths for folder, _, names in os.walk(path) for name in names]
     total = 0
-    for name in paths:
+    for file in files + [path for path in paths if not path.is_dir()]:
         with contextlib.suppress(OSError):
-            total += os.lstat(name).st_size
-    return total
+            total += file.lstat().st_size
+    return f"{size_text(total)} written"
