@@ -21,14 +21,17 @@ POLITE = "trap 'exit 0' TERM; echo at work; while :; do sleep 1; done"
 
 
 @pytest.fixture(scope="module")
-def submit(gpuyard, slurm):
+def submit(gpuyard):
+    runs = []
+
     def submit(*args, **options):
         done = gpuyard("submit", "--host=controller", "--memory=100M", *args, **options)
         assert done.returncode == 0
-        return done.stdout.strip()
+        runs.append(done.stdout.strip())
+        return runs[-1]
 
     yield submit
-    slurm.cancel_all()
+    gpuyard("cancel", *runs)
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +68,7 @@ def forgotten(client):
 
 def test_two_nodes_get_their_gpus_ranks_and_text_unchanged(gpuyard, status, forgotten):
     text = "a  'b' \"$c\" `d` \\ %j {{ e }} é\n#SBATCH -N 9"
-    script = 'echo "$RANK/$WORLD_SIZE $(nvidia-smi -L | wc -l) $(getent hosts $MASTER_ADDR | wc -l)"; '
+    script = 'echo "$RANK/$WORLD_SIZE $(nvidia-smi -L | wc -l) $(getent hosts $MASTER_ADDR | grep -cm1 .)"; '
     script += '[ $RANK = 1 ] || printf "<%s><%s>\\n" "$TEXT" "$0" > said.$GPUYARD_RUN_ID'
 
     done = gpuyard(
@@ -98,9 +101,9 @@ def test_a_job_that_outgrows_its_memory_is_out_of_memory(submit, status, forgott
 
 
 def test_a_waiting_job_says_why_and_a_cancelled_one_is_never_a_success(gpuyard, submit, status, forgotten):
-    running = submit("--gpus=h100:1", "sh", "-c", POLITE)
+    running = submit("--nodelist=compute-03", "--exclusive", "sh", "-c", POLITE)
     eventually(lambda: "at work" in gpuyard("logs", running).stdout)
-    waiting = submit("--gpus=h100:1", "true")
+    waiting = submit("--nodelist=compute-03", "--exclusive", "true")
 
     eventually(lambda: "to come free (Resources)" in status(waiting)["reason"])
     assert status(running)["state"] == "running"
@@ -111,10 +114,11 @@ def test_a_waiting_job_says_why_and_a_cancelled_one_is_never_a_success(gpuyard, 
     assert forgotten(waiting) == ("unknown", None)
 
 
-def test_a_request_that_no_node_can_meet_is_refused_with_what_they_have(gpuyard):
+def test_a_request_that_no_node_can_meet_is_refused_with_what_they_have(gpuyard, lab):
     done = gpuyard("submit", "--host=controller", "--gpus=16", "true")
 
-    assert done.returncode == 1 and "the largest node in the cluster has 4" in done.stderr
+    largest = max(len(lab.machine(node).cards) for node in lab.nodes())
+    assert done.returncode == 1 and f"the largest node in the cluster has {largest}." in done.stderr
     assert json.loads(gpuyard("list", "--format=json").stdout)["runs"][0]["state"] == "failed"
 
 

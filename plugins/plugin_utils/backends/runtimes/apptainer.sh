@@ -11,7 +11,7 @@ _start_apptainer() {
 # Apptainer does not read the variables of an image in enroot's layout, nor should they undo --nv or the scheduler.
 # shellcheck disable=SC2016,SC1003
 _read_environment='[ ! -r /etc/environment ] || while IFS= read -r _line || [ -n "$_line" ]; do
-    case ${_line%%=*} in "" | "$_line" | [0-9]* | *[!A-Za-z0-9_]* | NVIDIA_VISIBLE_DEVICES) continue ;; esac
+    case ${_line%%=*} in "" | "$_line" | [0-9]* | *[!A-Za-z0-9_]* | HOME | NVIDIA_VISIBLE_DEVICES) continue ;; esac
     _value=${_line#*=}
     case $_value in \"*\" | \'\''*\'\'') _value=${_value#?} _value=${_value%?} ;; esac
     case $_line in

@@ -20,7 +20,7 @@ _start_enroot() {
 _enroot_task() {
     local _name _flags=() _unmounted _code
     for _name in $(compgen -e); do
-        case $_name in PATH | HOME | PWD | SHLVL | _ | ENROOT_*) ;; *) _flags+=(--env "$_name") ;; esac
+        case $_name in PATH | PWD | SHLVL | _ | ENROOT_*) ;; *) _flags+=(--env "$_name") ;; esac
     done
     # enroot gives a mount about 0.1 s, too little on a busy node. It sources --conf once the mount is there.
     _unmounted=$(mktemp) && printf 'rm -f %q\n' "$_unmounted" > "$_unmounted" || return

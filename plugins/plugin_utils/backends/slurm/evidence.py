@@ -129,7 +129,9 @@ def judge(task: TaskKey, entry: Entry | None, file: StateFile | None, log: Seque
     if state == State.FAILED and first and first["code"]:
         # srun reports the highest code, which is that of a task that it killed afterwards.
         code = int(first["code"])
-    reason = _ENDINGS.get(word) or (_why_failed(file, said) if state == State.FAILED else "")
+    reason = _ENDINGS.get(word, "")
+    if state == State.FAILED and not reason:
+        reason = _why_failed(file, said) if nodes else f"Slurm could not start it ({entry and entry.reason})"
     return TaskStatus(*task, state, 0 if state == State.SUCCEEDED else code or None, reason, nodes, job_id)
 
 

@@ -1,5 +1,8 @@
 # shellcheck shell=sh
-_queued() { squeue --me --all --noheader --states=all --name="$1" --format=%F | head -n 1; }
+# A job that Slurm refused is listed too, as failed on no node.
+_queued() {
+    squeue --me --all --noheader --states=all --name="$1" --format='%F %T %N' | sed -n '/ FAILED *$/d; s/ .*//p; q'
+}
 # _submit JOB SLURM_NAME OPTION...
 _submit() {
     _job=jobs/$1 _name=$2
