@@ -13,6 +13,7 @@ from .search import Pair
 TEST_TIME_S = 15 * 60
 BUILD_TIME_S = 30 * 60
 
+_ONLY_IN_NCCL_TESTS = ("hypercube", "avg", "mulsum", "uint32", "uint64", "f8e4m3", "f8e5m2")
 _DEBUG = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT", "NCCL_DEBUG_FILE": "/dev/stderr"}
 
 
@@ -115,8 +116,9 @@ def _test_job(plan: Plan) -> Job:
 def _check(plan: Plan) -> None:
     request, spell = plan.request, plan.request.spell
     needs_build = f"Build nccl-tests first, or name its program with {spell('binary')}."
-    if not plan.binary and request.operation == "hypercube":
-        raise GpuyardError(f"gpuyard's own test has no hypercube. {needs_build}")
+    for asked in (request.operation, request.op, request.datatype):
+        if not plan.binary and asked in _ONLY_IN_NCCL_TESTS:
+            raise GpuyardError(f"gpuyard's own test has no {asked}. {needs_build}")
     if not plan.binary and request.gpus_per_task != 1:
         raise GpuyardError(f"{spell('gpus_per_task')}: gpuyard's own test has one GPU for each task. {needs_build}")
     if plan.gpus_per_node % request.gpus_per_task:

@@ -106,7 +106,7 @@ class Search:
         if self.tolerance is None:
             return list(self.measured)
         return [
-            replace(trial, result=Result.SLOW, why=f"{(trial.busbw or 0) / best:.0%} of the best pair")
+            replace(trial, result=Result.SLOW, why=f"{100 * (trial.busbw or 0) / best:.1f}% of the best pair")
             if trial.result == Result.PASSED and (trial.busbw or 0) < best * (1 - self.tolerance)
             else trial
             for trial in self.measured

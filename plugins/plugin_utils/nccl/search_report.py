@@ -85,7 +85,8 @@ class SearchReport:
 
     def _problems(self) -> list[str]:
         named = [
-            f"{node} is bad: it {', '.join(_evidence(node, trials))}, which passed without it. See: {trials[-1].log}"
+            f"{node} is bad: it {' and '.join(_evidence(node, trials))}, each of which passed without it. "
+            f"See: {trials[-1].log}"
             for node, trials in self.finding.bad.items()
         ]
         return [*named, *self.finding.doubts, *self.drain_errors]
@@ -108,4 +109,7 @@ def _result(trial: Trial) -> str:
 
 
 def _evidence(node: str, trials: Sequence[Trial]) -> list[str]:
-    return [f"{'was slow' if trial.result == Result.SLOW else 'failed'} with {trial.partner(node)}" for trial in trials]
+    partners: dict[str, list[str]] = {}
+    for trial in trials:
+        partners.setdefault("was slow" if trial.result == Result.SLOW else "failed", []).append(trial.partner(node))
+    return [f"{how} with {', '.join(names)}" for how, names in partners.items()]

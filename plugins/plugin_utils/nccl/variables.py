@@ -1,7 +1,7 @@
 """The role's variables as requests. Pure, but for reading the baseline."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from ...module_utils.errors import GpuyardError
@@ -45,9 +45,10 @@ def read_request(variables: Mapping[str, Any]) -> Request:
     if variables.get(f"{PREFIX}source") is None:
         if stray := [PREFIX + name for name in ("tag", "make_option") if variables.get(PREFIX + name)]:
             raise GpuyardError(f"{stray[0]} has no effect without {PREFIX}source.")
-    elif request.binary or request.program == "torch" or request.gpus_per_node == 0:
+        return request
+    if request.binary or request.program == "torch" or request.gpus_per_node == 0:
         raise GpuyardError(f"{PREFIX}source would be built and not used: drop it, or what chooses another program.")
-    return request
+    return replace(request, program="nccl-tests")
 
 
 def read_build(variables: Mapping[str, Any]) -> BuildRequest:

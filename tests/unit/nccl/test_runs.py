@@ -128,6 +128,7 @@ def test_any_size_is_refused_or_reaches_the_program(text):
         ("run -g 3 --binary x", "cannot be shared out"),
         ("run -g 2", "one GPU for each task"),
         ("run hypercube", "has no hypercube"),
+        ("run -o avg", "has no avg"),
         ("run broadcast -r 16", "0 to 15"),
         ("run all_gather --binary /b/all_reduce_perf", "is the test of all_reduce"),
         ("run --gpus-per-node 0 --binary x", "needs GPUs"),

@@ -170,7 +170,7 @@ def test_a_job_that_never_ran_or_left_no_log_is_no_evidence(searched, state):
 def test_the_drain_is_one_that_only_an_admin_lifts(searched):
     reason = searched(State.FAILED, "").drain_reasons["a3"]
 
-    assert reason.startswith("NCCL test: failed with a4; ")
+    assert reason == "NCCL test: failed with a4, a1, a2"
     assert NodeState(["IDLE", "DRAIN"], reason).out_by_admin
 
 
