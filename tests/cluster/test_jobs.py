@@ -3,16 +3,20 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
+import click
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Reply
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports.base import archive
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Array, Job, Resources, Run, Target
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import new_id
 
 from tests.cluster.slurm import eventually
 
+ROOT = Path(__file__).parents[2]
 TARGET = Target(host="controller")
 SMALL = Resources(memory_mib=100)
 HOG = "import time; held = b'x' * 600_000_000; time.sleep(5)"
@@ -204,6 +208,26 @@ def test_a_target_that_does_not_answer_gives_unknown_and_records_nothing(gpuyard
 
     assert done.returncode == 1 and "unknown" in done.stdout and "no route" in done.stdout
     assert status(run, "--wait")["state"] == "succeeded"
+
+
+def test_on_a_login_node_a_job_starts_in_the_current_folder_and_can_submit_another(client, alice):
+    sources = {"gpuyard": ROOT / "gpuyard", "click": Path(click.__file__).parent}
+    sources["ansible_collections/gpuyard/cluster/plugins"] = ROOT / "plugins"
+    files = {
+        f"{name}/{path.relative_to(folder)}": path.read_bytes()
+        for name, folder in sources.items()
+        for path in (*folder.rglob("*.py"), *folder.rglob("*.sh"))
+    }
+    files["__main__.py"] = b"from gpuyard.cli import main; main()"
+    assert client.transport(TARGET).execute("mkdir -p tool 'my 100% code' && tar -xC tool", archive(files)).code == 0
+    submit = "python3 /home/alice/tool submit --wait --memory=100M"
+
+    said = alice.check_output(
+        f"cd 'my 100% code' && INHERITED=yes {submit} --gpus=1 {submit} --nodes=2 "
+        "sh -c 'echo $PWD, $INHERITED, ${CUDA_VISIBLE_DEVICES-no GPU}'"
+    )
+
+    assert said.splitlines().count("/home/alice/my 100% code, yes, no GPU") == 2
 
 
 def test_a_job_that_stops_politely_at_its_time_limit_has_timed_out(overdue, status, forgotten):

@@ -3,6 +3,8 @@
 import base64
 
 import pytest
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import transport_to
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
 
 from gpuyard.lab.cluster import USER
 from tests.cluster.slurm import eventually
@@ -114,3 +116,19 @@ def test_accounting_is_added_under_a_running_job_and_sacct_shows_gpus(playbook, 
     used = eventually(lambda: "COMPLETED" in (line := slurm.sh(sacct, user=USER)) and line)
     assert "gres/gpu:a100=2" in used and "gres/gpu=2" in used
     assert playbook("-i", tmp_path / "more.yml", variables=kept | {"gpuyard_verify": "never"}).changed == 0
+
+
+def test_the_accounts_tell_how_a_job_ended_when_nothing_else_does(gpuyard, slurm, monkeypatch):
+    class EmptyQueue:
+        def execute(self, script, *args, **options):
+            return transport_to("controller").execute(f"squeue() {{ :; }}\n{script}", *args, **options)
+
+    run = gpuyard("submit", "--host=controller", "sh", "-c", "exit 5").stdout.strip()
+    eventually(lambda: "FAILED" in slurm.sh(f"sacct --allocations --name=sh.{run}", user=USER))
+    slurm.sh(f"rm -r .local/share/gpuyard/work/{run}", user=USER)
+    monkeypatch.setenv("GPUYARD_SSH", gpuyard.ssh)
+    client = Client(gpuyard.home, EmptyQueue())
+
+    found = client.status(client.records.find(run)).deciding
+
+    assert (found.state, found.exit_code) == ("failed", 5)
