@@ -73,7 +73,8 @@ test-installed: ## Provision from the wheel, a git URL and the Galaxy tarball
 test-slow: test-enroot test-collective test-qemu ## All that `make test` leaves out
 	@$(MAKE) --no-print-directory test-molecule SCENARIOS=slurm-24.11 ONLY='$(SLOW_24_11)'
 	@$(MAKE) --no-print-directory test-molecule SCENARIOS=slurm-22.05 ONLY='$(SLOW_22_05)'
-	@if [ -n "$$GPUYARD_CONTAINER_PACKAGES" ]; then $(MAKE) --no-print-directory test-molecule SCENARIOS=containers; else \
+	@if [ -n "$$GPUYARD_CONTAINER_PACKAGES" ]; then GPUYARD_CONTAINER_PACKAGES=$$(realpath "$$GPUYARD_CONTAINER_PACKAGES") \
+		$(MAKE) --no-print-directory test-molecule SCENARIOS=containers; else \
 		echo "SKIPPED: enroot and pyxis are in no public repository. Name a folder of their .deb files in GPUYARD_CONTAINER_PACKAGES."; fi
 	@$(MAKE) --no-print-directory test-installed ONLY='not from_wheel'
 

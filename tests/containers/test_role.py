@@ -102,9 +102,9 @@ def test_pyxis_goes_and_comes_under_a_running_job_with_no_restart(lab, slurm, pl
     options = slurm.sh("srun --help", node)
     checked = playbook("--limit", node, "--check")
     absent_after_check = not lab.run(node, f"test -e {DROP_IN}").ok
-    on = playbook("--limit", node)
+    back = playbook("--limit", node)
 
-    assert (off.code, checked.code, on.code) == (0, 0, 0) and checked.changed and absent_after_check
+    assert (off.code, checked.code, back.code) == (0, 0, 0) and checked.changed and absent_after_check
     assert "--container-image" not in options
     assert in_container(slurm, "pyxis", image, on(slurm, node)) == "/inside-the-image"
     assert slurm.pids() == pids
