@@ -100,22 +100,24 @@ from ..module_utils.images.reference import parse_reference
 _PASSED_ON = ("plain_http", "architecture", "compression", "method", "force")
 
 
-class _Module(AnsibleModule):
-    def log(self, msg: str, log_args: Any = None) -> None:
-        """Ansible logs the arguments before any code of ours runs, and a refused URI may hold a password."""
-        uri = self.params.get("uri") or ""
-        if "@" in uri:
-            try:
-                parse_reference(uri)
-            except GpuyardError:
-                self.no_log_values.add(uri)
-                return
-        AnsibleModule.log(self, msg, log_args)
+def _discreet_module() -> type[AnsibleModule]:
+    class Discreet(AnsibleModule):
+        def log(self, msg: str, log_args: Any = None) -> None:
+            """Ansible logs the arguments before any code of ours runs, and a refused URI may hold a password."""
+            uri = self.params.get("uri") or ""
+            if "@" in uri:
+                try:
+                    parse_reference(uri)
+                except GpuyardError:
+                    self.no_log_values.add(uri)
+                    return
+            AnsibleModule.log(self, msg, log_args)
+
+    return Discreet
 
 
 def main() -> None:
-    make: type[AnsibleModule] = _Module
-    module = make(
+    module = _discreet_module()(
         argument_spec={
             "uri": {"type": "str", "required": True},
             "dest": {"type": "path", "required": True},
