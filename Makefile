@@ -24,7 +24,7 @@ demo-nccl: ## Provision a cluster with containers, and run an all-reduce between
 	@scripts/demo-nccl
 
 test: ## What CI runs: everything below, but for the parts left to test-slow
-	@scripts/set-up dev python39 shellcheck lab images packer
+	@scripts/set-up dev python39 sh-lint lab images packer
 	@$(MAKE) --no-print-directory lint test-unit test-real-slurm test-images
 	@$(MAKE) --no-print-directory test-molecule SCENARIOS=slurm-24.11 ONLY='not $(SLOW_24_11)'
 	@$(MAKE) --no-print-directory test-molecule SCENARIOS=slurm-22.05 ONLY='not $(SLOW_22_05)'
