@@ -22,12 +22,9 @@ class ActionModule(Action):
         named = {name: self._templar.template(task_vars[name]) for name in specification("nccl") if name in task_vars}
         variables.check_yaml(named)
         given = validated(named, "nccl")
-        user, host = given["gpuyard_nccl_user"], str(task_vars.get("ansible_host") or task_vars["inventory_hostname"])
-        # The record names the host for `gpuyard status` and its kin, which reach it over SSH.
-        login = user or self._play_context.remote_user
-        place = None if self._connection.transport == "local" else f"{login}@{host}" if login else host
-        target = Target(host=place, folder=given["gpuyard_nccl_folder"])
-        cluster = Cluster(Client(transport=Connection(self), say=self.say), target, self.say)
+        user, host = given["gpuyard_nccl_user"], task_vars["inventory_hostname"]
+        target = Target(host=self._destination(user), folder=given["gpuyard_nccl_folder"])
+        cluster = Cluster(Client(transport=Connection(self), say=self.say), target, self.say, cancels=False)
         if arguments["step"] == "drain":
             return self._drain(cluster, arguments["reasons"])
         # All of the input is read before a job is spent on a part of it.
@@ -60,6 +57,17 @@ class ActionModule(Action):
             _save(file, texts.get(file.suffix.lower(), lambda: table)())
         problems = data["problems"] if request.find_bad_node else verdict.all_problems
         return {"report": data, "to_drain": to_drain, "summary": "\n".join([table.splitlines()[-1], *problems])}
+
+    def _destination(self, user: str | None) -> str | None:
+        """For the run's record: how `gpuyard status` and its kin reach this host, which they do over SSH."""
+        if self._connection.transport == "local":
+            return None
+        context = self._play_context
+        login = f"{user or context.remote_user}@" if user or context.remote_user else ""
+        host = str(context.remote_addr)
+        if context.port in (None, 22):
+            return login + host
+        return f"ssh://{login}{f'[{host}]' if ':' in host else host}:{context.port}"
 
     def _build(self, cluster: Cluster, given: Mapping[str, Any]) -> dict[str, Any]:
         request = variables.read_build(given)

@@ -105,7 +105,8 @@ def describe_trial(trial: Trial) -> str:
 
 
 def _result(trial: Trial) -> str:
-    return trial.result.replace("_", " ") + (f": {trial.why}" if trial.why else "")
+    word = trial.result.replace("_", " ")
+    return trial.why if trial.why.startswith(word) else f"{word}: {trial.why}" if trial.why else word
 
 
 def _evidence(node: str, trials: Sequence[Trial]) -> list[str]:

@@ -76,18 +76,16 @@ def find_bad_node(cluster: Cluster, request: Request, expectation: Expectation) 
     while pairs := search.next_pairs():
         number = search.rounds + 1
         try:
-            run = pairs_run(plan, number, pairs)
-            record, status = cluster.complete(run, request.queue_time_s or SEARCH_QUEUE_TIME_S)
+            results = _round(cluster, plan, expectation, number, pairs)
         except GpuyardError as error:
             if number == 1:
                 raise
             doubts.append(f"Round {number} could not be run: {error}")
             break
-        for pair, task in zip(pairs, status.tasks, strict=True):
-            trial, verdict = _try(cluster, plan, expectation, record, task, number, pair)
+        for trial, verdict in results:
             cluster.say(describe_trial(trial))
-            search = search.after([trial])
             verdicts.append(verdict)
+        search = search.after(trial for trial, _ in results)
     for node in (node for node in wanted if not node.available):
         # A node that was asked for by name and not tested keeps the search from passing.
         (doubts if node.name in request.placement.nodes else notes).append(f"{node.name} was left out: {node.state}.")
@@ -95,6 +93,23 @@ def find_bad_node(cluster: Cluster, request: Request, expectation: Expectation) 
         notes.append("The pairs were judged against each other only, which cannot show a fault that all of them share.")
     finding = search.finding()
     return SearchReport(search.nodes, replace(finding, doubts=[*finding.doubts, *doubts]), verdicts, notes)
+
+
+def _round(
+    cluster: Cluster, plan: Plan, expectation: Expectation, number: int, pairs: list[Pair]
+) -> list[tuple[Trial, Verdict | None]]:
+    # A fault may have taken its node out of service by now, and a job for it would only wait.
+    out = {node.name: node.state for node in cluster.client.nodes(cluster.target) if not node.available}
+    results: list[tuple[Trial, Verdict | None]] = []
+    if possible := [pair for pair in pairs if out.keys().isdisjoint(pair)]:
+        run = pairs_run(plan, number, possible)
+        record, status = cluster.complete(run, plan.request.queue_time_s or SEARCH_QUEUE_TIME_S)
+        for pair, task in zip(possible, status.tasks, strict=True):
+            results.append(_try(cluster, plan, expectation, record, task, number, pair))
+    for pair in pairs:
+        if why := "; ".join(f"{node} is {out[node]}" for node in pair if node in out):
+            results.append((Trial(number, pair, Result.NO_EVIDENCE, why=why), None))
+    return results
 
 
 def _may_use_build(request: Request) -> bool:
@@ -155,5 +170,6 @@ def _try(
     if not failed and not any(run.completed for run in runs):
         return replace(trial, why=f"the job succeeded, but its log is not whole. {verdict.all_problems[0]}"), None
     busbw = min((run.large_busbw for run in runs if run.completed and run.large_busbw is not None), default=None)
+    why = _ending(task) if failed else next(iter(verdict.all_problems), "")
     result = Result.PASSED if verdict.passed else Result.FAILED
-    return replace(trial, result=result, busbw=busbw, why=next(iter(verdict.all_problems), "")), verdict
+    return replace(trial, result=result, busbw=busbw, why=why), verdict

@@ -17,6 +17,8 @@ class Cluster:
     client: Client
     target: Target
     say: Callable[[str], None]
+    # False where an interrupt ends the process at once, so that a warning has to come beforehand.
+    cancels: bool = True
 
     def complete(self, run: Run, queue_time_s: int | None) -> tuple[Record, RunStatus]:
         """Give up on the jobs that still wait once none of the run's has been running for `queue_time_s`."""
@@ -27,6 +29,8 @@ class Cluster:
             raise
         try:
             self.say(f"Submitted {run.name} as {record.id}. Its logs are kept in {self.place(record.work)}")
+            if not self.cancels:
+                self.say(f"Ctrl-C would leave it queued or running. To stop it: gpuyard cancel {record.id}, or scancel")
             return record, self._follow(record, queue_time_s)
         except BaseException:
             self._stop(record)
@@ -46,11 +50,11 @@ class Cluster:
                 self.client.drain(self.target, node, reason)
                 drained.append(node)
             except GpuyardError as error:
-                errors.append(str(error))
+                errors.append(str(error).replace("\n", ". "))
         return drained, errors
 
     def place(self, path: str) -> str:
-        return f"{self.target.host}:{path}" if self.target.host else path
+        return f"{path} on {self.target.host}" if self.target.host else path
 
     def _follow(self, record: Record, queue_time_s: int | None) -> RunStatus:
         waiting_since = time.monotonic()

@@ -181,6 +181,21 @@ def test_a_node_that_is_out_of_service_spoils_a_search_only_if_it_was_named(sear
     assert not searched(nodes=nodes, placement=Placement(nodes=tuple(each.name for each in nodes))).passed
 
 
+def test_a_node_that_goes_out_of_service_midway_is_not_waited_for(tmp_path):
+    def play(job):
+        if "a3" not in job.placement.nodes:
+            return State.SUCCEEDED, log(hosts=job.placement.nodes)
+        cluster.client.known[2] = node("a3", available=False)
+        return State.FAILED, ""
+
+    cluster = cluster_of(tmp_path, play)
+
+    found = testing.find_bad_node(cluster, Request(find_bad_node=True), Expectation())
+
+    assert found.finding.outcome == "inconclusive" and "no evidence: a3 is idle+drain" in found.as_table()
+    assert sum("a3" in job.placement.nodes for run in cluster.client.runs for job in run.jobs) == 1
+
+
 def test_different_kinds_of_node_are_not_compared(searched):
     nodes = [node(f"b{number}", gpu_types=["a100" if number else "t4"]) for number in range(4)]
 
