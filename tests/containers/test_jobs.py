@@ -8,6 +8,8 @@ import pytest
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Artifact, Job, Run, Target
 
+from tests.cluster.slurm import eventually
+
 SHARED = "/home/alice/.local/share/gpuyard"
 
 
@@ -125,3 +127,27 @@ def test_a_missing_image_file_is_named(gpuyard):
 
     assert done.returncode == 1
     assert re.search(r"failed with exit code 1: compute-0\d cannot read the image /nowhere/x.sqsh", done.stderr)
+
+
+def test_a_job_that_is_told_to_stop_can_still_save_its_work(gpuyard, image_file, runtime):
+    script = "trap 'sleep 2; cat /entrypoint > /dev/null && echo saved; exit' TERM; echo up; while :; do sleep 1; done"
+    options = ["--host=controller", f"--runtime={runtime}", f"--image={image_file}"]
+    run = gpuyard("submit", *options, "sh", "-c", script).stdout.strip()
+    eventually(lambda: "up" in gpuyard("logs", run).stdout.splitlines())
+
+    gpuyard("cancel", run)
+
+    assert "saved" in gpuyard("logs", "--follow", run).stdout.splitlines()
+    assert "cancelled" in gpuyard("status", run).stdout
+
+
+def test_enroot_removes_what_it_unpacked_and_what_a_killed_job_left(gpuyard, image_file, require_runtime, slurm):
+    require_runtime("enroot")
+    slurm.sh(
+        f"enroot create --name gpuyard-0 {image_file} && enroot create --name mine {image_file}", "compute-01", "alice"
+    )
+    options = ["--host=controller", "--wait", "--nodelist=compute-01", "--runtime=enroot", f"--image={image_file}"]
+
+    assert gpuyard("submit", *options, "true").returncode == 0
+
+    assert slurm.sh("enroot list; enroot remove --force mine", "compute-01", "alice") == "mine"

@@ -2,7 +2,7 @@
 
 Each is a file of bash that defines `_has_NAME` and `_start_NAME`. The latter runs /.gpuyard/task.sh in `$_image` with
 `${_mounts[@]}` (each SOURCE:TARGET:ro or :rw), as the user, on a root that is writable and thrown away. The scheduler
-gives it `_step COMMAND` to start the job's tasks, and `_each_node COMMAND`.
+gives it `_step COMMAND` to start the job's tasks, `_each_node COMMAND`, and `_is_over JOB_ID`.
 """
 
 from pathlib import Path

@@ -21,6 +21,13 @@ fi
 _export=ALL
 _step() { srun --export="$_export" "${_srun[@]}" "$@"; }
 _each_node() { srun --export=ALL --ntasks="$GPUYARD_NODES" --ntasks-per-node=1 --mpi=none "$@"; }
+# _as_script FUNCTION HELPER...: for `bash -c` on another node.
+_as_script() { declare -f "$@"; echo "$1 \"\$@\""; }
+# Only if Slurm says so: without an answer, the job may be running.
+_is_over() {
+    local _jobs
+    _jobs=$(squeue --me --all --noheader --format=%A) && ! grep -qx "$1" <<< "$_jobs"
+}
 _finish() {
     echo "$_ending $1" >> "$_state"
     # A stopped job may be requeued, and an array's other tasks may be yet to run.

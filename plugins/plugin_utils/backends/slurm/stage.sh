@@ -5,7 +5,7 @@ _stage() {
     _size=$(stat -Lc %s "$_image") || return 0
     _copy=${GPUYARD_STAGE:-/var/tmp}/gpuyard-$UID/$(stat -Lc %i-%s-%Y "$_image").${_image##*.}
     _part=$_copy.$SLURM_JOB_ID
-    _answers=$(_each_node bash -c "$(declare -f _look); _look \"\$@\"" - "$_copy" "$_size" | sort -u)
+    _answers=$(_each_node bash -c "$(_as_script _look)" - "$_copy" "$_size" | sort -u)
     if [[ $_answers =~ ^(has.)?lacks$ ]] && sbcast --force "$_image" "$_part" && _each_node mv -f "$_part" "$_copy"; then
         _answers=has
     fi
