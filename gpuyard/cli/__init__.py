@@ -1,5 +1,6 @@
 """The `gpuyard` command."""
 
+import errno
 import importlib
 from typing import Any
 
@@ -25,6 +26,13 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except GpuyardError as error:
             raise click.ClickException(str(error)) from error
+        except OSError as error:
+            # click ends quietly on a closed pipe.
+            if error.errno == errno.EPIPE:
+                raise
+            raise click.ClickException(
+                ": ".join(map(str, filter(None, [error.filename, error.strerror or error])))
+            ) from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,10 +1,9 @@
 """How runs are shown."""
 
 import json
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from typing import Any, BinaryIO
+from typing import Any
 
 import click
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
@@ -54,11 +53,9 @@ def as_json(record: Record, status: RunStatus | None) -> dict[str, Any]:
     return {**described, "state": task.state, "exit_code": task.exit_code, "reason": task.reason, "tasks": tasks}
 
 
-def copy_out(chunks: Iterable[bytes], stream: BinaryIO | None = None) -> None:
-    stream = stream or sys.stdout.buffer
+def copy_out(chunks: Iterable[bytes], err: bool = False) -> None:
     for chunk in chunks:
-        stream.write(chunk)
-        stream.flush()
+        click.echo(chunk, nl=False, err=err)
 
 
 def exit_unless_good(status: RunStatus) -> None:

@@ -146,7 +146,10 @@ def submit(
 
 def _from_here(job: Job) -> Job:
     """On this machine, relative paths start at the current folder, and the job does too."""
-    here = os.getcwd()
+    try:
+        here = os.getcwd()
+    except FileNotFoundError:
+        raise GpuyardError("The current folder has been deleted. Change to one that exists.") from None
 
     def absolute(path: str) -> str:
         return os.path.abspath(os.path.expanduser(path))
@@ -171,9 +174,7 @@ def _from_here(job: Job) -> Job:
 
 def _wait(client: Client, record: Record, style: str) -> None:
     try:
-        copy_out(
-            client.log(record, record.run.jobs[0].name, follow=True), sys.stderr.buffer if style == "json" else None
-        )
+        copy_out(client.log(record, record.run.jobs[0].name, follow=True), err=style == "json")
         status = client.wait(record)
     except KeyboardInterrupt:
         say(f"\nThe job goes on. To stop it: gpuyard cancel {record.id}")

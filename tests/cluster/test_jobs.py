@@ -118,6 +118,15 @@ def test_a_waiting_job_says_why_and_a_cancelled_one_is_never_a_success(gpuyard, 
     assert forgotten(waiting) == ("unknown", None)
 
 
+def test_a_program_that_exits_with_0_when_only_its_step_is_stopped_has_not_succeeded(gpuyard, submit, status, slurm):
+    run = submit("sh", "-c", POLITE)
+    eventually(lambda: "at work" in gpuyard("logs", run).stdout)
+
+    slurm.sh(f"scancel --signal=TERM {status(run)['tasks'][0]['scheduler_id']}.0")
+
+    assert status(run, "--wait")["state"] == "cancelled"
+
+
 def test_a_request_that_no_node_can_meet_is_refused_with_what_they_have(gpuyard, lab):
     done = gpuyard("submit", "--host=controller", "--gpus=16", "true")
 

@@ -144,7 +144,9 @@ def test_a_job_that_is_told_to_stop_can_still_save_its_work(gpuyard, image_file,
 def test_enroot_removes_what_it_unpacked_and_what_a_killed_job_left(gpuyard, image_file, require_runtime, slurm):
     require_runtime("enroot")
     slurm.sh(
-        f"enroot create --name gpuyard-0 {image_file} && enroot create --name mine {image_file}", "compute-01", "alice"
+        f"enroot create --name gpuyard-compute-01-0 {image_file} && enroot create --name mine {image_file}",
+        "compute-01",
+        "alice",
     )
     options = ["--host=controller", "--wait", "--nodelist=compute-01", "--runtime=enroot", f"--image={image_file}"]
 

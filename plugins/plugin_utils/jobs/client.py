@@ -41,7 +41,7 @@ class Client:
     def folder(self, target: Target, ask: bool = True) -> str:
         """Return the target's shared folder. Without `ask`, another machine's home is assumed."""
         if not target.host and not self._transport:
-            return str(Path(target.folder or self._home).expanduser().absolute())
+            return os.path.abspath(os.path.expanduser(target.folder or self._home))
         if target.folder and target.folder.startswith("/"):
             return target.folder.rstrip("/")
         if not ask:
@@ -90,7 +90,7 @@ class Client:
             ids = self._submit(record, request, {name: os.environ[name] for name in names})
         except NotAnswered as error:
             raise GpuyardError(
-                f"The connection broke while run {record.id} was being submitted: {error}\n"
+                f"No answer came while run {record.id} was being submitted: {error}\n"
                 f"It may be queued. Before you submit it again, see: gpuyard status {record.id}"
             ) from None
         except GpuyardError as error:
@@ -127,7 +127,7 @@ class Client:
                 status = fresh[record.id] = history.status(answer.tasks[record.id], answer.reached)
                 if ended := [task for task in status.tasks if task.state.ended and task.key not in history.ended]:
                     self._note(record, "ended", tasks=list(map(asdict, ended)))
-                if status.reached and not status.state.active and (ended or history.ids):
+                if all(task.state.ended for task in status.tasks):
                     self._release(record)
         return [fresh.get(record.id) or histories[record.id].status() for record in records]
 
@@ -157,29 +157,34 @@ class Client:
     def log(self, record: Record, job: str, index: int | None = None, follow: bool = False) -> Iterator[bytes]:
         """Yield a task's output. With `follow`, go on until the task has ended."""
         backend, offset = self._backend(record.target), 0
+        unanswered: NotAnswered | None = None
         for status in self.watch(record) if follow else [None]:
             try:
                 while chunk := backend.read_log(record, (job, index), offset):
                     offset += len(chunk)
                     yield chunk
-            except NotAnswered:
-                if status is None or (status.reached and not status.state.active):
-                    raise
+            except NotAnswered as error:
+                unanswered = error
                 continue
+            unanswered = None
             if status and any(task.key == (job, index) and task.state.ended for task in status.tasks):
-                return
+                break
+        if unanswered:
+            raise unanswered
 
     def cancel(self, record: Record) -> RunStatus:
         """Return the status once the run has stopped, or after some seconds if it is slow to."""
         status = self.status(record)
         jobs = list(dict.fromkeys(task.job for task in status.tasks if not task.state.ended))
-        if not jobs or (status.reached and not status.state.active):
+        if not jobs:
             return status
         self._backend(record.target).cancel(record, jobs)
         self._note(record, "cancelled")
         deadline = time.monotonic() + 10
         while (status := self.status(record)).state.active and time.monotonic() < deadline:
             time.sleep(0.5)
+        if status.reached and not status.state.active:
+            self._release(record)
         return status
 
     def nodes(self, target: Target) -> list[Node]:

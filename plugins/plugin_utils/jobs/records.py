@@ -23,7 +23,7 @@ _ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9]{3}[a-z2-7]{5}")
 
 def default_home() -> Path:
     data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
-    return Path(os.environ.get("GPUYARD_HOME") or Path(data, "gpuyard")).expanduser().absolute()
+    return Path(os.path.expanduser(os.environ.get("GPUYARD_HOME") or Path(data, "gpuyard"))).absolute()
 
 
 def new_id() -> str:

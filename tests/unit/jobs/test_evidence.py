@@ -35,12 +35,12 @@ def written(*ending):
         (written("exited 143"), [f"srun: error: a: task 1: {how}" for how in FIRST_THEN_KILLED], "failed", 3),
         (written("exited 1"), [OOM], "out_of_memory", 1),
         (written("exited 1"), [OOM.replace("7.0", "70.0")], "failed", 1),
-        (written("exited 0"), [STEP.format(" DUE TO TIME LIMIT")], "timed_out", None),
+        (written("stopped 0"), [STEP.format(" DUE TO TIME LIMIT")], "timed_out", None),
         (written("stopped 143"), [STOP.format("")], "cancelled", 143),
         (written("stopped 143"), [STOP.format(" DUE to SIGNAL Terminated")], "cancelled", 143),
         (written(), [STOP.format(" DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS")], "failed", None),
         (written("stopped 0"), [STOP.format(" DUE TO JOB REQUEUE")], "unknown", None),
-        (written("exited 0"), [STOP.format(" DUE TO PREEMPTION"), "gpuyard: attempt 2 of job 7"], "succeeded", 0),
+        (written("exited 2"), [STOP.format(" DUE TO PREEMPTION"), "gpuyard: attempt 2 of job 7"], "failed", 2),
     ],
 )
 def test_a_job_that_slurm_has_forgotten(file, log, state, code):

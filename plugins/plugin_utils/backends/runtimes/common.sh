@@ -2,6 +2,7 @@
 # _contain RUNTIME...: runs the job under the first of them that this node has.
 _contain() {
     local _runtime
+    _own_step='[0-9]+' _gpus=$((_gpus + ${SLURM_GPUS_ON_NODE:-0} + ${SLURM_SHARDS_ON_NODE:-0}))
     [[ -r $_image ]] || { echo "gpuyard: $HOSTNAME cannot read the image $_image." >&2; return 1; }
     for _runtime; do
         "_has_$_runtime" || continue
@@ -9,7 +10,9 @@ _contain() {
         export NVIDIA_VISIBLE_DEVICES=void ENROOT_LOGIN_SHELL=n
         if ((_gpus)) && [[ -d /proc/driver/nvidia ]]; then
             if command -v nvidia-container-cli > /dev/null; then
-                export NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=${NVIDIA_DRIVER_CAPABILITIES:-compute,utility}
+                NVIDIA_VISIBLE_DEVICES=all
+                unsquashfs -cat "$_image" etc/environment 2> /dev/null | grep -q ^NVIDIA_DRIVER_CAPABILITIES= ||
+                    export NVIDIA_DRIVER_CAPABILITIES=${NVIDIA_DRIVER_CAPABILITIES:-compute,utility}
             elif [[ $_runtime != apptainer ]] && (($# > 1)) && _has_apptainer; then
                 continue
             elif [[ $_runtime != apptainer ]]; then

@@ -15,6 +15,7 @@ from ..transports import Reply, Transport
 from ..transports.base import archive
 from . import poll, render
 
+_MAYBE_QUEUED = 75
 _CHUNK = 4 << 20
 _TAKES_NO_JOBS = {"DOWN", "DRAIN", "FAIL", "FUTURE", "INVALID_REG", "MAINTENANCE", "NOT_RESPONDING", "UNKNOWN"}
 
@@ -43,7 +44,7 @@ class Slurm:
             sh submit.sh 9>&-"""
         reply = self._transport.execute(script, archive({k: shell.encoded(v) for k, v in texts.items()}), timeout=900)
         ids = dict(re.findall(r"^(\S+) (\d+)$", reply.text, re.MULTILINE))
-        if reply.code is None:
+        if reply.code in (None, _MAYBE_QUEUED):
             raise NotAnswered(reply.complaint)
         if reply.code != 0:
             if ids:
@@ -87,7 +88,9 @@ class Slurm:
         # Last first, so that no job starts in the place of one that was just cancelled.
         names = [render.slurm_name(record.id, job) for job in reversed(jobs)]
         lines = [f'scancel --quiet --user="$(id -u)" --name={name} || _failed=1' for name in names]
-        self._slurm("\n".join(["_failed=0", *lines, "exit $_failed"]), "cancel the run")
+        # A submission that is under way gets to finish, or it would queue jobs behind our back.
+        wait = f"flock --wait 100 {shell.word(record.work)}/submit.lock true 2> /dev/null"
+        self._slurm("\n".join([wait, "_failed=0", *lines, "exit $_failed"]), "cancel the run")
 
     def release(self, record: Record) -> None:
         script = f"cd {shell.word(record.work)} && rm -f jobs/*/secrets.sh images/*.sqsh"

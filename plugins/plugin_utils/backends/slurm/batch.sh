@@ -1,11 +1,15 @@
 # shellcheck shell=bash
 # Slurm starts this in the job's folder. The state file outlasts Slurm's memory of the job.
 _state=state${SLURM_ARRAY_TASK_ID:+-$SLURM_ARRAY_TASK_ID}
+_log=output${_state#state}.log
+_log_size() { stat -c %s "$_log" 2> /dev/null || echo 0; }
+_earlier=$(_log_size)
 echo "started $SLURM_JOB_ID $SLURM_JOB_NODELIST" > "$_state"
 [[ ${SLURM_RESTART_COUNT:-0} == 0 ]] || echo "gpuyard: attempt $((SLURM_RESTART_COUNT + 1)) of job $SLURM_JOB_ID" >&2
 # A program that exits with 0 when it is told to stop has not done its work.
 _ending=exited
 trap _ending=stopped TERM INT
+trap : USR1 USR2
 
 export GPUYARD_JOB_ID=$SLURM_JOB_ID GPUYARD_NODES=$SLURM_JOB_NUM_NODES GPUYARD_HEAD=127.0.0.1
 # Above the ports that the kernel hands out, and different for jobs that share a node.
@@ -18,7 +22,7 @@ if ((GPUYARD_NODES > 1)); then
     [[ $(scontrol show node "$GPUYARD_HEAD") =~ NodeAddr=([^[:space:]]+) ]] && GPUYARD_HEAD=${BASH_REMATCH[1]}
 fi
 
-_export=ALL
+_export=ALL _own_step=0
 _step() { srun --export="$_export" "${_srun[@]}" "$@"; }
 _each_node() { srun --export=ALL --ntasks="$GPUYARD_NODES" --ntasks-per-node=1 --mpi=none "$@"; }
 # _as_script FUNCTION HELPER...: for `bash -c` on another node.
@@ -29,8 +33,14 @@ _is_over() {
     _jobs=$(squeue --me --all --noheader --format=%A) && ! grep -qx "$1" <<< "$_jobs"
 }
 _finish() {
+    # Preemption with a grace time and a step's own time limit signal the tasks, but not this script.
+    local _new=$(($(_log_size) - _earlier))
+    if [[ $1 == 0 ]] && tail -c $((_new < 65536 ? _new : 65536)) "$_log" |
+        grep -qaE "[*] STEP ${SLURM_JOB_ID}[.]$_own_step ON .* CANCELLED AT"; then
+        _ending=stopped
+    fi
     echo "$_ending $1" >> "$_state"
-    # A stopped job may be requeued, and an array's other tasks may be yet to run.
-    [[ $_ending == stopped || -n ${SLURM_ARRAY_TASK_ID:-} ]] || rm -f secrets.sh
+    # Any other end may lead to a requeue, and an array's other tasks may be yet to run.
+    [[ "$_ending $1" != "exited 0" || -n ${SLURM_ARRAY_TASK_ID:-} ]] || rm -f secrets.sh
     exit "$1"
 }

@@ -80,6 +80,10 @@ class StateFile:
     exit_code: int | None = None
     stopped: bool = False
 
+    @property
+    def clean(self) -> bool:
+        return self.exit_code == 0 and not self.stopped
+
     @classmethod
     def parse(cls, lines: Sequence[str]) -> "StateFile | None":
         match = re.fullmatch(r"started (\d+) (\S+)(?:\n(exited|stopped) (\d+))?", "\n".join(lines))
@@ -116,6 +120,8 @@ def judge(task: TaskKey, entry: Entry | None, file: StateFile | None, log: Seque
         return TaskStatus(*task, state, None, _why_waiting(entry, state), entry.nodes, job_id)
     said = _this_attempt(log, file.job_id if file else "")
     word = entry.state if entry else _word_without_slurm(file, said)
+    if word == "COMPLETED" and file and file.stopped:
+        word = _word_without_slurm(file, said) or "CANCELLED"
     if word == "FAILED" and re.search(r"oom.kill event", said):
         word = "OUT_OF_MEMORY"
     state = _STATES.get(word, State.UNKNOWN)
@@ -123,8 +129,8 @@ def judge(task: TaskKey, entry: Entry | None, file: StateFile | None, log: Seque
     if state == State.UNKNOWN:
         what = "it was stopped, and nothing says why" if file else "it left no sign of having started"
         return TaskStatus(*task, state, code or None, f"Slurm does not know the job, and {what}", nodes, job_id)
-    if state == State.SUCCEEDED and file and (file.stopped or file.exit_code):
-        state = State.CANCELLED if file.stopped else State.FAILED
+    if state == State.SUCCEEDED and file and file.exit_code:
+        state = State.FAILED
     first = _FIRST_FAILURE.search(said)
     if state == State.FAILED and first and first["code"]:
         # srun reports the highest code, which is that of a task that it killed afterwards.
@@ -144,13 +150,15 @@ def _this_attempt(log: Sequence[str], job_id: str) -> str:
 def _word_without_slurm(file: StateFile | None, said: str) -> str:
     if file is None:
         return ""
+    if file.clean:
+        return "COMPLETED"
     # One failed task also has its step cancelled, so of a step only a stated cause counts.
     for kind, cause in re.findall(r"(JOB|STEP) \S+ ON .* CANCELLED AT \S+(?: DUE TO ([A-Z ]*[A-Z]))?", said):
         if cause in _ENDINGS_IN_LOG and (cause or kind == "JOB"):
             return _ENDINGS_IN_LOG[cause]
     if file.exit_code is None or file.stopped:
         return "OUT_OF_MEMORY" if re.search(r"oom.kill event", said) else ""
-    return "FAILED" if file.exit_code else "COMPLETED"
+    return "FAILED"
 
 
 def _why_failed(file: StateFile | None, said: str) -> str:

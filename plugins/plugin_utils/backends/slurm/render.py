@@ -58,7 +58,7 @@ def faults(run: Run, work: str) -> Iterator[str]:
         for option in job.options.get("sbatch", ()):
             name = option.partition("=")[0]
             # sbatch takes any unique start of an option's name.
-            if any((len(name) > 4 and long.startswith(name)) or option[:2] == short for long, short in _OURS.items()):
+            if any((len(name) > 2 and long.startswith(name)) or option[:2] == short for long, short in _OURS.items()):
                 yield f"The sbatch option {name} is gpuyard's own to set. Leave it out."
         for program, options in job.options.items():
             if options and not options[0].startswith("-"):
@@ -166,7 +166,12 @@ def _container_lines(record: Record, job: Job, image: str) -> list[str]:
         f"{shell.path(source)}:{shell.word(target)}:{'ro' if read_only else 'rw'}"
         for target, (source, read_only) in sorted(mounts.items())
     ]
+    # enroot's hooks read these before the container starts.
+    hooks = {
+        name: value for name, value in job.environment.items() if value and name.startswith(("NVIDIA_", "MELLANOX_"))
+    }
     return [
+        *(f"export {name}={shell.word(value)}" for name, value in hooks.items()),
         f"_image={shell.path(image)} _gpus={job.resources.gpus_per_node}",
         f"_mounts=({' '.join(binds)})",
         "",

@@ -1,0 +1,99 @@
+"""A Slurm that times out or chatters, which a real one cannot be made to do on demand. Its commands are stand-ins."""
+
+import os
+from pathlib import Path
+
+import pytest
+from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Array, Job, Run, Target
+
+RUN = Run("r", (Job("a", ("true",), secrets=("TOKEN",)),))
+TIMES_OUT = "echo 'error: Socket timed out on send/recv operation' >&2; exit 1"
+
+
+@pytest.fixture
+def slurm(tmp_path, monkeypatch):
+    """slurm(sbatch=SCRIPT, ...) sets the stand-ins, and gives the list of those that have been called."""
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("TOKEN", "t")
+    calls = tmp_path / "calls"
+    calls.touch()
+
+    def stand_in(**scripts):
+        for name, script in scripts.items():
+            (tmp_path / name).write_text(f"#!/bin/sh\necho {name} >> '{calls}'\n{script}\n")
+            (tmp_path / name).chmod(0o755)
+        return calls.read_text().split()
+
+    stand_in(sbatch="echo 7", squeue="", sacct="exit 1", scancel="")
+    return stand_in
+
+
+@pytest.fixture
+def client(tmp_path):
+    return Client(tmp_path / "home")
+
+
+def secret(record):
+    return Path(record.work, "jobs/a/secrets.sh")
+
+
+def test_a_job_that_may_be_queued_is_not_queued_again_nor_written_off(slurm, client):
+    slurm(sbatch=TIMES_OUT, squeue=TIMES_OUT)
+
+    with pytest.raises(GpuyardError, match="It may be queued"):
+        client.submit(RUN, Target())
+
+    record = client.records.find(None)
+    assert slurm(squeue=f"echo 'a.{record.id}|7|N/A|PENDING|0:0||N/A|Priority|'").count("sbatch") == 1
+    assert client.status(record).state == "pending" and secret(record).exists()
+
+
+@pytest.mark.parametrize(
+    "scripts",
+    [{"sbatch": "echo Welcome; echo '7;cluster'; echo Bye"}, {"sbatch": TIMES_OUT, "squeue": "echo 7 PENDING"}],
+)
+def test_the_job_is_found_behind_a_banner_or_a_time_out(slurm, client, scripts):
+    slurm(**scripts)
+
+    assert client.submit(RUN, Target()).events()[0]["ids"] == {"a": "7"}
+
+
+def test_another_cluster_is_not_chosen_behind_our_back(slurm, client, monkeypatch):
+    monkeypatch.setenv("SBATCH_CLUSTERS", "elsewhere")
+
+    with pytest.raises(GpuyardError, match="SBATCH_CLUSTERS"):
+        client.submit(RUN, Target())
+
+    assert "sbatch" not in slurm()
+
+
+def test_without_the_queue_even_a_clean_exit_is_not_final(slurm, client):
+    record = client.submit(RUN, Target())
+    Path(record.work, "jobs/a/state").write_text("started 7 n1\nexited 0\n")
+
+    slurm(squeue=TIMES_OUT)
+    assert client.status(record).state == "unknown"
+
+    slurm(squeue="")
+    assert client.status(record).state == "succeeded" and not secret(record).exists()
+
+
+def test_an_unknown_run_keeps_its_secret_until_it_is_cancelled(slurm, client):
+    record = client.submit(RUN, Target())
+
+    assert client.status(record).state == "unknown" and secret(record).exists()
+
+    client.cancel(record)
+
+    assert "scancel" in slurm() and not secret(record).exists()
+
+
+def test_a_large_array_is_one_sbatch_and_one_look_at_the_queue(slurm, client):
+    record = client.submit(Run("r", (Job("a", ("true",), array=Array(5000)),)), Target())
+    for index in range(5000):
+        Path(record.work, f"jobs/a/state-{index}").write_text(f"started {index} n1\nexited {int(index == 9)}\n")
+
+    assert client.status(record).counts == {"succeeded": 4999, "failed": 1}
+    assert slurm() == ["sbatch", "squeue", "sacct"]
