@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -161,15 +162,18 @@ def test_a_source_is_built_in_the_image_and_run_with_mpi(gpuyard, image, source)
     assert run["problems"] == ["The fabric is meant to be infiniband, but NCCL used TCP sockets."]
 
 
-def test_slow_a_drain_by_command_outlasts_site_yml(gpuyard, playbook, slurm, image, throttled):
-    search = ("--find-bad-node", "--drain", "--min-busbw", 0.001, "--folder", "/home/nccl-as-root")
+def test_slow_a_drain_by_command_outlasts_site_yml(gpuyard, playbook, slurm, source, resumed):
+    # With no container, since Apptainer wants more of root than a lab's node is allowed.
+    program = STAND_IN.replace("[ -e /usr/bin/make ]", f'[ "$(uname -n)" != {resumed} ]')
+    program = program.replace("$HOSTS", "$(scontrol show hostnames)")
+    slurm.sh(f"printf %s {shlex.quote(program)} > {source}/program; chmod +x {source}/program")
+    where = ("--host", "root@controller", "--folder", f"{source}/gpuyard", "--binary", f"{source}/program")
 
-    done = gpuyard("nccl", "run", *ON_CPUS, "--host", "root@controller", "--image", image, *ONE_SIZE, *search)
-    slurm.sh("rm -rf /home/nccl-as-root")
+    done = gpuyard("nccl", "run", *where, "--find-bad-node", "--drain")
 
-    assert done.returncode == 1 and f"Drained {throttled}" in done.stdout
-    playbook()
-    assert "|NCCL test: failed with " in slurm.node(throttled)
+    assert done.returncode == 1 and f"Drained {resumed}" in done.stdout
+    assert "PLAY RECAP" in playbook().output
+    assert "|NCCL test: failed with " in slurm.node(resumed)
 
 
 def test_slow_gpus_that_torch_cannot_use_fail_the_test(gpuyard, image):

@@ -94,8 +94,12 @@ class SearchReport:
     def _notes(self) -> list[str]:
         drained = (f"Drained {node}. To undo: scontrol update NodeName={node} State=RESUME" for node in self.drained)
         first = next((trial for trial in self.finding.trials if trial.bad), self.finding.trials[0])
+        verdict = self.verdicts[self.finding.trials.index(first)]
+        # Where the failure is everywhere, one pair's own words say more than the search can.
+        said = [*verdict.all_problems[1:2], *verdict.notes] if verdict and first.result == Result.FAILED else []
         pairs = counted(len(self.finding.trials), "pair")
-        return [*self.notes, f"The logs of {pairs} are kept. To read one: {first.log}", *drained]
+        quoted = (f"{' and '.join(first.nodes)}: {text}" for text in said)
+        return [*self.notes, *quoted, f"The logs of {pairs} are kept. To read one: {first.log}", *drained]
 
 
 def describe_trial(trial: Trial) -> str:

@@ -98,7 +98,9 @@ class Tail:
             yield chunk
 
     def lines(self, count: int) -> list[str]:
-        """Less the scheduler's own, which the job's state has told already."""
+        """Less NCCL's chatter and the scheduler's lines, which the job's state has told already."""
         lines = b"".join(self._ends).decode(errors="replace").splitlines()
         told = ("srun: ", "slurmstepd", "gpuyard: attempt", "#")
-        return [line[:300] for line in lines if line.strip() and not line.startswith(told)][-count:]
+        return [line[:300] for line in lines if line.strip() and not line.startswith(told) and "NCCL INFO" not in line][
+            -count:
+        ]

@@ -196,6 +196,10 @@ def test_a_node_that_goes_out_of_service_midway_is_not_waited_for(tmp_path):
     assert sum("a3" in job.placement.nodes for run in cluster.client.runs for job in run.jobs) == 1
 
 
+def test_a_search_shows_why_its_first_bad_pair_failed(searched):
+    assert "a3 and a4: The log ends: no such image" in searched(State.FAILED, "no such image\n").as_table()
+
+
 def test_different_kinds_of_node_are_not_compared(searched):
     nodes = [node(f"b{number}", gpu_types=["a100" if number else "t4"]) for number in range(4)]
 
