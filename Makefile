@@ -29,7 +29,7 @@ test: ## What CI runs: everything below, but for the parts left to test-slow
 	@$(MAKE) --no-print-directory test-molecule SCENARIOS=slurm-24.11 ONLY='not $(SLOW_24_11)'
 	@$(MAKE) --no-print-directory test-molecule SCENARIOS=slurm-22.05 ONLY='not $(SLOW_22_05)'
 	@$(MAKE) --no-print-directory test-molecule SCENARIOS=packer
-	@GPUYARD_CONTAINER_PACKAGES= $(MAKE) --no-print-directory test-molecule SCENARIOS=containers
+	@GPUYARD_CONTAINER_PACKAGES= $(MAKE) --no-print-directory test-molecule SCENARIOS=containers ONLY='not test_slow'
 	@$(MAKE) --no-print-directory test-installed ONLY=from_wheel
 
 lint: ## Style, types, import rules and Ansible's rules
@@ -61,7 +61,7 @@ test-enroot: ## Our images against real enroot's; name its packages' folder in G
 	$(IN_ENV) pytest tests/images/test_enroot.py
 
 test-molecule: ## Whole clusters; choose with SCENARIOS= and ONLY=
-	@scripts/set-up dev lab $(filter packer,$(SCENARIOS)) $(if $(filter containers,$(SCENARIOS)),apptainer images torch)
+	@scripts/set-up dev lab $(filter packer,$(SCENARIOS)) $(if $(filter containers,$(SCENARIOS)),apptainer images)
 	export GPUYARD_FAILURES="$$PWD/.venv/failures"; : > "$$GPUYARD_FAILURES"; for scenario in $(SCENARIOS); do \
 		GPUYARD_TESTS='$(ONLY)' $(IN_ENV) molecule test -s $$scenario < /dev/null || \
 		{ head -n 18 "$$GPUYARD_FAILURES"; exit 1; }; done
@@ -73,9 +73,7 @@ test-installed: ## Provision from the wheel, a git URL and the Galaxy tarball
 test-slow: test-enroot test-collective test-qemu ## All that `make test` leaves out
 	@$(MAKE) --no-print-directory test-molecule SCENARIOS=slurm-24.11 ONLY='$(SLOW_24_11)'
 	@$(MAKE) --no-print-directory test-molecule SCENARIOS=slurm-22.05 ONLY='$(SLOW_22_05)'
-	@if [ -n "$$GPUYARD_CONTAINER_PACKAGES" ]; then GPUYARD_CONTAINER_PACKAGES=$$(realpath "$$GPUYARD_CONTAINER_PACKAGES") \
-		$(MAKE) --no-print-directory test-molecule SCENARIOS=containers; else \
-		echo "SKIPPED: enroot and pyxis are in no public repository. Name a folder of their .deb files in GPUYARD_CONTAINER_PACKAGES."; fi
+	@$(MAKE) --no-print-directory test-molecule SCENARIOS=containers
 	@$(MAKE) --no-print-directory test-installed ONLY='not from_wheel'
 
 test-qemu: ## A single host in QEMU, with cgroup v2 and a reboot

@@ -1,6 +1,7 @@
 """Options that every command which submits or shows runs has in common."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -36,6 +37,13 @@ def parse_mount(text: str) -> Mount:
     if not source or len(rest) > 1:
         raise GpuyardError(f'"{text}" is not a mount. Write SOURCE, SOURCE:TARGET or SOURCE:TARGET:ro.')
     return Mount(source, rest[0] if rest else source, mode == "ro")
+
+
+def parse_variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals and name not in os.environ:
+        raise GpuyardError(f'"{name}" is not set here. Write {name}=VALUE.')
+    return name, value if equals else os.environ[name]
 
 
 def target_options(command: Command) -> Command:

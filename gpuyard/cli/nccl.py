@@ -20,20 +20,21 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.request impor
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.search_report import SearchReport
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.waiting import Cluster
 
-from gpuyard.cli.job_options import Command, format_option, parse_mount, placement_options, read_with, target_options
+from gpuyard.cli.job_options import (
+    Command,
+    format_option,
+    parse_mount,
+    parse_variable,
+    placement_options,
+    read_with,
+    target_options,
+)
 from gpuyard.cli.job_output import copy_out, echo_json, new_client, say
 from gpuyard.cli.nccl_report import expectation_from, print_verdict, report, verdict_options
 
 
 def _choice(names: Any) -> click.Choice:  # type: ignore[type-arg]
     return click.Choice(list(names), case_sensitive=False)
-
-
-def _variable(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals and name not in os.environ:
-        raise GpuyardError(f'"{name}" is not set here. Write {name}=VALUE.')
-    return name, value if equals else os.environ[name]
 
 
 def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -54,7 +55,7 @@ _setting_options = _options(
     click.option("--runtime", type=_choice(RUNTIMES), help="[default: the node's]"),
     click.option("--stage-image", is_flag=True, help="Copy the image to the nodes' own disks first."),
     click.option("--mount", metavar="SOURCE[:TARGET][:ro]", multiple=True, callback=read_with(parse_mount)),
-    click.option("--env", metavar="NAME[=VALUE]", multiple=True, callback=read_with(_variable)),
+    click.option("--env", metavar="NAME[=VALUE]", multiple=True, callback=read_with(parse_variable)),
     _number("--cpus", help="For each task.  [default: the whole node]"),
     click.option("--memory", "memory_mib", metavar="SIZE", callback=read_with(units.mebibytes), help="On each node."),
     click.option(

@@ -22,7 +22,14 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import 
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.validate import job_name
 
-from gpuyard.cli.job_options import format_option, parse_mount, placement_options, read_with, target_options
+from gpuyard.cli.job_options import (
+    format_option,
+    parse_mount,
+    parse_variable,
+    placement_options,
+    read_with,
+    target_options,
+)
 from gpuyard.cli.job_output import as_json, copy_out, echo_json, exit_unless_good, new_client, say
 
 _COUNT = click.IntRange(1, 100_000)
@@ -33,13 +40,6 @@ def _gpus(text: str) -> tuple[str | None, int]:
     if not (count.isascii() and count.isdigit() and len(count) < 7):
         raise GpuyardError(f'"{text}" is not a number of GPUs. Write 2, or with a type a100:2.')
     return kind or None, int(count)
-
-
-def _variable(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals and name not in os.environ:
-        raise GpuyardError(f'"{name}" is not set here. Write {name}=VALUE.')
-    return name, value if equals else os.environ[name]
 
 
 def _secret(text: str) -> str:
@@ -65,7 +65,7 @@ def _secret(text: str) -> str:
 @click.option("--stage-image", is_flag=True, help="Copy the image to the nodes' own disks first.")
 @click.option("--mount", "mounts", metavar="SOURCE[:TARGET][:ro]", multiple=True, callback=read_with(parse_mount))
 @click.option("--workdir", metavar="DIR", help="[default: this folder, which a container gets as a mount]")
-@click.option("--env", "-e", "variables", metavar="NAME[=VALUE]", multiple=True, callback=read_with(_variable))
+@click.option("--env", "-e", "variables", metavar="NAME[=VALUE]", multiple=True, callback=read_with(parse_variable))
 @click.option(
     "--secret",
     "secrets",

@@ -2,15 +2,10 @@
 
 import ipaddress
 import os
-import shlex
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-from gpuyard.lab.access import SSH_CONFIG
-from tests.cluster.conftest import alice, connect, controller, lab, playbook, slurm  # noqa: F401
+from tests.cluster.conftest import alice, connect, controller, gpuyard, lab, playbook, slurm  # noqa: F401
 from tests.support.registry import directory, entry, make_image, require_programs, running_registry
 
 _PROBES = {
@@ -46,29 +41,6 @@ def require_runtime(alice):  # noqa: F811
 def runtime(request, require_runtime):
     require_runtime(request.param)
     return request.param
-
-
-@pytest.fixture(scope="session")
-def gpuyard(lab, tmp_path_factory):  # noqa: F811
-    """gpuyard(*args, env=, cwd=) runs the command on this machine. `--host controller` is alice on the lab."""
-    home = tmp_path_factory.mktemp("gpuyard-home")
-    own = {"GPUYARD_HOME": str(home), "GPUYARD_SSH": shlex.join(["ssh", "-F", str(lab.inventory / SSH_CONFIG)])}
-
-    def run(*args, env=None, cwd=None, timeout=300):
-        done = subprocess.run(
-            [Path(sys.executable).with_name("gpuyard"), *map(str, args)],
-            env=os.environ | own | dict(env or {}),
-            cwd=cwd or home,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=timeout,
-        )
-        print(done.stdout, done.stderr)  # pytest shows it when the test fails
-        return done
-
-    run.home = home
-    return run
 
 
 @pytest.fixture(scope="session")
