@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import docker
-import platformdirs
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import default_home
 from docker.errors import APIError, DockerException
 
 
@@ -37,7 +37,7 @@ def explained(doing: str) -> Iterator[None]:
 
 def data_folder() -> Path:
     """Where this user's labs keep their keys and records."""
-    return Path(os.environ.get("GPUYARD_HOME") or platformdirs.user_data_dir("gpuyard")).absolute() / "labs"
+    return default_home() / "labs"
 
 
 @contextlib.contextmanager

@@ -97,7 +97,7 @@ def bootstrap_command(suite: str, packages: tuple[str, ...], target: Path, hooks
 
 
 def _build_bare(client: docker.DockerClient, suite: str, tag: str) -> None:
-    obstacle = _bootstrap(client, suite, tag)
+    obstacle = bootstrap(client, suite, tag, BARE_PACKAGES, _TIDY)
     if obstacle is None:
         return
     log.info("Pulling debian:%s instead, because %s", suite, obstacle)
@@ -115,13 +115,13 @@ def _build_bare(client: docker.DockerClient, suite: str, tag: str) -> None:
     _derive(client, f"debian:{suite}", script + _installing(BARE_PACKAGES), tag)
 
 
-def _bootstrap(client: docker.DockerClient, suite: str, tag: str) -> str | None:
+def bootstrap(client: docker.DockerClient, suite: str, tag: str, packages: tuple[str, ...], tidy: str) -> str | None:
     """Return what stood in the way, or None once the image is there."""
     if not shutil.which("mmdebstrap"):
         return "mmdebstrap is not installed"
     with tempfile.TemporaryDirectory(prefix="gpuyard-image-") as folder:
         archive = Path(folder, "root.tar")
-        command = bootstrap_command(suite, BARE_PACKAGES, archive, (f'chroot "$1" sh -ec {shlex.quote(_TIDY)}',))
+        command = bootstrap_command(suite, packages, archive, (f'chroot "$1" sh -ec {shlex.quote(tidy)}',))
         # Without root, mmdebstrap works as a subordinate user, who cannot enter a private TMPDIR.
         scratch = {} if os.geteuid() == 0 else {"TMPDIR": "/tmp"}
         outcome = run(command, timeout=1800, env={**host.proxies(), **scratch})

@@ -4,8 +4,8 @@ import tempfile
 from collections.abc import Mapping
 from typing import Any
 
-from ..plugin_utils.packing import build
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
+from ..plugin_utils.packing import build
 
 
 class ActionModule(Action):

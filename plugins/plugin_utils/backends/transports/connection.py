@@ -7,10 +7,7 @@ from ansible.plugins.action import ActionBase
 
 from ...jobs.shell import encoded
 from .base import Reply
-from .local import READER
-
-# Parts the answer from whatever start-up files and `become` print.
-_START = "gpuyard-reply\n"
+from .local import READER, START, framed
 
 
 class Connection:
@@ -20,15 +17,15 @@ class Connection:
     def execute(self, script: str, stdin: bytes = b"", timeout: float | None = 120, live: bool = False) -> Reply:
         """Ansible has no limit for a single command, and shows no output before it ends."""
         # After `become`, the current folder is the login user's, which may be closed to this one.
-        text = encoded(f"cd 2> /dev/null; printf '{_START}'\n{script}")
+        text = f"cd 2> /dev/null; printf '{START}'\n{script}"
         try:
             result = self._action._low_level_execute_command(
                 f"sh -c {shlex.quote(READER)}",
-                in_data=b"%d\n%s%s" % (len(text), text, stdin),
+                in_data=framed(text, stdin),
                 encoding_errors="surrogateescape",
             )
         except AnsibleConnectionFailure as error:
             return Reply(None, errors=str(error))
-        _, started, output = result["stdout"].partition(_START)
+        _, started, output = result["stdout"].partition(START)
         code = None if result["rc"] == 0 and not started else result["rc"]
         return Reply(code, encoded(output), encoded(result["stderr"]).decode(errors="replace"))

@@ -10,6 +10,14 @@ from .base import Reply
 # by the login shell at the other end of an SSH connection, which may be csh or fish.
 READER = 'read -r _size; eval "$(dd bs=1 count="$_size" 2>/dev/null)"'
 
+# Another machine prints this first, to part the answer from whatever its start-up files print.
+START = "gpuyard-reply\n"
+
+
+def framed(script: str, stdin: bytes) -> bytes:
+    text = encoded(script)
+    return b"%d\n%s%s" % (len(text), text, stdin)
+
 
 class Local:
     def execute(self, script: str, stdin: bytes = b"", timeout: float | None = 120, live: bool = False) -> Reply:
@@ -18,11 +26,10 @@ class Local:
 
 def through(argv: Sequence[str], script: str, stdin: bytes, timeout: float | None, live: bool) -> Reply:
     """Have a program that runs READER run the script."""
-    text = encoded(script)
     try:
         done = subprocess.run(
             argv,
-            input=b"%d\n%s%s" % (len(text), text, stdin),
+            input=framed(script, stdin),
             stdout=subprocess.PIPE,
             stderr=None if live else subprocess.PIPE,
             timeout=timeout,

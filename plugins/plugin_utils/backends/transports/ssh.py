@@ -6,11 +6,9 @@ from dataclasses import replace
 
 from ....module_utils.errors import GpuyardError
 from .base import Reply
-from .local import READER, through
+from .local import READER, START, through
 
 _OPTIONS = ("-T", "-oConnectTimeout=20", "-oServerAliveInterval=15")
-# Parts the answer from whatever the user's start-up files print.
-_START = b"gpuyard-reply\n"
 
 
 class Ssh:
@@ -24,8 +22,8 @@ class Ssh:
         self._argv = [*program, *_OPTIONS, host, f"sh -c '{READER}'"]
 
     def execute(self, script: str, stdin: bytes = b"", timeout: float | None = 120, live: bool = False) -> Reply:
-        reply = through(self._argv, f"printf '{_START.decode()}'\n{script}", stdin, timeout, live)
-        _, started, output = reply.output.partition(_START)
+        reply = through(self._argv, f"printf '{START}'\n{script}", stdin, timeout, live)
+        _, started, output = reply.output.partition(START.encode())
         # 255 is ssh's own failure.
         code = None if reply.code == 255 or (reply.code == 0 and not started) else reply.code
         return replace(reply, code=code, output=output)
