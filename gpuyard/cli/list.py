@@ -1,6 +1,7 @@
 """`gpuyard list`: the newest runs."""
 
 import itertools
+import textwrap
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -30,7 +31,9 @@ def list(limit: int, style: str) -> None:
         for record, status in runs:
             when = f"{datetime.fromisoformat(record.created).astimezone():%Y-%m-%d %H:%M}"
             where = "@".join(filter(None, [record.target.backend, record.target.host]))
-            rows.append([record.id, when, record.run.name[:40], record.run.kind, where, str(status)])
+            rows.append(
+                [record.id, when, record.run.name[:40], record.run.kind, where, textwrap.shorten(str(status), 70)]
+            )
         echo_table(rows)
 
 

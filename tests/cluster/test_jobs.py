@@ -87,6 +87,14 @@ def test_two_nodes_get_their_gpus_ranks_and_text_unchanged(gpuyard, status, forg
     assert forgotten(result["id"]) == ("succeeded", 0)
 
 
+def test_each_node_knows_its_own_name(gpuyard):
+    done = gpuyard(
+        "submit", "--host=controller", "--wait", "--nodelist=compute-[01,03]", "bash", "-c", "echo $HOSTNAME"
+    )
+
+    assert sorted(done.stdout.split()) == ["compute-01", "compute-03"]
+
+
 def test_one_failed_task_stops_the_rest_and_gives_its_exit_code(gpuyard, submit, status, forgotten):
     run = submit("--nodelist=compute-[01,03]", "sh", "-c", "[ $GPUYARD_RANK = 0 ] && exec sleep 600; sleep 1; exit 3")
 

@@ -125,7 +125,7 @@ def test_an_artifact_passes_from_one_job_to_the_next(gpuyard, image_file, monkey
 def test_a_missing_image_file_is_named(gpuyard):
     done = gpuyard("submit", "--host=controller", "--wait", "--image=/nowhere/x.sqsh", "true")
 
-    assert done.returncode == 1
+    assert done.returncode == 1 and "Warning: there is no /nowhere/x.sqsh" in done.stderr
     assert re.search(r"failed with exit code 1: compute-0\d cannot read the image /nowhere/x.sqsh", done.stderr)
 
 

@@ -18,12 +18,22 @@ _SLURMCTLD = {
 
 def plan_in_words(plan: Plan, rounds: Sequence[Sequence[str]], prepare: Collection[str]) -> str:
     actions = [f"Set up packages, the munge key, folders and units on {compress(prepare)}."] if prepare else []
+    actions += _container_actions(plan, prepare)
     actions += _actions(plan, plan.whole) if rounds else []
     if not actions:
         return f"Plan for Slurm {plan.drafter.release}: nothing to do."
     reasons = [f"  Because: {'; '.join(plan.goal.needs.changes)}."] if plan.goal.needs.changes else []
     steps = [f"  {number}. {action}" for number, action in enumerate(actions, 1)]
     return "\n".join([f"Plan for Slurm {plan.drafter.release}:", *reasons, *steps])
+
+
+def _container_actions(plan: Plan, prepare: Collection[str]) -> list[str]:
+    hosts: dict[str, list[str]] = {}
+    for name in prepare:
+        settings = plan.situation.hosts[name].settings
+        parts = [*(settings.containers or {}).get("runtimes", ()), *(["TCPX's prolog"] if settings.tcpx else [])]
+        hosts.setdefault(", ".join(parts), []).append(name)
+    return [f"Set up {parts} on {compress(names)}." for parts, names in hosts.items() if parts]
 
 
 def notices(plan: Plan) -> Iterator[str]:

@@ -85,6 +85,9 @@ class Client:
             raise GpuyardError(f"The secret {', '.join(missing)} is not set. Export it in this shell, and try again.")
         for uri, file in files.items():
             images.fetch(uri, file, self.transport(target), self._say)
+        for file in sorted({job.image for job in run.jobs if job.image and job.image not in files}):
+            if self.transport(target).execute(f"[ -r {shell.path(file)} ]").code == 1:
+                self._say(f"Warning: there is no {file} where the job is submitted. It fails unless its nodes have it.")
         record.create()
         try:
             ids = self._submit(record, request, {name: os.environ[name] for name in names})

@@ -46,4 +46,4 @@ def fetch(uri: str, output: str, transport: Transport, say: Callable[[str], None
     request = json.dumps({"uri": uri, "output": output, "environment": settings}).encode()
     reply = transport.execute(f"python3 -c {shell.word(loader)}", program + b"\n" + request, timeout=None, live=True)
     if reply.code != 0:
-        raise GpuyardError(reply.text.strip() or f"Could not import the image on the target: {reply.complaint}")
+        raise GpuyardError(f"Could not import the image on the cluster: {reply.text.strip() or reply.complaint}")

@@ -87,7 +87,7 @@ def _container_faults(job: Job) -> Iterator[str]:
     targets = [mount.target for mount in job.mounts] + [artifact.path for artifact in (*job.inputs, *job.outputs)]
     if not job.image:
         if targets or job.runtime or job.stage_image:
-            yield "Mounts, artifacts, a runtime and staging need a container. Give an image, or leave them out."
+            yield "Mounts, a runtime and staging need a container. Give an image, or leave them out."
         return
     for mount in job.mounts:
         yield from path_faults("The mount's source", mount.source)

@@ -114,7 +114,8 @@ def choose_device(backend: str) -> Any:
         driver = os.path.exists("/proc/driver/nvidia/gpus") or os.path.exists("/sys/class/kfd")
         given = any(os.environ.get(name, "") not in ("", "-1", "NoDevFiles") for name in GPU_VARIABLES)
         if backend == "nccl" or (backend == "auto" and driver and given):
-            advice = "Use a CUDA or ROCm build with the driver in the container, or test the CPUs with --backend gloo."
+            cpus = "--gpus-per-node 0" if "GPUYARD_RUN_ID" in os.environ else "--backend gloo"
+            advice = f"Use a CUDA or ROCm build with the driver in the container, or test the CPUs with {cpus}."
             fail(f"torch {torch.__version__} cannot use the GPUs. {advice}")
         torch.set_num_threads(1)
         return torch.device("cpu")

@@ -20,6 +20,7 @@ from .waiting import Cluster, Tail
 PEER_TOLERANCE = 20.0
 SEARCH_QUEUE_TIME_S = 30 * 60
 
+_LOG_ENDS = "The log ends: "
 _ASSUMED_GPUS = 8
 _ASSUMED_NODES = ("node1", "node2", "node3", "node4")
 # A network file system may show the end of a log some seconds after the job's.
@@ -146,7 +147,7 @@ def _judge_job(cluster: Cluster, plan: Plan, expectation: Expectation, record: R
         if run.fell_back_to_sockets and fabric != "auto" and plan.nodes > 1:
             run.problems.append(f"The fabric is meant to be {fabric}, but NCCL used TCP sockets.")
     if not any(run.row_count or run.printed_usage for run in runs):
-        verdict.notes += [f"The log ends: {line}" for line in tail.lines(3)]
+        verdict.notes += [_LOG_ENDS + line for line in tail.lines(3)]
     return verdict
 
 
@@ -171,5 +172,7 @@ def _try(
         return replace(trial, why=f"the job succeeded, but its log is not whole. {verdict.all_problems[0]}"), None
     busbw = min((run.large_busbw for run in runs if run.completed and run.large_busbw is not None), default=None)
     why = _ending(task) if failed else next(iter(verdict.all_problems), "")
+    if failed and not any(run.row_count for run in runs):
+        why = ". ".join([why, *[note for note in verdict.notes if note.startswith(_LOG_ENDS)][-1:]])
     result = Result.PASSED if verdict.passed else Result.FAILED
     return replace(trial, result=result, busbw=busbw, why=why), verdict

@@ -129,7 +129,7 @@ def _faults(run: Measurement) -> Iterator[str]:
     if run.printed_usage:
         yield "The test printed its usage text and measured nothing. Remove the option that this version lacks."
     elif not run.row_count and not run.line:
-        yield "No result rows: this holds no output of a collective test. Is it the job's standard output?"
+        yield "No result rows: this holds no output of a collective test."
     elif not run.row_count:
         yield "No result rows." + ("" if run.failures else " Run it again with NCCL_DEBUG=INFO to see where it stops.")
     elif run.avg_busbw is None and run.rows:
@@ -231,7 +231,8 @@ def _judge_bandwidth(result: RunVerdict, expectation: Expectation) -> None:
     if result.floor is None:
         return
     small = size * SAME_SIZE < large
-    advice = f"No large size was measured: run up to {size_text(large)} or more."
+    lack = f"That floor is for {size_text(large)}" if origin else "No large size was measured"
+    advice = f"{lack}: run up to {size_text(large)} or more."
     if busbw < result.floor:
         problem = f"Too slow: {busbw:g} GB/s at {size_text(size)} is below the floor of {result.floor:g} GB/s{origin}."
         result.problems.append(f"{problem} {advice}" if small and not run.on_cpus else problem)

@@ -13,6 +13,7 @@ _start_enroot() {
         _code=$?
     else
         echo "$_said" >&2
+        echo "gpuyard: enroot cannot unpack the image, which takes local disk and up to 1 GB of the job's memory." >&2
         _code=1
     fi
     [[ $_ending == stopped ]] || _each_node bash -c "$(_as_script _enroot_remove)" &> /dev/null

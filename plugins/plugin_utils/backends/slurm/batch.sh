@@ -15,6 +15,8 @@ export GPUYARD_JOB_ID=$SLURM_JOB_ID GPUYARD_NODES=$SLURM_JOB_NUM_NODES GPUYARD_H
 # Above the ports that the kernel hands out, and different for jobs that share a node.
 export GPUYARD_PORT=$((61000 + SLURM_JOB_ID % 4536))
 unset GPUYARD_ARRAY_INDEX
+# Slurm exports the first node's name, which tasks on the others would take for their own.
+export -n HOSTNAME
 [[ -z ${SLURM_ARRAY_TASK_ID:-} ]] || export GPUYARD_ARRAY_INDEX=$SLURM_ARRAY_TASK_ID
 if ((GPUYARD_NODES > 1)); then
     # Slurm's name for a node need not resolve, but its address has to.

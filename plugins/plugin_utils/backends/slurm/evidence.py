@@ -30,7 +30,7 @@ _ENDINGS = {
     "BOOT_FAIL": "a node did not boot",
     "DEADLINE": "it could not end by its deadline",
     "NODE_FAIL": "one of its nodes failed",
-    "OUT_OF_MEMORY": "it used more memory than it had asked for",
+    "OUT_OF_MEMORY": "it used more memory than it was given",
     "PREEMPTED": "it was preempted",
     "TIMEOUT": "it reached its time limit",
 }
@@ -136,6 +136,9 @@ def judge(task: TaskKey, entry: Entry | None, file: StateFile | None, log: Seque
         # srun reports the highest code, which is that of a task that it killed afterwards.
         code = int(first["code"])
     reason = _ENDINGS.get(word, "")
+    if state == State.OUT_OF_MEMORY:
+        reason += " while unpacking its image" if "cannot unpack" in said else ""
+        reason += ". Ask for more"
     if state == State.FAILED and not reason:
         reason = _why_failed(file, said) if nodes else f"Slurm could not start it ({entry and entry.reason})"
     return TaskStatus(*task, state, 0 if state == State.SUCCEEDED else code or None, reason, nodes, job_id)
