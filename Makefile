@@ -6,7 +6,7 @@ SCENARIOS ?= slurm-24.11 slurm-22.05 packer containers
 # Expressions for pytest's -k. "test" is in every test's name.
 ONLY ?= test
 SLOW_24_11 := test_operations.py
-SLOW_22_05 := (test_operations.py or test_hardware_changes.py or test_preflight.py or test_sabotage.py)
+SLOW_22_05 := (test_operations.py or test_changes.py or test_hardware_changes.py or test_preflight.py or test_sabotage.py)
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:

@@ -126,7 +126,7 @@ def prefixed(variables):
     return {f"gpuyard_nccl_{name}": value for name, value in variables.items()}
 
 
-def test_a_throttled_node_is_named_among_its_peers(gpuyard, slurm, image, throttled):
+def test_slow_a_throttled_node_is_named_among_its_peers(gpuyard, slurm, image, throttled):
     search = ("--find-bad-node", "--tolerance", 98, "--format", "json")
 
     done = gpuyard("nccl", "run", *ON_CPUS, "--image", image, *ONE_SIZE, *search)
