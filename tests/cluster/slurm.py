@@ -88,3 +88,5 @@ class Job:
         self.slurm.sh(f"touch end-{self.id}", user=USER)
         eventually(lambda: self.state not in ("RUNNING", "COMPLETING"))
         assert self.state == "COMPLETED"
+        # A cluster with new state counts from 1 again, and its job would end at once.
+        self.slurm.sh(f"rm end-{self.id}", user=USER)

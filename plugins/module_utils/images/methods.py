@@ -78,6 +78,8 @@ def with_skopeo(source: Source, work: Workspace, compression: str, name: str, wa
         ["mksquashfs", str(root), str(work.image), *options],
         lambda: written(work.image),
     )
+    # Before the image is synced, which may send these files to the disk too, and make them slow to delete.
+    remove([root])
 
 
 def _squashing(compression: str) -> str:
