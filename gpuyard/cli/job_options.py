@@ -8,6 +8,7 @@ from typing import Any
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm import hostlist
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.runtimes import RUNTIMES
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.table import BACKENDS
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Mount, Placement, Target
 
@@ -44,6 +45,18 @@ def parse_variable(text: str) -> tuple[str, str]:
     if not equals and name not in os.environ:
         raise GpuyardError(f'"{name}" is not set here. Write {name}=VALUE.')
     return name, value if equals else os.environ[name]
+
+
+def image_options(command: Command) -> Command:
+    """Gives the command `image`, `runtime` and `stage_image`."""
+    image = click.option(
+        "--image", metavar="URI|FILE", help="Run in this container: a .sqsh or .sif, or an image to import."
+    )
+    runtime = click.option(
+        "--runtime", type=click.Choice(list(RUNTIMES), case_sensitive=False), help="[default: the node's]"
+    )
+    stage = click.option("--stage-image", is_flag=True, help="Copy the image to the nodes' own disks first.")
+    return image(runtime(stage(command)))
 
 
 def target_options(command: Command) -> Command:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.runtimes import RUNTIMES, is_image_file
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.runtimes import is_image_file
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import shell, units
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Target
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl import request as requests
@@ -23,6 +23,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.waiting impor
 from gpuyard.cli.job_options import (
     Command,
     format_option,
+    image_options,
     parse_mount,
     parse_variable,
     placement_options,
@@ -51,9 +52,7 @@ def _number(*names: str, help: str, default: int | None = None) -> Callable[[Com
 
 
 _setting_options = _options(
-    click.option("--image", metavar="URI|FILE", help="Run in this container: a .sqsh or .sif, or an image to import."),
-    click.option("--runtime", type=_choice(RUNTIMES), help="[default: the node's]"),
-    click.option("--stage-image", is_flag=True, help="Copy the image to the nodes' own disks first."),
+    image_options,
     click.option("--mount", metavar="SOURCE[:TARGET][:ro]", multiple=True, callback=read_with(parse_mount)),
     click.option("--env", metavar="NAME[=VALUE]", multiple=True, callback=read_with(parse_variable)),
     _number("--cpus", help="For each task.  [default: the whole node]"),

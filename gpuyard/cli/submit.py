@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.runtimes import RUNTIMES, is_image_file
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.runtimes import is_image_file
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import shell, units
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.launchers import LAUNCHERS
@@ -24,6 +24,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.validate impo
 
 from gpuyard.cli.job_options import (
     format_option,
+    image_options,
     parse_mount,
     parse_variable,
     placement_options,
@@ -60,9 +61,7 @@ def _secret(text: str) -> str:
 @click.option("--time", "-t", metavar="TIME", callback=read_with(units.seconds), help="Such as 1h30m or 1:30:00.")
 @click.option("--exclusive", is_flag=True, help="Share no node with other jobs.")
 @placement_options
-@click.option("--image", metavar="URI|FILE", help="Run in this container: a .sqsh or .sif, or an image to import.")
-@click.option("--runtime", type=click.Choice(list(RUNTIMES), case_sensitive=False), help="[default: the node's]")
-@click.option("--stage-image", is_flag=True, help="Copy the image to the nodes' own disks first.")
+@image_options
 @click.option("--mount", "mounts", metavar="SOURCE[:TARGET][:ro]", multiple=True, callback=read_with(parse_mount))
 @click.option("--workdir", metavar="DIR", help="[default: this folder, which a container gets as a mount]")
 @click.option("--env", "-e", "variables", metavar="NAME[=VALUE]", multiple=True, callback=read_with(parse_variable))
