@@ -1,0 +1,1 @@
+"""The load test of one GPU, and the verdict on its figures."""
