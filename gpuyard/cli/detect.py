@@ -7,10 +7,11 @@ from pathlib import Path
 
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.detect import detect as detect_hardware
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.model import Gpu, Hardware, Port
-from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import Snapshot, take_snapshot
+from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import Snapshot
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot_file import SIZE_LIMIT, load_snapshot
+from ansible_collections.gpuyard.cluster.plugins.module_utils.health.judge import assess
+from ansible_collections.gpuyard.cluster.plugins.module_utils.health.reading import read_node
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.gres import gres_lines
 
 from .snapshot import root_option, timeout_option
@@ -29,11 +30,11 @@ from .snapshot import root_option, timeout_option
 )
 @timeout_option
 def detect(root: Path | None, saved: str | None, style: str, timeout: float) -> None:
-    """List this machine's GPUs and RDMA ports. Exits with 1 if a GPU cannot be used."""
+    """List this machine's GPUs and RDMA ports. Exits with 1 if a GPU cannot be used, or has a fault."""
     if root is not None and saved is not None:
         raise click.UsageError("Give --root or --snapshot, not both.")
-    snapshot = take_snapshot(root or Path("/"), timeout, ports=True) if saved is None else _replay(saved)
-    hardware = detect_hardware(snapshot)
+    snapshot = read_node(root or Path("/"), timeout, ports=True) if saved is None else _replay(saved)
+    hardware = assess(snapshot)
     if style == "json":
         click.echo(json.dumps(asdict(hardware), indent=2))
     else:

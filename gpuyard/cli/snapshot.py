@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import DEFAULT_TIMEOUT, take_snapshot
+from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import DEFAULT_TIMEOUT
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot_file import dump_snapshot
+from ansible_collections.gpuyard.cluster.plugins.module_utils.health.reading import read_node
 
 root_option = click.option(
     "--root", type=click.Path(path_type=Path), metavar="DIR", help="Read sys, proc and dev below DIR.  [default: /]"
@@ -26,7 +27,7 @@ timeout_option = click.option(
 @click.option("-o", "--output", metavar="FILE", default="-", help="Write to FILE instead of standard output.")
 def snapshot(root: Path | None, timeout: float, output: str) -> None:
     """Save what detection reads, for `gpuyard detect --snapshot FILE` to replay."""
-    text = dump_snapshot(take_snapshot(root or Path("/"), timeout, ports=True))
+    text = dump_snapshot(read_node(root or Path("/"), timeout, ports=True))
     if output == "-":
         click.echo(text, nl=False)
         return

@@ -27,7 +27,9 @@ devices)
     while read -r path minor; do
         case $path in "${2:-none}"*) continue ;; esac
         mkdir -p "${path%/*}"
-        [ -e "$path" ] || mknod -m 666 "$path" c "$major" "$minor"
+        # As the real driver does, let a MIG capability be opened only for reading.
+        case $path in /dev/nvidia-caps/*) mode=444 ;; *) mode=666 ;; esac
+        [ -e "$path" ] || mknod -m "$mode" "$path" c "$major" "$minor"
     done < "$lab/devices"
     ;;
 esac

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from gpuyard.lab import simulation
 from gpuyard.lab.images import SUITES
+from gpuyard.lab.simulation.machine import MACHINE_FAULTS, STATES
 from gpuyard.yaml_input import Schema
 
 FORMAT = 1
@@ -60,6 +61,7 @@ class Gpus(Schema):
         tuple[Annotated[str, AfterValidator(lambda text: text.lower())], ...], BeforeValidator(_as_list)
     ] = ()
     partition: Annotated[str, AfterValidator(lambda text: text.lower())] | None = None
+    state: Annotated[str, AfterValidator(_one_of(STATES))] = "ok"
 
     @model_validator(mode="before")
     @classmethod
@@ -79,6 +81,9 @@ class Node(Schema):
     )
     gpus: Annotated[tuple[Gpus, ...], BeforeValidator(_as_list)] = ()
     ports: Annotated[tuple[Port, ...], BeforeValidator(_as_list)] = ()
+    faults: Annotated[
+        tuple[Annotated[str, AfterValidator(_one_of(MACHINE_FAULTS))], ...], BeforeValidator(_as_list)
+    ] = ()
     sockets: Whole = Field(default=2, ge=1, le=8)
     cores: Whole = Field(default=8, ge=1, le=256)
     threads: Whole = Field(default=2, ge=1, le=8)
@@ -105,7 +110,7 @@ class Node(Schema):
 
     def machine(self) -> simulation.Machine:
         cards = tuple(
-            simulation.Card(gpus.model, mig=gpus.mig, partition=gpus.partition)
+            simulation.Card(gpus.model, mig=gpus.mig, partition=gpus.partition, state=gpus.state)
             for gpus in self.gpus
             for _ in range(gpus.count)
         )
@@ -117,6 +122,7 @@ class Node(Schema):
             memory_mib=self.memory,
             name=self.name,
             ports=self.ports,
+            faults=self.faults,
         )
 
 

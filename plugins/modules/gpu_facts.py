@@ -8,7 +8,8 @@ short_description: Detect the GPUs, CPUs and memory of a machine
 description:
   - Finds NVIDIA and AMD GPUs, MIG instances and AMD compute partitions in sysfs and procfs.
   - Adds what C(nvidia-smi) says, where it is installed and answers in time.
-  - A GPU that cannot be used is listed under C(problems). The task does not fail for it.
+  - A GPU that cannot be used, or has a fault, is listed under C(problems). The task does not fail for it.
+  - Xids are among those faults where the kernel's log can be read, which usually takes root.
   - Lists InfiniBand and RoCE ports under C(ports), and those that lag behind their peers under C(port_problems).
 author: The gpuyard project
 options:
@@ -56,8 +57,9 @@ from pathlib import Path
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.errors import GpuyardError
-from ..module_utils.hardware.detect import detect
-from ..module_utils.hardware.snapshot import DEFAULT_TIMEOUT, take_snapshot
+from ..module_utils.hardware.snapshot import DEFAULT_TIMEOUT
+from ..module_utils.health.judge import assess
+from ..module_utils.health.reading import read_node
 
 
 def main() -> None:
@@ -69,7 +71,7 @@ def main() -> None:
         supports_check_mode=True,
     )
     try:
-        hardware = detect(take_snapshot(Path(module.params["root"]), module.params["timeout"], ports=True))
+        hardware = assess(read_node(Path(module.params["root"]), module.params["timeout"], ports=True))
     except GpuyardError as error:
         module.fail_json(msg=str(error))
     module.exit_json(changed=False, ansible_facts={"gpuyard_hardware": asdict(hardware)})

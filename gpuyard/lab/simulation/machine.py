@@ -9,7 +9,17 @@ from .nvidia_smi import place
 
 NVIDIA = 0x10DE
 AMD = 0x1002
-STATES = ("ok", "missing", "fallen", "driverless", "ecc", "xid", "nvlink_down")
+# Only the load test shows that a card is "slow" or "miscomputing".
+_COMMON_STATES = (
+    *("ok", "missing", "fallen", "driverless", "ecc", "nvlink_down"),
+    *("slow", "miscomputing", "throttled", "narrow", "low_power"),
+)
+_NVIDIA_STATES = (
+    *("xid", "program_xid", "needs_reset", "power_brake"),
+    *("remap_pending", "remap_failed", "sram", "off_fabric"),
+)
+STATES = _COMMON_STATES + _NVIDIA_STATES
+MACHINE_FAULTS = ("full_disk", "lost_mount", "fabric_manager", "sxid")
 PARTITIONS = {"spx": 1, "dpx": 2, "qpx": 4, "cpx": 8}
 
 # A simulated InfiniBand port is one of these, or has one of the rates.
@@ -27,19 +37,20 @@ class Model(NamedTuple):
     links: int = 0
     mig_profiles: tuple[str, ...] = ()
     partitions: bool = False
+    watts: int = 300
 
 
 _MIG_40GB = ("1g.5gb", "2g.10gb", "3g.20gb", "4g.20gb", "7g.40gb")
 _MIG_80GB = ("1g.10gb", "2g.20gb", "3g.40gb", "4g.40gb", "7g.80gb")
 MODELS = {
-    "rtx4090": Model("NVIDIA GeForce RTX 4090", NVIDIA, 0x2684, 0x030000, 24564),
-    "t4": Model("Tesla T4", NVIDIA, 0x1EB8, 0x030200, 15360),
-    "l40s": Model("NVIDIA L40S", NVIDIA, 0x26B9, 0x030200, 46068),
-    "a100": Model("NVIDIA A100-SXM4-40GB", NVIDIA, 0x20B0, 0x030200, 40960, 12, _MIG_40GB),
-    "a100-80gb": Model("NVIDIA A100-SXM4-80GB", NVIDIA, 0x20B2, 0x030200, 81920, 12, _MIG_80GB),
-    "h100": Model("NVIDIA H100 80GB HBM3", NVIDIA, 0x2330, 0x030200, 81559, 18, _MIG_80GB),
+    "rtx4090": Model("NVIDIA GeForce RTX 4090", NVIDIA, 0x2684, 0x030000, 24564, watts=450),
+    "t4": Model("Tesla T4", NVIDIA, 0x1EB8, 0x030200, 15360, watts=70),
+    "l40s": Model("NVIDIA L40S", NVIDIA, 0x26B9, 0x030200, 46068, watts=350),
+    "a100": Model("NVIDIA A100-SXM4-40GB", NVIDIA, 0x20B0, 0x030200, 40960, 12, _MIG_40GB, watts=400),
+    "a100-80gb": Model("NVIDIA A100-SXM4-80GB", NVIDIA, 0x20B2, 0x030200, 81920, 12, _MIG_80GB, watts=400),
+    "h100": Model("NVIDIA H100 80GB HBM3", NVIDIA, 0x2330, 0x030200, 81559, 18, _MIG_80GB, watts=700),
     "mi210": Model("AMD Instinct MI210", AMD, 0x740F, 0x038000, 65520, 1),
-    "mi300x": Model("AMD Instinct MI300X", AMD, 0x74A1, 0x120000, 196592, 1, partitions=True),
+    "mi300x": Model("AMD Instinct MI300X", AMD, 0x74A1, 0x120000, 196592, 1, partitions=True, watts=750),
 }
 
 
@@ -66,8 +77,11 @@ class Card:
             )
         if self.minor is not None and not 0 <= self.minor < 255:
             raise GpuyardError(f"The minor {self.minor} is out of range. Choose one from 0 to 254.")
-        if model.vendor == AMD and self.state == "xid":
-            raise GpuyardError(f'Only NVIDIA cards report an Xid. Use the state "ecc" for {self.model}.')
+        if model.vendor == AMD and self.state in _NVIDIA_STATES:
+            raise GpuyardError(
+                f'Only NVIDIA cards have the state "{self.state}". '
+                f"For {self.model}, choose from {', '.join(_COMMON_STATES)}."
+            )
 
 
 @dataclass(frozen=True)
@@ -81,12 +95,15 @@ class Machine:
     memory_mib: int = 16384
     name: str = "node"
     ports: tuple[str, ...] = ()
+    faults: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if min(self.sockets, self.cores, self.threads, self.memory_mib) < 1:
             raise GpuyardError(f"{self.name}: sockets, cores, threads and memory must each be 1 or more.")
         for port in self.ports:
             _choose("port", port, (*PORT_RATES, *PORT_FAULTS))
+        for fault in self.faults:
+            _choose("fault of a machine", fault, MACHINE_FAULTS)
         if len(self.ports) > PORT_LIMIT:
             raise GpuyardError(f"{self.name}: found {len(self.ports)} ports. List at most {PORT_LIMIT}.")
         minors = [(MODELS[card.model].vendor, self.minor(position)) for position, card in enumerate(self.cards)]

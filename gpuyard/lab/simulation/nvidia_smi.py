@@ -31,6 +31,12 @@ _SIZES = {
 }
 _PROFILE_IDS = {"1g": "19", "2g": "14", "3g": "9", "4g": "5", "7g": "0"}
 _SHARED_DEVICES = {"/dev/kfd": 13, "/dev/nvidia-uvm": 14, "/dev/nvidiactl": 15}
+_REASONS = ("sw_power_cap", "hw_slowdown", "hw_thermal_slowdown", "hw_power_brake_slowdown", "sw_thermal_slowdown")
+_SLOWDOWNS = {
+    "throttled": ("hw_slowdown", "hw_thermal_slowdown", "sw_thermal_slowdown"),
+    "power_brake": ("hw_slowdown", "hw_power_brake_slowdown"),
+}
+_MENDED_BY_RESET = ("needs_reset", "ecc", "remap_pending", "xid")
 
 
 class Refusal(Exception):
@@ -123,7 +129,7 @@ class Driver:
                 try:
                     os.makedirs(os.path.dirname(self.root + path), exist_ok=True)
                     os.mknod(self.root + path, stat.S_IFCHR, os.makedev(major, lab_minor(path)))
-                    os.chmod(self.root + path, 0o666)
+                    os.chmod(self.root + path, 0o444 if "nvidia-caps" in path else 0o666)
                 except OSError as error:
                     print(f"cannot create {path}: {error.strerror}", file=sys.stderr)
 
@@ -156,6 +162,63 @@ def _mig_mode(card: Record) -> str:
     return "Enabled" if card["mig"] else "Disabled" if card["profiles"] else "N/A"
 
 
+def _readings(card: Record) -> list[tuple[str, str, object, str]]:
+    """Return each reading's name in --query-gpu, its place in `-q -x`, its value and its unit. All are made up."""
+    state, active = card["state"], _SLOWDOWNS.get(card["state"], ())
+    limit = card["max_watts"] / (2 if state == "low_power" else 1)
+    widths = "pci/pci_gpu_link_info/link_widths"
+
+    def flag(name: str) -> str:
+        return "Yes" if state == name else "No"
+
+    return [
+        ("serial", "serial", card["serial"], ""),
+        ("persistence_mode", "persistence_mode", "Enabled" if card["persistence"] else "Disabled", ""),
+        ("gpu_recovery_action", "gpu_recovery_action", "Reset" if state == "needs_reset" else "None", ""),
+        ("pcie.link.width.max", f"{widths}/max_link_width", 16, "x"),
+        ("pcie.link.width.current", f"{widths}/current_link_width", 1 if state == "narrow" else 16, "x"),
+        ("", "pci/replay_counter", 0, ""),
+        ("pstate", "performance_state", "P0", ""),
+        *(
+            (
+                f"clocks_event_reasons.{name}",
+                f"clocks_event_reasons/clocks_event_reason_{name}",
+                "Active" if name in active else "Not Active",
+                "",
+            )
+            for name in _REASONS
+        ),
+        ("ecc.errors.corrected.volatile.total", "ecc_errors/volatile/dram_correctable", 0, ""),
+        ("ecc.errors.uncorrected.volatile.total", "ecc_errors/volatile/dram_uncorrectable", 2 * (state == "ecc"), ""),
+        (
+            "ecc.errors.uncorrected.aggregate.sram.thresholdExceeded",
+            "ecc_errors/aggregate/sram_threshold_exceeded",
+            flag("sram"),
+            "",
+        ),
+        ("remapped_rows.uncorrectable", "remapped_rows/remapped_row_unc", int(state == "remap_pending"), ""),
+        ("remapped_rows.pending", "remapped_rows/remapped_row_pending", flag("remap_pending"), ""),
+        ("remapped_rows.failure", "remapped_rows/remapped_row_failure", flag("remap_failed"), ""),
+        ("temperature.gpu", "temperature/gpu_temp", 94 if state == "throttled" else 41, " C"),
+        ("temperature.memory", "temperature/memory_temp", 90 if state == "throttled" else 45, " C"),
+        ("power.draw", "gpu_power_readings/average_power_draw", card.get("watts", "60.00"), " W"),
+        ("power.limit", "gpu_power_readings/requested_power_limit", f"{limit:.2f}", " W"),
+        ("enforced.power.limit", "gpu_power_readings/current_power_limit", f"{limit:.2f}", " W"),
+        ("power.default_limit", "gpu_power_readings/default_power_limit", f"{card['max_watts']:.2f}", " W"),
+        ("clocks.sm", "clocks/sm_clock", 345 if active else 1980, " MHz"),
+        ("clocks.mem", "clocks/mem_clock", 2619, " MHz"),
+        ("clocks.max.sm", "max_clocks/sm_clock", 1980, " MHz"),
+        ("fabric.state", "fabric/state", "In Progress" if state == "off_fabric" else "N/A", ""),
+    ]
+
+
+def _elements(values: dict[str, str]) -> Iterable[str]:
+    """Nest values by their paths."""
+    for tag in dict.fromkeys(path.partition("/")[0] for path in values):
+        inner = {path[len(tag) + 1 :]: value for path, value in values.items() if path.startswith(f"{tag}/")}
+        yield f"<{tag}>{''.join(_elements(inner)) if inner else values[tag]}</{tag}>"
+
+
 def _listing(driver: Driver, cards: dict[int, Record]) -> Iterable[str]:
     for index, card in cards.items():
         if card["state"] == "fallen":
@@ -179,9 +242,9 @@ def _xml(driver: Driver, cards: dict[int, Record]) -> Iterable[str]:
             yield "</fb_memory_usage></mig_device>"
         yield f"</mig_devices>\n<uuid>{card['uuid']}</uuid>\n<minor_number>{card['minor']}</minor_number>"
         memory = "GPU is lost" if card["state"] == "fallen" else f"{card['memory_mib']} MiB"
-        yield f"<fb_memory_usage><total>{memory}</total></fb_memory_usage>\n<ecc_errors><volatile>"
-        yield f"<dram_uncorrectable>{2 if card['state'] == 'ecc' else 0}</dram_uncorrectable>"
-        yield "</volatile></ecc_errors>\n</gpu>"
+        yield f"<fb_memory_usage><total>{memory}</total></fb_memory_usage>"
+        yield from _elements({path: f"{value}{unit}" for _, path, value, unit in _readings(card)})
+        yield "</gpu>"
     yield "</nvidia_smi_log>"
 
 
@@ -223,12 +286,15 @@ def _query(cards: dict[int, Record], names: list[str], style: str) -> Iterable[s
             "memory.total": f"{card['memory_mib']}{unit}",
             "memory.used": f"{card.get('used_mib', 0)}{unit}",
             "utilization.gpu": "[N/A]" if card["mig"] else f"{card.get('percent', 0)}{unit and ' %'}",
-            "power.draw": card.get("watts", "60.00" + (unit and " W")),
             "timestamp": time.strftime("%Y/%m/%d %H:%M:%S") + f".{int(time.time() * 1000) % 1000:03}",
             "mig.mode.current": _mig_mode(card),
         }
+        for name, _, value, suffix in _readings(card):
+            values[name] = f"{value}{suffix if unit and suffix in (' W', ' MHz') else ''}"
+            values[name.replace("_event_", "_throttle_").replace("clocks.sm", "clocks.current.sm")] = values[name]
+        del values[""]
         try:
-            fields = [str(values[name.removeprefix("gpu_")]) for name in names]
+            fields = [str(values[name if name in values else name.removeprefix("gpu_")]) for name in names]
         except KeyError as error:
             raise Refusal(2, f'Field "{error.args[0]}" is not a valid field to query.') from None
         rows.append(_lost(card) if card["state"] == "fallen" else ", ".join(fields))
@@ -296,13 +362,38 @@ def _set_mig_mode(driver: Driver, cards: dict[int, Record], on: bool) -> Iterabl
     return ["All done."]
 
 
+def _set_persistence(driver: Driver, cards: dict[int, Record], on: bool) -> Iterable[str]:
+    changed = [card for card in cards.values() if card["persistence"] != on]
+    for card in changed:
+        card["persistence"] = on
+    if changed:
+        driver.save()
+    word = "Enabled" if on else "Disabled"
+    return [*(f"{word} persistence mode for GPU {_bus_id(card)}." for card in changed), "All done."]
+
+
+def _reset(driver: Driver, cards: dict[int, Record]) -> Iterable[str]:
+    if lost := [card for card in cards.values() if card["state"] == "fallen"]:
+        raise Refusal(15, _lost(lost[0]))
+    asked = [card for card in cards.values() if card["state"] == "needs_reset"]
+    for card in cards.values():
+        if card["state"] in _MENDED_BY_RESET:
+            card["state"] = "ok"
+    driver.save()
+    with open(f"{driver.root}/kernel.log", "a") as log:
+        change = "GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)"
+        log.writelines(f"NVRM: Xid (PCI:{card['address'][:-2]}): 154, {change}\n" for card in asked)
+    return [*(f"GPU {_bus_id(card)} was successfully reset." for card in cards.values()), "All done."]
+
+
 def _options(arguments: list[str]) -> dict[str, str]:
     options = {}
     words = iter(arguments)
     for word in words:
         name, equals, value = word.partition("=")
-        takes_value = name in ("-i", "--id", "-mig", "-cgi", "-gi", "-lms", "--query-gpu", "--format") and not equals
-        options[{"--id": "-i", "--list-gpus": "-L"}.get(name, name)] = next(words, "") if takes_value else value
+        name = {"--id": "-i", "--list-gpus": "-L", "--persistence-mode": "-pm", "--gpu-reset": "-r"}.get(name, name)
+        takes_value = name in ("-i", "-mig", "-pm", "-cgi", "-gi", "-lms", "--query-gpu", "--format") and not equals
+        options[name] = next(words, "") if takes_value else value
     return options
 
 
@@ -329,7 +420,7 @@ def _answer(root: str, options: dict[str, str]) -> Iterable[str]:
     if "-L" in options:
         return _listing(driver, cards)
     if "-q" in options and "-x" in options:
-        return _xml(driver, cards)
+        return _xml(driver, _loaded(root, cards))
     if "topo" in options:
         return _topology(cards)
     if "--query-gpu" in options:
@@ -338,7 +429,11 @@ def _answer(root: str, options: dict[str, str]) -> Iterable[str]:
         return _mig(driver, cards, options)
     if "-mig" in options:
         return _set_mig_mode(driver, cards, options["-mig"] == "1")
-    raise Refusal(2, "The simulated nvidia-smi knows -L, -q -x, topo -m, --query-gpu, -mig and mig.")
+    if "-pm" in options:
+        return _set_persistence(driver, cards, options["-pm"].upper() in ("1", "ENABLED"))
+    if "-r" in options:
+        return _reset(driver, cards)
+    raise Refusal(2, "The simulated nvidia-smi knows -L, -q -x, topo -m, --query-gpu, -pm, -r, -mig and mig.")
 
 
 def main() -> int:

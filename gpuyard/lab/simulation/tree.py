@@ -12,6 +12,15 @@ from . import nvidia_smi
 from .machine import AMD, MODELS, NVIDIA, PARTITIONS, PORT_RATES, Card, Machine, Model
 
 _BUSES = (0x18, 0x3B, 0x5E, 0x81, 0x9A, 0xAF, 0xC3, 0xD8)
+_SWITCH = "0000:05:00.0"
+_AMD_STATE = "amd-driver.json"
+_XIDS = {
+    "xid": "119, Timeout waiting for RPC from GSP",
+    "fallen": "79, GPU has fallen off the bus.",
+    "program_xid": "43, pid=827, name=python3, channel 0x0000000a",
+    "needs_reset": "154, GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)",
+}
+_PORT_COUNTERS = ("link_downed", "symbol_error", "local_link_integrity_errors", "excessive_buffer_overrun_errors")
 
 
 class _Slot(NamedTuple):
@@ -45,7 +54,7 @@ def files(machine: Machine) -> dict[str, str]:
     }
     for slot in _slots(machine):
         tree.update(_card_files(machine, slot))
-    return {**tree, **_nvidia_files(machine), **_kfd_files(machine), **_port_files(machine)}
+    return {**tree, **_nvidia_files(machine), **_kfd_files(machine), **_port_files(machine), **_fault_files(machine)}
 
 
 def device_files(machine: Machine) -> dict[str, int]:
@@ -116,10 +125,11 @@ def _card_files(machine: Machine, slot: _Slot) -> dict[str, str]:
         tree.update(_pci_files(slot.address[:-1] + "1", model.vendor, 0x22BA, 0x040300, "snd_hda_intel"))
     firsts = [(thread * machine.sockets + slot.socket) * machine.cores for thread in range(machine.threads)]
     attributes = {
+        "max_link_width": "16",
         "numa_node": str(slot.socket),
         "local_cpulist": ",".join(f"{first}-{first + machine.cores - 1}" for first in firsts),
         # A card that is off the bus reads as all ones.
-        "current_link_width": "63" if state == "fallen" else "16",
+        "current_link_width": {"fallen": "63", "narrow": "1"}.get(state, "16"),
     }
     if driver == "amdgpu":
         attributes["product_name"] = model.name
@@ -128,6 +138,14 @@ def _card_files(machine: Machine, slot: _Slot) -> dict[str, str]:
         attributes["gpu_busy_percent"] = "0"
         # MI300 reports the power of the moment, and earlier cards an average. Both are in microwatts.
         attributes[f"hwmon/hwmon{slot.minor}/power1_{'input' if model.partitions else 'average'}"] = "90000000"
+        sensors = {
+            "power1_cap": model.watts * 10**6 // (2 if state == "low_power" else 1),
+            "power1_cap_default": model.watts * 10**6,
+            "temp2_input": 104000 if state == "throttled" else 41000,
+            "temp2_crit": 100000,
+            "freq1_input": (500 if state == "throttled" else 1700) * 10**6,
+        }
+        attributes |= {f"hwmon/hwmon{slot.minor}/{name}": str(value) for name, value in sensors.items()}
         attributes["ras/umc_err_count"] = f"ue: {2 if state == 'ecc' else 0}\nce: 0"
         if model.partitions:
             attributes["current_compute_partition"] = (slot.card.partition or "spx").upper()
@@ -143,6 +161,9 @@ def _driver_record(slot: _Slot) -> dict[str, Any]:
         "memory_mib": slot.model.memory_mib,
         "links": slot.model.links,
         "state": slot.card.state,
+        "serial": f"SIMULATED{slot.uuid.int % 10**8:08}",
+        "max_watts": slot.model.watts,
+        "persistence": True,
         "profiles": slot.model.mig_profiles,
         "mig": bool(slot.card.mig),
         "instances": nvidia_smi.place([], slot.card.mig),
@@ -178,6 +199,16 @@ def _kfd_files(machine: Machine) -> dict[str, str]:
         return {}
     nodes = "sys/class/kfd/kfd/topology/nodes"
     tree = {f"{nodes}/{socket}/properties": "simd_count 0\ndrm_render_minor 0\n" for socket in range(machine.sockets)}
+    cards = [
+        {
+            "address": slot.address,
+            "name": slot.model.name,
+            "state": slot.card.state,
+            "render_minors": [*slot.render_minors],
+        }
+        for slot in _driven(machine, AMD)
+    ]
+    tree[_AMD_STATE] = json.dumps(cards, indent=1) + "\n"
     for node, (slot, part) in enumerate(parts, machine.sockets):
         tree[f"{nodes}/{node}/properties"] = (
             f"simd_count 152\nvendor_id {AMD}\ndevice_id {slot.model.device}\nlocation_id {slot.bus << 8 | part}\n"
@@ -208,15 +239,29 @@ def _port_files(machine: Machine) -> dict[str, str]:
             "ports/1/state": {"down": "1: DOWN", "init": "2: INIT"}.get(port, "4: ACTIVE"),
             "ports/1/phys_state": "2: Polling" if port == "down" else "5: LinkUp",
             "ports/1/rate": f"{port} Gb/sec ({PORT_RATES[port]})" if port in PORT_RATES else "10 Gb/sec (4X SDR)",
+            **{f"ports/1/counters/{name}": "0" for name in _PORT_COUNTERS},
         }
         if port != "missing":
             tree |= {f"sys/class/infiniband/mlx5_{position}/{name}": f"{text}\n" for name, text in attributes.items()}
     return tree
 
 
+def _fault_files(machine: Machine) -> dict[str, str]:
+    tree = {}
+    if "full_disk" in machine.faults:
+        tree["disk-free"] = "0\n"
+    if "lost_mount" in machine.faults:
+        tree["etc/fstab"] = "storage:/datasets /datasets nfs defaults 0 0\n"
+    if "fabric_manager" in machine.faults:
+        # No lab node runs Fabric Manager, so a switch is all that it takes.
+        tree |= _pci_files(_SWITCH, NVIDIA, 0x22A3, 0x068000, "nvidia-nvswitch")
+    return tree
+
+
 def _kernel_log(machine: Machine) -> Iterator[str]:
     yield "Linux (simulated)\n"
-    faults = {"xid": "119, Timeout waiting for RPC from GSP", "fallen": "79, GPU has fallen off the bus."}
     for slot in _driven(machine, NVIDIA):
-        if slot.card.state in faults:
-            yield f"NVRM: Xid (PCI:{slot.address[:-2]}): {faults[slot.card.state]}\n"
+        if slot.card.state in _XIDS:
+            yield f"NVRM: Xid (PCI:{slot.address[:-2]}): {_XIDS[slot.card.state]}\n"
+    if "sxid" in machine.faults:
+        yield f"nvidia-nvswitch0: SXid (PCI:{_SWITCH}): 20034, Fatal, Link 30 LTSSM Fault Up\n"

@@ -25,12 +25,16 @@ def unit_state(unit: str) -> str:
     return run(["systemctl", "is-active", unit], timeout=5).stdout.strip()
 
 
-def fabric_manager_faults(root: Path) -> list[str]:
+def fabric_manager_faults(root: Path, has_switches: bool = False) -> list[str]:
     """For a machine that needs one. Without it every CUDA program fails, while nvidia-smi looks well."""
-    if not FABRIC_MANAGER_MARK.exists():
+    if not (has_switches or FABRIC_MANAGER_MARK.exists()):
         return []
     found = re.search(r"[0-9]{3}\.[0-9]+(\.[0-9]+)?", run(["nv-fabricmanager", "--version"], timeout=5).stdout)
     driver = loaded_version(root, "nvidia")
     if found and driver and found[0] != driver:
         return [f"Fabric Manager is {found[0]}, but the driver is {driver}"]
-    return ["Fabric Manager is not running"] if unit_state(FABRIC_MANAGER) in ("inactive", "failed") else []
+    stopped = unit_state(FABRIC_MANAGER) in ("inactive", "failed")
+    # A site may run it in a container, or under another unit. The kernel keeps 15 letters of a program's name.
+    if stopped and not any(files.read_text(path / "comm") == "nv-fabricmanage\n" for path in root.glob("proc/[0-9]*")):
+        return ["Fabric Manager is not running"]
+    return []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from . import pcie
 from .cards import Card, Findings, cards_of
 from .cpus import Topology
 from .model import Gpu
@@ -41,10 +42,8 @@ def find_amd(snapshot: Snapshot, topology: Topology, findings: Findings) -> None
             findings.problem(card.address, "is not offered for compute. See what dmesg says of amdgpu and kfd.")
         else:
             gpus = _gpus(card, nodes[card.address], topology.socket(card.attributes))
-            findings.gpus += gpus
+            findings.gpus += [pcie.with_widths(gpu, card, None, snapshot) for gpu in gpus]
             ids.update((node.number, gpus[index].id) for index, node in enumerate(nodes[card.address]))
-    if ids and snapshot.devices is not None and "/dev/kfd" not in snapshot.devices:
-        findings.warnings.append("/dev/kfd does not exist, and every job on an AMD GPU needs it.")
     for node in (node for group in nodes.values() for node in group if node.number in ids):
         for link in (pairs(text, " ") for path, text in node.files.items() if path.startswith("io_links/")):
             peer = ids.get(number(link.get("node_to")))

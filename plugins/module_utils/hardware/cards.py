@@ -67,8 +67,19 @@ class Findings:
 def cards_of(snapshot: Snapshot, vendor: int, known_to_driver: Iterable[str] = ()) -> list[Card]:
     """Return a vendor's cards in PCI order, with those that only its driver still knows."""
     bus = {pci_address(name) or "": attributes for name, attributes in snapshot.below(PCI).items()}
-    addresses = {address for address in bus if address and gpu_vendor(bus[address]) == vendor}
+    known = set(known_to_driver)
+    addresses = {
+        address
+        for address in bus
+        if address and gpu_vendor(bus[address]) == vendor and not _is_virtual_function(address, bus[address], known)
+    }
     return [
         Card(address, bus.get(address, {}), on_bus=address in bus or not bus)
-        for address in sorted(addresses.union(known_to_driver), key=pci_order)
+        for address in sorted(addresses | known, key=pci_order)
     ]
+
+
+def _is_virtual_function(address: str, attributes: dict[str, str], known_to_driver: set[str]) -> bool:
+    """A card offers these to virtual machines. NVIDIA's driver binds them on the host, but lists only the card."""
+    beside_its_card = attributes.get("driver") == "nvidia" and f"{address[:-1]}0" in known_to_driver
+    return "physfn/vendor" in attributes or beside_its_card

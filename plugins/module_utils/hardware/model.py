@@ -29,6 +29,9 @@ class Gpu:
     profile: str | None = None
     # A MIG slice's GPU instance and its place on the card, as `nvidia-smi mig -cgi` takes it: "3g.40gb:4".
     placement: str | None = None
+    # The PCIe lanes in use when the card was read, and those that it should use while it works.
+    pcie_width: int | None = None
+    pcie_expected_width: int | None = None
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,8 @@ class Hardware:
     ports: list[Port] = field(default_factory=list)
     # Apart from `problems`, since they make no GPU unusable.
     port_problems: list[Problem] = field(default_factory=list)
+    # In a node's record: an admin has accepted that some cards have fewer links than their peers.
+    uneven_links_accepted: bool = False
 
 
 def hardware_from_dict(data: Mapping[str, Any]) -> Hardware:

@@ -39,8 +39,8 @@ _INSTINCT_IDS = {
     "mi300x": (0x74A1, 0x74A9, 0x74B5, 0x74BD),
     "mi308x": (0x74A2, 0x74A8, 0x74B6),
     "mi325x": (0x74A5, 0x74B9),
-    "mi350x": (0x75A0,),
-    "mi355x": (0x75A3,),
+    "mi350x": (0x75A0, 0x75B0),
+    "mi355x": (0x75A3, 0x75B3),
 }
 
 
@@ -56,7 +56,10 @@ def type_from_name(name: str | None) -> str | None:
 
 
 def nvidia_type(name: str | None, device: int | None) -> str:
-    return type_from_name(name) or _by_id(_NVIDIA_IDS, device) or _unnamed("nvidia", device)
+    """A vGPU is a slice, and its name ends in its profile: "NVIDIA A10-4Q" gives "a10_4q"."""
+    vgpu = re.fullmatch(r"(.+?)-((?:[0-9]+-)?[0-9]+[ABCQ])", name or "")
+    card = type_from_name(vgpu[1] if vgpu else name) or _by_id(_NVIDIA_IDS, device) or _unnamed("nvidia", device)
+    return f"{card}_{vgpu[2].lower().replace('-', '_')}" if vgpu else card
 
 
 def amd_type(name: str | None, device: int | None, gfx_version: int | None) -> str:

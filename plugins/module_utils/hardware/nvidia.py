@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from . import mig, nvidia_smi
+from . import mig, nvidia_smi, pcie
 from .cards import FELL_OFF, Card, Findings, cards_of
 from .cpus import Topology
 from .model import Gpu
@@ -39,6 +39,11 @@ def find_nvidia(snapshot: Snapshot, topology: Topology, findings: Findings) -> N
     }
     cards = cards_of(snapshot, NVIDIA, filter(None, information))
     answers = _answers(snapshot, [card.address for card in cards if card.driver in ("nvidia", None)])
+    if not cards and f"{NVIDIA_PROC}/version" in snapshot.files:
+        findings.warnings.append(
+            "NVIDIA's driver is loaded, but no card is on the PCI bus. "
+            "A GPU that is part of the processor, as on a Jetson, is not supported."
+        )
     for card in cards:
         facts = information.get(card.address, {})
         if "Yes" in (facts.get("GPU Excluded"), facts.get("Blacklisted")):
@@ -49,6 +54,10 @@ def find_nvidia(snapshot: Snapshot, topology: Topology, findings: Findings) -> N
     if trouble and findings.gpus:
         findings.warnings.append(f"{trouble}, so GPU memory, NVLinks and MIG mode may be unknown.")
     _add_links(snapshot, answers.order, findings)
+
+
+def reset_advice(address: str) -> str:
+    return f"Run `nvidia-smi -r -i {address}` while it is idle, or reboot."
 
 
 def tool_trouble(snapshot: Snapshot) -> str | None:
@@ -83,7 +92,7 @@ def _add_card(
     if report.lost or address in answers.unreachable:
         findings.problem(address, FELL_OFF)
     elif report.needs_reset:
-        findings.problem(address, f"needs a reset. Run `nvidia-smi -r -i {address}` while it is idle, or reboot.")
+        findings.problem(address, f"needs a reset. {reset_advice(address)}")
     elif answers.complete and address not in answers.reports:
         findings.problem(address, "is not listed by nvidia-smi. Look for NVRM in dmesg, and run this outside any job.")
     elif minor is None:
@@ -104,6 +113,7 @@ def _add_card(
             uuid=uuid,
             socket=socket,
         )
+        gpu = pcie.with_widths(gpu, card, report, snapshot)
         if report.mig or listed.mig_devices:
             instances = nvidia_smi.parse_instances(snapshot.printed(nvidia_smi.INSTANCES))
             placements = {key[1]: text for key, text in instances.items() if address in answers.order[key[0] :][:1]}

@@ -30,6 +30,8 @@ KFD = "sys/class/kfd/kfd/topology/nodes"
 RDMA = "sys/class/infiniband"
 # In a snapshot in place of the adapters' files, when reading them hung.
 RDMA_HUNG = f"{RDMA}/hung"
+# In a snapshot of a virtual machine.
+HYPERVISOR = "proc/cpuinfo/hypervisor"
 
 # VGA, 3D, other display controllers, and accelerators. Audio functions and NVSwitches have other classes.
 _GPU_CLASSES = (0x0300, 0x0302, 0x0380, 0x1200)
@@ -43,6 +45,12 @@ _CARD_FILES = (
     "mem_info_vram_total",
     "current_compute_partition",
     "ras/*_err_count",
+    "physfn/vendor",
+    "gpu_busy_percent",
+    "hwmon/hwmon*/temp[0-9]_input",
+    "hwmon/hwmon*/temp[0-9]_crit",
+    "hwmon/hwmon*/power1_cap",
+    "hwmon/hwmon*/power1_cap_default",
 )
 _MACHINE_FILES = (
     "proc/meminfo",
@@ -106,12 +114,15 @@ def take_snapshot(root: Path, timeout: float = DEFAULT_TIMEOUT, ports: bool = Fa
         raise GpuyardError(f'{root} is not a folder. Name the one that holds sys, proc and dev, which is usually "/".')
     if not 0 <= timeout <= _LONGEST_TIMEOUT:
         raise GpuyardError(f"A timeout of {timeout:g} s is out of range. Choose from 0 to {_LONGEST_TIMEOUT} seconds.")
-    files = _read(root, (*_MACHINE_FILES, f"{PCI}/*/vendor", f"{PCI}/*/class"))
+    files = {**_read(root, _MACHINE_FILES), **read_bus(root)}
+    if b" hypervisor" in (_head(root / "proc/cpuinfo", 4096) or b""):
+        files[HYPERVISOR] = ""
     nvidia_cards = 0
     for name, attributes in Snapshot(files).below(PCI).items():
         vendor = gpu_vendor(attributes)
         if vendor:
-            files.update(_read_card(root, f"{PCI}/{name}"))
+            files.update(read_card(root, f"{PCI}/{name}"))
+            files.update(_read_link(root, f"{PCI}/{name}"))
             nvidia_cards += vendor == NVIDIA and files[f"{PCI}/{name}/driver"] in ("nvidia", "")
     known_to_driver = _find(root, [f"{NVIDIA_PROC}/gpus/*"])
     files.update({f"{folder}/information": "" for folder in known_to_driver})
@@ -125,6 +136,11 @@ def take_snapshot(root: Path, timeout: float = DEFAULT_TIMEOUT, ports: bool = Fa
         files.update({**adapters, **(_in_time(lambda: _read_vpd(root, adapters), _VPD_TIMEOUT) or {})})
     devices = [f"/{path}" for path in _find(root, _DEVICE_FILES) if os.path.exists(root / path)]
     return Snapshot(files, devices if os.path.isdir(root / "dev") else None, answers, is_simulated(root))
+
+
+def read_bus(root: Path) -> dict[str, str]:
+    """Return the vendor and class of every PCI device, which the kernel knows without asking the device."""
+    return _read(root, (f"{PCI}/*/vendor", f"{PCI}/*/class"))
 
 
 def read_adapters(root: Path) -> dict[str, str]:
@@ -173,7 +189,7 @@ def _head(path: Path, size: int) -> bytes | None:
         return None
 
 
-def _read_card(root: Path, folder: str) -> dict[str, str]:
+def read_card(root: Path, folder: str) -> dict[str, str]:
     files = _read(root, (f"{folder}/{name}" for name in _CARD_FILES))
     try:
         driver = os.path.basename(os.readlink(root / folder / "driver").rstrip("/"))
@@ -182,6 +198,22 @@ def _read_card(root: Path, folder: str) -> dict[str, str]:
         driver = pairs(uevent.decode("utf-8", "replace"), "=").get("DRIVER", "")
     config = _head(root / folder / "config", 12) or b""
     return {**files, f"{folder}/driver": driver, f"{folder}/config": config.hex()}
+
+
+def _read_link(root: Path, folder: str) -> dict[str, str]:
+    """Return the widths at both ends of a card's link: "edge" is the card's end, and "slot" the machine's."""
+    edge = Path(os.path.realpath(root / folder))
+    # An AMD card has bridges of its own, behind which the GPU's link is always whole.
+    while _is_amd_card_bridge(edge.parent):
+        edge = edge.parent
+    places = {"edge/current_link_width": edge, "edge/max_link_width": edge, "slot/max_link_width": edge.parent}
+    contents = {name: _head(place / os.path.basename(name), 32) for name, place in places.items()}
+    return {f"{folder}/{name}": data.decode("utf-8", "replace") for name, data in contents.items() if data}
+
+
+def _is_amd_card_bridge(folder: Path) -> bool:
+    vendor, device = ((_head(folder / name, 32) or b"").strip() for name in ("vendor", "device"))
+    return vendor == b"0x1002" or (vendor == b"0x1022" and device in (b"0x1500", b"0x1501"))
 
 
 def _pci_path(root: Path, folder: str) -> str:

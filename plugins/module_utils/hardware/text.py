@@ -15,6 +15,12 @@ def number(text: str | None) -> int | None:
     return int(match[1]) if match else None
 
 
+def decimal(text: str | None) -> float | None:
+    """Read "699.18" or "699.18 W"."""
+    match = re.match(r"\s*([0-9]{1,9}(?:\.[0-9]{1,9})?)(?!\S)", text or "")
+    return float(match[1]) if match else None
+
+
 def hexadecimal(text: str | None) -> int | None:
     match = re.fullmatch(r"\s*(?:0x)?([0-9a-f]{1,16})\s*", (text or "").lower())
     return int(match[1], 16) if match else None

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ..hardware.model import Gpu
+from ..health.finding import Finding
+from ..health.report import recall
 from ..runtime.config import load_config
-from ..runtime.findings import recall
 from ..slurm.gres import GresChoices, scheduled_gpus
 from .exposition import Point
 from .sampling import Sample, idle_since, sample
@@ -26,8 +27,8 @@ class Node:
     samples: dict[str, Sample]
     idle_since: dict[str, float]
     at: float
-    # None where no health check has run lately.
-    findings: list[str] | None
+    # Those that drain, or None where no health check has run lately.
+    findings: list[Finding] | None
 
     def idle_for(self, address: str) -> float:
         return self.at - self.idle_since.get(address, self.at)
@@ -41,6 +42,7 @@ def read(node_file: Path, choices: GresChoices, health_interval: int, before: No
     config = load_config(node_file)
     gpus = config.hardware.gpus
     samples, now = sample(gpus, config.root), time.monotonic()
+    report = recall(config.root, 2 * health_interval + 120) if health_interval else None
     return Node(
         config.name,
         config.hardware.simulated,
@@ -49,7 +51,7 @@ def read(node_file: Path, choices: GresChoices, health_interval: int, before: No
         samples,
         idle_since(before.idle_since if before else {}, samples, now, gpus),
         now,
-        recall(config.root, 2 * health_interval + 120) if health_interval else None,
+        [finding for finding in report.findings if finding.drains] if report else None,
     )
 
 
@@ -91,8 +93,8 @@ def points(node: Node | None, held: Mapping[str, Any] | None) -> Iterator[Point]
 def _healthy(node: Node, address: str) -> bool | None:
     if node.findings is None:
         return None
-    if any(address in phrase for phrase in node.findings):
+    if any(finding.card == address for finding in node.findings):
         return False
     # A finding that names no card, such as a hung tool, may be why this card's fault was not seen.
-    all_named = all(any(gpu.pci_address in phrase for gpu in node.gpus) for phrase in node.findings)
+    all_named = all(finding.card for finding in node.findings)
     return True if all_named and address in node.samples else None

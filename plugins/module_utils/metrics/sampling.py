@@ -9,9 +9,9 @@ from pathlib import Path
 
 from ..hardware.model import Gpu
 from ..hardware.text import number, pci_address
+from ..health.stuck import tool_is_stuck
 from ..host.files import read_text
 from ..process import run
-from ..runtime.faults import tool_is_stuck
 
 TOOL_TIMEOUT = 10
 # In percent. A card that only waits reads 1 now and then.

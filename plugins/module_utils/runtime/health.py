@@ -4,15 +4,9 @@ from __future__ import annotations
 
 import time
 
-from ..gpu_driver.running import fabric_manager_faults
-from ..hardware.compare import losses, moves
-from ..hardware.detect import detect
-from ..hardware.peers import port_losses
-from ..hardware.snapshot import take_snapshot
-from . import findings
+from ..health.check import STUCK, examine
 from .config import NodeConfig
 from .controller import Controller
-from .faults import faults, read_xids, tool_is_stuck
 from .log import log
 from .reasons import HARDWARE, HEALTH, reason
 
@@ -20,15 +14,11 @@ from .reasons import HARDWARE, HEALTH, reason
 _CONTROLLER_TIMEOUT = 5
 _RECHECKS = 6
 _PAUSE = 1
-_STUCK = "nvidia-smi is stuck in the driver"
 
 
 def health(config: NodeConfig) -> None:
-    has_nvidia = any(gpu.vendor == "nvidia" for gpu in config.hardware.gpus)
-    stuck = has_nvidia and tool_is_stuck()
-    if stuck:
-        findings.keep(config.root, [_STUCK])
-    why = reason(HEALTH, [_STUCK]) if stuck else diagnose(config)
+    why = diagnose(config)
+    stuck = why == reason(HEALTH, [STUCK])
     if why:
         log(f"found {why}")
     controller = Controller(config, _CONTROLLER_TIMEOUT)
@@ -75,14 +65,7 @@ def drain_within_cap(controller: Controller, name: str, why: str, cap: int) -> b
 
 def diagnose(config: NodeConfig) -> str | None:
     """Return the reason to drain this node for, if there is one."""
-    has_nvidia = any(gpu.vendor == "nvidia" for gpu in config.hardware.gpus)
-    recorded = config.hardware
-    snapshot = take_snapshot(config.root, config.timeout if has_nvidia else 0, ports=bool(recorded.ports))
-    found = detect(snapshot)
-    changes = losses(recorded, found) + moves(recorded, found) + port_losses(recorded.ports, found)
-    signs = faults(recorded, found, snapshot, read_xids(config.root, snapshot.simulated) if has_nvidia else "")
-    signs += fabric_manager_faults(config.root) if has_nvidia else []
-    findings.keep(config.root, changes + signs)
-    if changes or signs:
-        return reason(HARDWARE if changes else HEALTH, changes + signs)
-    return None
+    report, _ = examine(config.root, config.hardware, config.timeout)
+    draining = [finding for finding in report.findings if finding.drains]
+    prefix = HARDWARE if any(finding.differs for finding in draining) else HEALTH
+    return reason(prefix, [finding.cause for finding in draining]) if draining else None

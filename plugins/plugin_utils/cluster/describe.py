@@ -176,12 +176,15 @@ def _steadied(found: Hardware, recorded: Hardware, memory_percent: int) -> Hardw
                 uuid=gpu.uuid or old.uuid,
                 placement=gpu.placement or old.placement,
                 links=old.links if fewer_links else gpu.links,
+                pcie_width=old.pcie_width or gpu.pcie_width,
+                pcie_expected_width=old.pcie_expected_width or gpu.pcie_expected_width,
             )
         gpus.append(gpu)
     now, then = found.memory_mib or 0, recorded.memory_mib or 0
     return replace(
         found,
         gpus=gpus,
+        uneven_links_accepted=same_set and recorded.uneven_links_accepted,
         memory_mib=then if then * memory_percent // 100 <= now <= then * _MEMORY_JITTER else now,
         # A problem that nobody has accepted stays out of the record, and so fails the proof.
         problems=[problem for problem in found.problems if problem in recorded.problems],

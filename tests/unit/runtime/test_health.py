@@ -3,9 +3,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from ansible_collections.gpuyard.cluster.plugins.module_utils.health import check
 from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime import health, reasons
 from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime.controller import NodeState, parse_nodes
-from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime.faults import read_xids, tool_is_stuck
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -61,18 +61,11 @@ def test_a_failing_tool_counts_only_if_it_once_worked(node, accepted_with_tool):
 
 def test_no_second_tool_joins_a_stuck_one(node, monkeypatch):
     node.simulate(Card("t4")).accept()
-    monkeypatch.setattr(health, "tool_is_stuck", lambda: True)
+    monkeypatch.setattr(check, "tool_is_stuck", lambda: True)
     node.tool("nvidia-smi", f"open({str(node.root / 'called')!r}, 'w')")
 
     assert "stuck" in node.after("health")[1]
     assert not (node.root / "called").exists()
-
-
-@pytest.mark.parametrize(("state", "pending", "stuck"), [("D", "100", True), ("D", "000", False), ("Z", "100", False)])
-def test_a_tool_is_stuck_when_it_outlives_its_kill(node, state, pending, stuck):
-    node.write({"7/comm": "nvidia-smi\n", "7/status": f"State:\t{state}\nShdPnd:\t0000000000000{pending}\n"})
-
-    assert tool_is_stuck(node.root) == stuck
 
 
 def test_xids_of_jobs_and_of_other_cards_do_not_count(node):
@@ -81,14 +74,6 @@ def test_xids_of_jobs_and_of_other_cards_do_not_count(node):
     node.write({"kernel.log": "".join(f"NVRM: Xid (PCI:0000:{bus}:00): {code}, pid=79, x\n" for bus, code in events)})
 
     assert node.after("health") == IDLE
-
-
-def test_an_xid_is_remembered_after_the_kernel_forgets_it(node):
-    node.write({"dev/kmsg": "4,1,2,-;NVRM: Xid (PCI:0000:18:00 GPU-I:05): 48, pid=1\n"})
-    first = read_xids(node.root, simulated=False)
-    node.write({"dev/kmsg": "6,9,9,-;something else\n"})
-
-    assert read_xids(node.root, simulated=False) == first == "NVRM: Xid (PCI:0000:18:00 GPU-I:05): 48,\n"
 
 
 @pytest.mark.parametrize("state", ["ok", "ecc"])

@@ -10,13 +10,14 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import Gpuy
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.detect import detect
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.model import Gpu
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import take_snapshot
+from ansible_collections.gpuyard.cluster.plugins.module_utils.health import report
+from ansible_collections.gpuyard.cluster.plugins.module_utils.health.check import examine
+from ansible_collections.gpuyard.cluster.plugins.module_utils.health.finding import FAULT, Finding
 from ansible_collections.gpuyard.cluster.plugins.module_utils.metrics import cluster, main, node, polling, sampling
 from ansible_collections.gpuyard.cluster.plugins.module_utils.metrics.exposition import Point, render
 from ansible_collections.gpuyard.cluster.plugins.module_utils.metrics.sampling import Sample
 from ansible_collections.gpuyard.cluster.plugins.module_utils.metrics.server import Exporter, Server
-from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime import findings
 from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime.config import load_config
-from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime.health import diagnose
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.gres import GresChoices
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import validated
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site import metrics
@@ -79,7 +80,7 @@ def test_amd_cards_are_read_from_sysfs_and_health_from_the_check(machine, tmp_pa
     assert values(found, "gpu_power_watts") == {FIRST: 90, SECOND: 90}
     assert values(found, "gpu_healthy") == {}
     machine(Card("mi210"), Card("mi300x", state="ecc"))
-    diagnose(load_config(tmp_path / "node.json"))
+    examine(tmp_path, load_config(tmp_path / "node.json").hardware, 30)
     (tmp_path / f"sys/bus/pci/devices/{FIRST}/gpu_busy_percent").write_text("55\n")
     (tmp_path / f"sys/bus/pci/devices/{SECOND}/gpu_busy_percent").unlink()
 
@@ -88,8 +89,8 @@ def test_amd_cards_are_read_from_sysfs_and_health_from_the_check(machine, tmp_pa
     assert values(found, "gpu_utilization_ratio") == {FIRST: 0.55}
     assert found.idle_since == {}
     assert values(found, "gpu_healthy") == {FIRST: True, SECOND: False}
-    assert values(replace(found, findings=["nvidia-smi hangs"]), "gpu_healthy") == {}
-    assert findings.recall(tmp_path, lifetime=-1) is None
+    assert values(replace(found, findings=[Finding(FAULT, "nvidia-smi hangs")]), "gpu_healthy") == {}
+    assert report.recall(tmp_path, lifetime=-1) is None
 
 
 def test_what_nvidia_smi_cannot_say_is_none():
