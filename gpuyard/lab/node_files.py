@@ -9,6 +9,8 @@ from importlib import resources
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.load import stand_in
+
 from gpuyard.lab import host, simulation
 from gpuyard.lab.simulation.machine import NVIDIA
 
@@ -75,7 +77,14 @@ def hardware(machine: simulation.Machine, major: int) -> dict[str, File]:
     }
     if any(simulation.MODELS[card.model].vendor == NVIDIA for card in machine.cards):
         files[NVIDIA_SMI] = File(simulation.nvidia_smi_script(), 0o755)
-    return files
+    return files | {f"{HARDWARE_ROOT}/{path}": File(text) for path, text in stand_ins().items()}
+
+
+def stand_ins() -> dict[str, str]:
+    """Return what the load test loads in place of a GPU's libraries, by its path below a simulated root."""
+    folder = resources.files(simulation)
+    names = ("libcuda.py", "rocm.py", "speeds.py", "nvidia_smi.py")
+    return {f"{stand_in.FOLDER}/{name}": folder.joinpath(name).read_text("utf-8") for name in names}
 
 
 def ssh_server(key_folder: Path) -> dict[str, File]:

@@ -8,6 +8,8 @@ from pathlib import Path
 _SOURCE = Path(__file__).parents[1] / "module_utils"
 _PACKAGE = "gpuyard_node"
 _RELATIVE_IMPORT = re.compile(r"^ *from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+# The files that a module reads from its own package, as a pattern below its folder.
+_DATA = {"load/kernels.py": "ptx/*.ptx"}
 
 
 def build(entry: str = "runtime.main") -> bytes:
@@ -17,6 +19,9 @@ def build(entry: str = "runtime.main") -> bytes:
         name = _PACKAGE / path.relative_to(_SOURCE)
         members[name.as_posix()] = source
         members.update({(folder / "__init__.py").as_posix(): "" for folder in name.parents[:-1]})
+        if pattern := _DATA.get(path.relative_to(_SOURCE).as_posix()):
+            for file in path.parent.glob(pattern):
+                members[(_PACKAGE / file.relative_to(_SOURCE)).as_posix()] = file.read_text(encoding="utf-8")
     archive = io.BytesIO()
     # Uncompressed, because compressed bytes differ between builds of zlib.
     with zipfile.ZipFile(archive, "w") as zipped:

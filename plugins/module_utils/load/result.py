@@ -27,6 +27,14 @@ class Result:
     tensor_tflops: float | None = None
     pcie_gbps: float | None = None
     seconds: float = 0
+    # The part of wrong_answers that a repeated product of random data gave. Only burn-in runs it.
+    wrong_repeats: int = 0
+    # What a sound card copies over a PCIe link as wide and as fast as this one's.
+    link_gbps: float | None = None
+    # What the test had to leave out, although it ran.
+    note: str = ""
+    # Only in a record: the memory, tensor and PCIe figures of the card's latest passes, oldest first.
+    recent: tuple[tuple[float, ...], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -103,5 +103,6 @@ def inventory_of(task_vars: TaskVars, recorded: str) -> Inventory:
 @functools.cache
 def code_digest() -> str:
     """Of everything that the roles put on a host, so that a new release of gpuyard visits every host again."""
-    sources = [*(COLLECTION / "roles").glob("*/*/*"), *(COLLECTION / "plugins/module_utils").rglob("*.py")]
+    patterns = ("roles/*/*/*", "plugins/module_utils/**/*.py", "plugins/module_utils/load/ptx/*.ptx")
+    sources = [path for pattern in patterns for path in COLLECTION.glob(pattern)]
     return digest(b"\0".join(path.read_bytes() for path in sorted(sources) if path.is_file()))
