@@ -1,22 +1,37 @@
-"""The use, memory and power of each card. What was not measured is None, never 0."""
+"""The use, memory, power, heat, clocks and errors of each card. What was not measured is None, never 0."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..hardware.model import Gpu
-from ..hardware.text import number, pci_address
+from ..hardware.nvidia_query import query
+from ..hardware.nvidia_smi import SLOWDOWNS
+from ..hardware.text import decimal, number, pairs
 from ..health.stuck import tool_is_stuck
 from ..host.files import read_text
-from ..process import run
 
 TOOL_TIMEOUT = 10
 # In percent. A card that only waits reads 1 now and then.
 _IDLE_AT_MOST = 1
-_FIELDS = "pci.bus_id,utilization.gpu,memory.used,memory.total,power.draw"
+# What to ask nvidia-smi for each of Sample's fields.
+_FIGURES = {
+    "percent": "utilization.gpu",
+    "used_mib": "memory.used",
+    "total_mib": "memory.total",
+    "watts": "power.draw",
+    "limit_watts": "enforced.power.limit",
+    "celsius": "temperature.gpu",
+    "memory_celsius": "temperature.memory",
+    "clock_mhz": "clocks.sm",
+    "memory_clock_mhz": "clocks.mem",
+    "correctable_errors": "ecc.errors.corrected.volatile.total",
+    "uncorrectable_errors": "ecc.errors.uncorrected.volatile.total",
+}
+# Drivers from 535 on call these clocks_event_reasons, and take either name.
+_REASONS = {reason: f"clocks_throttle_reasons.{reason}" for reason in SLOWDOWNS}
 
 
 @dataclass(frozen=True)
@@ -25,25 +40,30 @@ class Sample:
     used_mib: float | None = None
     total_mib: float | None = None
     watts: float | None = None
+    limit_watts: float | None = None
+    celsius: float | None = None
+    memory_celsius: float | None = None
+    clock_mhz: float | None = None
+    memory_clock_mhz: float | None = None
+    correctable_errors: float | None = None
+    uncorrectable_errors: float | None = None
+    # Whether each reason for a slowdown is active.
+    slowdowns: dict[str, bool] = field(default_factory=dict)
 
 
 def sample(gpus: Sequence[Gpu], root: Path, timeout: float = TOOL_TIMEOUT) -> dict[str, Sample]:
     """By PCI address, which unlike an index stays the same when another card is lost."""
     found = {address: _amd(root, address) for address in {gpu.pci_address for gpu in gpus if gpu.vendor == "amd"}}
     if any(gpu.vendor == "nvidia" for gpu in gpus) and not tool_is_stuck():
-        # With one card lost, it fails but still prints the others.
-        answer = run(["nvidia-smi", f"--query-gpu={_FIELDS}", "--format=csv,noheader,nounits"], timeout)
-        found.update(parse_nvidia(answer.stdout))
+        rows, _ = query([*_FIGURES.values(), *_REASONS.values()], timeout)
+        found.update({address: nvidia_sample(row) for address, row in rows.items()})
     return {address: each for address, each in found.items() if each != Sample()}
 
 
-def parse_nvidia(text: str) -> dict[str, Sample]:
-    rows = ([cell.strip() for cell in line.split(",")] for line in text.splitlines())
-    return {
-        address: Sample(*(float(cell) if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", cell) else None for cell in cells))
-        for first, *cells in rows
-        if len(cells) == 4 and (address := pci_address(first))
-    }
+def nvidia_sample(row: Mapping[str, str]) -> Sample:
+    flags = {reason: row.get(name) for reason, name in _REASONS.items()}
+    slowdowns = {reason: flag == "Active" for reason, flag in flags.items() if flag in ("Active", "Not Active")}
+    return Sample(**{name: decimal(row.get(asked)) for name, asked in _FIGURES.items()}, slowdowns=slowdowns)
 
 
 def idle_since(
@@ -62,12 +82,28 @@ def idle_since(
 def _amd(root: Path, address: str) -> Sample:
     card = root / "sys/bus/pci/devices" / address
     used, total = (number(read_text(card / f"mem_info_vram_{which}")) for which in ("used", "total"))
-    sensors = [*card.glob("hwmon/hwmon*/power1_average"), *card.glob("hwmon/hwmon*/power1_input")]
-    # A die without a sensor of its own reads 0.
-    microwatts = next(filter(None, (number(read_text(sensor)) for sensor in sensors)), None)
+    counts = [pairs(read_text(path) or "", ":") for path in card.glob("ras/*_err_count")]
+
+    def sensor(unit: float, *names: str) -> float | None:
+        paths = (path for name in names for path in card.glob(f"hwmon/hwmon*/{name}"))
+        # A die without a sensor of its own reads 0.
+        value = next(filter(None, (number(read_text(path)) for path in paths)), None)
+        return value and value / unit
+
+    def errors(kind: str) -> int | None:
+        return sum(number(each.get(kind)) or 0 for each in counts) if counts else None
+
     return Sample(
-        number(read_text(card / "gpu_busy_percent")),
-        None if used is None else used / 2**20,
-        None if total is None else total / 2**20,
-        microwatts and microwatts / 1e6,
+        percent=number(read_text(card / "gpu_busy_percent")),
+        used_mib=None if used is None else used / 2**20,
+        total_mib=None if total is None else total / 2**20,
+        watts=sensor(1e6, "power1_average", "power1_input"),
+        limit_watts=sensor(1e6, "power1_cap"),
+        # The hottest spot, or on an older card its edge.
+        celsius=sensor(1e3, "temp2_input", "temp1_input"),
+        memory_celsius=sensor(1e3, "temp3_input"),
+        clock_mhz=sensor(1e6, "freq1_input"),
+        memory_clock_mhz=sensor(1e6, "freq2_input"),
+        correctable_errors=errors("ce"),
+        uncorrectable_errors=errors("ue"),
     )

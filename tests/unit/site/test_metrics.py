@@ -9,8 +9,9 @@ import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.detect import detect
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.model import Gpu
+from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.nvidia_query import parse_rows
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import take_snapshot
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health import report
+from ansible_collections.gpuyard.cluster.plugins.module_utils.health import reading, report
 from ansible_collections.gpuyard.cluster.plugins.module_utils.health.check import examine
 from ansible_collections.gpuyard.cluster.plugins.module_utils.health.finding import FAULT, Finding
 from ansible_collections.gpuyard.cluster.plugins.module_utils.metrics import cluster, main, node, polling, sampling
@@ -96,7 +97,28 @@ def test_amd_cards_are_read_from_sysfs_and_health_from_the_check(machine, tmp_pa
 def test_what_nvidia_smi_cannot_say_is_none():
     text = "00000000:3B:00.0, [N/A], 12, 81559, [Unknown Error]\nUnable to determine the device handle, a, b, c, d\n"
 
-    assert sampling.parse_nvidia(text) == {SECOND: Sample(None, 12, 81559, None)}
+    rows = parse_rows(text, ["utilization.gpu", "memory.used", "memory.total", "power.draw"])
+
+    assert {card: sampling.nvidia_sample(row) for card, row in rows.items()} == {SECOND: Sample(None, 12, 81559, None)}
+
+
+@pytest.mark.parametrize(("model", "celsius", "mhz"), [("h100", 94, 345), ("mi300x", 104, 500)])
+def test_heat_clocks_errors_and_findings_are_exported(machine, tmp_path, monkeypatch, model, celsius, mhz):
+    monkeypatch.setattr(reading, "_PAUSE", 0)
+    recorded = machine(Card(model), Card(model))
+    machine(Card(model, state="low_power"), Card(model, state="throttled"))
+    examine(tmp_path, load_config(tmp_path / "node.json").hardware, 30)
+
+    found = node.read(tmp_path / "node.json", GresChoices(), 300, recorded)
+
+    assert values(found, "gpu_temperature_celsius") == {FIRST: 41, SECOND: celsius}
+    assert values(found, "gpu_clock_hertz")[SECOND] == mhz * 1e6
+    assert values(found, "gpu_errors") == {FIRST: 0, SECOND: 0}
+    assert values(found, "gpu_healthy") == {FIRST: True, SECOND: False}
+    text = render(node.points(found, None))
+    assert f'gpu="{SECOND}",severity="fault",action="inspect",cause="GPU {SECOND} is slowed by heat"}} 1' in text
+    assert f'gpu="{FIRST}",severity="warning"' in text
+    assert (f'gpu="{SECOND}",reason="hw_thermal_slowdown"}} 1' in text) == (model == "h100")
 
 
 @pytest.mark.parametrize(("percents", "since"), [([0, 1, 0], 0), ([0, 40, 0], 2), ([0, None, 0], 2), ([0, None], None)])
