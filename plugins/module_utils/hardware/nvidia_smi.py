@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from xml.etree import ElementTree
 
@@ -132,20 +132,16 @@ def parse_query(text: str) -> dict[str, Report]:
     return reports
 
 
-def parse_verdicts(text: str, fields: Sequence[str]) -> dict[str, Report]:
-    """Read CSV whose columns are pci.bus_id and `fields`, which are some of VERDICT_FIELDS."""
-    reports = {}
-    for first, *cells in (line.split(",") for line in text.splitlines()):
-        if (address := pci_address(first)) and len(cells) == len(fields):
-            action, errors, failure = map(dict(zip(fields, cells)).get, VERDICT_FIELDS)
-            reports[address] = Report(
-                lost=any("GPU is lost" in cell for cell in cells),
-                needs_reset=any("GPU requires reset" in cell for cell in cells),
-                recovery_action=_recovery_action(action),
-                uncorrectable_errors=number(errors),
-                remapping_failed=label(failure) in ("Yes", "1"),
-            )
-    return reports
+def parse_verdict(row: Mapping[str, str]) -> Report:
+    """Read one card's values of VERDICT_FIELDS."""
+    action, errors, failure = map(row.get, VERDICT_FIELDS)
+    return Report(
+        lost=any("GPU is lost" in value for value in row.values()),
+        needs_reset=any("GPU requires reset" in value for value in row.values()),
+        recovery_action=_recovery_action(action),
+        uncorrectable_errors=number(errors),
+        remapping_failed=label(failure) in ("Yes", "1"),
+    )
 
 
 def parse_listing(text: str) -> list[Report]:

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ..errors import GpuyardError
 from ..hardware import nvidia_smi
 from ..hardware.detect import detect
 from ..hardware.model import Hardware
+from ..hardware.nvidia_query import query
 from ..hardware.peers import counterparts, level
 from ..hardware.snapshot import PCI, Snapshot, read_bus, read_card, tool_environment
 from ..hardware.text import number
-from ..process import run
 from . import kernel_log
 from .background import Background
 from .card import judge_amd_card, judge_card
-from .finding import FATAL, FAULT, REBOOT, WARNING, Finding
+from .finding import FATAL, FAULT, REBOOT, Finding
 from .judge import judge, lasting_reports, ranked
 from .lost import judge_presence
 from .port_errors import check_ports
@@ -31,6 +31,7 @@ from .stuck import tool_is_stuck
 from .xids import judge_log
 
 STUCK = "nvidia-smi is stuck in the driver"
+_NO_ANSWER = "the drivers gave no answer in time"
 
 # In seconds. The parts run side by side, so the whole takes at most the first two together: Slurm allows 60.
 _LONGEST_TOOL_TIMEOUT = 35
@@ -52,16 +53,12 @@ def examine(root: Path, recorded: Hardware, timeout: float, mounts: Sequence[str
         Background(lambda: run_site_checks(root, _SITE_TIMEOUT), _SITE_TIMEOUT + 5),
     ]
     # Read first and apart, since the fault that it tells of may be what hangs the rest.
-    logged = _logged(root, recorded) if has_nvidia else []
+    log = kernel_log.read(root, remember=True) if has_nvidia else None
+    logged = judge_log(log or "", {gpu.pci_address for gpu in recorded.gpus})
     stuck = has_nvidia and tool_is_stuck()
-    seen = None
-    if not stuck:
-        tool_timeout = timeout if has_nvidia else 0
-        seen = Background(lambda: _examine_hardware(root, recorded, tool_timeout), timeout + _DRIVER_ALLOWANCE).result()
-    report, found = seen or (
-        _unanswered(root, recorded, STUCK if stuck else "the drivers gave no answer in time"),
-        recorded,
-    )
+    reading = partial(_examine_hardware, root, recorded, timeout if has_nvidia else 0)
+    seen = None if stuck else Background(reading, timeout + _DRIVER_ALLOWANCE).result()
+    report, found = seen or (_unanswered(root, recorded, STUCK if stuck else _NO_ANSWER), recorded)
     findings = report.findings + logged
     for part, name in zip(host, ("the disks", "the site's checks")):
         result = part.result()
@@ -93,21 +90,16 @@ def _examine_hardware(root: Path, recorded: Hardware, timeout: float) -> tuple[R
     found = detect(snapshot)
     in_use = counterparts([port for port in recorded.ports if level(port).active], found.ports)
     findings = judge(snapshot, found, recorded) + check_ports(root, [port for port in in_use if port])
-    limits = {address: each.power_limit_watts or 0 for address, each in lasting_reports(snapshot).items()}
-    for address, files in snapshot.below(PCI).items():
-        for cap in (text for path, text in files.items() if path.endswith("power1_cap")):
-            limits[address] = (number(cap) or 0) / 1e6
     uuids = {gpu.id: gpu.uuid for gpu in found.gpus}
-    return Report(
-        findings, found.driver_version, uuids, {card: watts for card, watts in limits.items() if watts}
-    ), found
+    return Report(findings, found.driver_version, uuids, _power_limits(snapshot)), found
 
 
-def _logged(root: Path, recorded: Hardware) -> list[Finding]:
-    log = kernel_log.read(root, remember=True)
-    if log is None:
-        return [Finding(WARNING, "Xids are not checked", advice="/dev/kmsg cannot be read.")]
-    return judge_log(log, {gpu.pci_address for gpu in recorded.gpus})
+def _power_limits(snapshot: Snapshot) -> dict[str, float]:
+    limits = {address: report.power_limit_watts for address, report in lasting_reports(snapshot).items()}
+    for address, files in snapshot.below(PCI).items():
+        for microwatts in (number(text) for path, text in files.items() if path.endswith("power1_cap")):
+            limits[address] = microwatts and microwatts / 1e6
+    return {address: watts for address, watts in limits.items() if watts}
 
 
 def _unanswered(root: Path, recorded: Hardware, cause: str) -> Report:
@@ -135,16 +127,8 @@ def _from_sysfs(root: Path, recorded: Hardware, cards: Collection[str], timeout:
 
 
 def _from_tool(root: Path, cards: list[str], deadline: float) -> list[Finding]:
-    """Ask for a few fields, which is much quicker than the whole report."""
-    fields = list(nvidia_smi.VERDICT_FIELDS)
-    while (left := deadline - time.monotonic()) > 0:
-        query = ["-i", ",".join(cards), f"--query-gpu=pci.bus_id,{','.join(fields)}", "--format=csv,noheader,nounits"]
-        answer = run(["nvidia-smi", *query], left, tool_environment(root))
-        refused = re.search(r'Field "([^"]+)" is not a valid field', answer.stdout + answer.stderr)
-        if refused and refused[1] in fields:
-            fields.remove(refused[1])
-            continue
-        reports = nvidia_smi.parse_verdicts(answer.stdout, fields)
-        lost = judge_presence(Snapshot(answers={"": answer}), cards, None)
-        return lost + [finding for address, report in reports.items() for finding in judge_card(address, report)]
-    return []
+    rows, answer = query(nvidia_smi.VERDICT_FIELDS, deadline - time.monotonic(), cards, tool_environment(root))
+    findings = judge_presence(Snapshot(answers={"": answer}), cards, None)
+    for address, row in rows.items():
+        findings += judge_card(address, nvidia_smi.parse_verdict(row))
+    return findings

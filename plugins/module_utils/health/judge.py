@@ -20,10 +20,12 @@ from .links import judge_pcie, judge_peer_links
 from .lost import judge_presence
 from .xids import judge_log
 
-# What health/reading.py adds to a snapshot's files: Xid lines, a line for each fault of Fabric Manager, and a line
-# of a PCI address and a reason for each slowdown that was over a moment later.
+# What reading.py adds to a snapshot's files. The first holds the Xid lines, unless the second is there in its place.
 KERNEL_LOG = "kernel.log"
+KERNEL_LOG_UNREADABLE = "kernel.log/unreadable"
+# A line for each of its faults.
 FABRIC_MANAGER = "fabric-manager"
+# A line of a PCI address and a reason for each slowdown that was over a moment later.
 BRIEF_SLOWDOWNS = "brief-slowdowns"
 
 _ORDER = (FATAL, FAULT, WARNING)
@@ -49,7 +51,7 @@ def judge(snapshot: Snapshot, found: Hardware, recorded: Hardware | None) -> lis
     tool = list(_tool(snapshot, recorded)) if recorded else []
     links = judge_pcie(found, recorded, _awake(found, reports, bus)) + judge_peer_links(found, recorded, bool(tool))
     signs += [finding for finding in links if finding.card in (None, *cards)]
-    signs += [*tool, *_services(snapshot, found, cards)]
+    signs += [*tool, *_driver_parts(snapshot, found, cards)]
     # Detection and the driver may say the same of a card. The driver's word sets the severity.
     known = {finding.cause: finding for finding in signs}
     changes = _changes(found, recorded) if recorded else map(_unusable, found.problems)
@@ -113,10 +115,12 @@ def _tool(snapshot: Snapshot, recorded: Hardware) -> Iterator[Finding]:
         yield Finding(FAULT, trouble, REBOOT, advice="Look for NVRM in dmesg. After an upgrade of the driver, reboot.")
 
 
-def _services(snapshot: Snapshot, found: Hardware, cards: list[str]) -> Iterator[Finding]:
+def _driver_parts(snapshot: Snapshot, found: Hardware, cards: list[str]) -> Iterator[Finding]:
     vendors = {gpu.vendor for gpu in found.gpus if gpu.pci_address in cards}
     if "amd" in vendors and snapshot.devices is not None and "/dev/kfd" not in snapshot.devices:
         yield Finding(FAULT, "/dev/kfd does not exist", REBOOT, advice="Every job on an AMD GPU needs it. Check udev.")
+    if "nvidia" in vendors and KERNEL_LOG_UNREADABLE in snapshot.files:
+        yield Finding(WARNING, "Xids are not checked", advice="/dev/kmsg cannot be read, which usually takes root.")
     for phrase in snapshot.files.get(FABRIC_MANAGER, "").splitlines() if "nvidia" in vendors else ():
         advice = "CUDA cannot start without it. Install the driver's version, and start nvidia-fabricmanager."
         yield Finding(FAULT, phrase, RESTART_SERVICE, advice=advice)

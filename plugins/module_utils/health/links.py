@@ -42,7 +42,7 @@ def judge_peer_links(found: Hardware, recorded: Hardware | None, tool_failed: bo
 
 
 def _behind_record(found: Hardware, recorded: Hardware, tool_failed: bool) -> list[Finding]:
-    before, now = _links(recorded), _links(found)
+    before, now = _links(recorded, found), _links(found, found)
     present = {gpu.id for gpu in found.gpus}
     short: dict[Finding, int] = {}
     for gpu in (gpu for gpu in recorded.gpus if gpu.id in present):
@@ -59,7 +59,7 @@ def _behind_record(found: Hardware, recorded: Hardware, tool_failed: bool) -> li
 
 
 def _behind_peers(found: Hardware) -> Iterator[Finding]:
-    links = _links(found)
+    links = _links(found, found)
     alike: dict[str, list[Gpu]] = {}
     for gpu in found.gpus:
         if gpu.id in links and not gpu.profile:
@@ -81,12 +81,13 @@ def _behind_peers(found: Hardware) -> Iterator[Finding]:
             yield Finding(FAULT, f"GPU {gpu.pci_address} {words}", RESET, gpu.pci_address, _RESEAT)
 
 
-def _links(hardware: Hardware) -> dict[str, dict[str, int]]:
+def _links(hardware: Hardware, found: Hardware) -> dict[str, dict[str, int]]:
+    """A record may hold only the GPUs that Slurm gets, while its rows have a count for each of the machine's."""
+    peers = {len(each.gpus): each.gpus for each in (found, hardware)}
     return {
-        gpu.id: {peer.id: count for peer, count in zip(hardware.gpus, gpu.links) if count > 0}
+        gpu.id: {peer.id: count for peer, count in zip(peers[len(gpu.links)], gpu.links) if count > 0}
         for gpu in hardware.gpus
-        # A record of only some of a node's GPUs does not say which of them each count belongs to.
-        if gpu.links is not None and len(gpu.links) == len(hardware.gpus)
+        if gpu.links is not None and len(gpu.links) in peers
     }
 
 

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from ..gpu_driver.running import fabric_manager_faults
 from ..hardware import nvidia_smi
-from ..hardware.snapshot import NVIDIA, NVIDIA_PROC, PCI, Snapshot, take_snapshot, tool_environment
+from ..hardware.nvidia_smi import Report
+from ..hardware.snapshot import HYPERVISOR, NVIDIA, NVIDIA_PROC, PCI, Snapshot, take_snapshot, tool_environment
 from ..hardware.text import hexadecimal
 from ..process import run
 from . import kernel_log
-from .judge import BRIEF_SLOWDOWNS, FABRIC_MANAGER, KERNEL_LOG
+from .judge import BRIEF_SLOWDOWNS, FABRIC_MANAGER, KERNEL_LOG, KERNEL_LOG_UNREADABLE
 
 # A slowdown counts if it is still there in this many more samples, each after this many seconds.
 _RESAMPLES = 2
@@ -25,23 +28,34 @@ def read_node(root: Path, timeout: float, ports: bool) -> Snapshot:
     """Like `take_snapshot`, this changes nothing, and all calls of nvidia-smi together get `timeout` seconds."""
     deadline = time.monotonic() + timeout
     snapshot = take_snapshot(root, timeout, ports)
-    more = {BRIEF_SLOWDOWNS: _brief_slowdowns(root, snapshot, deadline)}
+    reports = nvidia_smi.parse_report(snapshot.printed(nvidia_smi.REPORT))
+    more = {}
+    if brief := _brief_slowdowns(root, reports, deadline):
+        more[BRIEF_SLOWDOWNS] = brief
     if snapshot.below(f"{NVIDIA_PROC}/gpus") or snapshot.answers:
-        more[FABRIC_MANAGER] = "\n".join(fabric_manager_faults(root, _has_switches(snapshot)))
-        more[KERNEL_LOG] = kernel_log.read(root) or ""
-    return replace(snapshot, files={**snapshot.files, **{name: text for name, text in more.items() if text}})
+        # A container sees the switches, but not the Fabric Manager that its host runs.
+        is_ours = _has_switches(snapshot, reports) and not os.path.exists(root / "run/systemd/container")
+        more[FABRIC_MANAGER] = "\n".join(fabric_manager_faults(root, is_ours))
+        log = kernel_log.read(root)
+        more[KERNEL_LOG_UNREADABLE if log is None else KERNEL_LOG] = log or ""
+    return replace(snapshot, files={**snapshot.files, **more})
 
 
-def _has_switches(snapshot: Snapshot) -> bool:
-    """From the B200 on, the switches are off the PCI bus, behind an adapter that manages them."""
-    return any(path.endswith("/device/vpd") for path in snapshot.files) or any(
+def _has_switches(snapshot: Snapshot, reports: Mapping[str, Report]) -> bool:
+    on_bus = any(
         hexadecimal(files.get("vendor")) == NVIDIA and (hexadecimal(files.get("class")) or 0) >> 8 == _NVSWITCH
         for files in snapshot.below(PCI).values()
     )
+    # From the B200 on they are off the bus, behind an adapter whose VPD is in a snapshot only if it says so.
+    behind_adapter = any(path.endswith("/device/vpd") for path in snapshot.files)
+    # The switches of a GB200 are in the rack, and those of a virtual machine may be its host's.
+    in_fabric = HYPERVISOR not in snapshot.files and any(
+        report.fabric_state == "Completed" and not (report.c2c or report.virtual) for report in reports.values()
+    )
+    return on_bus or behind_adapter or in_fabric
 
 
-def _brief_slowdowns(root: Path, snapshot: Snapshot, deadline: float) -> str:
-    reports = nvidia_smi.parse_report(snapshot.printed(nvidia_smi.REPORT))
+def _brief_slowdowns(root: Path, reports: Mapping[str, Report], deadline: float) -> str:
     first = {(card, why) for card, report in reports.items() for why in report.slowdowns if why != "sw_power_cap"}
     lasting = first
     for _ in range(_RESAMPLES):

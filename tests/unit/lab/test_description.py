@@ -76,3 +76,12 @@ def test_a_bad_file_is_refused_with_the_cause(dry_run, text, message):
 
     assert result.exit_code == 1
     assert message in result.stderr
+
+
+def test_a_lab_file_can_give_cards_and_machines_faults(dry_run):
+    text = "nodes:\n- {name: a, faults: Full_Disk, gpus: [{model: %s, state: Needs_Reset}, t4]}\n"
+
+    machine = understood(dry_run(text % "h100")).nodes[0].machine()
+
+    assert (machine.cards, machine.faults) == ((Card("h100", state="needs_reset"), Card("t4")), ("full_disk",))
+    assert "Only NVIDIA cards" in dry_run(text % "mi210").output
