@@ -64,6 +64,8 @@ class Node:
     features: Sequence[str] = ()
     gpu_types: Sequence[str] = ()
     in_default_partition: bool = True
+    # Whether only a maintenance reservation keeps it from taking jobs, so that it takes those of that reservation.
+    only_reserved: bool = False
 
 
 @runtime_checkable

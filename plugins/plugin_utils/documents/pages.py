@@ -1,4 +1,4 @@
-"""What the HTML reports share. Their templates may include page.css."""
+"""What the HTML reports share. Their templates may extend frame.html.j2, or include page.css."""
 
 import math
 from collections.abc import Callable

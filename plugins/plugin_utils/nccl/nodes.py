@@ -57,7 +57,7 @@ def peers(request: Request, nodes: Sequence[Node]) -> list[Node]:
         raise GpuyardError(f"A pair takes two nodes, but {len(usable)} can run the test{_out_of_service(nodes)}.")
     kinds: dict[str, list[str]] = {}
     for node in usable:
-        kinds.setdefault(f"{node.gpus} {'/'.join(sorted(node.gpu_types)) or 'GPUs'}", []).append(node.name)
+        kinds.setdefault(kind_of(node), []).append(node.name)
     if len(kinds) > 1 and request.gpus_per_node != 0:
         found = "; ".join(f"{compress(names)}: {kind}" for kind, names in kinds.items())
         raise GpuyardError(
@@ -65,6 +65,10 @@ def peers(request: Request, nodes: Sequence[Node]) -> list[Node]:
             f"Search one kind at a time, with {spell('nodelist')} or {spell('partition')}."
         )
     return usable
+
+
+def kind_of(node: Node) -> str:
+    return f"{node.gpus} {'/'.join(sorted(node.gpu_types)) or 'GPUs'}"
 
 
 def _fits(node: Node, place: Placement) -> bool:

@@ -1,6 +1,7 @@
 """What one run of a collective test printed, as plain data."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ...module_utils.slurm import hostlist
@@ -158,6 +159,11 @@ def remember(texts: list[str], text: str) -> None:
 
 def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def size_text(size: int) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from ...module_utils.runtime.reasons import reason
 from ...module_utils.slurm.hostlist import compress
 from .ports import likely_causes
-from .results import counted, printable
+from .results import aligned, counted, printable
 from .search import Finding, Result, Trial
 from .verdict import Verdict
 
@@ -70,13 +70,16 @@ class SearchReport:
             "notes": self._notes(),
         }
 
-    def as_table(self) -> str:
+    def rows(self) -> list[tuple[str, str, str, str]]:
+        """A heading, and a row for each pair."""
         rows = [("ROUND", "NODES", "GB/S", "RESULT")]
         for trial in self.finding.trials:
             busbw = "-" if trial.busbw is None else f"{trial.busbw:g}"
             rows.append((str(trial.round), " ".join(trial.nodes), busbw, _result(trial)))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return rows
+
+    def as_table(self) -> str:
+        lines = aligned(self.rows())
         lines += ["", *(f"Problem: {text}" for text in self._problems()), *(f"Note: {text}" for text in self._notes())]
         return "\n".join(map(printable, [*lines, self.headline]))
 

@@ -15,16 +15,15 @@ from .runs import Plan, collective_run, pairs_run
 from .search import Pair, Result, Search, Trial
 from .search_report import SearchReport, describe_trial
 from .verdict import Expectation, Verdict, judge
-from .waiting import Cluster, Tail
+from .waiting import REREAD_PAUSES_S, Cluster, Tail, ending
 
 PEER_TOLERANCE = 20.0
 SEARCH_QUEUE_TIME_S = 30 * 60
+# What a dry run takes for granted.
+ASSUMED_GPUS = 8
+ASSUMED_NODES = ("node1", "node2", "node3", "node4")
 
 _LOG_ENDS = "The log ends: "
-_ASSUMED_GPUS = 8
-_ASSUMED_NODES = ("node1", "node2", "node3", "node4")
-# A network file system may show the end of a log some seconds after the job's.
-_REREAD_PAUSES_S = (1, 2, 4)
 
 
 def describe_test(cluster: Cluster, request: Request) -> str:
@@ -32,7 +31,7 @@ def describe_test(cluster: Cluster, request: Request) -> str:
     request.validate()
     assumed = []
     if request.gpus_per_node is None:
-        assumed.append(f"each node has {_ASSUMED_GPUS} GPUs")
+        assumed.append(f"each node has {ASSUMED_GPUS} GPUs")
     build = None
     if request.program == "nccl-tests" and not request.binary:
         build = assumed_build(cluster, request.image)
@@ -40,9 +39,9 @@ def describe_test(cluster: Cluster, request: Request) -> str:
     elif _may_use_build(request):
         assumed.append("nccl-tests has not been built for this image, so gpuyard's own test runs")
     named = request.placement.nodes
-    gpus = _ASSUMED_GPUS if request.gpus_per_node is None else request.gpus_per_node
+    gpus = ASSUMED_GPUS if request.gpus_per_node is None else request.gpus_per_node
     if request.find_bad_node:
-        names = [name for name in named or _ASSUMED_NODES if name not in request.placement.exclude]
+        names = [name for name in named or ASSUMED_NODES if name not in request.placement.exclude]
         if len(names) < 2:
             raise GpuyardError(f"A pair takes two nodes. Name more with {request.spell('nodelist')}.")
         assumed.append(f"the nodes are {compress(names)}; this is the first round, which decides the others")
@@ -54,7 +53,7 @@ def describe_test(cluster: Cluster, request: Request) -> str:
 
 def run_test(cluster: Cluster, request: Request, expectation: Expectation) -> Verdict:
     request.validate()
-    count, gpus = nodes.shape(request, nodes.candidates(request, cluster.client.nodes(cluster.target)))
+    count, gpus = nodes.shape(request, nodes.candidates(request, cluster.nodes()))
     plan = Plan(request, count, gpus, _build_to_use(cluster, request))
     record, status = cluster.complete(collective_run(plan), request.queue_time_s)
     verdict = _judge_job(cluster, plan, expectation, record, status.tasks[0])
@@ -64,7 +63,7 @@ def run_test(cluster: Cluster, request: Request, expectation: Expectation) -> Ve
 
 def find_bad_node(cluster: Cluster, request: Request, expectation: Expectation) -> SearchReport:
     request.validate()
-    wanted = nodes.candidates(request, cluster.client.nodes(cluster.target))
+    wanted = nodes.candidates(request, cluster.nodes())
     peers = nodes.peers(request, wanted)
     gpus = peers[0].gpus if request.gpus_per_node is None else request.gpus_per_node
     plan = Plan(request, 2, gpus, _build_to_use(cluster, request))
@@ -100,7 +99,7 @@ def _round(
     cluster: Cluster, plan: Plan, expectation: Expectation, number: int, pairs: list[Pair]
 ) -> list[tuple[Trial, Verdict | None]]:
     # A fault may have taken its node out of service by now, and a job for it would only wait.
-    out = {node.name: node.state for node in cluster.client.nodes(cluster.target) if not node.available}
+    out = {node.name: node.state for node in cluster.nodes() if not node.available}
     results: list[tuple[Trial, Verdict | None]] = []
     if possible := [pair for pair in pairs if out.keys().isdisjoint(pair)]:
         run = pairs_run(plan, number, possible)
@@ -130,13 +129,13 @@ def _build_to_use(cluster: Cluster, request: Request) -> str | None:
 
 def _judge_job(cluster: Cluster, plan: Plan, expectation: Expectation, record: Record, task: TaskStatus) -> Verdict:
     succeeded = task.state == State.SUCCEEDED
-    for pause in (*_REREAD_PAUSES_S, None):
+    for pause in (*REREAD_PAUSES_S, None):
         tail = Tail()
         runs = parse_log(tail.of(cluster.client.log(record, task.job)), f"{record.id}/{task.job}")
         if not succeeded or runs[-1].completed or runs[-1].printed_usage or pause is None:
             break
         time.sleep(pause)
-    problems = [] if succeeded else [f"The job did not succeed: {_ending(task)}."]
+    problems = [] if succeeded else [f"The job did not succeed: {ending(task)}."]
     # A job that never started has no log to find fault with.
     started = succeeded or task.nodes or runs[0].line
     verdict = judge(
@@ -152,18 +151,13 @@ def _judge_job(cluster: Cluster, plan: Plan, expectation: Expectation, record: R
     return verdict
 
 
-def _ending(task: TaskStatus) -> str:
-    code = f" with exit code {task.exit_code}" if task.exit_code else ""
-    return f"{task.state}{code}" + (f" ({task.reason})" if task.reason else "")
-
-
 def _try(
     cluster: Cluster, plan: Plan, expectation: Expectation, record: Record, task: TaskStatus, number: int, pair: Pair
 ) -> tuple[Trial, Verdict | None]:
     trial = Trial(number, pair, Result.NO_EVIDENCE, log=f"gpuyard logs {record.id} --job {task.job}")
     failed = task.state in (State.FAILED, State.TIMED_OUT, State.OUT_OF_MEMORY) and task.nodes
     if not failed and task.state != State.SUCCEEDED:
-        return replace(trial, why=_ending(task)), None
+        return replace(trial, why=ending(task)), None
     try:
         verdict = _judge_job(cluster, plan, expectation, record, task)
     except GpuyardError as error:
@@ -172,7 +166,7 @@ def _try(
     if not failed and not any(run.completed for run in runs):
         return replace(trial, why=f"the job succeeded, but its log is not whole. {verdict.all_problems[0]}"), None
     busbw = min((run.large_busbw for run in runs if run.completed and run.large_busbw is not None), default=None)
-    why = _ending(task) if failed else next(iter(verdict.all_problems), "")
+    why = ending(task) if failed else next(iter(verdict.all_problems), "")
     if failed and not any(run.row_count for run in runs):
         why = ". ".join([why, *[note for note in verdict.notes if note.startswith(_LOG_ENDS)][-1:]])
     result = Result.PASSED if verdict.passed else Result.FAILED

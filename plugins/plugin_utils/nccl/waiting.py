@@ -6,10 +6,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from ...module_utils.errors import GpuyardError
+from ..backends.base import Node
 from ..jobs.client import Client
 from ..jobs.model import Run, Target
 from ..jobs.records import Record
-from ..jobs.status import RunStatus, State
+from ..jobs.status import RunStatus, State, TaskStatus
+
+# A network file system may show the end of a log some seconds after the job's.
+REREAD_PAUSES_S = (1, 2, 4)
+
+# Gets a run's status each time that it has been asked for.
+Watcher = Callable[[Record, RunStatus], None]
 
 
 @dataclass(frozen=True)
@@ -20,8 +27,16 @@ class Cluster:
     # False where an interrupt ends the process at once, so that a warning has to come beforehand.
     cancels: bool = True
     submitted: list[Record] = field(default_factory=list, compare=False)
+    # The nodes of the reservation that the jobs are submitted to.
+    reserved: frozenset[str] = frozenset()
 
-    def complete(self, run: Run, queue_time_s: int | None) -> tuple[Record, RunStatus]:
+    def nodes(self) -> list[Node]:
+        return [
+            replace(node, available=True) if node.only_reserved and node.name in self.reserved else node
+            for node in self.client.nodes(self.target)
+        ]
+
+    def complete(self, run: Run, queue_time_s: int | None, watcher: Watcher | None = None) -> tuple[Record, RunStatus]:
         """Give up on the jobs that still wait once none of the run's has been running for `queue_time_s`."""
         try:
             record = self.client.submit(run, self.target)
@@ -33,7 +48,7 @@ class Cluster:
             self.say(f"Submitted {run.name} as {record.id}. Its logs are kept in {self.place(record.work)}")
             if not self.cancels:
                 self.say(f"Ctrl-C would leave it queued or running. To stop it: gpuyard cancel {record.id}, or scancel")
-            return record, self._follow(record, queue_time_s)
+            return record, self._follow(record, queue_time_s, watcher)
         except BaseException:
             self._stop(record)
             raise
@@ -58,9 +73,11 @@ class Cluster:
     def place(self, path: str) -> str:
         return f"{path} on {self.target.host}" if self.target.host else path
 
-    def _follow(self, record: Record, queue_time_s: int | None) -> RunStatus:
+    def _follow(self, record: Record, queue_time_s: int | None, watcher: Watcher | None) -> RunStatus:
         waiting_since = time.monotonic()
         for status in self.client.watch(record):
+            if watcher:
+                watcher(record, status)
             if status.state != State.PENDING:
                 waiting_since = time.monotonic()
             elif queue_time_s and time.monotonic() - waiting_since > queue_time_s:
@@ -86,6 +103,11 @@ class Cluster:
         except (GpuyardError, KeyboardInterrupt) as error:
             self.say(str(error))
         self.say(f"It may hold its nodes until its time limit. To stop it: gpuyard cancel {record.id}")
+
+
+def ending(task: TaskStatus) -> str:
+    code = f" with exit code {task.exit_code}" if task.exit_code else ""
+    return f"{task.state}{code}" + (f" ({task.reason})" if task.reason else "")
 
 
 class Tail:

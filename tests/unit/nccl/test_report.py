@@ -3,8 +3,9 @@ import json
 from html.parser import HTMLParser
 
 import pytest
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents.plots import BOTTOM, LEFT, RIGHT, TOP
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.report import as_html, as_table
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.report.plot import BOTTOM, LEFT, RIGHT, TOP, plot
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.report.plot import plot
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.verdict import judge
 from click.testing import CliRunner
 from hypothesis import given

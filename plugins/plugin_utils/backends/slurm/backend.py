@@ -171,4 +171,5 @@ def _node(name: str, node: NodeState, default_partition: set[str]) -> Node:
         features=node.features,
         gpu_types=[kind for kind, _ in gpus if kind],
         in_default_partition=bool(default_partition.intersection(node.partitions)),
+        only_reserved=bool(node.partitions) and _TAKES_NO_JOBS.intersection(node.flags) == {"MAINTENANCE"},
     )

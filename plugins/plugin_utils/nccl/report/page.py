@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from ...documents import plots
 from ...documents.pages import template
 from ..results import printable
 from ..verdict import Verdict
@@ -15,5 +16,5 @@ def as_html(verdict: Verdict) -> str:
 
 def html_pieces(verdict: Verdict) -> Iterator[str]:
     return template(Path(__file__).with_name("page.html.j2"), printable).generate(
-        verdict=verdict, words=words, drawing=plot
+        verdict=verdict, words=words, plot_of=plot.plot, drawing=plots
     )

@@ -4,18 +4,9 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ...documents.pages import round_step
+from ...documents.plots import Point, Scale
 from ..results import Figures, size_text
 from ..verdict import RunVerdict
-
-LEFT, RIGHT, TOP, BOTTOM = 64, 730, 14, 270
-
-
-@dataclass(frozen=True)
-class Point:
-    x: float
-    y: float
-    text: str
 
 
 @dataclass(frozen=True)
@@ -42,13 +33,10 @@ def plot(result: RunVerdict) -> Plot | None:
     first, last = math.floor(min(powers)), math.ceil(max(powers))
     if first == last:
         first, last = max(first - 1, 0), last + 1
-    highest = max(result.floor or 0, *(busbw for points in series.values() for busbw in points.values())) or 1
-    step = round_step(max(highest / 5, 1e-6))
-    steps = math.floor(highest / step) + 1
+    scale = Scale(max(result.floor or 0, *(busbw for points in series.values() for busbw in points.values())))
 
     def point(power: float, busbw: float, text: str) -> Point:
-        x = LEFT + (RIGHT - LEFT) * (power - first) / (last - first)
-        return Point(round(x, 1), round(BOTTOM - (BOTTOM - TOP) * (busbw / step / steps), 1), text)
+        return scale.point((power - first) / (last - first), busbw, text)
 
     return Plot(
         {
@@ -56,7 +44,7 @@ def plot(result: RunVerdict) -> Plot | None:
             for name, points in series.items()
         },
         [point(power, 0, size_text(1 << power)) for power in range(last, first - 1, -math.ceil((last - first) / 9))],
-        [point(first, index * step, f"{index * step:g}") for index in range(steps + 1)],
+        scale.ticks,
         point(first, result.floor, f"floor {result.floor:g}") if result.floor else None,
     )
 
