@@ -9,6 +9,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import Gpuy
 
 # Each is the function of that name in the module of that name, imported only when it is asked for.
 _COMMANDS = (
+    "burn-in",
     "cancel",
     "check",
     "clean",
@@ -40,7 +41,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        name = cmd_name.replace("-", "_")
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{name}"), name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

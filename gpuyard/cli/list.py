@@ -19,7 +19,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import
 from gpuyard.cli.job_options import Command, format_option, read_with
 from gpuyard.cli.job_output import as_json, echo_json, echo_table, new_client, say
 
-_KINDS = ("command", "experiment", "model", "nccl", "pipeline")
+_KINDS = ("burn-in", "command", "experiment", "model", "nccl", "pipeline")
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 

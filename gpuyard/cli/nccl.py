@@ -1,27 +1,24 @@
 """`gpuyard nccl`: build and run collective tests, and judge them."""
 
-import os
-import signal
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.runtimes import is_image_file
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import shell, units
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import units
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Target
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl import request as requests
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl import testing
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.build import build as build_tests
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.build import describe_build
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.fabrics import FABRICS
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.request import BuildRequest, Request, Setting
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.request import BuildRequest, Request
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.search_report import SearchReport
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.waiting import Cluster
 
 from gpuyard._options import parse_mount
 from gpuyard.cli.backing_up import back_up
+from gpuyard.cli.cluster_tests import absolute, begin, print_dry_run, resolved
 from gpuyard.cli.job_options import (
     Command,
     format_option,
@@ -32,7 +29,7 @@ from gpuyard.cli.job_options import (
     read_with,
     target_options,
 )
-from gpuyard.cli.job_output import copy_out, echo_json, new_client, say
+from gpuyard.cli.job_output import echo_json, say
 from gpuyard.cli.nccl_report import expectation_from, print_verdict, report, verdict_options
 
 
@@ -114,11 +111,11 @@ def build(source: str, target: Target, dry_run: bool, style: str, **options: Any
     From then on `gpuyard nccl run` uses it for that image. With --host, a FOLDER is one on that host.
     """
     if not target.host and source and ":" not in source.partition("/")[0]:
-        source = _absolute(source)
-    request = BuildRequest(source=source, **_resolved(options, target))
-    cluster = _begin(request, target)
+        source = absolute(source)
+    request = BuildRequest(source=source, **resolved(options, target))
+    cluster = begin(request, target)
     if dry_run:
-        _print_dry_run(describe_build(cluster, request), style)
+        print_dry_run(describe_build(cluster, request), style)
         return
     result = build_tests(cluster, request)
     if not result.built:
@@ -170,14 +167,14 @@ def run(
         options["test_option"] = requests.words(options["test_option"], "--test-option")
     except GpuyardError as error:
         raise click.UsageError(str(error)) from None
-    request = Request(**_resolved(options, target))
+    request = Request(**resolved(options, target))
     if request.binary and "/" in request.binary and not (target.host or request.image):
-        request = replace(request, binary=_absolute(request.binary))
-    cluster = _begin(request, target)
+        request = replace(request, binary=absolute(request.binary))
+    cluster = begin(request, target)
     between_peers = request.find_bad_node and compare is None
     expectation = expectation_from(min_busbw, platform, compare, None if between_peers else request.tolerance)
     if dry_run:
-        _print_dry_run(testing.describe_test(cluster, request), style)
+        print_dry_run(testing.describe_test(cluster, request), style)
         return
     if request.find_bad_node:
         found = testing.find_bad_node(cluster, request, expectation)
@@ -189,41 +186,6 @@ def run(
     print_verdict(verdict, style)
     back_up(cluster.client, *cluster.submitted)
     raise SystemExit(0 if verdict.passed else 1)
-
-
-def _absolute(path: str) -> str:
-    return os.path.abspath(os.path.expanduser(path))
-
-
-def _resolved(options: dict[str, Any], target: Target) -> dict[str, Any]:
-    """On this machine, relative paths start at the current folder."""
-    options = {**options, "env": dict(options["env"])}
-    if target.host:
-        return options
-    if options["image"] and is_image_file(options["image"]):
-        options["image"] = _absolute(options["image"])
-    options["mount"] = tuple(
-        replace(mount, source=source, target=source if mount.source == mount.target else mount.target)
-        for mount in options["mount"]
-        for source in [_absolute(mount.source)]
-    )
-    return options
-
-
-def _begin(request: Setting, target: Target) -> Cluster:
-    try:
-        request.validate()
-    except GpuyardError as error:
-        raise click.UsageError(str(error)) from None
-    # Like Ctrl-C, these cancel the job. Under nohup, a hang-up stays ignored.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
-    return Cluster(new_client(), target, say)
-
-
-def _print_dry_run(text: str, style: str) -> None:
-    echo_json({"dry_run": text}) if style == "json" else copy_out([shell.encoded(text)])
 
 
 def _print_search(found: SearchReport, style: str) -> None:

@@ -15,6 +15,8 @@ from ..errors import GpuyardError
 from ..hardware.model import Gpu, Hardware
 from .plan import JobPlan
 
+ROOT_VARIABLE = "GPUYARD_HARDWARE_ROOT"
+
 
 @dataclass
 class Claim:
@@ -28,7 +30,7 @@ class Claim:
 
 
 def hardware_root() -> Path:
-    return Path(os.environ.get("GPUYARD_HARDWARE_ROOT") or "/")
+    return Path(os.environ.get(ROOT_VARIABLE) or "/")
 
 
 @functools.cache
@@ -78,7 +80,7 @@ def claim(job: JobPlan, in_use: Callable[[], Mapping[str, str]]) -> Claim | str:
     locks: dict[str, int] = {}
     try:
         for gpu in usable:
-            if (lock := _lock(gpu.id.replace("/", "-"))) is not None:
+            if (lock := _lock_gpu(gpu)) is not None:
                 locks[gpu.id] = lock
         # Asked after locking: whoever lost a lock before that has its task listed by now.
         users = in_use() if len(locks) >= job.gpus else {}
@@ -91,10 +93,20 @@ def claim(job: JobPlan, in_use: Callable[[], Mapping[str, str]]) -> Claim | str:
             os.close(lock)
 
 
+def claim_all(gpus: Sequence[Gpu]) -> None:
+    """Hold these GPUs, sound or not, until this process ends."""
+    if taken := [gpu.id for gpu in gpus if _lock_gpu(gpu) is None]:
+        raise GpuyardError(f"Another job holds GPU {', '.join(taken)}. Wait for its end; `gpuyard list` may show it.")
+
+
 def _waiting(job: JobPlan, usable: Sequence[Gpu], free: Sequence[Gpu], users: Mapping[str, str]) -> str:
     names = sorted({users[gpu.id] for gpu in usable if gpu.id in users})
     taken = f"{len(usable) - len(free)} of the {len(usable)} that would do are taken"
     return f"it waits for GPUs: it needs {job.gpus}, and {taken}{' by ' * bool(names)}{', '.join(names)}"
+
+
+def _lock_gpu(gpu: Gpu) -> int | None:
+    return _lock(gpu.id.replace("/", "-"))
 
 
 def _lock(name: str) -> int | None:

@@ -18,20 +18,21 @@ _Kind = TypeVar("_Kind", bound=Setting)
 _MEASURES = {
     "time": ("time_limit_s", units.seconds),
     "queue_time": ("queue_time_s", units.seconds),
+    "duration": ("duration_s", units.seconds),
     "memory": ("memory_mib", units.mebibytes),
 }
 
 
-def check_yaml(given: Mapping[str, Any]) -> None:
+def check_yaml(given: Mapping[str, Any], prefix: str = PREFIX) -> None:
     """Refuse text that YAML has made something else of: 43200 of 12:00:00, 7 of 007, False of `no`."""
     changed = {
-        PREFIX + name: value
-        for name in ("time", "queue_time", "tag")
-        if isinstance(value := given.get(PREFIX + name), int)
+        prefix + name: value
+        for name in ("time", "queue_time", "duration", "tag")
+        if isinstance(value := given.get(prefix + name), int)
     }
-    if isinstance(env := given.get(f"{PREFIX}env"), Mapping):
+    if isinstance(env := given.get(f"{prefix}env"), Mapping):
         changed |= {
-            f"{PREFIX}env.{name}": value
+            f"{prefix}env.{name}": value
             for name, value in env.items()
             if isinstance(value, bool) or not isinstance(value, str | int)
         }
@@ -41,7 +42,7 @@ def check_yaml(given: Mapping[str, Any]) -> None:
 
 
 def read_request(variables: Mapping[str, Any]) -> Request:
-    request = _filled(Request, variables)
+    request = filled(Request, variables)
     if variables.get(f"{PREFIX}source") is None:
         if stray := [PREFIX + name for name in ("tag", "make_option") if variables.get(PREFIX + name)]:
             raise GpuyardError(f"{stray[0]} has no effect without {PREFIX}source.")
@@ -54,7 +55,7 @@ def read_request(variables: Mapping[str, Any]) -> Request:
 def read_build(variables: Mapping[str, Any]) -> BuildRequest:
     # The number of GPUs is the test's. A compiler needs none, unless the site's rules do, and then one will serve.
     gpus = variables.get(f"{PREFIX}gpus_per_node")
-    return _filled(BuildRequest, {**variables, f"{PREFIX}gpus_per_node": gpus and 1})
+    return filled(BuildRequest, {**variables, f"{PREFIX}gpus_per_node": gpus and 1})
 
 
 def read_expectation(variables: Mapping[str, Any]) -> Expectation:
@@ -78,17 +79,18 @@ def read_expectation(variables: Mapping[str, Any]) -> Expectation:
     )
 
 
-def _filled(kind: type[_Kind], variables: Mapping[str, Any]) -> _Kind:
-    given = {name.removeprefix(PREFIX): value for name, value in variables.items() if value is not None}
+def filled(kind: type[_Kind], variables: Mapping[str, Any], prefix: str = PREFIX, **more: Any) -> _Kind:
+    """Read and check the variables that are named after `kind`'s fields. `more` has the values of other fields."""
+    given = {name.removeprefix(prefix): value for name, value in variables.items() if value is not None}
 
     def read(name: str, parse: Callable[[Any], Any]) -> Any:
         try:
             return parse(given[name]) if name in given else None
         except GpuyardError as error:
-            raise GpuyardError(f"{PREFIX}{name}: {error}") from None
+            raise GpuyardError(f"{prefix}{name}: {error}") from None
 
     values: dict[str, Any] = {name: tuple(value) if isinstance(value, list) else value for name, value in given.items()}
-    values |= {field: read(name, parse) for name, (field, parse) in _MEASURES.items()}
+    values |= {field: read(name, parse) for name, (field, parse) in _MEASURES.items() if name in given}
     for name in {"collective", "program", "fabric", "op", "datatype", "runtime"} & given.keys():
         values[name] = given[name].strip().lower()
     nodes, exclude = (tuple(dict.fromkeys(read(name, hostlist.expand) or ())) for name in ("nodelist", "exclude"))
@@ -98,7 +100,7 @@ def _filled(kind: type[_Kind], variables: Mapping[str, Any]) -> _Kind:
             Mount(each["source"], each.get("target") or each["source"], bool(each.get("read_only")))
             for each in given.get("mount", ())
         ),
-        "test_option": words(given.get("test_option", ()), f"{PREFIX}test_option"),
+        "test_option": words(given.get("test_option", ()), f"{prefix}test_option"),
         "placement": Placement(
             given.get("partition"),
             given.get("account"),
@@ -107,7 +109,8 @@ def _filled(kind: type[_Kind], variables: Mapping[str, Any]) -> _Kind:
             nodes=nodes,
             exclude=exclude,
         ),
-        "spell": PREFIX.__add__,
+        "spell": prefix.__add__,
+        **more,
     }
     request = kind(**{field.name: values[field.name] for field in fields(kind) if field.name in values})
     request.validate()

@@ -48,7 +48,7 @@ class Cluster:
             self.say(f"Submitted {run.name} as {record.id}. Its logs are kept in {self.place(record.work)}")
             if not self.cancels:
                 self.say(f"Ctrl-C would leave it queued or running. To stop it: gpuyard cancel {record.id}, or scancel")
-            return record, self._follow(record, queue_time_s, watcher)
+            return record, self.follow(record, queue_time_s, watcher)
         except BaseException:
             self._stop(record)
             raise
@@ -73,7 +73,8 @@ class Cluster:
     def place(self, path: str) -> str:
         return f"{path} on {self.target.host}" if self.target.host else path
 
-    def _follow(self, record: Record, queue_time_s: int | None, watcher: Watcher | None) -> RunStatus:
+    def follow(self, record: Record, queue_time_s: int | None, watcher: Watcher | None) -> RunStatus:
+        """As `complete`, for a run that has been submitted. An interrupt leaves the run alone."""
         waiting_since = time.monotonic()
         for status in self.client.watch(record):
             if watcher:

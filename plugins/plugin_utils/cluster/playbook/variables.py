@@ -19,7 +19,8 @@ from .base import TaskVars
 COLLECTION = Path(__file__).parents[4]
 Template = Callable[[Any], Any]
 
-_FACTS = frozenset({"gpuyard_hardware", "gpuyard_nccl_result", "gpuyard_models_result", "gpuyard_pipeline_result"})
+_JOB_ROLES = ("nccl", "models", "pipeline", "burn_in")
+_FACTS = frozenset({"gpuyard_hardware", *(f"gpuyard_{role}_result" for role in _JOB_ROLES)})
 
 
 @functools.cache
@@ -74,7 +75,7 @@ def digests(variables: Mapping[str, Any]) -> dict[str, str]:
 
 
 def misspelt(task_vars: TaskVars) -> Iterator[str]:
-    known = {name for role in ("slurm_cluster", "nccl", "models", "pipeline") for name in specification(role)}
+    known = {name for role in ("slurm_cluster", *_JOB_ROLES) for name in specification(role)}
     for name in task_vars:
         if name.startswith(("slurm_", "gpuyard_")) and name not in known and name not in _FACTS:
             nearest = difflib.get_close_matches(name, known, 1, 0)[0]

@@ -1,0 +1,125 @@
+"""`gpuyard burn-in`: accept hardware under full load."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.runtimes import is_image_file
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in import report, running
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in.report import files
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in.request import NodeOptions, Request
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import units
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Target
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.fabrics import FABRICS
+from click.core import ParameterSource
+
+from gpuyard._options import parse_mount
+from gpuyard.cli.cluster_tests import absolute, begin, print_dry_run, resolved
+from gpuyard.cli.job_options import (
+    image_options,
+    parse_variable,
+    placement_options,
+    purpose_option,
+    read_with,
+    target_options,
+)
+from gpuyard.cli.job_output import copy_out, new_client
+
+# What the run of --resume has settled already.
+_SETTLED = (
+    *("duration_s", "expect_gpus", "expect_ports", "load_test_image", "nodelist", "exclude"),
+    *("backend", "host", "jump_host", "ssh_port", "ssh_key", "folder", "dry_run"),
+)
+
+
+@click.command("burn-in")
+@click.option(
+    "--duration",
+    "duration_s",
+    metavar="TIME",
+    default=f"{Request.duration_s // 60}m",
+    show_default=True,
+    callback=read_with(units.seconds),
+    help="How long the load lasts, such as 90s or 8h.",
+)
+@click.option("--expect-gpus", type=click.IntRange(0), metavar="N", help="Fail a node with fewer cards.")
+@click.option("--expect-ports", type=click.IntRange(0), metavar="N", help="Fail a node with fewer active RDMA ports.")
+@click.option("--load-test-image", metavar="FILE", help="For AMD cards: an image with PyTorch, on the nodes.")
+@click.option("--reservation", metavar="NAME", help="Run in this Slurm reservation, by default on all of its nodes.")
+@placement_options
+@click.option("--sbatch", metavar="OPTION", multiple=True, help="One more for sbatch.")
+@click.option(
+    "--queue-time",
+    "queue_time_s",
+    metavar="TIME",
+    callback=read_with(units.seconds),
+    help="Give up on waiting jobs once none has run for this long.  [default: 30m]",
+)
+@image_options
+@click.option("--mount", metavar="SOURCE[:TARGET][:ro]", multiple=True, callback=read_with(parse_mount))
+@click.option("--env", metavar="NAME[=VALUE]", multiple=True, callback=read_with(parse_variable), help="For NCCL.")
+@click.option("--fabric", type=click.Choice(list(FABRICS), case_sensitive=False), help="[default: auto]")
+@click.option("--min-busbw", type=float, metavar="GB/S", help="Fail a pair of nodes below this bus bandwidth.")
+@click.option("--tolerance", type=float, metavar="PERCENT", help="How far a pair may trail the best.  [default: 20]")
+@click.option(
+    "--format",
+    "style",
+    type=click.Choice(["table", "json", "html"], case_sensitive=False),
+    default="table",
+    show_default=True,
+)
+@click.option(
+    "--report",
+    "reports",
+    metavar="FILE",
+    multiple=True,
+    callback=read_with(files.writable),
+    help="Also write the report to this file: .html, .json, or else text.",
+)
+@click.option("--resume", metavar="RUN", help="Wait for an earlier burn-in's load, or report on it again.")
+@purpose_option
+@(lambda command: target_options(command, ["slurm", "local"]))
+@click.option("--dry-run", is_flag=True, help="Print what would be submitted.")
+def burn_in(
+    target: Target,
+    dry_run: bool,
+    resume: str | None,
+    style: str,
+    reports: tuple[Path, ...],
+    expect_gpus: int | None,
+    expect_ports: int | None,
+    load_test_image: str | None,
+    **options: Any,
+) -> None:
+    """Test nodes with all their GPUs under full load.
+
+    Results are checked throughout, and heat and clocks are recorded. Copies between each node's GPUs follow. With
+    --image, which needs PyTorch, the NCCL pair search then tests the fabric between nodes. The exit status is 1 unless
+    every node has passed. Ctrl-C cancels the jobs.
+    """
+    earlier = _earlier_run(resume) if resume is not None else None
+    target = earlier.target if earlier else target
+    if load_test_image and is_image_file(load_test_image) and not target.host:
+        load_test_image = absolute(load_test_image)
+    of_nodes = NodeOptions({"gpus": expect_gpus, "ports": expect_ports}, load_test_image)
+    request = Request(options=of_nodes, **resolved(options, target))
+    if misfits := request.misfits(target):
+        raise click.UsageError("\n".join(misfits))
+    cluster = begin(request, target)
+    if dry_run:
+        print_dry_run(running.describe(cluster, request), style)
+        return
+    result = running.resume(cluster, request, earlier) if earlier else running.burn_in(cluster, request)
+    # The page declares UTF-8, whatever the terminal's encoding is.
+    copy_out([report.rendered(result, style).encode()])
+    files.save(result, reports)
+    raise SystemExit(0 if result.passed else 1)
+
+
+def _earlier_run(run_id: str) -> Record:
+    context = click.get_current_context()
+    for option in context.command.params:
+        if option.name in _SETTLED and context.get_parameter_source(option.name) == ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"{option.opts[0]} has no effect with --resume. Leave it out.")
+    return new_client().records.find(run_id)

@@ -1,0 +1,1 @@
+"""Accept hardware: every GPU of each node under load together, copies between them, then the NCCL pair search."""
