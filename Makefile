@@ -21,7 +21,7 @@ SLOW_CONTAINERS := test_slow or test_check_mode or test_two_nodes_all_reduce_by_
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
 .PHONY: help demo demo-nccl test lint test-unit test-real-slurm test-molecule test-installed test-slow test-qemu benchmarks \
-	test-images test-enroot test-collective test-frameworks test-services test-kubernetes \
+	test-images test-enroot test-collective test-frameworks test-services test-kubernetes test-gpu \
 	test-gpu-gres test-gpu-gres-start test-gpu-gres-deploy test-gpu-gres-tests test-gpu-gres-stop test-gpu-gres-status
 
 help: ## List the targets
@@ -34,7 +34,7 @@ demo-nccl: ## Provision a cluster with containers, and run an all-reduce between
 	@scripts/demo-nccl
 
 test: ## What CI runs: everything below, but for the parts left to test-slow
-	@scripts/set-up dev python39 sh-lint lab images minio azurite kubernetes argo chromium prometheus
+	@scripts/set-up dev python39 ptxas sh-lint lab images minio azurite kubernetes argo chromium prometheus
 	@scripts/side-by-side '$(IN_ENV) python -m gpuyard.lab.torch_image && $(SUBMAKE) test-real-slurm' \
 		'$(SUBMAKE) test-services test-kubernetes ONLY="not test_slow"'
 	@scripts/side-by-side '$(SUBMAKE) test-molecule SCENARIOS=slurm-24.11 ONLY="not ($(SLOW_24_11))"' \
@@ -51,7 +51,7 @@ lint: ## Style, types, import rules and Ansible's rules
 	$(IN_ENV) ansible-lint --offline < /dev/null
 
 test-unit: ## The quick tests, which need no Docker
-	@scripts/set-up dev python39 sh-lint
+	@scripts/set-up dev python39 ptxas sh-lint
 	$(IN_ENV) pytest tests/unit
 
 test-real-slurm: ## Rendered files, judged by real Slurm daemons
@@ -99,6 +99,10 @@ test-slow: test-services test-kubernetes test-enroot test-collective test-framew
 test-qemu: ## Machines in QEMU: cgroup v2, NFS, the clock and reboots
 	@scripts/set-up dev qemu
 	$(IN_ENV) pytest tests/slow
+
+test-gpu: ## On a machine with a real NVIDIA GPU: detection, the load test and burn-in, also as Slurm jobs
+	@scripts/set-up dev
+	$(IN_ENV) pytest -raP tests/gpu
 
 benchmarks: ## Measure speed and scale
 	@scripts/set-up dev lab images peers

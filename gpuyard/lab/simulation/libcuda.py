@@ -41,6 +41,8 @@ _NVML_NOT_FOUND, _NVML_INSUFFICIENT_SIZE = 6, 7
 _MIB = 2**20
 # Handles are above 32 bits and devices do not start at 0, so that a caller which cuts or invents one is caught.
 _HANDLES, _DEVICES = 2**44, 7
+# Each kind of multiply: its instruction, the bytes of its data, and the operations of a warp in one round.
+_PRODUCTS = (("mma", 1536, 16384), ("wmma", 2048, 16384), ("fma", 512, 512))
 _C_CALLS: dict[str, Any] = {}
 
 
@@ -297,7 +299,7 @@ class Driver:
         kernels: dict[str, Callable[..., None]] = {
             "fill": self.fill,
             "check": self.check,
-            "multiply": functools.partial(self.multiply, blocks, threads, "wmma" in text),
+            "multiply": functools.partial(self.multiply, blocks, threads, text),
             "heat": functools.partial(self.heat, blocks, threads),
         }
         before = self.seconds
@@ -316,15 +318,15 @@ class Driver:
         self.add(gpu, wrong, [self.whole(base, pairs * 16, gpu).differences(pairs, seed)])
         self.spend(pairs * 16, gpu.speeds.memory_gbps * 1e9)
 
-    def multiply(self, blocks: int, threads: int, wmma: bool, gpu: Device, data: int, rounds: int, tally: int) -> None:
-        size = 2048 if wmma else 32 * 48
-        right = _is_right(self.whole(data, size, gpu).read(0, size), rounds, wmma)
+    def multiply(self, blocks: int, threads: int, ptx: str, gpu: Device, data: int, rounds: int, tally: int) -> None:
+        instruction, size, operations = next(product for product in _PRODUCTS if f" {product[0]}." in ptx)
+        right = _is_right(self.whole(data, size, gpu).read(0, size), rounds, instruction)
         counts = []
         for sm in range(gpu.speeds.sms):
             ran = len(range(sm, blocks, gpu.speeds.sms)) * threads
             counts += [ran, ran if not right else int(sm == 5 and gpu.card["state"] == "miscomputing")]
         self.add(gpu, tally, counts)
-        self.spend(blocks * threads // 32 * rounds * 16384, gpu.speeds.tensor_tflops * 1e12)
+        self.spend(blocks * threads // 32 * rounds * operations, gpu.speeds.tensor_tflops * 1e12)
 
     def heat(self, blocks: int, threads: int, gpu: Device, data: int, rounds: int, digests: int) -> None:
         halves, warps = self.whole(data, 2048, gpu).read(0, 2048), blocks * threads // 32
@@ -415,15 +417,19 @@ class Driver:
 
     @_c(c_void_p, c_void_p, c_void_p)
     def nvmlDeviceGetComputeRunningProcesses_v2(self, handle: int, count: int, listing: int) -> int:
-        _require(count and not c_uint.from_address(count).value and not listing)
-        processes = self.device(handle).processes
+        _require(count)
+        room, processes = c_uint.from_address(count).value, self.device(handle).processes
+        _require(listing or not room)
         _put(c_uint, count, processes)
-        return _NVML_INSUFFICIENT_SIZE if processes else 0
+        return _NVML_INSUFFICIENT_SIZE if processes > room else 0
 
 
 @functools.cache
-def _is_right(data: bytes, rounds: int, wmma: bool) -> bool:
+def _is_right(data: bytes, rounds: int, instruction: str) -> bool:
     """Multiply the matrices that the host sent, and compare with the answer that it sent."""
+    if instruction == "fma":
+        return all(rounds * one * other == answer for one, other, answer in struct.iter_unpack("3f4x", data))
+    wmma = instruction == "wmma"
     a: dict[tuple[int, int], float] = {}
     b: dict[tuple[int, int], float] = {}
     want: dict[tuple[int, int], float] = {}

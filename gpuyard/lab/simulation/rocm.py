@@ -33,7 +33,7 @@ class Library(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def __init__(self, root: str) -> None:
         super().__init__()
-        self._devices, self._seconds = _visible(Path(root)), 0.0
+        self._devices, self._seconds, self._products = _visible(Path(root)), 0.0, 0
         # The index of the GPU that holds each tensor, or _HOST for pinned memory, by the address of its storage.
         self._places: dict[int, int] = {}
         torch.set_num_threads(1)
@@ -72,8 +72,9 @@ class Library(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def _multiplied(self, device: Device, result: Any) -> None:
         self._seconds += 2 * len(result) ** 3 / (device.speeds.tensor_tflops * 1e12)
+        self._products += 1
         if device.state == "miscomputing":
-            result[3, 5] += 1
+            result[3, self._products % len(result)] += 1
         # Burn-in goes by the real clock, and must not keep a core busy.
         time.sleep(0.005)
 

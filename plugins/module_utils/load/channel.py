@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import select
-import sys
 from typing import Any
 
 PREFIX = "gpuyard-load-worker "
@@ -30,4 +29,4 @@ def parse(line: str) -> tuple[str, Report | None] | None:
 
 def asked_to_stop() -> bool:
     """The watcher closes the worker's input to stop it. Unlike a signal, that passes through any container runtime."""
-    return bool(select.select([sys.stdin], [], [], 0)[0])
+    return bool(select.select([0], [], [], 0)[0])

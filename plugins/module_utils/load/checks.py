@@ -109,8 +109,10 @@ class Checks:
 
     def _find_planted_faults(self, gpu: Gpu) -> None:
         """A check that cannot fail proves nothing."""
-        if not gpu.memory(7, gpu.flip_a_bit).wrong:
+        flipped = gpu.memory(7, gpu.flip_a_bit)
+        if not flipped.wrong:
             raise DriverError("the GPU did not notice a bit that was flipped on purpose")
+        self._count("wrong_words", flipped._replace(wrong=flipped.wrong - 1))
         if not gpu.product(0, error=1).wrong:
             raise DriverError("the GPU did not notice an answer that was made wrong on purpose")
 

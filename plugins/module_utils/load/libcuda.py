@@ -48,8 +48,14 @@ NOT_THE_CARD = {
     "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": "the kernels do not compile",
     "CUDA_ERROR_JIT_COMPILER_NOT_FOUND": "the driver's PTX compiler is not installed",
     "CUDA_ERROR_JIT_COMPILATION_DISABLED": "the driver's PTX compiler is turned off",
+    "CUDA_ERROR_INVALID_VALUE": "the driver refused a call of the test",
+    "CUDA_ERROR_INVALID_HANDLE": "the driver refused a call of the test",
+    "CUDA_ERROR_NOT_FOUND": "the driver refused a call of the test",
+    "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": "the driver refused a call of the test",
 }
 NVML_ERROR_INSUFFICIENT_SIZE = 7
+# The size of NVML's record of a process, and how many of them it gets room for.
+PROCESS_BYTES, _PROCESSES = 24, 64
 # How the UUID of a whole GPU starts, and that of a slice.
 _KINDS = ("GPU", "MIG")
 
@@ -96,7 +102,8 @@ class Driver:
 
     def processes(self, device: int) -> int:
         """Count the processes with a context on a GPU or MIG slice. This is 0 where NVML cannot tell."""
-        raw, handle, count = ctypes.create_string_buffer(16), c_void_p(), c_uint(0)
+        raw, handle, count = ctypes.create_string_buffer(16), c_void_p(), c_uint(_PROCESSES)
+        listing = ctypes.create_string_buffer(_PROCESSES * PROCESS_BYTES)
         try:
             self._nvml = self._nvml or ctypes.CDLL("libnvidia-ml.so.1")
             if self.status("cuDeviceGetUuid_v2", raw, device) or self.status("nvmlInit_v2"):
@@ -104,8 +111,7 @@ class Driver:
             uuid = "-".join(raw.raw[start:end].hex() for start, end in ((0, 4), (4, 6), (6, 8), (8, 10), (10, 16)))
             if all(self.status("nvmlDeviceGetHandleByUUID", f"{kind}-{uuid}".encode(), handle) for kind in _KINDS):
                 return 0
-            # Given no room for the list, it says how long the list is.
-            status = self.status("nvmlDeviceGetComputeRunningProcesses_v2", handle, byref(count), None)
+            status = self.status("nvmlDeviceGetComputeRunningProcesses_v2", handle, byref(count), listing)
         except (OSError, AttributeError):  # NVML is not installed, or the driver is older than these calls.
             return 0
-        return count.value if status == NVML_ERROR_INSUFFICIENT_SIZE else 0
+        return count.value if status in (0, NVML_ERROR_INSUFFICIENT_SIZE) else 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import struct
+import time
 from collections.abc import Callable
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
@@ -22,6 +23,8 @@ ATTRIBUTES = {
 }
 _TALLY_BYTES = 8 * 1024
 _HOST_BYTES = 64 * MIB
+# The driver may still list a process that has just ended.
+_LINGER_SECONDS = 1
 
 
 class Cuda:
@@ -38,7 +41,10 @@ class Cuda:
 
     def open(self, index: int) -> Gpu:
         device = self._driver.new(c_int, "cuDeviceGet", index)
-        require_alone(self._driver.processes(device))
+        deadline = time.monotonic() + _LINGER_SECONDS
+        while (others := self._driver.processes(device)) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        require_alone(others)
         return CudaGpu(self._driver, device, self._driver.new(c_void_p, "cuDevicePrimaryCtxRetain", device))
 
     def explain(self, error: Exception) -> Exception:

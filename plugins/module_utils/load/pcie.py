@@ -26,12 +26,10 @@ def link_gbps(root: Path, address: str) -> float | None:
     if not address:
         return None
     card = (root / _DEVICES / address).resolve()
-    rates = []
-    for device in (card, *card.parents):
-        width, speed = _number(device / "current_link_width"), _number(device / "current_link_speed")
-        if width and speed:
-            could = min(_number(folder / "max_link_speed") or speed for folder in (device, device.parent))
-            rates.append(width * max(speed, min(_LEAST_SPEED, could)) * _YIELD)
+    path = (card, *card.parents)
+    floor = min(_number(device / "max_link_speed") or _LEAST_SPEED for device in path)
+    links = [(_number(device / "current_link_width"), _number(device / "current_link_speed")) for device in path]
+    rates = [width * max(speed, min(floor, _LEAST_SPEED)) * _YIELD for width, speed in links if width and speed]
     return round(min(rates), 1) if rates else None
 
 

@@ -19,6 +19,8 @@ TRIED_GENERATIONS = ("sm_90",)
 
 _BEHIND = 0.9
 _HALF = 0.5
+# Sound cards agree within 5%.
+_LUCK = 0.95
 # A record is provisional until this many passes have settled it, and later rises only to what _STREAK passes all beat.
 _SETTLED, _STREAK = 3, 5
 _FIGURES = {
@@ -64,8 +66,13 @@ def judge(card: Measured, record: Result | None, peers: Sequence[Measured]) -> J
         record = None
     if slow := _judge_speed(card, record, sound):
         return slow
+    if result.note and not all(peer.note for peer in sound):
+        return _not_run(card, f"unlike its peers, {result.note}")
     if result.note:
         return Judgement(PASSED, _finding(card, WARNING, f"passed the load test, but {result.note}"))
+    if _pcie_below_half(card, expected.figures(card).pcie_gbps):
+        what = f"passed the load test, but {_speed(result, 'pcie_gbps')} is below half of what its model can do"
+        return Judgement(PASSED, _finding(card, WARNING, what, advice="Its link is narrow or old. Check its slot."))
     return Judgement(PASSED)
 
 
@@ -135,7 +142,8 @@ def _judge_speed(card: Measured, record: Result | None, sound: Sequence[Result])
         peers = _standard([getattr(peer, name) for peer in sound if getattr(peer, name) >= floor])
         own = getattr(record, name, None) or 0
         if record and 0 < len(record.recent) < _SETTLED and peers:
-            own = min(own, peers)  # One lucky first pass must not fail a card that is level with its peers.
+            # A lucky first pass must not fail a card that is level with its peers. They may all be slow, though.
+            own = max(min(own, peers), own * _LUCK)
         # The partitions of an AMD card share its memory's bandwidth, so a neighbour's job slows them.
         if not (name == "memory_gbps" and result.engine == "torch" and _is_slice(card)):
             for standard, whose in ((own, "its own record"), (peers, "like cards")):
@@ -146,12 +154,17 @@ def _judge_speed(card: Measured, record: Result | None, sound: Sequence[Result])
             if _tried(result) or peers:
                 return _slow(card, name, why)
             doubt = _not_run(card, f"{_speed(result, name)} is {why}, but {_UNTRIED}")
-    # A card's slices share its link with their neighbours' jobs.
-    wanted = 0 if _is_slice(card) else model.pcie_gbps or getattr(record, "pcie_gbps", None) or 0
+    wanted = model.pcie_gbps or getattr(record, "pcie_gbps", None) or 0
     wanted = min(wanted, result.link_gbps or wanted)
-    if result.pcie_gbps is not None and result.pcie_gbps < wanted * _HALF:
+    if _pcie_below_half(card, wanted):
         return _slow(card, "pcie_gbps", f"below half of the expected {_shown(wanted)}")
     return doubt
+
+
+def _pcie_below_half(card: Measured, wanted: float | None) -> bool:
+    """A slice is never judged by PCIe, since it shares the link with its neighbours' jobs."""
+    figure = card.result.pcie_gbps
+    return figure is not None and figure < (wanted or 0) * _HALF and not _is_slice(card)
 
 
 def _standard(figures: list[float]) -> float:
