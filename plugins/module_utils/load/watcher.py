@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import select
 import signal
 import sys
@@ -17,6 +18,8 @@ from .channel import Report
 # How long a worker gets to end, after its last report or after it was asked to stop.
 _GRACE = 10
 _TICK = 0.1
+# Apptainer colours its errors even in a pipe.
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 
 
@@ -38,7 +41,7 @@ class Watcher:
             for line in self._lines(output, requests):
                 message = channel.parse(line)
                 if message is None:
-                    said = line.strip()[:300] or said
+                    said = " ".join(_COLOUR.sub("", line).split())[:300] or said
                     continue
                 kind, report = message
                 pending = report if kind == channel.PENDING else blank

@@ -266,7 +266,8 @@ def runtime(folder, name, script):
     ],
 )
 def test_an_amd_test_that_cannot_start_says_why(node, tmp_path, image, installed, cause):
-    runtime(tmp_path, installed, 'for word; do case $word in docker:*) echo "FATAL: $word" >&2; esac; done; exit 255')
+    complain = r'printf "\033[31mFATAL:  %s\n\033[0m" "$word" >&2'
+    runtime(tmp_path, installed, f"for word; do case $word in docker:*) {complain}; esac; done; exit 255")
 
     result = node(Card("mi300x")).test("--image", image, vendor="amd", env={"PATH": str(tmp_path)})
 
