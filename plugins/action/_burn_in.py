@@ -25,8 +25,9 @@ class ActionModule(Action):
         given = validated(named, _ROLE)
         request = read_request(given, _of_nodes(task_vars, named))
         reports = list(map(files.writable, given[f"{PREFIX}report"] or ()))
-        for warning in misspelt({name: None for name in task_vars if name.startswith((PREFIX, "gpuyard_exp"))}):
-            self.warn(warning)
+        # A slip in the duration or in gpuyard_expect would pass nodes on an easier test than was meant.
+        if slips := list(misspelt({name: None for name in task_vars if name.startswith((PREFIX, "gpuyard_expe"))})):
+            raise GpuyardError("\n".join(slips))
         target = Target(host=self.destination(given[f"{PREFIX}user"]), folder=given[f"{PREFIX}folder"])
         cluster = Cluster(Client(transport=Connection(self), say=self.say), target, self.say, cancels=False)
         if self._task.check_mode:
