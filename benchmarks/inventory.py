@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.prove import PASSED, Verdict
+from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.examination import Examination
+from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.overview import Overview
+from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.verdict import PASSED, Verdict
 
 from .playbook import Cost, run_playbook
 from .recorded import CONTROLLER, provisioned
@@ -42,11 +44,14 @@ def measure() -> list[Row]:
 
 def _run(count: int) -> Cost:
     situation = provisioned(count)
-    answers: dict[str, Any] = {f"{CONTROLLER}._control": {"view": situation.view.to_json(), "clock": _NOW}}
+    nodes = situation.view.nodes
+    verdicts = {name: Verdict(name, PASSED, ["recorded."], slurm="gpu:h100:8", simulated=True) for name in nodes}
+    proofs = Overview(verdicts, settled=dict.fromkeys(nodes, "")).to_json()
+    looked = {"view": situation.view.to_json(), "proofs": proofs, "clock": _NOW}
+    answers: dict[str, Any] = {f"{CONTROLLER}._control": looked}
     for name, host in situation.hosts.items():
         answers[f"{name}._inspect"] = {"survey": json.dumps(vars(replace(host.survey, clock=_NOW)))}
-        verdict = Verdict(name, PASSED, ["recorded."], "8 x h100", "gpu:h100:8", simulated=True)
-        answers[f"{name}._prove"] = {"verdict": vars(verdict)}
+        answers[f"{name}._examine"] = {"examination": json.dumps(vars(Examination(name, "8 x h100")))}
     groups = {group: {"hosts": dict.fromkeys(hosts)} for group, hosts in situation.inventory.groups.items()}
     variables = {"ansible_connection": "recorded", "ansible_python_interpreter": "/usr/bin/python3"}
     with tempfile.TemporaryDirectory() as folder:

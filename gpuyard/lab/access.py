@@ -65,6 +65,8 @@ def access_variables(folder: Path) -> dict[str, Any]:
         "ansible_pipelining": True,
         "ansible_python_interpreter": "/usr/bin/python3",
         "gpuyard_hardware_root": HARDWARE_ROOT,
+        # Simulated cores cannot be bound to.
+        "slurm_bind_cpus": False,
     }
 
 

@@ -69,6 +69,7 @@ class ActionModule(Action):
             "packages": settings.packages,
             "buffer_mib": settings.buffer_mib or max(128, min(4096, survey.memory_mib // 8)),
             "has_slurm_user": survey.slurm_ids is not None,
+            "has_proof_user": survey.proof_ids is not None,
             "in_service": survey.cluster_name is not None or any("active" in each for each in survey.units.values()),
             "vendors": vendors_of(survey),
             "plugins": [plugin for plugin, found in survey.autodetect.items() if "package" in found],

@@ -16,7 +16,7 @@ from ..plugin_utils.cluster.playbook.base import Action, TaskVars
 from ..plugin_utils.cluster.playbook.gather import situation_of
 from ..plugin_utils.cluster.playbook.runner import require_free, this_run
 from ..plugin_utils.cluster.playbook.variables import code_digest
-from ..plugin_utils.cluster.preparation import choose_key, hosts_to_prepare, slurm_ids
+from ..plugin_utils.cluster.preparation import choose_key, hosts_to_prepare, proof_ids, slurm_ids
 from ..plugin_utils.cluster.site.foresight import after_roles
 from ..plugin_utils.cluster.situation import Situation
 
@@ -60,6 +60,7 @@ class ActionModule(Action):
             "key_source": plan.key.source,
             "generate_key": plan.key.fingerprint is None,
             "slurm_ids": slurm_ids(situation),
+            "proof_ids": proof_ids(situation),
             **fair_use,
         }
         if self._task.check_mode:

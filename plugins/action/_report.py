@@ -1,17 +1,18 @@
-"""Private action: print the proof's table, and fail naming each node and its cause."""
+"""Private action: have the controller test the examined nodes, print the table, and fail naming each cause."""
 
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..module_utils.errors import GpuyardError
-from ..module_utils.proof.prove import FAILED, NOT_CHECKED, PASSED, Verdict
-from ..plugin_utils.cluster.playbook import variables
+from ..module_utils.proof.overview import Overview, overview_from_json
+from ..module_utils.proof.table import proof_table
+from ..module_utils.proof.verdict import FAILED, PASSED, Verdict
+from ..plugin_utils.cluster.playbook import proof, variables
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
 from ..plugin_utils.cluster.playbook.gather import results_of
 from ..plugin_utils.cluster.playbook.home_proof import with_home
 from ..plugin_utils.cluster.site.alerts import URLS
-from ..plugin_utils.cluster.table import proof_table
 
 
 class ActionModule(Action):
@@ -19,7 +20,19 @@ class ActionModule(Action):
 
     def perform(self, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
         results = results_of(task_vars, "_gpuyard_proof")
-        verdicts = [_verdict(host, results.get(host, {})) for host in task_vars["groups"].get("slurm_compute", ())]
+        examined = proof.examined_in(results)
+        # A run whose --limit leaves out every compute node still says how they stand.
+        asks = examined or not (self._task.check_mode or any("why" in each for each in results.values()))
+        overview = self._overview(list(examined.values()), task_vars) if asks else Overview()
+        found = proof.verdicts_of(examined.values(), overview)
+        verdicts = []
+        for host in map(str, task_vars["groups"].get("slurm_compute", ())):
+            if host in examined:
+                verdicts.append(found[examined[host].found.node])
+            else:
+                name = str(task_vars["hostvars"][host].get("slurm_compute_node_name") or host)
+                why = results.get(host, {}).get("why")
+                verdicts.append(proof.unexamined(name, why or "it is out of this run's reach.", overview))
         verdicts = with_home(self, verdicts, task_vars, self._templar.template)
         self.say(proof_table(verdicts))
         try:
@@ -27,24 +40,30 @@ class ActionModule(Action):
         except Exception as error:
             # Whatever keeps the controller from hearing of them, the verdicts stand as they are.
             self.warn(f"No alert will tell of this proof: {error}")
-        failures = [f"{each.node}: {' '.join(each.notes)}" for each in verdicts if each.result == FAILED]
-        if failures or arguments["unfinished"]:
-            raise GpuyardError("\n".join([*arguments["unfinished"], *failures]))
+        failures = [*arguments["unfinished"], *proof.failures_of(verdicts, overview, found)]
+        if failures:
+            raise GpuyardError("\n".join(failures))
         return {}
 
+    def _overview(self, nodes: Sequence[proof.Examined], task_vars: TaskVars) -> Overview:
+        """On a sound cluster that this run has not changed, its first look at the controller has the answer."""
+        looked = task_vars.get("_gpuyard_control", {}).get("proofs")
+        if looked and not task_vars["_gpuyard_plan"]["needed"]:
+            overview = overview_from_json(looked)
+            if proof.is_settled(nodes, overview):
+                return overview
+        return proof.ask_controller(self, nodes, task_vars)
+
     def _note_for_alerts(self, verdicts: Sequence[Verdict], task_vars: TaskVars) -> None:
-        failed = {each.node: " ".join(each.notes) for each in verdicts if each.result == FAILED}
-        passed = [each.node for each in verdicts if each.result == PASSED]
-        if not (failed or passed) or not task_vars["groups"].get("slurm_controller"):
+        news = {
+            "failed": {each.node: " ".join(each.notes) for each in verdicts if each.result == FAILED},
+            "passed": [each.node for each in verdicts if each.result == PASSED],
+            "not_run": {each.node: " ".join(each.notes) for each in verdicts if each.not_run},
+        }
+        if not any(news.values()) or not task_vars["groups"].get("slurm_controller"):
             return
         given = variables.of_cluster(task_vars, self._templar.template, task_vars["groups"]["slurm_controller"][0])
         if any(given[name] for name in URLS):
-            request = {"verdicts": json.dumps({"failed": failed, "passed": passed})}
-            if (result := self.call("_note_proofs", request, task_vars)).get("failed"):
+            result = self.call("_note_proofs", {"verdicts": json.dumps(news)}, task_vars)
+            if result.get("failed"):
                 raise GpuyardError(result.get("msg", "the controller refused it."))
-
-
-def _verdict(host: str, result: Mapping[str, Any]) -> Verdict:
-    if "verdict" in result:
-        return Verdict(**{**result["verdict"], "notes": list(result["verdict"]["notes"])})
-    return Verdict(host, NOT_CHECKED, [result.get("why", "it is out of this run's reach.")])

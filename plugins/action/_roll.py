@@ -6,18 +6,17 @@ from typing import Any
 
 from ..module_utils.control.view import view_from_json
 from ..module_utils.errors import GpuyardError
-from ..module_utils.proof.prove import NOT_CHECKED, Verdict
+from ..module_utils.proof.table import proof_table
+from ..module_utils.proof.verdict import NOT_CHECKED, Verdict
 from ..module_utils.roll.node import BOOT_COMMAND
 from ..module_utils.roll.record import Entry
-from ..module_utils.roll.reservations import name_for
-from ..plugin_utils.cluster.playbook import variables
+from ..plugin_utils.cluster.playbook import proof, variables
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
 from ..plugin_utils.cluster.playbook.gather import results_of
 from ..plugin_utils.cluster.playbook.runner import require_free, this_run
 from ..plugin_utils.cluster.roll import Candidate, plan_roll, roll_in_words, shortfall
 from ..plugin_utils.cluster.roll_batch import Progress
 from ..plugin_utils.cluster.settings import cluster_settings
-from ..plugin_utils.cluster.table import proof_table
 
 _HELD = "it was rebooted, and stays drained by an admin's word."
 
@@ -27,8 +26,7 @@ class ActionModule(Action):
         request = dict(arguments)
         step = request.pop("step")
         if step == "identify":
-            user = variables.of_host(task_vars, self._templar.template)["gpuyard_verify_user"]
-            return {**self._ask(step, task_vars, asker=json.loads(this_run())["machine"]), "user": user}
+            return self._ask(step, task_vars, asker=json.loads(this_run())["machine"])
         if step in ("require_no_job", "require_health"):
             return self._ask(step, task_vars, **request)
         if step == "plan":
@@ -44,10 +42,7 @@ class ActionModule(Action):
             "changed": step in ("take", "finish"),
             "progress": json.dumps(vars(progress)),
             "stops": progress.stops(plan["needs_pass"]),
-            "hosts": {
-                plan["hosts"][name]: {"reservation": name_for(name), "reboot": name in plan["boots"]}
-                for name in progress.going
-            },
+            "hosts": {plan["hosts"][name]: {"reboot": name in plan["boots"]} for name in progress.going},
         }
 
     def _ask(self, step: str, task_vars: TaskVars, **request: Any) -> dict[str, Any]:
@@ -85,7 +80,6 @@ class ActionModule(Action):
             "batches": roll.batches,
             "left": roll.left,
             "hosts": {name: candidates[name].host for name in roll.nodes},
-            "users": {name: identities[candidates[name].host]["user"] for name in roll.nodes},
             "boots": {name: candidates[name].boot for name in roll.nodes if name not in roll.rebooted},
             "driver": driver,
             "needs_pass": not all(view.nodes[name].out_by_admin for name in roll.nodes),
@@ -114,16 +108,22 @@ class ActionModule(Action):
             return {name: task_vars["hostvars"][plan["hosts"][name]].get(variable) or {} for name in progress.going}
 
         if step == "take":
-            users = {name: plan["users"][name] for name in plan["batches"][request["batch"]]}
-            progress.take(ask, users, plan["drain_timeout"])
+            progress.take(ask, plan["batches"][request["batch"]], plan["drain_timeout"])
         elif step == "clear":
             progress.clear(ask, answers("_gpuyard_rolled"), plan["boots"], plan["server"])
         elif step == "admit":
             progress.admit(ask, answers("_gpuyard_rolled"), plan["register_timeout"])
         else:
-            proofs = answers("_gpuyard_proof").items()
-            verdicts = {name: each.get("verdict", {"notes": [each.get("msg", "")]}) for name, each in proofs}
-            progress.finish(ask, verdicts, remember=not plan["driver"])
+            progress.finish(ask, self._prove(answers("_gpuyard_proof"), task_vars), remember=not plan["driver"])
+
+    def _prove(self, results: Mapping[str, Mapping[str, Any]], task_vars: TaskVars) -> dict[str, dict[str, Any]]:
+        verdicts: dict[str, dict[str, Any]] = {name: {"notes": [each.get("msg", "")]} for name, each in results.items()}
+        nodes = proof.examined_in(results).values()
+        try:
+            found = proof.verdicts_of(nodes, proof.ask_controller(self, nodes, task_vars)) if nodes else {}
+        except GpuyardError as error:
+            return {name: {"notes": [str(error)]} for name in results}
+        return verdicts | {name: vars(each) for name, each in found.items()}
 
     def _report(self, plan: Mapping[str, Any], progress: Progress) -> dict[str, Any]:
         rows = [

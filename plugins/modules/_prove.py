@@ -1,34 +1,27 @@
-"""Private module: prove one node."""
+"""Private module: the proof's part on the controller."""
 
 from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _prove
-short_description: Prove that Slurm schedules and fences one node's GPUs
+short_description: Test nodes with real jobs, and release those that pass
 description: A private step of the collection's roles. Its arguments may change in any release.
 author: The gpuyard project
 """
 
+import json
 from typing import Any
 
-from ..module_utils.proof.prove import prove
+from ..module_utils.proof.prove import Request, prove
+from ..module_utils.proof.settings import Tester
 from ..module_utils.serving import serve
-from ..module_utils.slurm.gres import GresChoices
 
 
 def run(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
-    return {"verdict": vars(prove(**{**arguments, "choices": GresChoices(**arguments["choices"])}))}
+    requests = [Request(**{**each, "tester": Tester(**each["tester"])}) for each in json.loads(arguments["requests"])]
+    return {"overview": prove(requests).to_json()}
 
 
 if __name__ == "__main__":
-    serve(
-        {
-            "name": {"type": "str", "required": True},
-            "root": {"type": "path", "required": True},
-            "choices": {"type": "dict", "required": True},
-            "user": {"type": "str", "required": True},
-            "repeat": {"type": "bool", "required": True},
-            "reservation": {"type": "str", "default": ""},
-        },
-        run,
-    )
+    # No secrets, but too long for the system log.
+    serve({"requests": {"type": "str", "required": True, "no_log": True}}, run)

@@ -40,13 +40,18 @@ class Slurm:
 
     def node(self, name):
         """Return the node's state and reason, such as "drained|gpuyard hardware: ...", or "" if there is none."""
-        return self.sh(f"sinfo --noheader --Node --nodes={name} --format='%T|%E' | head -1")
+        # sinfo marks a node that is held, or in any other maintenance reservation, with "$".
+        return self.sh(f"sinfo --noheader --Node --nodes={name} --format='%T|%E' | head -1").replace("$|", "|", 1)
 
     def gres(self, name):
         return re.sub(r"\(S:[^)]*\)", "", self.sh(f"sinfo --noheader --Node --nodes={name} --format=%G | head -1"))
 
     def in_service(self, name):
-        return self.node(name).partition("|")[0] in ("idle", "mixed", "allocated")
+        return self.sh(f"sinfo --noheader --Node --nodes={name} --format=%T | head -1") in (
+            "idle",
+            "mixed",
+            "allocated",
+        )
 
     def start_again(self, job):
         """Wait until a requeued job may be hurried, and hurry it."""

@@ -11,18 +11,20 @@ pytestmark = pytest.mark.usefixtures("restored")
 HEALTH = "env -i /usr/local/libexec/gpuyard-health"
 
 
-def test_the_health_check_drains_within_its_cap_and_resumes_its_own(slurm):
-    slurm.change_card("compute-02", 1, state="ecc")
-    slurm.change_card("compute-03", 0, state="xid")
+def test_the_health_check_drains_within_its_cap_and_a_fault_that_is_held_back_fails_the_proof(playbook, slurm):
+    slurm.change_card("compute-02", 1, state="throttled")
+    slurm.change_card("compute-03", 0, state="power_brake")
     slurm.sh(HEALTH, "compute-02")
     slurm.sh(HEALTH, "compute-03")
 
-    assert slurm.node("compute-02").startswith("drained|gpuyard health: ") and "ECC" in slurm.node("compute-02")
+    assert slurm.node("compute-02").startswith("drained|gpuyard health: ") and "heat" in slurm.node("compute-02")
     assert slurm.in_service("compute-03")
+    failure = playbook("--limit=compute-01", name="playbooks/verify.yml").failure
+    assert "compute-03: GPU 0000:18:00.0 is slowed by its power brake. It is STILL IN SERVICE" in failure
 
-    slurm.change_card("compute-02", 1, state="ok")
-    slurm.change_card("compute-03", 0, state="ok")
-    slurm.sh(HEALTH, "compute-02")
+    for node, card in (("compute-03", 0), ("compute-02", 1)):
+        slurm.change_card(node, card, state="ok")
+        slurm.sh(HEALTH, node)
     eventually(lambda: slurm.in_service("compute-02"))
 
 
@@ -66,7 +68,8 @@ def test_shards_amd_partitions_and_mixed_types_are_scheduled(playbook, slurm, tm
 
     result = playbook("-i", tmp_path / "more.yml", "-e", "gpuyard_accept_hardware=compute-[01-03]")
 
-    assert result.code == 0 and "Nodes: 3 passed" in result.output
+    # tests/containers has the image that AMD cards are tested in.
+    assert result.code == 0 and "Nodes: 2 passed" in result.output and "gpuyard_load_test_image" in result.output
     assert slurm.gres("compute-03") == "gpu:mi300x_cpx:16"
     variables = slurm.sh("srun --gres=gpu:mi300x_cpx:1 env", user=USER)
     assert "ROCR_VISIBLE_DEVICES=" in variables and "CUDA_VISIBLE_DEVICES" not in variables

@@ -115,7 +115,13 @@ def test_accounting_is_added_under_a_running_job_and_sacct_shows_gpus(playbook, 
     sacct = f"sacct --noheader --parsable2 --allocations --jobs={job.id} --format=State,AllocTRES"
     used = eventually(lambda: "COMPLETED" in (line := slurm.sh(sacct, user=USER)) and line)
     assert "gres/gpu:a100=2" in used and "gres/gpu=2" in used
-    assert playbook("-i", tmp_path / "more.yml", variables=kept | {"gpuyard_verify": "never"}).changed == 0
+    assert playbook("-i", tmp_path / "more.yml", variables=kept).changed == 0
+
+    slurm.sh("systemctl stop mariadb")
+    try:
+        assert "Accounting does not answer" in playbook("--limit=compute-03", name="playbooks/verify.yml").failure
+    finally:
+        slurm.sh("systemctl start mariadb && systemctl restart slurmdbd")
 
 
 def test_the_accounts_tell_how_a_job_ended_when_nothing_else_does(gpuyard, slurm, monkeypatch):

@@ -20,14 +20,13 @@ def suite_fails(name, *options):
     return subprocess.run(command, stdin=subprocess.DEVNULL).returncode == pytest.ExitCode.TESTS_FAILED
 
 
-def test_a_busy_node_is_not_checked_and_its_job_is_left_alone(playbook, slurm):
+def test_a_busy_node_keeps_its_pass_and_its_job_is_left_alone(playbook, slurm):
     job = slurm.start_job("--gres=gpu:a100:1")
 
     result = playbook(name=VERIFY)
 
     assert result.code == 0
-    assert "not checked  it is busy" in result.output
-    assert "Nodes: 2 passed, 0 failed, 1 not checked" in result.output
+    assert "3 of its 4 GPUs were free, and passed again" in result.output and "Nodes: 3 passed" in result.output
     job.end()
 
 
@@ -39,6 +38,7 @@ def test_no_driver_behind_a_file_passes_only_on_simulated_gpus(playbook, slurm):
         slurm.sh(f"mv /root/SIMULATED {ROOT}/", "compute-03")
 
     assert "compute-03: a job cannot open its own /dev/nvidia0 (ENXIO): no working driver" in result.failure
+    assert playbook("--limit=compute-03", name=VERIFY).code == 0
 
 
 def test_a_wrong_file_fails_and_is_repaired(playbook, slurm):
@@ -50,7 +50,7 @@ def test_a_wrong_file_fails_and_is_repaired(playbook, slurm):
     repair = playbook()
     assert repair.code == 0
     assert "Restart slurmd on compute-01." in repair.output
-    assert "gpu:rtx4090:2  passed  each GPU's job" in repair.output
+    assert "Nodes: 3 passed" in repair.output and slurm.in_service("compute-01")
 
 
 def test_a_missing_gpu_fails(playbook, slurm):
@@ -63,6 +63,7 @@ def test_a_missing_gpu_fails(playbook, slurm):
 
     assert "compute-02: " in result.failure
     assert "Slurm has 4 x a100, but the hardware has 3 x a100" in result.failure
+    assert playbook().code == 0
 
 
 def test_a_cluster_that_does_not_fence_fails(playbook, slurm):
@@ -70,5 +71,16 @@ def test_a_cluster_that_does_not_fence_fails(playbook, slurm):
 
     for node in ("compute-01", "compute-02", "compute-03"):
         assert f"{node}: a job that asked for no GPU is not refused /dev/nvidia0" in result.failure
+    assert "Fencing is off" in result.failure
+    slurm.sh("/usr/local/sbin/gpuyard-proof release compute-[01-03]")
     eventually(lambda: not slurm.sh("squeue --noheader"))
     assert suite_fails("test_gpu_scheduling.py", "-k", "is_refused_the_rest")
+    assert playbook(variables={"gpuyard_verify": "always"}).code == 0
+
+
+def test_a_typo_in_the_sites_epilog_fails_the_run(playbook, slurm):
+    result = playbook(variables={"slurm_conf_extra": {"Epilog": "/etc/slurm/epilgo.sh"}})
+
+    assert "compute-01: Slurm has drained it (Epilog error" in result.failure
+    assert "Slurm has drained it" in playbook().failure
+    slurm.sh("scontrol update NodeName=compute-[01-03] State=RESUME")

@@ -79,7 +79,7 @@ def test_a_drain_is_told_once_and_its_end_after_an_outage(slurm, receiver):
     assert receiver.after_a_round() == [("returned", "")]
 
 
-def test_a_failed_proof_is_told_and_the_url_shows_nowhere(slurm, receiver, playbook):
+def test_a_proof_that_cannot_run_is_told_and_the_url_shows_nowhere(slurm, receiver, playbook):
     def prove(**variables):
         return playbook("-vvv", "-l", NODE, name="playbooks/verify.yml", variables=variables)
 
@@ -88,7 +88,7 @@ def test_a_failed_proof_is_told_and_the_url_shows_nowhere(slurm, receiver, playb
 
     assert (failed.code, passed.code) == (2, 0)
     (kind, why), then = receiver.after_a_round()
-    assert (kind, then) == ("proof_failed", ("proof_passed", ""))
+    assert (kind, then) == ("proof_not_run", ("proof_passed", ""))
     assert "no-such-user" in why
     assert SECRET not in failed.output + passed.output + slurm.sh("journalctl; ps axww")
     holders = slurm.sh(f"grep -rsl -D skip {SECRET} /etc /var/lib/gpuyard /var/log /usr/local /tmp /root || true")

@@ -69,8 +69,7 @@ def test_a_busy_node_keeps_its_job_and_the_next_run_goes_on_there(roll, slurm):
 
 
 def test_a_failed_proof_keeps_users_off_the_node_and_stops_the_roll(roll, slurm):
-    # The proof refuses to run as root.
-    result = roll(gpuyard_verify_user="root")
+    result = roll(gpuyard_verify_user="no-such-user")
 
     assert result.code != 0 and "compute-02 FAILED and stays drained" in result.failure
     assert roll.booted == ["compute-02"]

@@ -218,7 +218,8 @@ def _started(folder, sockets, cores, threads, memory_mib, more=()):
 
 def _access(guest):
     address = {"ansible_host": "127.0.0.1", "ansible_port": guest.port, "ansible_ssh_timeout": 120}
-    return access.access_variables(guest.folder) | address
+    # These machines really have the cores that their simulated trees claim.
+    return access.access_variables(guest.folder) | address | {"slurm_bind_cpus": True}
 
 
 def _write_inventory(path, hosts, groups):

@@ -45,11 +45,18 @@ def assert_fenced(guest):
         assert (said.count("No such device or address"), said.count("Operation not permitted")) == (count, 2 - count)
 
 
+def assert_bound(guest):
+    said = guest.run("srun --cpus-per-task=1 grep Cpus_allowed_list /proc/self/status", user="alice").stdout
+
+    assert said.split()[1:] in (["0"], ["1"])
+
+
 def test_a_single_host_fences_its_gpus_before_and_after_a_reboot(guest):
     assert guest.run("stat -f -c %T /sys/fs/cgroup").stdout.strip() == "cgroup2fs"
 
     assert "Nodes: 1 passed" in provision(guest)
     assert_fenced(guest)
+    assert_bound(guest)
 
     guest.reboot()
 

@@ -6,15 +6,18 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..runtime.reasons import APPLY, REBOOT
+from ..runtime.notes import finding_of
+from ..runtime.reasons import APPLY, NEW, REBOOT
 from ..slurm.live import NodeState
 
 # Each kind of event, in the words of a message.
 KINDS = {
     "drained": "drained",
     "down": "down",
+    "held_back": "has a fault, and the cap on drains keeps it in service",
     "returned": "back in service",
     "proof_failed": "failed the proof",
+    "proof_not_run": "could not be tested",
     "proof_passed": "passed the proof again",
     "controller_silent": "slurmctld does not answer",
     "controller_returned": "slurmctld answers again",
@@ -35,7 +38,7 @@ def trouble(node: NodeState) -> str | None:
     down = "DOWN" in node.flags
     rebooting = node.reason.startswith(REBOOT) and not node.reason.startswith(f"{REBOOT}failed")
     # A reboot takes a node down, but no change of configuration does.
-    if rebooting or (node.reason.startswith(APPLY) and not down):
+    if rebooting or (node.reason.startswith((APPLY, NEW)) and not down):
         return None
     return "down" if down else "drained" if is_out(node) else None
 
@@ -48,12 +51,14 @@ def of_nodes(told: Mapping[str, list[str]], nodes: Mapping[str, NodeState]) -> t
     """Return the events, and the next `told`: the kind and the cause of each node that is out."""
     events, out = [], {}
     for name, node in nodes.items():
-        if kind := trouble(node):
+        closed = is_out(node) or node.in_maintenance or not {"UNKNOWN", "NOT_RESPONDING"}.isdisjoint(node.flags)
+        if kind := trouble(node) or ("held_back" if finding_of(node) and not closed else None):
+            why = node.reason or finding_of(node)
             # A count of errors that goes up is still the same fault.
-            out[name] = [kind, re.sub(r" \([0-9]+\)", "", node.reason)]
+            out[name] = [kind, re.sub(r" \([0-9]+\)", "", why)]
             if out[name] != told.get(name):
-                events.append(Event(kind, name, node.reason[:_LONGEST_REASON]))
-        elif name in told and (is_out(node) or not {"UNKNOWN", "NOT_RESPONDING"}.isdisjoint(node.flags)):
+                events.append(Event(kind, name, why[:_LONGEST_REASON]))
+        elif name in told and closed:
             out[name] = told[name]
         elif name in told:
             events.append(Event("returned", name))
@@ -61,13 +66,13 @@ def of_nodes(told: Mapping[str, list[str]], nodes: Mapping[str, NodeState]) -> t
 
 
 def of_proofs(
-    told: Mapping[str, str], failed: Mapping[str, str], passed: list[str]
+    told: Mapping[str, str], failed: Mapping[str, str], passed: list[str], not_run: Mapping[str, str]
 ) -> tuple[list[Event], dict[str, str]]:
-    """A node that was not checked stays as it was. Causes that differ only in numbers, such as job ids, are one."""
-    causes = {node: re.sub("[0-9]+", "0", why[:_LONGEST_REASON]) for node, why in failed.items()}
+    """A node that was only busy stays as it was. Causes that differ only in numbers, such as job ids, are one."""
+    causes = {node: re.sub("[0-9]+", "0", why[:_LONGEST_REASON]) for node, why in {**not_run, **failed}.items()}
     events = [
-        Event("proof_failed", node, why[:_LONGEST_REASON])
-        for node, why in failed.items()
+        Event("proof_failed" if node in failed else "proof_not_run", node, why[:_LONGEST_REASON])
+        for node, why in {**not_run, **failed}.items()
         if told.get(node) != causes[node]
     ]
     events += [Event("proof_passed", node) for node in passed if node in told]

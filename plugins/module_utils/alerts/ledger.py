@@ -67,10 +67,10 @@ def receivers() -> dict[str, str]:
         raise GpuyardError(f"{SECRETS} is damaged. Run site.yml to write it again.") from None
 
 
-def note_proofs(failed: Mapping[str, str], passed: list[str]) -> None:
+def note_proofs(failed: Mapping[str, str], passed: list[str], not_run: Mapping[str, str]) -> None:
     names = receivers()
     with opened() as ledger:
-        news, ledger.proofs = events.of_proofs(ledger.proofs, failed, passed)
+        news, ledger.proofs = events.of_proofs(ledger.proofs, failed, passed, not_run)
         ledger.add(news, names)
 
 

@@ -12,6 +12,8 @@ from ..accounting import keeper
 from ..accounting.changes import Declared
 from ..errors import GpuyardError
 from ..host.files import one_at_a_time
+from ..proof.fleet import Fleet
+from ..proof.overview import overview
 from . import daemon, drains, lock, store, transition, view
 
 
@@ -27,13 +29,19 @@ def _renew(run: str) -> None:
         pass
 
 
-def look(resolve: list[str], books: bool = False) -> dict[str, Any]:
-    seen = {"view": view.look(resolve).to_json(), **({"books": keeper.look().to_json()} if books else {})}
+def look(resolve: list[str], books: bool = False, proofs: bool = False) -> dict[str, Any]:
+    found = view.look(resolve)
+    seen = {"view": found.to_json(), **({"books": keeper.look().to_json()} if books else {})}
+    if proofs and found.answers:
+        # Without them the run asks again later, which gives the cause.
+        with contextlib.suppress(GpuyardError):
+            seen["proofs"] = overview(Fleet(found.stored, found.nodes)).to_json()
     return {**seen, "clock": time.time()}
 
 
 def take_lock(run: str, generation: int) -> dict[str, Any]:
-    with one_at_a_time("control"):
+    # No change begins under a test that the controller has started by itself.
+    with one_at_a_time("proof"), one_at_a_time("control"):
         lock.take(run, generation)
     return {}
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ..process import output_of
-from ..runtime.reasons import APPLY, HARDWARE, HEALTH, REBOOT
+from ..runtime.reasons import APPLY, HARDWARE, HEALTH, PROOF, REBOOT
 from ..slurm.hostlist import compress
 from ..slurm.live import NodeState, busy_nodes, read_jobs, read_nodes
 
@@ -63,8 +63,8 @@ def give_back(names: Iterable[str], unfit: Mapping[str, str], env: Mapping[str, 
 
 
 def _may_relabel(node: NodeState, *spared: str) -> bool:
-    # A node that a rolling reboot left out still owes its proof, so it is not for site.yml to resume.
-    return not node.out_by_admin and not node.reason.startswith((REBOOT, *spared))
+    # A node that a rolling reboot or the proof left out still owes a pass, so no change may resume it.
+    return not node.out_by_admin and not node.reason.startswith((REBOOT, PROOF, *spared))
 
 
 def update(names: Sequence[str], env: Mapping[str, str], reason: str | None = None) -> None:

@@ -18,6 +18,8 @@ class Lock:
     generation: int = 0
     holder: str | None = None
     renewed: float = 0
+    # Whether the holder is a rolling reboot, which changes no file of Slurm's.
+    rolling: bool = False
 
 
 def read() -> Lock:
@@ -26,19 +28,19 @@ def read() -> Lock:
     return lock if time.time() - lock.renewed < LEASE_SECONDS else Lock(lock.generation)
 
 
-def take(run: str, generation: int) -> None:
+def take(run: str, generation: int, rolling: bool = False) -> None:
     """Take the lock as it was at `generation`. The caller has judged whoever held it then to be gone."""
     lock = _on_disk()
     if lock.generation != generation:
         raise GpuyardError("Another run began to change the cluster meanwhile. Run again when it is done.")
-    _write(Lock(generation + 1, run, time.time()))
+    _write(Lock(generation + 1, run, time.time(), rolling))
 
 
 def renew(run: str) -> None:
     lock = _on_disk()
     if lock.holder != run:
         raise GpuyardError("Another run has taken over the lock, so this one stops. Run again when it is done.")
-    _write(Lock(lock.generation, run, time.time()))
+    _write(Lock(lock.generation, run, time.time(), lock.rolling))
 
 
 def release(run: str) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 from ..errors import GpuyardError
 from ..host import files
 
-FORMAT = 1
+# Format 1 lacks `proof`.
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Stored:
     # The keys that a cluster which was taken over keeps.
     inherited: dict[str, str] = field(default_factory=dict)
     key: str | None = None
+    # How the controller tests nodes by itself: the fields of proof.settings.Settings.
+    proof: dict[str, Any] = field(default_factory=dict)
 
 
 def load() -> Stored:

@@ -11,8 +11,11 @@ from dataclasses import dataclass, field, replace
 from ..errors import GpuyardError
 from ..host import delivery, files, services
 from ..process import run
+from ..proof import standing
+from ..runtime.reasons import NEW
 from ..slurm.guard import Demands, conflicts
 from ..slurm.live import NodeState, read_jobs, read_nodes
+from ..slurm.reservations import HOLD, reservations
 from . import daemon, drains, store
 
 # What slurmctld does: nothing, `scontrol reconfigure`, restart once the hosts have their files,
@@ -41,6 +44,9 @@ class Transition:
     reversible: bool = False
     # Nodes that were out of order already, whose failure is no reason to undo the change.
     excused: list[str] = field(default_factory=list)
+    # Nodes that take no user's job until they have passed the proof: those that Slurm does not know yet, and others.
+    new: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
 
     def to_json(self) -> str:
         return json.dumps(self, default=vars)
@@ -66,6 +72,10 @@ def begin(change: Transition) -> bool:
                 raise
             drains.keep_down_nodes_out(env)
             drains.hold(change.hold, env)
+            for name in change.changed:
+                reservations(env).make(HOLD, name)
+    for name in change.new:
+        standing.save(name, standing.Standing(held=standing.NEW))
     if change.slurmctld == STOP_FIRST:
         daemon.stop_for_a_while()
     if change.from_backup:
@@ -84,6 +94,8 @@ def activate(change: Transition) -> str | None:
     running = services.is_active("slurmctld")
     complaint = daemon.reconfigure() if change.slurmctld == RECONFIGURE and running else daemon.start()
     daemon.cancel_timer()
+    if not complaint:
+        _drain_new_nodes()
     return complaint and f"slurmctld refused the files: {complaint}"
 
 
@@ -107,6 +119,13 @@ def settle(change: Transition, reported: Mapping[str, str], seconds: float) -> t
     drains.hold(change.hold, {})
     drains.release((name for name in change.release if name not in failed), change.awaited, {})
     return True, failed
+
+
+def _drain_new_nodes() -> None:
+    """Their slurmd has not started yet, so they register drained. A run that was killed may have left some too."""
+    new = [name for name, each in standing.load_all().items() if each.held == standing.NEW]
+    nodes = read_nodes() if new else {}
+    drains.update([name for name in new if name in nodes and not nodes[name].reason], {}, NEW)
 
 
 def _guard(demands: Demands, env: Mapping[str, str]) -> None:

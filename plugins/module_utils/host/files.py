@@ -16,7 +16,6 @@ STATE_DIR = Path("/var/lib/gpuyard")
 NODE_FILE = Path("/etc/gpuyard/node.json")
 CONFIGLESS_DROP_IN = Path("/etc/systemd/system/slurmd.service.d/gpuyard-configless.conf")
 TAKEOVER_BACKUP = STATE_DIR / "before-takeover"
-PROOF_STAMP = STATE_DIR / "proof"
 # Present from before a host's files change until its slurmd has read them.
 RESTART_OWED = STATE_DIR / "restart-owed"
 
@@ -83,7 +82,8 @@ def differing(files: Mapping[str, str | None], folder: Path = CONF_DIR) -> dict[
 def put(files: Mapping[str, str | None], folder: Path = CONF_DIR) -> list[str]:
     """Make the files as given, and return the names of those that were not."""
     changed = differing(files, folder)
-    for name, text in changed.items():
+    # A prolog reads slurm.conf at any moment, and the files that it names have to be there.
+    for name, text in sorted(changed.items(), key=lambda item: (item[1] is None, item[0] == "slurm.conf")):
         if text is None:
             (folder / name).unlink()
         else:

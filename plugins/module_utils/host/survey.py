@@ -19,6 +19,7 @@ from typing import Any
 from ..hardware.detect import detect
 from ..hardware.model import Hardware
 from ..hardware.snapshot import take_snapshot
+from ..proof.settings import PROOF_USER
 from ..slurm.config import MAIN_FILES
 from ..slurm.gres import AUTODETECT_PLUGINS
 from . import files, munge_key, receipt, services, software
@@ -38,6 +39,7 @@ class Survey:
     offered_version: str | None = None
     scontrol: str = "/usr/bin/scontrol"
     slurm_ids: list[int] | None = None
+    proof_ids: list[int] | None = None
     local_users: dict[str, int] = field(default_factory=dict)
     key: str | None = None
     units: dict[str, list[str]] = field(default_factory=dict)
@@ -101,7 +103,8 @@ def take_survey(
         slurm_version=version,
         offered_version=None if version else software.offered_slurm(),
         scontrol=shutil.which("scontrol") or Survey.scontrol,
-        slurm_ids=_slurm_ids(),
+        slurm_ids=_ids("slurm"),
+        proof_ids=_ids(PROOF_USER),
         local_users=_local_users(),
         key=munge_key.fingerprint(key) if key else None,
         units=units,
@@ -145,9 +148,9 @@ def _signatures(paths: Sequence[Path]) -> dict[str, str]:
     return {str(path): files.signature_of(path) or "" for path in public}
 
 
-def _slurm_ids() -> list[int] | None:
+def _ids(name: str) -> list[int] | None:
     with contextlib.suppress(KeyError):
-        user = pwd.getpwnam("slurm")
+        user = pwd.getpwnam(name)
         return [user.pw_uid, user.pw_gid]
     return None
 

@@ -18,9 +18,9 @@ from ..errors import GpuyardError
 from ..host import files
 from ..slurm.config import load
 from ..slurm.folder import read_folder
-from ..slurm.live import read_nodes
+from ..slurm.live import read_jobs, read_nodes
 from .jobs import NotStarted, Submitter, finish
-from .prove import FAILED, NOT_CHECKED, PASSED, has_jobs, open_partition
+from .verdict import FAILED, NOT_CHECKED, PASSED
 
 Result = tuple[str, str]
 
@@ -61,15 +61,16 @@ def prove_home(nodes: Sequence[str], user: str, source: str, again: Sequence[str
     usable = [
         name
         for name, state in states.items()
-        if state.registered and not state.closed and state.partitions and state.flags[0] in ("IDLE", "COMPLETING")
+        if state.registered and state.partitions and set(state.flags) <= {"IDLE", "COMPLETING", "PLANNED"}
     ]
     for start in range(0, len(todo), _BATCH):
         batch = todo[start : start + _BATCH]
-        idle = [node for node in batch if node in states and not has_jobs(node)]
+        idle = [node for node in batch if node in usable and not _has_jobs(node)]
         others = sorted(set(usable) - set(batch), key=lambda node: (node not in proven, node))[:1]
         witness = next((node for node in others if node in proven), None)
         partners = others if idle and (witness or len(idle) == 1) else []
-        places = {node: open_partition(states[node], config) for node in (*idle, *partners)}
+        # The jobs are root's and then become the user, so that no researcher is charged for them.
+        places = {node: Submitter(node, states[node], config, "root") for node in (*idle, *partners)}
         seen, troubles = _look(places, user, home) if len(places) > 1 else ({}, {})
         busy = (NOT_CHECKED, "its GPUs passed, but no two nodes, with this one, were free to try the shared home.")
         found = {**judge(seen, witness, user, home, passed), **troubles}
@@ -100,7 +101,18 @@ def judge(
     return results
 
 
-def _look(partitions: Mapping[str, str], user: str, home: str) -> tuple[dict[str, frozenset[str]], dict[str, Result]]:
+def _has_jobs(name: str) -> bool:
+    """Jobs that are only completing, such as our own of a moment ago, get a little time."""
+    deadline = time.monotonic() + 10
+    while True:
+        states = {job.state for job in read_jobs(node=name) if job.nodes}
+        if states != {"COMPLETING"} or time.monotonic() > deadline:
+            return bool(states)
+        time.sleep(0.3)
+
+
+def _look(places: Mapping[str, Submitter], user: str, home: str) -> tuple[dict[str, frozenset[str]], dict[str, Result]]:
+    become = ["setpriv", f"--reuid={user}", f"--regid={pwd.getpwnam(user).pw_gid}", "--init-groups"]
     stem = f"{home}/.gpuyard-proof-{uuid.uuid4().hex}"
     jobs: dict[str, subprocess.Popen[bytes]] = {}
     troubles: dict[str, Result] = {}
@@ -117,9 +129,9 @@ def _look(partitions: Mapping[str, str], user: str, home: str) -> tuple[dict[str
         return found
 
     try:
-        for node, partition in partitions.items():
-            program = ["/bin/sh", "-c", SCRIPT, "sh", stem, node]
-            jobs[node] = Submitter(node, partition, user, []).spawn(["--gres=none", "--mem=100M"], program)
+        for node, submitter in places.items():
+            program = [*become, "/bin/sh", "-c", SCRIPT, "sh", stem, node]
+            jobs[node] = submitter.spawn(["--immediate=30", "--gres=none", "--mem=100M"], program)
         seen = answers()
         patience = time.monotonic() + _CACHE_SECONDS
         while True:
@@ -146,5 +158,4 @@ def _answer(job: subprocess.Popen[bytes], deadline: float) -> frozenset[str]:
     # Without what differs from job to job, so that nodes with one fault share a row.
     said = re.sub(r"/\.gpuyard-proof-[^\s:]+|srun: error: .*Exited.*|srun: job [0-9]+ .*", "", output)
     said = " ".join(said.split())[-300:] or f"no answer within {_ANSWER_SECONDS} s"
-    # A researcher may be at a limit of their own, which says nothing of the node.
     raise (NotStarted if "Unable to allocate resources" in output else GpuyardError)(said)

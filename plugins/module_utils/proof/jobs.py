@@ -1,37 +1,37 @@
-"""Run probes as real jobs of an ordinary user, and hold them so that they run together."""
+"""Start jobs of an ordinary user on one node, and talk to them while they hold their GPUs."""
 
 from __future__ import annotations
 
 import contextlib
-import inspect
 import json
 import os
 import pwd
 import re
 import select
 import subprocess
-import sys
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..accounting.changes import UNCAPPED
 from ..errors import GpuyardError
-from ..host import files
-from ..process import run
-from ..slurm.hostlist import expand
-from . import probe
+from ..process import output_of, run
+from ..slurm.config import Config
+from ..slurm.hostlist import compress
+from ..slurm.live import NodeState
+from .probe import MARK
 
 JOB_NAME = "gpuyard-proof"
-# What slurm_fair_use always puts in slurm.conf.
-_FAIR_USE_LINES = (r"^AccountingStorageEnforce=.*\bqos\b", r"^SlurmctldParameters=.*\bpreempt_send_user_signal\b")
-_QUEUE_SECONDS = 30
-_ANSWER_SECONDS = 120
+Job = subprocess.Popen[bytes]
 
 
 class NotStarted(GpuyardError):
     """Slurm found no room for the job in time."""
+
+
+class Refused(GpuyardError):
+    """The job cannot be submitted, which says nothing of the node."""
 
 
 @dataclass(frozen=True)
@@ -44,58 +44,57 @@ class Sighting:
     # The indexes of the GPUs that Slurm says it gave the job.
     given: list[int]
     cuda: dict[str, Any] | None = None
+    # Likewise, for the files that every job on such a GPU needs.
+    shared: dict[str, str] = field(default_factory=dict)
 
 
 class Submitter:
-    def __init__(self, node: str, partition: str, user: str, devices: Sequence[str], reservation: str = "") -> None:
+    def __init__(self, name: str, node: NodeState, config: Config, user: str, reservation: str = "") -> None:
         try:
             self._user = pwd.getpwnam(user)
         except KeyError:
-            raise GpuyardError(f'there is no user "{user}". Set gpuyard_verify_user to an ordinary user.') from None
-        if self._user.pw_uid == 0:
-            raise GpuyardError("gpuyard_verify_user is root, which proves nothing about ordinary users.")
-        self._where = [f"--nodelist={node}", f"--partition={partition}"]
-        self._where += [f"--reservation={reservation}"] if reservation else []
-        self._where += _past_the_cap(user, partition)
-        self._devices = list(devices)
+            raise Refused(f'the controller has no user "{user}". Run site.yml, or set gpuyard_verify_user.') from None
+        partition = open_partition(node, config)
+        self.options = [f"--nodelist={name}", f"--partition={partition}"]
+        self.options += [f"--reservation={reservation}"] if reservation else []
+        self.options += _past_the_cap(user, partition, config.settings)
 
-    @contextlib.contextmanager
-    def running(self, requests: Sequence[tuple[Sequence[str], bool]]) -> Iterator[list[Sighting]]:
-        """Start one job for each (srun options, whether to try CUDA). They all run until the block ends."""
-        jobs: list[subprocess.Popen[bytes]] = []
-        try:
-            jobs.extend(self._start(options, cuda) for options, cuda in requests)
-            deadline = time.monotonic() + _ANSWER_SECONDS
-            yield [_sighting(job, deadline) for job in jobs]
-        finally:
-            finish(jobs)
-
-    def _start(self, options: Sequence[str], cuda: bool) -> subprocess.Popen[bytes]:
-        # Ansible's own Python may live where an ordinary user cannot read.
-        python = "/usr/bin/python3" if os.path.exists("/usr/bin/python3") else sys.executable
-        program = [python, "-IS", "-c", inspect.getsource(probe), json.dumps({"devices": self._devices, "cuda": cuda})]
-        return self.spawn(options, program)
-
-    def spawn(self, options: Sequence[str], program: Sequence[str]) -> subprocess.Popen[bytes]:
-        limits = ["--nodes=1", "--ntasks=1", "--time=5", "--time-min=1", f"--immediate={_QUEUE_SECONDS}"]
+    def spawn(self, options: Sequence[str], program: Sequence[str], name: str = JOB_NAME) -> Job:
+        limits = ["--nodes=1", "--ntasks=1", "--time=15", "--time-min=1"]
+        account = {"USER": self._user.pw_name, "HOME": self._user.pw_dir}
         return subprocess.Popen(
-            ["srun", f"--job-name={JOB_NAME}", *self._where, *limits, *options, *program],
+            ["srun", f"--job-name={name}", *self.options, *limits, *options, *program],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             cwd="/",
-            env={"PATH": os.environ["PATH"], "USER": self._user.pw_name, "LC_ALL": "C"},
+            env={"PATH": os.environ["PATH"], "LC_ALL": "C", **account},
             user=self._user.pw_uid,
             group=self._user.pw_gid,
             extra_groups=os.getgrouplist(self._user.pw_name, self._user.pw_gid),
         )
 
 
-def _past_the_cap(user: str, partition: str) -> list[str]:
+def open_partition(node: NodeState, config: Config) -> str:
+    """Prefer a partition that is up and open to all."""
+
+    def restrictions(name: str) -> int:
+        options = config.partitions[name].options if name in config.partitions else {}
+        limits = [
+            key for key in options if key.startswith(("allow", "deny", "rootonly", "reqresv", "exclusive", "min"))
+        ]
+        return len(limits) + 10 * (options.get("state", "up").lower() != "up")
+
+    if not node.partitions:
+        raise Refused("it is in no partition, so no job can use it. Add it to slurm_partitions.")
+    return min(node.partitions, key=restrictions)
+
+
+def _past_the_cap(user: str, partition: str, settings: Mapping[str, str]) -> list[str]:
     """One job for each GPU would soon meet a cap per user. slurm_fair_use gives the proof's user a QOS with none."""
     # Never ask `scontrol show assoc_mgr` for the QOS: without accounting, that crashes slurmctld 24.11.
-    conf = files.read_text(files.CONF_DIR / "slurm.conf") or files.read_text(files.CONFIGLESS_DIR / "slurm.conf") or ""
-    if not all(re.search(line, conf, re.M | re.I) for line in _FAIR_USE_LINES):
+    marks = {"accountingstorageenforce": "qos", "slurmctldparameters": "preempt_send_user_signal"}
+    if not all(word in settings.get(key, "").lower().split(",") for key, word in marks.items()):
         return []
     option = f"--qos={UNCAPPED}"
     job = ["--chdir=/", f"--partition={partition}", option, "--wrap=true"]
@@ -103,30 +102,43 @@ def _past_the_cap(user: str, partition: str) -> list[str]:
     return [] if "Invalid qos" in trial.stderr else [option]
 
 
-def _sighting(job: subprocess.Popen[bytes], deadline: float) -> Sighting:
-    output = ""
-    while job.stdout and select.select([job.stdout], [], [], max(0, deadline - time.monotonic()))[0]:
+def tell(job: Job, message: object) -> None:
+    """A job that has ended shows that in its `answer`."""
+    if job.stdin:
+        with contextlib.suppress(OSError):
+            os.write(job.stdin.fileno(), json.dumps(message).encode() + b"\n")
+
+
+def answer(job: Job, seconds: float) -> dict[str, Any]:
+    """Return the probe's next line."""
+    output, deadline = "", time.monotonic() + seconds
+    poll = select.poll()
+    if job.stdout:
+        poll.register(job.stdout, select.POLLIN)
+    while job.stdout and poll.poll(1000 * max(0, deadline - time.monotonic())):
         chunk = os.read(job.stdout.fileno(), 65536)
         output += chunk.decode("utf-8", "replace")
-        found = re.search(f"{probe.MARK}(.*)\n", output)
-        if found:
-            report = json.loads(found[1])
-            return Sighting(report["uid"], report["devices"], _given(report["job"]), report["cuda"])
+        if found := re.search(f"{MARK}(.*)\n", output):
+            return dict(json.loads(found[1]))
         if not chunk:
             break
-    said = " ".join(output.split())[-400:] or f"no answer within {_ANSWER_SECONDS} s"
+    said = " ".join(output.split())[-400:] or f"no answer within {seconds:g} s"
     if re.search("nodes are busy|Immediate execution impossible|Required node not available", output):
         raise NotStarted(said)
+    if re.search("Unable to allocate resources|partition configuration not available", output):
+        raise Refused(f"Slurm refuses the job: {said}")
     raise GpuyardError(f"a test job failed: {said}")
 
 
-def _given(job_id: str) -> list[int]:
-    detail = run(["scontrol", "--details", "show", "job", job_id]).stdout
-    ranges = re.findall(r"gpu[^\s,(]*\(IDX:([0-9,-]+)\)", detail)
-    return sorted(int(index) for each in ranges for index in expand(f"[{each}]"))
+def await_end(job_name: str, nodes: Sequence[str], seconds: float) -> None:
+    """srun returns before its job's epilog has run, and the job's GPU is free only after that."""
+    deadline = time.monotonic() + seconds
+    ours = ["squeue", "--all", "--noheader", f"--name={job_name}", f"--nodelist={compress(nodes)}", "--format=%i"]
+    while output_of(ours).strip() and time.monotonic() < deadline:
+        time.sleep(0.1)
 
 
-def finish(jobs: Sequence[subprocess.Popen[bytes]]) -> None:
+def finish(jobs: Sequence[Job]) -> None:
     for job in jobs:
         if job.stdin:
             job.stdin.close()
@@ -137,3 +149,5 @@ def finish(jobs: Sequence[subprocess.Popen[bytes]]) -> None:
         except subprocess.TimeoutExpired:
             # srun cancels its job on this signal.
             job.terminate()
+        if job.stdout:
+            job.stdout.close()

@@ -35,6 +35,9 @@ def judge_gres_conf(gpus: Sequence[Gpu], lines: Sequence[GresLine]) -> list[str]
 
 
 def judge_job_without_gpu(seen: Sighting) -> list[str]:
+    # The kernel answers these before it asks the job's cgroup, so they say nothing of the fence.
+    if shut := [(path, result) for path, result in seen.devices.items() if result in ("EACCES", "ENOENT")]:
+        return [f"no job can open {path} ({result}): {_cause(result)}." for path, result in shut]
     reached = [path for path, result in seen.devices.items() if result != _FENCED]
     return [f"a job that asked for no GPU is not refused {', '.join(reached)}. {_UNFENCED_FIX}"] if reached else []
 
@@ -55,8 +58,7 @@ def judge_job_with_gpu(seen: Sighting, gpus: Sequence[Gpu], simulated: bool, ind
     gpu = gpus[index]
     if indexes_known and seen.given != [index]:
         return [f"Slurm gave a job GPU {seen.given}, but it reached GPU {index} ({gpu.devices[-1]})."]
-    for path in gpu.devices:
-        result = seen.devices[path]
+    for path, result in {**{path: seen.devices[path] for path in gpu.devices}, **seen.shared}.items():
         # A simulated GPU has no driver behind its file, so getting as far as ENXIO is getting through the fence.
         if result != "open" and not (simulated and result == "ENXIO"):
             return [f"a job cannot open its own {path} ({result}): {_cause(result)}."]
@@ -72,11 +74,11 @@ def _cause(result: str) -> str:
 def _judge_cuda(seen: Sighting, gpu: Gpu) -> list[str]:
     cuda = seen.cuda or {"error": "it was not tried"}
     if "error" in cuda:
-        return [f"no CUDA context on {gpu.id}: {cuda['error']}."]
+        return [f"CUDA does not start on {gpu.id}: {cuda['error']}."]
     if cuda["count"] != 1:
         return [f"CUDA shows {cuda['count']} GPUs to a job that was given one."]
     if gpu.uuid and gpu.uuid.replace("-", "").lower()[3:] != cuda["uuid"]:
-        return [f"CUDA ran on the GPU with UUID {cuda['uuid']}, but the job was given {gpu.uuid} ({gpu.id})."]
+        return [f"CUDA shows the GPU with UUID {cuda['uuid']}, but the job was given {gpu.uuid} ({gpu.id})."]
     return []
 
 

@@ -19,7 +19,7 @@ from . import census
 
 # These describe one machine or one run, and would be untrue of a rebuilt host.
 _NOT_CARRIED = (
-    *("receipt.json", "lock.json", "site-parts", "proof", "home-proof", "restart-owed", "restore-unfinished"),
+    *("receipt.json", "lock.json", "site-parts", "proof", "cards", "home-proof", "restart-owed", "restore-unfinished"),
     *("users.json", "container-packages.json", "amd-driver.json", "needs-fabric-manager"),
 )
 # slurmctld writes each change down within 5 s.

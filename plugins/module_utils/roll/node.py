@@ -12,7 +12,7 @@ from ..host import files, services
 from ..host.survey import runs_jobs
 from ..process import output_of
 from ..runtime.config import load_config
-from ..runtime.health import diagnose
+from ..runtime.health import diagnose, why_drain
 
 # A container shares its host's boot id, so the start of process 1 counts too.
 BOOT_COMMAND = "cat /proc/sys/kernel/random/boot_id; cut -d ' ' -f 22 /proc/1/stat"
@@ -56,7 +56,7 @@ def require_health(seconds: float) -> dict[str, Any]:
             raise GpuyardError(f"slurmd did not start: {services.complaint('slurmd', time.time() - seconds)}")
         time.sleep(1)
     deadline = time.monotonic() + min(seconds, _SETTLE_SECONDS)
-    while found := diagnose(load_config(files.NODE_FILE)):
+    while found := why_drain(diagnose(load_config(files.NODE_FILE))[0].findings):
         if time.monotonic() >= deadline:
             raise GpuyardError(found.removeprefix("gpuyard "))
         time.sleep(5)

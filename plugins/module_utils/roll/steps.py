@@ -14,10 +14,12 @@ from typing import Any
 from ..control import daemon, drains, lock, store
 from ..errors import GpuyardError
 from ..host.files import one_at_a_time
-from ..runtime.reasons import HARDWARE, HEALTH, REBOOT, reason
+from ..runtime.reasons import HARDWARE, HEALTH, PROOF, REBOOT, reason
 from ..slurm.hostlist import compress
 from ..slurm.live import NodeState, busy_nodes, read_jobs, read_nodes
-from . import record, reservations
+from ..slurm.reservations import REBOOT as IN_REBOOT
+from ..slurm.reservations import reservations
+from . import record
 from .record import DONE, DRAINING, TAKEN, Entry
 
 IN_ROLL = REBOOT + "in a rolling reboot"
@@ -55,8 +57,8 @@ def recall() -> dict[str, Any]:
 
 
 def begin(run: str, generation: int, due: list[str]) -> dict[str, Any]:
-    with one_at_a_time("control"):
-        lock.take(run, generation)
+    with one_at_a_time("proof"), one_at_a_time("control"):
+        lock.take(run, generation, rolling=True)
         entries = record.load()
         entries.update({name: Entry() for name in due if name not in entries or entries[name].stage == DONE})
         record.save(entries)
@@ -65,7 +67,7 @@ def begin(run: str, generation: int, due: list[str]) -> dict[str, Any]:
 
 def drain(run: str, nodes: list[str], seconds: float) -> dict[str, Any]:
     with _step(run) as (env, entries):
-        live, reserved = read_nodes(env), reservations.reserved(env)
+        live, reserved = read_nodes(env), reservations(env).nodes(IN_REBOOT)
         for name in nodes:
             # Slurm decides, not the record: an admin may have given the node back, or deleted the record.
             ours = REBOOT if entries.get(name, Entry()).stage == TAKEN else FAILED
@@ -84,18 +86,18 @@ def drain(run: str, nodes: list[str], seconds: float) -> dict[str, Any]:
         time.sleep(2)
 
 
-def take(run: str, users: dict[str, str]) -> dict[str, Any]:
-    """Reserve the nodes that are idle, each for its proof's user. The others are `left` as they were."""
+def take(run: str, nodes: list[str]) -> dict[str, Any]:
+    """Reserve the nodes that are idle. The others are `left` as they were."""
     with _step(run) as (env, entries):
-        left = _not_idle(list(users), env)
+        left = _not_idle(nodes, env)
         _give_back([name for name in left if entries[name].stage == DRAINING], entries, env)
         for name in left:
             if entries[name].stage == TAKEN:
                 left[name] += " It owes an earlier roll its proof, and stays drained or reserved."
-        for name in sorted(users.keys() - left.keys()):
-            reservations.reserve(name, users[name], env)
+        for name in sorted(set(nodes) - left.keys()):
+            reservations(env).make(IN_REBOOT, name)
             _note(entries, name, stage=TAKEN)
-    return {"changed": len(left) < len(users), "left": left}
+    return {"changed": len(left) < len(nodes), "left": left}
 
 
 def clear(run: str, boots: dict[str, str], server: bool) -> dict[str, Any]:
@@ -120,7 +122,7 @@ def admit(run: str, nodes: list[str], seconds: float) -> dict[str, Any]:
                 problems = {name: f"slurmd did not register in {seconds:g} s; it is {live[name]}." for name in away}
                 back = [name for name in nodes if name not in away]
                 held = [name for name in back if live[name].out_by_admin]
-                for name in set(back) - set(held) - reservations.reserved(env):
+                for name in set(back) - set(held) - reservations(env).nodes(IN_REBOOT):
                     problems[name] = "its reservation was deleted, so it cannot be proven."
                 ready = [name for name in back if name not in held and name not in problems]
                 drains.update([name for name in ready if live[name].reason.startswith(REBOOT)], env)
@@ -146,7 +148,7 @@ def finish(run: str, passed: list[str], held: list[str], problems: dict[str, str
             was_admins = NodeState([], before).out_by_admin
             if was_admins and (live[name].out_by_slurm or live[name].reason.startswith(f"{before} : ")):
                 drains.update([name], env, before)
-            reservations.free(name, env)
+            reservations(env).free(IN_REBOOT, name)
             # From here on its reason speaks for a node that failed, until an admin overrules that.
             entries[name] = Entry() if name in problems else Entry(DONE)
             if not remember:
@@ -188,7 +190,7 @@ def _give_back(names: list[str], entries: dict[str, Entry], env: Env) -> None:
     for name in names:
         if name in live and live[name].reason.startswith(IN_ROLL):
             before = entries[name].reason
-            stays_out = before.startswith((HARDWARE, HEALTH)) or NodeState([], before).out_by_slurm
+            stays_out = before.startswith((HARDWARE, HEALTH, PROOF)) or NodeState([], before).out_by_slurm
             drains.update([name], env, before if stays_out else None)
         entries[name] = Entry()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import shutil
 import time
+from collections.abc import Callable
 
 from ..hardware import nvidia_smi
 from ..hardware.compare import losses, moves
@@ -12,9 +13,12 @@ from ..hardware.detect import detect
 from ..hardware.model import Gpu
 from ..hardware.peers import port_losses
 from ..hardware.snapshot import NVIDIA_PROC, Snapshot, read_adapters, take_snapshot, tool_environment
+from ..health.finding import FATAL
 from ..process import Outcome, run
+from .cards import hold_if_changed
 from .config import NodeConfig
-from .controller import Controller, ControllerAway
+from .controller import Controller, ControllerAway, is_out_by_others
+from .health import act, diagnose
 from .log import log
 from .reasons import HARDWARE, reason
 
@@ -28,15 +32,25 @@ _LINK_PATIENCE = 120
 def boot(config: NodeConfig) -> None:
     found = detect(_prepared(config))
     phrases = losses(config.hardware, found) + moves(config.hardware, found)
-    if not phrases:
-        log("the hardware is as recorded")
-        _await_ports(config)
+    controller = Controller(config, timeout=30)
+    if phrases:
+        log(f"the hardware differs from the record: {'; '.join(phrases)}")
+        _patiently(lambda: _drain(controller, reason(HARDWARE, phrases)))
         return
-    log(f"the hardware differs from the record: {'; '.join(phrases)}")
+    log("the hardware is as recorded")
+    _await_ports(config)
+    # slurmd runs the health check as it starts, but registers whether or not that reached the controller.
+    report, _ = diagnose(config)
+    _patiently(lambda: hold_if_changed(config, report, controller))
+    if config.is_checked and any(each.severity == FATAL for each in report.findings):
+        _patiently(lambda: act(config, controller, report.findings))
+
+
+def _patiently(tell_controller: Callable[[], None]) -> None:
     deadline = time.monotonic() + _PATIENCE
     while True:
         try:
-            _drain(Controller(config, timeout=30), reason(HARDWARE, phrases))
+            tell_controller()
             return
         except ControllerAway as error:
             if time.monotonic() >= deadline:
@@ -88,6 +102,8 @@ def _prepared(config: NodeConfig) -> Snapshot:
     # This loads the driver and creates the cards' device files.
     if _tool(config, "nvidia-smi", "-L").code is None:
         return take_snapshot(config.root, timeout=0)
+    # Without persistence mode the driver forgets its error counts whenever a job ends, and every call starts each card.
+    _tool(config, "nvidia-smi", "-pm", "1")
     snapshot = take_snapshot(config.root, _TOOL_TIMEOUT)
     if _restore_mig(config, snapshot):
         snapshot = take_snapshot(config.root, _TOOL_TIMEOUT)
@@ -131,11 +147,12 @@ def _tool(config: NodeConfig, *argv: str) -> Outcome:
 
 def _drain(controller: Controller, why: str) -> None:
     node = controller.this_node()
-    if not node.held_by_others:
+    controller.hold()
+    if not is_out_by_others(node):
         controller.drain(why)
-        log(f"drained {node.name}: {why}")
+        log(f"drained the node: {why}")
         return
     if not node.drained:
         # A node that is merely down can return to service as it registers.
         controller.drain(node.reason)
-    log(f"{node.name} is drained, and keeps the reason that it had: {node.reason}")
+    log(f"the node is drained, and keeps the reason that it had: {node.reason}")

@@ -26,6 +26,12 @@ class NodeConfig:
     max_drained: int
     # Seconds after which the health check calls nvidia-smi hung.
     timeout: float
+    # Whether the health check is on, and whether the controller tests the node.
+    is_checked: bool
+    is_tested: bool
+    mounts: list[str]
+    # gpuyard_expect.
+    expect: dict[str, int]
 
 
 def load_config(path: Path) -> NodeConfig:
@@ -56,4 +62,8 @@ def _config(data: dict[str, Any]) -> NodeConfig:
         environment={key: str(value) for key, value in data.get("environment", {}).items()},
         max_drained=int(data["health"]["max_drained"]),
         timeout=float(data["health"].get("timeout", _HEALTH_TIMEOUT)),
+        is_checked=bool(data["health"].get("checked", True)),
+        is_tested=bool(data["health"].get("tested", False)),
+        mounts=list(map(str, data["health"].get("mounts", ()))),
+        expect={key: int(count) for key, count in data["health"].get("expect", {}).items()},
     )

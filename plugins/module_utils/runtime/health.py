@@ -1,71 +1,87 @@
-"""Slurm's periodic health check: drain this node while it is unwell, and resume it afterwards."""
+"""Slurm's periodic health check: drain this node while it is unwell, and hand it to the proof afterwards."""
 
 from __future__ import annotations
 
-import time
+from collections.abc import Sequence
+from dataclasses import replace
 
+from ..hardware.detect import detect
+from ..hardware.model import Hardware
+from ..hardware.snapshot import Snapshot, read_adapters
 from ..health.check import STUCK, examine
+from ..health.expect import counts_of, shortfalls
+from ..health.finding import FATAL, FAULT, Finding
+from ..health.report import Report, keep
+from .cap import drain_within_cap
+from .cards import hold_if_changed
 from .config import NodeConfig
-from .controller import Controller
+from .controller import Controller, is_ours, is_out_by_others
 from .log import log
-from .reasons import HARDWARE, HEALTH, reason
+from .notes import is_fatal, with_note
+from .reasons import HARDWARE, HEALTH, NEW, reason
+from .strays import stray_processes
 
 # slurmd waits for this check as it starts, perhaps before the controller is up.
-_CONTROLLER_TIMEOUT = 5
-_RECHECKS = 6
-_PAUSE = 1
+CONTROLLER_TIMEOUT = 5
 
 
-def health(config: NodeConfig) -> None:
-    why = diagnose(config)
-    stuck = why == reason(HEALTH, [STUCK])
+def check(config: NodeConfig) -> tuple[Report, Hardware]:
+    report, hardware = diagnose(config)
+    controller = Controller(config, CONTROLLER_TIMEOUT)
+    hold_if_changed(config, report, controller)
+    act(config, controller, report.findings)
+    return report, hardware
+
+
+def diagnose(config: NodeConfig) -> tuple[Report, Hardware]:
+    """Judge the node, and tell Slurm nothing."""
+    report, hardware = examine(config.root, config.hardware, config.timeout, config.mounts)
+    if config.expect.get("ports") and not config.hardware.ports:
+        hardware = replace(hardware, ports=detect(Snapshot(read_adapters(config.root))).ports)
+    # A card or a port that is at fault is not also called absent.
+    short = [] if why_drain(report.findings) else shortfalls(counts_of(hardware, with_ports=True), config.expect)
+    more = [Finding(FAULT, phrase, advice="Mend that, or change gpuyard_expect.", differs=True) for phrase in short]
+    if more := [*more, *stray_processes(config.hardware.gpus)]:
+        report = replace(report, findings=[*report.findings, *more])
+        keep(config.root, report)
+    return report, hardware
+
+
+def why_drain(findings: Sequence[Finding]) -> str:
+    """Return the reason to drain a node for these findings, if there is one."""
+    draining = sorted((each for each in findings if each.drains), key=lambda each: each.severity != FATAL)
+    prefix = HARDWARE if any(each.differs for each in draining) else HEALTH
+    return reason(prefix, (each.cause for each in draining)) if draining else ""
+
+
+def act(config: NodeConfig, controller: Controller, findings: Sequence[Finding]) -> None:
+    name, why, fatal = config.name, why_drain(findings), any(each.severity == FATAL for each in findings)
     if why:
         log(f"found {why}")
-    controller = Controller(config, _CONTROLLER_TIMEOUT)
     # The state is read after the slow part, which leaves an admin's drain little time to slip in unseen.
     node = controller.this_node()
-    if why is None:
-        # Resuming would cancel the reboot.
-        if node.ours and "REBOOT_REQUESTED" not in node.flags:
-            controller.resume()
-            log(f"resumed {node.name}, which was drained for {node.reason}")
-    elif node.held_by_others:
-        log(f"left {node.name} as it is, out of service for another reason: {node.reason}")
-    elif node.ours and node.drained:
+    if any(each.cause == STUCK for each in findings) and (is_fatal(node) or is_ours(node)) and node.drained:
         # The check that left the tool stuck had more to say.
-        if node.reason != why and not stuck:
+        return
+    if (comment := with_note(node.comment, why, fatal)) != node.comment:
+        controller.comment(comment)
+    if not why:
+        # Resuming would cancel the reboot.
+        if is_ours(node) and "REBOOT_REQUESTED" not in node.flags:
+            controller.hold()
+            controller.resume()
+            log(f"{name} no longer shows {node.reason}")
+    elif is_out_by_others(node):
+        if fatal:
+            controller.hold()
+        log(f"left {name} as it is, out of service for another reason: {node.reason}")
+    elif fatal or node.reason == NEW or (is_ours(node) and node.drained):
+        if node.reason != why or not node.drained:
             controller.drain(why)
-    elif drain_within_cap(controller, node.name, why, config.max_drained):
-        log(f"drained {node.name}")
+            log(f"drained {name}")
+        controller.hold()
+    elif drain_within_cap(controller, name, why, config.max_drained):
+        controller.hold()
+        log(f"drained {name}")
     else:
-        log(f"did not drain {node.name}: slurm_health_check_max_drained ({config.max_drained}) is reached")
-
-
-def drain_within_cap(controller: Controller, name: str, why: str, cap: int) -> bool:
-    """Drain the node unless that makes more than `cap`, with every other node doing the same at this moment.
-
-    A node stays drained only once it has seen, after its own drain, that the cap holds. So the last one to look
-    counts all that stay. When there are too many, those whose names come first wait for the others to give way.
-    """
-    earlier = controller.drained_by_us()
-    if len(earlier) >= cap:
-        return False
-    controller.drain(why)
-    for _ in range(_RECHECKS):
-        drained = controller.drained_by_us()
-        if len(drained) <= cap:
-            return True
-        if sum(other in earlier or other < name for other in drained) >= cap:
-            break
-        time.sleep(_PAUSE)
-    if controller.this_node().reason == why:
-        controller.undrain()
-    return False
-
-
-def diagnose(config: NodeConfig) -> str | None:
-    """Return the reason to drain this node for, if there is one."""
-    report, _ = examine(config.root, config.hardware, config.timeout)
-    draining = [finding for finding in report.findings if finding.drains]
-    prefix = HARDWARE if any(finding.differs for finding in draining) else HEALTH
-    return reason(prefix, [finding.cause for finding in draining]) if draining else None
+        log(f"did not drain {name}: slurm_health_check_max_drained ({config.max_drained}) is reached")

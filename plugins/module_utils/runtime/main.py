@@ -8,25 +8,41 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import GpuyardError
-from .boot import boot
 from .config import load_config
-from .health import health
 from .log import log
-
-_COMMANDS = {"boot": boot, "health": health}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit with 0 when the check did its work, whatever it found."""
+    """Exit with 0 when the check did its work, whatever it found. Only the prolog has a status for a fault."""
     parser = argparse.ArgumentParser(prog="gpuyard-node", description="Check this node's GPUs for Slurm.")
-    parser.add_argument("command", choices=_COMMANDS)
+    parser.add_argument("command", choices=["boot", "health", "watch", "prolog", "epilog"])
     parser.add_argument("--config", type=Path, default=Path("/etc/gpuyard/node.json"), metavar="FILE")
     arguments = parser.parse_args(argv)
     # slurmd gives its scripts no PATH.
     os.environ.setdefault("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
     try:
-        _COMMANDS[arguments.command](load_config(arguments.config))
+        return _run(arguments.command, arguments.config)
     except GpuyardError as error:
         log(str(error))
         return 1
+
+
+def _run(command: str, node_file: Path) -> int:
+    """Each command imports only its own code, since every job's start waits for the prolog."""
+    if command in ("prolog", "epilog"):
+        from .around_jobs import epilog, prolog
+
+        return (prolog if command == "prolog" else epilog)(load_config(node_file))
+    if command == "boot":
+        from .boot import boot
+
+        boot(load_config(node_file))
+    elif command == "watch":
+        from .watch import watch
+
+        watch(node_file)
+    else:
+        from .health import check
+
+        check(load_config(node_file))
     return 0

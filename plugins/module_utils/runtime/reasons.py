@@ -9,6 +9,10 @@ HARDWARE = "gpuyard hardware: "
 HEALTH = "gpuyard health: "
 APPLY = "gpuyard apply: "
 REBOOT = "gpuyard reboot: "
+PROOF = "gpuyard proof: "
+NEW = PROOF + "new, and not yet tested"
+# Only the first counts towards the cap.
+FAILED_PROOF, FAILED_FATALLY = PROOF + "failed: ", PROOF + "fatal: "
 
 LIMIT = 240
 

@@ -10,6 +10,8 @@ from ..errors import GpuyardError
 from ..process import output_of
 from .hostlist import expand
 
+WAITING_JOB = "gpuyard-proof-wait"
+
 # Listed by what is over, so that a state that a later Slurm adds counts as a job to protect.
 _FINISHED = re.compile("BOOT_FAIL|CANCELLED|COMPLETED|DEADLINE|FAILED|NODE_FAIL|OUT_OF_MEMORY|PREEMPTED|TIMEOUT")
 _REQUESTS = ("tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task")
@@ -17,6 +19,11 @@ _JOB_FIELDS = ("JobID", "State", "Partition", "NodeList", "ReqNodes", *_REQUESTS
 _OUT_OF_SERVICE = frozenset({"DRAIN", "DOWN", "FAIL", "INVALID_REG"})
 _REGISTRATION_FAULT = re.compile(
     r"gres/\S+ (count|GRES) |Low (RealMemory|CPUs|socket\S* count|TmpDisk)( \(|$|, Low)|Not responding$"
+)
+# Slurm's reasons for a drain that only an admin ends.
+_DRAINED_BY_SLURM = re.compile(
+    r"Kill task failed|(Prolog|Epilog|Job env setup) error|Prolog/Epilog failure|batch job complete failure"
+    r"|Duplicate jobid|SlurmdSpoolDir is full|Bad core count|switch_g_job_postfini failed|Node unexpectedly rebooted"
 )
 
 
@@ -42,10 +49,20 @@ class NodeState:
     # Sockets, cores per socket and threads per core.
     layout: list[str] = field(default_factory=list)
     features: list[str] = field(default_factory=list)
+    comment: str = ""
+    # Of its slurmd.
+    version: str = ""
+    # Slurm's indices of the GPUs that jobs hold. Known only where the details were asked for.
+    gpus_in_use: list[int] = field(default_factory=list)
 
     @property
     def drained(self) -> bool:
         return "DRAIN" in self.flags
+
+    @property
+    def in_maintenance(self) -> bool:
+        """It is in a maintenance reservation, as a node that gpuyard holds is."""
+        return not {"MAINTENANCE", "MAINT"}.isdisjoint(self.flags)
 
     @property
     def invalid(self) -> bool:
@@ -61,7 +78,12 @@ class NodeState:
         return bool(_REGISTRATION_FAULT.match(self.reason))
 
     @property
+    def drained_by_slurm(self) -> bool:
+        return bool(_DRAINED_BY_SLURM.match(self.reason))
+
+    @property
     def out_by_admin(self) -> bool:
+        """Only an admin may resume it, which also holds where `drained_by_slurm` does."""
         return bool(self.reason) and not self.out_by_slurm and not self.reason.startswith("gpuyard ")
 
     @property
@@ -74,15 +96,24 @@ class NodeState:
 
 
 def read_jobs(env: Mapping[str, str] | None = None, node: str | None = None) -> list[Job]:
+    """Return the jobs that have not ended, but for those in which the proof waits for a GPU: no change spares them."""
     fields = ",".join(f"{name}:0|" for name in _JOB_FIELDS)
     only = [f"--nodelist={node}"] if node else []
-    return parse_jobs(
+    jobs = parse_jobs(
         output_of(["squeue", "--all", "--noheader", "--states=all", f"--Format={fields}", *only], env=env)
     )
+    if any(job.required_nodes and not job.nodes for job in jobs):
+        ours = ["squeue", "--all", "--noheader", "--states=PENDING", f"--name={WAITING_JOB}", "--Format=JobID:0"]
+        waiting = set(output_of(ours, env=env).split())
+        jobs = [job for job in jobs if job.id not in waiting]
+    return jobs
 
 
-def read_nodes(env: Mapping[str, str] | None = None, node: str | None = None) -> dict[str, NodeState]:
-    return parse_nodes(output_of(["scontrol", "--all", "show", "node", *([node] if node else [])], env=env))
+def read_nodes(
+    env: Mapping[str, str] | None = None, node: str | None = None, details: bool = False
+) -> dict[str, NodeState]:
+    options = ["--all", *["--details"] * details]
+    return parse_nodes(output_of(["scontrol", *options, "show", "node", *([node] if node else [])], env=env))
 
 
 def read_settings(env: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -121,8 +152,17 @@ def parse_nodes(text: str) -> dict[str, NodeState]:
             started=_field(r"\sSlurmdStartTime=(\S+)", block),
             layout=[_field(rf"\s{key}=(\S+)", block) for key in ("Sockets", "CoresPerSocket", "ThreadsPerCore")],
             features=[name for name in _field(r"^\s+AvailableFeatures=(\S+)", block).split(",") if name],
+            comment=_field(r"^\s+Comment=(.*)", block),
+            version=_field(r"\sVersion=(\S+)", block),
+            gpus_in_use=gpu_indices(_field(r"^\s+GresUsed=(\S+)", block)),
         )
     return nodes
+
+
+def gpu_indices(text: str) -> list[int]:
+    """Read each "gpu:a100:2(IDX:0,3)" in what `scontrol --details` shows of a node or a job."""
+    ranges = re.findall(r"gpu[^\s,(]*(?:\(null\)[^\s,(]*)?\(IDX:([0-9,-]+)\)", text)
+    return sorted(int(index) for each in ranges for index in expand(f"[{each}]"))
 
 
 def busy_nodes(jobs: list[Job]) -> set[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...module_utils.hardware.compare import losses, moves
 from ...module_utils.hardware.model import Gpu, Hardware, hardware_from_dict
+from ...module_utils.health import links
 from ...module_utils.runtime.reasons import HARDWARE
 from ...module_utils.slurm.gres import GresChoices, relevant_problems, scheduled_gpus
 from .ports import Sighting, port_records
@@ -110,6 +111,8 @@ def _describe_node(
     hardware = _scheduled_part(found, choices)
     if recorded and not accept:
         hardware = _steadied(hardware, recorded, situation.settings.memory_percent)
+    elif accept:
+        hardware = links.accepted(hardware)
     description.nodes[name] = _node(host, situation.inventory.address_of(host), seen, hardware, old)
 
 

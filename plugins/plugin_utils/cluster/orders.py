@@ -9,7 +9,7 @@ from ...module_utils.control import transition as controller
 from ...module_utils.host import delivery as slurmd
 from ...module_utils.host.delivery import Order
 from ...module_utils.host.files import CONF_DIR, CONFIGLESS_DROP_IN, MARK, NODE_FILE, digest, signature
-from ...module_utils.slurm.config import MAIN_FILES
+from ...module_utils.slurm.config import MAIN_FILES, load
 from ...module_utils.slurm.live import busy_nodes
 from .draft import Draft
 from .needs import Level
@@ -45,6 +45,18 @@ class Orders:
                 if not present.issuperset(self._devices(name)):
                     missing.add(name)
         return missing
+
+    @cached_property
+    def new(self) -> set[str]:
+        """Nodes that have never served this cluster, and are held until they pass the proof."""
+        situation, view = self.situation, self.situation.view
+        if self.undoing:
+            return set()
+        # A slurmctld that is stopped may still have nodes, of which its own files are the only sign.
+        serving = view.nodes.keys() if view.answers else load(view.on_disk).nodes.keys() if view.jobs is None else ()
+        names = self.draft.nodes.keys() - view.stored.nodes.keys() - set(serving)
+        hosts = {name: situation.hosts.get(self.draft.nodes[name].host) for name in names}
+        return {name for name, host in hosts.items() if host and host.settings.is_tested and not host.survey.runs_jobs}
 
     @cached_property
     def slurmctld(self) -> str:
@@ -126,6 +138,9 @@ class Orders:
             return slurmd.RELOAD if self.slurmctld == controller.RECONFIGURE else slurmd.KEEP
         if name in self.deferred:
             return slurmd.DEFER
+        if name in self.new:
+            # slurmctld has to have it drained before its slurmd registers.
+            return slurmd.CYCLE if "active" in survey.units.get("slurmd", ()) else slurmd.AFTER
         if self.slurmctld == controller.STOP_FIRST and not self._configless:
             return slurmd.BEFORE
         # Its old slurmd would register the old hardware with the new slurmctld.
@@ -158,15 +173,22 @@ class Orders:
         inventory, settings, node = self.situation.inventory, self.situation.settings, self.draft.nodes[name]
         port = self.draft.files.config.settings.get("slurmctldport", "6817").partition("-")[0]
         server = f"{inventory.address_of(inventory.controller)}:{port}"
-        cap = settings.health_max_drained
+        own_settings = self.situation.hosts[node.host].settings
+        home = own_settings.site.get("shared_home")
         record = {
             "format": 1,
             "name": name,
-            "root": self.situation.hosts[node.host].settings.hardware_root,
+            "root": own_settings.hardware_root,
             "hardware": node.hardware,
             "scontrol": self.situation.hosts[node.host].survey.scontrol,
             "environment": {"SLURM_CONF_SERVER": server} if fetches else {},
-            "health": {"max_drained": max(1, len(self.draft.nodes) // 4) if cap is None else cap},
+            "health": {
+                "max_drained": settings.cap(len(self.draft.nodes)),
+                "checked": settings.health_interval > 0,
+                "tested": own_settings.is_tested,
+                "mounts": [home["path"]] if home and not home["serves"] else [],
+                "expect": own_settings.expect,
+            },
         }
         own[str(NODE_FILE)] = json.dumps(record, sort_keys=True) + "\n"
         if fetches:

@@ -7,6 +7,7 @@ So every round is a whole, valid configuration, and a run can stop after any of 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from ...module_utils.control import transition as controller
 from ...module_utils.control.drains import is_ours_to_resume, needs_holding
@@ -15,6 +16,7 @@ from ...module_utils.control.transition import Transition
 from ...module_utils.errors import GpuyardError
 from ...module_utils.host import delivery as slurmd
 from ...module_utils.host.delivery import Order
+from ...module_utils.host.files import NODE_FILE
 from ...module_utils.runtime.reasons import HARDWARE, reason
 from ...module_utils.slurm.guard import conflicts
 from ...module_utils.slurm.hostlist import natural_order
@@ -148,15 +150,50 @@ class Plan:
             behind=sorted(set(missed) - exempt),
             inherited=self.drafter.inherited,
             key=self.key.fingerprint,
+            proof=self._proof_settings(draft),
         )
         change = replace(
             self._transition(orders, outcome, held, spared),
             original=situation.original,
             reversible=changes and current is not None,
+            new=sorted(orders.new),
+            changed=[name for name in self._returning(draft) if name in outcome.proof["testers"]],
         )
         unit = view.survey.units.get("slurmctld", ())
         needed = bool(orders.by_host or change.hold or change.release) or change.slurmctld != controller.KEEP
         return Step(change, orders.by_host, needed or outcome != view.stored or "enabled" not in unit)
+
+    def _proof_settings(self, draft: Draft) -> dict[str, Any]:
+        settings, hosts = self.situation.settings, self.situation.hosts
+        before = self.situation.view.stored.proof.get("testers", {})
+        testers = {}
+        for name, node in draft.nodes.items():
+            if node.host in hosts and hosts[node.host].settings.is_tested:
+                testers[name] = hosts[node.host].settings.tester
+            elif node.host not in hosts and name in before:
+                testers[name] = before[name]
+        return {"testers": testers, "cap": settings.cap(len(draft.nodes)), "interval": settings.load_test_interval}
+
+    def _returning(self, draft: Draft) -> list[str]:
+        """Nodes that come back from this step with other GPUs, from a loss of hardware, or installed anew."""
+        situation, view = self.situation, self.situation.view
+        if situation.original:
+            return []
+        seen = {
+            name: situation.hosts[node.host].survey
+            for name, node in draft.nodes.items()
+            if node.host in situation.hosts
+        }
+        return [
+            name
+            for name, survey in seen.items()
+            if name in view.nodes
+            and (
+                name in draft.needs.idle
+                or view.nodes[name].reason.startswith(HARDWARE)
+                or (name in view.stored.nodes and str(NODE_FILE) not in survey.signatures and not survey.runs_jobs)
+            )
+        ]
 
     def _transition(
         self, orders: Orders, outcome: Stored, held: Mapping[str, Sequence[str]], spared: Collection[str]

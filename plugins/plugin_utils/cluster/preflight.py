@@ -4,6 +4,7 @@ import ipaddress
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 
+from ...module_utils.proof.settings import PROOF_USER
 from ...module_utils.slurm.gres import AUTODETECT_PLUGINS
 from ...module_utils.slurm.hostlist import compress
 from ...module_utils.slurm.release import NEWEST, OLDEST
@@ -135,9 +136,13 @@ def _versions(situation: Situation) -> _Faults:
 
 
 def _uids(situation: Situation) -> _Faults:
-    uids = {host: survey.slurm_ids[0] for host, survey in situation.surveys.items() if survey.slurm_ids}
-    if len(set(uids.values())) > 1:
-        yield "", f'The user "slurm" has differing uids ({_by_value(uids)}). Give it the same one everywhere.'
+    surveys = situation.surveys.items()
+    for user, uids in (
+        ("slurm", {host: survey.slurm_ids[0] for host, survey in surveys if survey.slurm_ids}),
+        (PROOF_USER, {host: survey.proof_ids[0] for host, survey in surveys if survey.proof_ids}),
+    ):
+        if len(set(uids.values())) > 1:
+            yield "", f'The user "{user}" has differing uids ({_by_value(uids)}). Give it the same one everywhere.'
 
 
 def _owners(situation: Situation) -> _Faults:

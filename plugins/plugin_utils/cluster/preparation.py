@@ -12,6 +12,8 @@ from .situation import Situation
 
 # Debian's, so that a host agrees with one that got its user from the package.
 _SLURM_IDS = [64030, 64030]
+# Beside it, in the range that no distribution gives to people.
+_PROOF_IDS = [64039, 64039]
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,10 @@ def _best_key(situation: Situation) -> Key:
 
 def slurm_ids(situation: Situation) -> list[int]:
     return next((survey.slurm_ids for survey in situation.surveys.values() if survey.slurm_ids), _SLURM_IDS)
+
+
+def proof_ids(situation: Situation) -> list[int]:
+    return next((survey.proof_ids for survey in situation.surveys.values() if survey.proof_ids), _PROOF_IDS)
 
 
 def vendors_of(survey: Survey) -> list[str]:

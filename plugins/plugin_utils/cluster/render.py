@@ -13,6 +13,7 @@ from ...module_utils.slurm.release import Release
 from .containers import with_tcpx
 from .describe import Node
 from .settings import ClusterSettings, PartitionSettings
+from .site.part import SlurmNeeds
 from .site.table import with_needs
 from .values import Values, overlay, pair
 
@@ -57,16 +58,15 @@ def render(cluster: Cluster, nodes: Mapping[str, Node]) -> dict[str, str]:
         shapes[name] = shapes[members[0]] if members else shape
         members.append(name)
     ranges = {shape: compress(names) for shape, names in groups.items()}
-    simulated = any(node.hardware.get("simulated") for node in nodes.values())
     gres_names = sorted({name for shape in groups for name in shape.gres_names})
     return {
         "slurm.conf": _text(
-            _settings_lines(cluster, _settings(cluster, gres_names, simulated)),
+            _settings_lines(cluster, _settings(cluster, gres_names)),
             [" ".join([f"NodeName={names}", *shape.keys]) for shape, names in ranges.items()],
             [_partition_line(partition, shapes, cluster.settings) for partition in _partitions(cluster, shapes)],
         ),
         "gres.conf": _text(_gres_conf(groups)),
-        "cgroup.conf": _text(_lines(_cgroup(cluster, simulated))),
+        "cgroup.conf": _text(_lines(_cgroup(cluster))),
         **cluster.settings.extra_files,
     }
 
@@ -78,10 +78,10 @@ def _settings_lines(cluster: Cluster, keys: Values) -> list[str]:
     if cluster.settings.pyxis and cluster.settings.configless:
         # A change of this file is what makes slurmctld hand out its plugstack.conf anew.
         comments.append("# plugstack.conf includes pyxis.")
-    return [*_lines(keys), *comments]
+    return [*_lines(keys), *comments, *(line for needs in cluster.settings.site for line in needs.comments)]
 
 
-def _settings(cluster: Cluster, gres_names: Sequence[str], simulated: bool) -> Values:
+def _settings(cluster: Cluster, gres_names: Sequence[str]) -> Values:
     settings = cluster.settings
     address = "" if cluster.controller_address == cluster.controller_hostname else f"({cluster.controller_address})"
     # From 23.11 the unit runs as SlurmUser, with a folder of its own in /run.
@@ -102,10 +102,11 @@ def _settings(cluster: Cluster, gres_names: Sequence[str], simulated: bool) -> V
         # Also with no GPU yet, so that the first one needs no restart of every daemon.
         "GresTypes": "gpu,shard" if "shard" in gres_names else "gpu",
         "ProctrackType": "proctrack/cgroup",
-        # Simulated CPUs cannot be bound to.
-        "TaskPlugin": "task/cgroup" if simulated else "task/cgroup,task/affinity",
+        "TaskPlugin": "task/cgroup,task/affinity" if settings.bind_cpus else "task/cgroup",
         "JobAcctGatherType": "jobacct_gather/cgroup",
         "ReturnToService": "2",
+        # A GPU's driver can take minutes to free a large job's memory, and Slurm drains a node whose job outlasts this.
+        "UnkillableStepTimeout": "600",
     }
     if settings.health_interval:
         keys |= {
@@ -120,15 +121,24 @@ def _settings(cluster: Cluster, gres_names: Sequence[str], simulated: bool) -> V
             "AccountingStorageHost": cluster.database_address,
             "AccountingStorageTRES": ",".join(f"gres/{name}" for name in dict.fromkeys(["gpu", *gres_names])),
         }
-    merged = with_needs(keys, settings.site, settings.conf_extra)
+    merged = with_needs(keys, [*settings.site, *_requeue_needs(cluster)], settings.conf_extra)
     if settings.configless:
         own = [value for key, values in merged.items() if key.lower() == "slurmctldparameters" for value in values]
         merged = overlay({}, merged, {"SlurmctldParameters": [",".join(["enable_configless", *own])]})
     return merged
 
 
-def _cgroup(cluster: Cluster, simulated: bool) -> Values:
-    keys = {"ConstrainDevices": "yes", "ConstrainCores": "no" if simulated else "yes", "ConstrainRAMSpace": "yes"}
+def _requeue_needs(cluster: Cluster) -> list[SlurmNeeds]:
+    """A job that the prolog stops for a bad card goes back to the queue, before it has started on any node."""
+    if not cluster.settings.health_interval:
+        return []
+    flags = ["Alloc", *["ForceRequeueOnFail"] * (cluster.release >= Release(23, 2))]
+    return [SlurmNeeds(flags={"PrologFlags": flags, "SchedulerParameters": ["nohold_on_prolog_fail"]})]
+
+
+def _cgroup(cluster: Cluster) -> Values:
+    cores = "yes" if cluster.settings.bind_cpus else "no"
+    keys = {"ConstrainDevices": "yes", "ConstrainCores": cores, "ConstrainRAMSpace": "yes"}
     return overlay(keys, cluster.settings.cgroup_extra)
 
 

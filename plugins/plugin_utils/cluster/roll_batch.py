@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...module_utils.proof.prove import PASSED
+from ...module_utils.proof.verdict import PASSED
 
 Answers = Mapping[str, Mapping[str, Any]]
 # Runs a step on the controller.
@@ -27,10 +27,10 @@ class Progress:
         """After a failure, or a first node that showed nothing. None can pass where admins hold them all."""
         return bool(self.failed) or not (any(self.verdicts.values()) if needs_pass else self.verdicts)
 
-    def take(self, ask: Ask, users: Mapping[str, str], seconds: int) -> None:
-        ask("drain", nodes=list(users), seconds=seconds)
-        self.left |= ask("take", users=users)["left"]
-        self.going, self.held = [name for name in users if name not in self.left], []
+    def take(self, ask: Ask, nodes: list[str], seconds: int) -> None:
+        ask("drain", nodes=nodes, seconds=seconds)
+        self.left |= ask("take", nodes=nodes)["left"]
+        self.going, self.held = [name for name in nodes if name not in self.left], []
 
     def clear(self, ask: Ask, answers: Answers, boots: Mapping[str, str], server: bool) -> None:
         self._require(answers, "ready")

@@ -9,6 +9,7 @@ from typing import Any
 
 from ...module_utils.errors import GpuyardError
 from ...module_utils.host.munge_key import fingerprint
+from ...module_utils.proof.settings import DAY, Tester
 from ...module_utils.slurm.config import MAIN_FILES
 from ...module_utils.slurm.gres import UNSET_TYPE, GresChoices
 from ...module_utils.slurm.hostlist import expand
@@ -27,10 +28,12 @@ HOST_VARIABLES = frozenset(
         "gpuyard_driver_key",
         "gpuyard_driver_repository",
         "gpuyard_driver_switches",
+        "gpuyard_expect",
         "gpuyard_fabric",
         "gpuyard_fabric_ignore",
         "gpuyard_hardware_root",
         "gpuyard_image_parts",
+        "gpuyard_load_test_image",
         "gpuyard_tcpx_manager_image",
         "gpuyard_tcpx_plugin_image",
         "gpuyard_verify",
@@ -70,8 +73,10 @@ class ClusterSettings:
     configless: bool = False
     takeover: bool = False
     memory_percent: int = 95
+    bind_cpus: bool = True
     health_interval: int = 300
     health_max_drained: int | None = None
+    load_test_interval: int = DAY
     key: str | None = None
     accept_hardware: list[str] = field(default_factory=list)
     drain_timeout: int = 600
@@ -82,6 +87,10 @@ class ClusterSettings:
     tcpx: bool = False
     site: list[SlurmNeeds] = field(default_factory=list)
 
+    def cap(self, nodes: int) -> int:
+        """Return how many of that many nodes may be drained for a fault that is not fatal."""
+        return max(1, nodes // 4) if self.health_max_drained is None else self.health_max_drained
+
 
 @dataclass(frozen=True)
 class HostSettings:
@@ -90,6 +99,10 @@ class HostSettings:
     packages: dict[str, list[str]] = field(default_factory=dict)
     hardware_root: str = "/"
     buffer_mib: int | None = None
+    # The fields of a Tester, and whether the controller tests the node by itself.
+    tester: dict[str, str] = field(default_factory=lambda: vars(Tester()))
+    is_tested: bool = True
+    expect: dict[str, int] = field(default_factory=dict)
     # The fields of a Wish, and the images for TCPX. None on a host that is to have neither.
     containers: dict[str, Any] | None = None
     tcpx: dict[str, str] | None = None
@@ -104,6 +117,7 @@ def cluster_settings(variables: Mapping[str, Any], groups: Groups | None = None)
         ("slurm_memory_percent", 1, 100),
         ("slurm_health_check_interval", 0, 65533),
         ("slurm_health_check_max_drained", 0, 100_000),
+        ("gpuyard_load_test_interval", 0, 365 * DAY),
         ("gpuyard_drain_timeout", 0, 10**7),
         ("gpuyard_drain_batch", 1, 100_000),
         ("gpuyard_register_timeout", 1, 1500),
@@ -121,10 +135,12 @@ def cluster_settings(variables: Mapping[str, Any], groups: Groups | None = None)
         configless=variables["slurm_configless"],
         takeover=variables["slurm_takeover"],
         memory_percent=variables["slurm_memory_percent"],
+        bind_cpus=variables["slurm_bind_cpus"],
         health_interval=variables["slurm_health_check_interval"],
         health_max_drained=variables["slurm_health_check_max_drained"],
+        load_test_interval=variables["gpuyard_load_test_interval"],
         key=_key_fingerprint(variables["slurm_munge_key"], errors),
-        accept_hardware=_names("gpuyard_accept_hardware", variables["gpuyard_accept_hardware"] or [], errors),
+        accept_hardware=names_in("gpuyard_accept_hardware", variables["gpuyard_accept_hardware"] or [], errors),
         drain_timeout=variables["gpuyard_drain_timeout"],
         drain_batch=variables["gpuyard_drain_batch"],
         register_timeout=variables["gpuyard_register_timeout"],
@@ -151,11 +167,23 @@ def host_settings(variables: Mapping[str, Any]) -> HostSettings:
         errors.append(f"slurm_gres_shards_per_gpu: found {gres.shards_per_gpu}. Give 1 or more.")
     if gres.enabled and gres.autodetect and gres.devices:
         errors.append("slurm_gres_autodetect and slurm_gres_gpu_devices are both set. Keep one.")
+    expect = {key: count for key, count in (variables["gpuyard_expect"] or {}).items() if count is not None}
+    errors += [
+        f"gpuyard_expect.{key}: found {count}. Give a number from 0 to 1000."
+        for key, count in expect.items()
+        if isinstance(count, bool) or not 0 <= count <= 1000
+    ]
+    if variables["gpuyard_verify_user"] in ("root", ""):
+        errors.append("gpuyard_verify_user has to name an ordinary user: root proves nothing about those.")
+    root, image = variables["gpuyard_hardware_root"], variables["gpuyard_load_test_image"] or ""
     settings = HostSettings(
         gres=gres,
         node_options=conf_values("slurm_node_options", variables["slurm_node_options"], errors),
         packages={part: names for part, names in (variables["slurm_packages"] or {}).items() if names is not None},
-        hardware_root=variables["gpuyard_hardware_root"],
+        hardware_root=root,
+        tester=vars(Tester(variables["gpuyard_verify_user"], root, image)),
+        is_tested=variables["gpuyard_verify"] != "never",
+        expect=expect,
         buffer_mib=variables["slurm_database_buffer_mib"],
     )
     if errors:
@@ -174,7 +202,7 @@ def _partitions(entries: list[Mapping[str, Any]], errors: list[str]) -> list[Par
         options = conf_values(f"{where}.options", entry["options"], errors)
         if entry["max_time"] is not None:
             options |= {"MaxTime": [conf_text(f"{where}.max_time", "MaxTime", entry["max_time"], errors)]}
-        nodes = None if entry["nodes"] is None else _names(f"{where}.nodes", entry["nodes"], errors)
+        nodes = None if entry["nodes"] is None else names_in(f"{where}.nodes", entry["nodes"], errors)
         name = check_name(f"{where}.name", entry["name"], errors)
         if name.upper() == "DEFAULT" or name in (earlier.name for earlier in partitions):
             errors.append(f'{where}.name: "{name}" is taken, by Slurm or by an earlier partition. Choose another.')
@@ -184,7 +212,7 @@ def _partitions(entries: list[Mapping[str, Any]], errors: list[str]) -> list[Par
     return partitions
 
 
-def _names(where: str, items: list[str], errors: list[str]) -> list[str]:
+def names_in(where: str, items: list[str], errors: list[str]) -> list[str]:
     try:
         # Ansible splits a string at every comma, also inside a range, so the parts are joined again.
         return expand(",".join(items))
@@ -198,7 +226,7 @@ def _devices(entries: list[Mapping[str, Any]], errors: list[str]) -> list[list[s
     for index, entry in enumerate(entries):
         where = f"slurm_gres_gpu_devices[{index}]"
         gpu_type = check_name(f"{where}.type", entry["type"], errors) if entry["type"] else ""
-        for path in _names(f"{where}.device_file", [entry["device_file"]], errors):
+        for path in names_in(f"{where}.device_file", [entry["device_file"]], errors):
             if not re.fullmatch(r"/dev/[A-Za-z0-9_./:-]+", path):
                 errors.append(f'{where}.device_file: found "{path}". Give a file below /dev, such as /dev/nvidia0.')
             elif path in devices:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from ...module_utils.control import transition as controller
 from ...module_utils.host import delivery as slurmd
 from ...module_utils.host.files import TAKEOVER_BACKUP
-from ...module_utils.runtime.reasons import REBOOT
+from ...module_utils.runtime.reasons import PROOF, REBOOT
 from ...module_utils.slurm.config import node_gres
 from ...module_utils.slurm.hostlist import compress
 from .plan import Plan, Step
@@ -155,8 +155,10 @@ def _actions(plan: Plan, step: Step) -> Iterator[str]:
     yield from on("Leave slurmd alone on {}: with a device file missing, it would not come back.", slurmd.DEFER)
     drained = {name for name in change.release if name in view.nodes and view.nodes[name].drained}
     ours = {name for name in {*drained, *plan.to_drain} if not view.nodes[name].out_by_admin} & plan.goal.nodes.keys()
-    ours = {name for name in ours if not view.nodes[name].reason.startswith(REBOOT)}
+    ours = {name for name in ours if not view.nodes[name].reason.startswith((REBOOT, PROOF))}
     if ours:
         yield f"Resume {compress(ours)}."
+    if held := [*change.new, *change.changed]:
+        yield f"Keep users' jobs off {compress(held)} until the proof has passed there."
     if not step.orders and change.slurmctld == controller.KEEP and not change.hold and not ours:
         yield "Bring the controller's records up to date."

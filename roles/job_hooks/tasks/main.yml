@@ -35,3 +35,7 @@
     dest: /etc/tmpfiles.d/gpuyard-scratch.conf
     mode: "0644"
   when: _gpuyard_host.site.job_hooks.scratch | length > 0
+
+- name: Stop emptying scratch that was turned off
+  ansible.builtin.import_tasks: "off.yml"
+  when: _gpuyard_host.site.job_hooks.scratch | length == 0

@@ -80,17 +80,16 @@
   run_once: true
   register: _gpuyard_batch
 
-- name: Prove each node's GPUs with real jobs
-  gpuyard.cluster._prove:
+- name: Examine each node
+  gpuyard.cluster._examine:
     mode: always
-    reservation: "{{ _gpuyard_batch.hosts[inventory_hostname].reservation }}"
   when: inventory_hostname in _gpuyard_batch.hosts
   register: _gpuyard_proof
-  # Without a verdict, the next task drains the node.
+  # Without an answer, the next task drains the node.
   ignore_errors: true
   ignore_unreachable: true
 
-- name: Give users the nodes that passed, and drain the others
+- name: Prove the nodes with real jobs, give users those that pass, and drain the others
   gpuyard.cluster._roll:
     step: finish
   delegate_to: "{{ _rolling_reboot_controller }}"

@@ -82,7 +82,20 @@ argument_specs:
       gpuyard_verify_user:
         description: The ordinary user whose jobs prove the GPUs.
         type: str
-        default: nobody
+        default: gpuyard-proof
+      gpuyard_load_test_interval:
+        description: Seconds after which an idle GPU is tested under load again. 0 also ends the tests after failed jobs.
+        type: int
+        default: 86400
+      gpuyard_load_test_image:
+        description: An image with PyTorch for ROCm, in which this node's AMD GPUs are tested under load.
+        type: str
+      gpuyard_expect:
+        description: What this node has to have. With less it fails.
+        type: dict
+        options:
+          gpus: {description: Whole cards., type: int}
+          ports: {description: Active RDMA ports., type: int}
 
       gpuyard_container_runtimes:
         description: The container runtimes for compute and login hosts. pyxis brings enroot.
@@ -142,6 +155,10 @@ argument_specs:
         description: How much of a node's memory jobs may have.
         type: int
         default: 95
+      slurm_bind_cpus:
+        description: Keep each job on its own cores.
+        type: bool
+        default: true
       slurm_configless:
         description: Compute nodes fetch their files from the controller.
         type: bool
@@ -155,11 +172,11 @@ argument_specs:
         type: str
         no_log: true
       slurm_health_check_interval:
-        description: Seconds between health checks. 0 turns them off.
+        description: Seconds between health checks. 0 turns them off, with the checks around jobs and the watch for Xids.
         type: int
         default: 300
       slurm_health_check_max_drained:
-        description: The most nodes that the health check may have drained. The default is a quarter of them, at least 1.
+        description: The most nodes that may be out for faults that are not fatal. The default is a quarter, at least 1.
         type: int
       gpuyard_accept_hardware:
         description: Nodes whose present hardware is accepted although something is lost. Pass it for one run, with -e.

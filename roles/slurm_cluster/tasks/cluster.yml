@@ -7,6 +7,7 @@
 - name: Read the controller's records and queue
   gpuyard.cluster._control:
     action: look
+    proofs: true
   delegate_to: "{{ _slurm_cluster_controller }}"
   run_once: true
   ignore_unreachable: true

@@ -16,6 +16,10 @@ _slurm_cluster_watched:
   - /etc/slurm
   - /etc/slurm/slurmdbd.conf
   - /etc/systemd/system/gpuyard-boot.service
+  - /etc/systemd/system/gpuyard-proof.service
+  - /etc/systemd/system/gpuyard-watch.service
+  - /etc/systemd/system/multi-user.target.wants/gpuyard-proof.service
+  - /etc/systemd/system/multi-user.target.wants/gpuyard-watch.service
   - /etc/systemd/system/slurmd.service.d/gpuyard.conf
   - /etc/systemd/system/slurmdbd.service.d/gpuyard.conf
   - /etc/udev/rules.d/70-gpuyard-amdgpu.rules
@@ -23,13 +27,19 @@ _slurm_cluster_watched:
   - /usr/bin/lspci
   - /usr/bin/srun
   - /usr/local/libexec/gpuyard-health
+  - /usr/local/libexec/gpuyard-load
   - /usr/local/libexec/gpuyard-node
   - /usr/local/libexec/gpuyard-tcpx
+  - /usr/local/sbin/gpuyard-proof
   - /usr/sbin/logrotate
   - /usr/sbin/munged
   - /usr/sbin/slurmctld
   - /usr/sbin/slurmd
   - /usr/sbin/slurmdbd
+  # Present while the service runs.
+  - /run/gpuyard-proof
+  - /run/gpuyard-watch
+  - /var/lib/gpuyard-proof
   - /var/lib/slurm/slurmctld
   - /var/lib/slurm/slurmd
   - /var/log/slurm

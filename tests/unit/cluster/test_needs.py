@@ -102,7 +102,7 @@ def test_a_partition_edit_under_a_job_only_reconfigures():
 @pytest.mark.parametrize(
     ("version", "slurmctld", "old", "new"),
     [
-        ("22.05.8", STOP_FIRST, delivery.BEFORE, delivery.BEFORE),
+        ("22.05.8", STOP_FIRST, delivery.BEFORE, delivery.AFTER),
         ("24.11.5", RECONFIGURE, delivery.RELOAD, delivery.AFTER),
     ],
 )

@@ -381,3 +381,23 @@ def test_a_pending_job_whose_node_leaves_its_partition_is_warned_of():
 
     assert "1 pending job(s), such as 1," in said
     assert "partition gpu changes (" in said and "MaxTime, Nodes)" in said
+
+
+def test_only_nodes_that_have_never_served_are_held_as_new():
+    site = running(n1=A100)
+    site.add("n2", A100)
+    site.add("n3", A100)
+    site["n3"].variables["gpuyard_verify"] = "never"
+
+    assert "Keep users' jobs off n2 until the proof has passed there." in site.words()
+    assert [step.transition.new for step in site.run().steps] == [["n2"]]
+    # As when the controller has lost its record.
+    site.stored = type(site.stored)()
+    assert site.plan().whole.transition.new == []
+
+
+def test_a_node_whose_gpus_change_is_held_before_it_is_resumed():
+    site = running(n1=A100, n2=A100)
+    site["n1"].variables["slurm_gres_gpu_type"] = "ampere"
+
+    assert [step.transition.changed for step in site.run().steps] == [["n1"]]

@@ -82,12 +82,12 @@ def test_the_admins_cluster_wide_defaults_are_not_hidden_by_a_partitions():
     assert not [key for key in config.partitions["gpu"].options if key.startswith(("defmem", "defcpu"))]
 
 
-def test_real_cpus_are_bound_and_simulated_ones_are_not():
-    real, simulated = load(rendered({"n1": A100})), config_of()
+def test_cpus_are_bound_unless_the_inventory_says_otherwise():
+    bound, free = config_of(), config_of({"slurm_bind_cpus": False})
 
-    assert (real.settings["taskplugin"], real.cgroup["constraincores"]) == ("task/cgroup,task/affinity", "yes")
-    assert (simulated.settings["taskplugin"], simulated.cgroup["constraincores"]) == ("task/cgroup", "no")
-    assert real.cgroup["constraindevices"] == simulated.cgroup["constraindevices"] == "yes"
+    assert (bound.settings["taskplugin"], bound.cgroup["constraincores"]) == ("task/cgroup,task/affinity", "yes")
+    assert (free.settings["taskplugin"], free.cgroup["constraincores"]) == ("task/cgroup", "no")
+    assert bound.cgroup["constraindevices"] == free.cgroup["constraindevices"] == "yes"
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_both_spellings_of_features_keep_their_order():
         ({"slurm_health_check_interval": 0}, "healthcheckprogram", None),
         ({"slurm_conf_extra": {"returntoservice": 1}}, "returntoservice", "1"),
         ({"slurm_conf_extra": {"ReturnToService": None}}, "returntoservice", None),
-        ({"slurm_conf_extra": {"Prolog": ["/a", "/b"]}}, "prolog", "/a\n/b"),
+        ({"slurm_conf_extra": {"PrologSlurmctld": ["/a", "/b"]}}, "prologslurmctld", "/a\n/b"),
         ({"slurm_configless": True}, "slurmctldparameters", "enable_configless"),
         (
             {"slurm_configless": True, "slurm_conf_extra": {"SlurmctldParameters": "cloud_dns"}},

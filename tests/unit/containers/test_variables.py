@@ -177,7 +177,7 @@ def test_a_plugstack_conf_among_the_extra_files_gets_the_line_and_the_role_leave
     ("version", "own"), [("24.11.5", "Prolog=/site/p.d/*"), ("23.11.4", f"{tcpx.CHAINED}Prolog=/site/p.d/*")]
 )
 def test_tcpx_keeps_the_sites_prolog_and_costs_no_restart(version, own):
-    site = running(version, {"slurm_conf_extra": {"prolog": "/site/p.d/*"}}, n1=A100)
+    site = running(version, {"slurm_conf_extra": {"prolog": "/site/p.d/*"}, "slurm_health_check_interval": 0}, n1=A100)
     before = site["n1"].conf()
     site.submit("n1")
 

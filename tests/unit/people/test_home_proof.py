@@ -3,11 +3,11 @@ import pwd
 from types import SimpleNamespace
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.proof import home
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.prove import PASSED, Verdict
+from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.verdict import PASSED, REMEMBERED, Verdict
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import NodeState
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.home_proof import with_home
 
-FRESH, REMEMBERED = "a job ran.", "on an earlier run, with this configuration."
+FRESH = "a job ran."
 
 
 def test_a_node_that_is_proven_anew_does_not_pass_on_its_old_home(tmp_path, monkeypatch):
@@ -26,10 +26,10 @@ def test_a_node_that_is_proven_anew_does_not_pass_on_its_old_home(tmp_path, monk
     idle = NodeState(["IDLE"], partitions=["all"], started="today")
     monkeypatch.setattr(home, "_STAMP", tmp_path / "stamp")
     monkeypatch.setattr(home.files, "CONF_DIR", tmp_path)
-    monkeypatch.setattr(home, "load", lambda texts: SimpleNamespace(partitions={}))
+    monkeypatch.setattr(home, "load", lambda texts: SimpleNamespace(partitions={}, settings={}))
     monkeypatch.setattr(home, "read_folder", lambda folder: {})
     monkeypatch.setattr(home, "read_nodes", lambda: dict.fromkeys("abc", idle))
-    monkeypatch.setattr(home, "has_jobs", lambda node: False)
+    monkeypatch.setattr(home, "_has_jobs", lambda node: False)
     monkeypatch.setattr(home, "_look", look)
 
     assert run(FRESH, FRESH, FRESH) == run(REMEMBERED, REMEMBERED, REMEMBERED) == [PASSED] * 3

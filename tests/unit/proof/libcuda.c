@@ -8,7 +8,6 @@
 #undef cuDeviceGetUuid
 #else
 typedef int CUresult, CUdevice;
-typedef void *CUcontext;
 typedef struct { char bytes[16]; } CUuuid;
 #endif
 
@@ -26,11 +25,6 @@ CUresult cuInit(unsigned int flags) { started = 1; return status(__func__, flags
 CUresult cuDeviceGetCount(int *count) { *count = 1; return status(__func__, 1); }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { *device = HANDLE; return status(__func__, ordinal == 0); }
 CUresult cuGetErrorName(CUresult error, const char **name) { *name = "CUDA_ERROR_UNKNOWN"; return 0; }
-
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
-    *context = (CUcontext)&started;
-    return status(__func__, device == HANDLE);
-}
 
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
     memset(uuid->bytes, 0xaa, 16);

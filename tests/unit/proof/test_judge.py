@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.proof import judge
 from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.jobs import Sighting
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.prove import FAILED, NOT_CHECKED, PASSED, Verdict
+from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.table import proof_table
+from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.verdict import FAILED, NOT_CHECKED, PASSED, Verdict
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import load
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.table import proof_table
 
 from tests.unit.cluster.machines import AMD, MIG, RTX, hardware
 
@@ -60,7 +60,8 @@ def test_only_the_cgroups_refusal_counts_as_a_fence(gpus, other):
     with_none = Sighting(65534, {"/dev/nvidia0": "EPERM", "/dev/nvidia1": other}, [])
 
     assert "ConstrainDevices=yes" in faults(with_one, gpus, simulated=True)
-    assert "is not refused /dev/nvidia1." in judge.judge_job_without_gpu(with_none)[0]
+    cause = {"EACCES": "its mode or group", "ENOENT": "is missing"}.get(other, "is not refused /dev/nvidia1.")
+    assert cause in judge.judge_job_without_gpu(with_none)[0]
 
 
 def test_a_job_without_a_gpu_passes_when_it_is_refused_all():

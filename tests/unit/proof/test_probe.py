@@ -28,7 +28,7 @@ def driver(tmp_path):
 
 
 def report(env, devices=(), cuda=True):
-    request = json.dumps({"devices": list(map(str, devices)), "cuda": cuda})
+    request = json.dumps({"devices": list(map(str, devices)), "cuda": cuda, "shared": [], "health": ""})
     command = [sys.executable, "-IS", "-c", inspect.getsource(probe), request]
     done = subprocess.run(command, env=os.environ | env, input="", capture_output=True, text=True, check=True)
     return json.loads(done.stdout.removeprefix(probe.MARK))
@@ -40,7 +40,7 @@ def test_each_file_is_reported_with_its_error(tmp_path):
     assert (found["job"], list(found["devices"].values()), found["cuda"]) == ("12", ["open", "ENOENT"], None)
 
 
-def test_a_context_is_made_and_the_instances_uuid_is_read(driver):
+def test_the_instances_uuid_is_read(driver):
     assert report(driver())["cuda"] == {"count": 1, "uuid": bytes(range(16)).hex()}
 
 
@@ -53,7 +53,7 @@ def test_the_calls_have_the_toolkits_signatures(driver):
     assert report(driver("-DWITH_HEADER", f"-I{TOOLKIT}"))["cuda"]["count"] == 1
 
 
-@pytest.mark.parametrize("call", ["cuInit", "cuDeviceGetCount", "cuDeviceGetUuid_v2", "cuDevicePrimaryCtxRetain"])
+@pytest.mark.parametrize("call", ["cuInit", "cuDeviceGetCount", "cuDeviceGetUuid_v2"])
 def test_a_call_that_fails_is_named(driver, call):
     assert report(driver() | {"FAILING": call})["cuda"] == {"error": f"{call} gave CUDA_ERROR_UNKNOWN (999)"}
 

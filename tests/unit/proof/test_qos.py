@@ -1,6 +1,7 @@
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host import files
 from ansible_collections.gpuyard.cluster.plugins.module_utils.proof import jobs
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import load
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import NodeState
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site import fair_use, table
 
 OFF = dict.fromkeys(("gpus_per_user", "default_time", "debug_time", "accounts", "qos"))
@@ -12,16 +13,14 @@ FAIR_USE = "".join(f"{key}={each[0]}\n" for key, each in table.with_needs({}, [N
 def options(tmp_path, monkeypatch):
     """Return what a proof's job is submitted with, and what Slurm was asked for that."""
 
-    def find(conf, refusal="", folder="CONF_DIR"):
+    def find(conf, refusal=""):
         for name in ("scontrol", "runuser"):
             (tmp_path / name).write_text(f'#!/bin/sh\necho "$*" >> {tmp_path}/asked\necho {refusal} >&2\n')
             (tmp_path / name).chmod(0o755)
         (tmp_path / "asked").touch()
-        (tmp_path / "slurm.conf").write_text(conf)
-        for name in ("CONF_DIR", "CONFIGLESS_DIR"):
-            monkeypatch.setattr(files, name, tmp_path if name == folder else tmp_path / "none")
         monkeypatch.setenv("PATH", str(tmp_path))
-        return jobs.Submitter("n1", "gpu", "nobody", [])._where[2:], (tmp_path / "asked").read_text().splitlines()
+        submitter = jobs.Submitter("n1", NodeState(["IDLE"], partitions=["gpu"]), load({"slurm.conf": conf}), "nobody")
+        return submitter.options[2:], (tmp_path / "asked").read_text().splitlines()
 
     return find
 
@@ -31,9 +30,8 @@ def test_slurm_is_asked_nothing_without_fair_use(options, conf):
     assert options(conf) == ([], [])
 
 
-@pytest.mark.parametrize("folder", ["CONF_DIR", "CONFIGLESS_DIR"])
 @pytest.mark.parametrize(("refusal", "wanted"), [("", ["--qos=uncapped"]), ("error: Invalid qos", [])])
-def test_the_qos_is_tried_in_the_proofs_own_partition(options, folder, refusal, wanted):
-    found, (asked,) = options(FAIR_USE, refusal, folder)
+def test_the_qos_is_tried_in_the_proofs_own_partition(options, refusal, wanted):
+    found, (asked,) = options(FAIR_USE, refusal)
 
     assert found == wanted and "sbatch --test-only" in asked and "--partition=gpu" in asked

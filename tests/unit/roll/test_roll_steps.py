@@ -3,13 +3,16 @@
 import contextlib
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.control import drains, lock
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.health.finding import FATAL, FAULT, WARNING, Finding
+from ansible_collections.gpuyard.cluster.plugins.module_utils.health.report import Report
 from ansible_collections.gpuyard.cluster.plugins.module_utils.host import files
-from ansible_collections.gpuyard.cluster.plugins.module_utils.roll import node, record, reservations, steps
-from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime.controller import NodeState as OnTheNode
+from ansible_collections.gpuyard.cluster.plugins.module_utils.roll import node, record, steps
+from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime.controller import is_out_by_others
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import Job, NodeState
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.roll_batch import Progress
 
@@ -35,7 +38,7 @@ class Cluster:
         return steps.STEPS[step](run="run", **json.loads(json.dumps(request)))
 
     def take(self):
-        self.progress.take(self.ask, {"n1": "nobody"}, 0)
+        self.progress.take(self.ask, ["n1"], 0)
 
     def clear(self, answer=None, server=False):
         self.progress.clear(self.ask, {"n1": answer or {"reached": "ready"}}, {"n1": "boot-1"}, server)
@@ -61,9 +64,12 @@ def cluster(tmp_path, monkeypatch):
     monkeypatch.setattr(steps, "read_nodes", lambda env: {"n1": it.node})
     monkeypatch.setattr(steps, "read_jobs", lambda env: it.jobs)
     monkeypatch.setattr(drains, "update", it.update)
-    monkeypatch.setattr(reservations, "reserved", lambda env: it.reserved)
-    monkeypatch.setattr(reservations, "reserve", lambda node, user, env: it.reserved.add(node))
-    monkeypatch.setattr(reservations, "free", lambda node, env: it.reserved.discard(node))
+    reservations = SimpleNamespace(
+        nodes=lambda kind: it.reserved,
+        make=lambda kind, node: it.reserved.add(node),
+        free=lambda kind, node: it.reserved.discard(node),
+    )
+    monkeypatch.setattr(steps, "reservations", lambda env: reservations)
     it.ask("begin", generation=0, due=["n1"])
     return it
 
@@ -112,7 +118,7 @@ def test_a_failure_stays_drained_and_nothing_else_of_ours_resumes_it(cluster, gi
     assert cluster.node.reason.startswith(f"gpuyard reboot: failed: {words}") and not cluster.reserved
     assert cluster.progress.stops(True) and not cluster.progress.verdicts
     assert not drains.is_ours_to_resume(cluster.node) and not drains.needs_holding(cluster.node, "gpuyard apply: x")
-    assert OnTheNode("n1", frozenset(cluster.node.flags), cluster.node.reason).held_by_others
+    assert is_out_by_others(cluster.node)
 
 
 @pytest.mark.parametrize(("busy", "server"), [("n1", False), ("n2", True)])
@@ -194,10 +200,10 @@ def test_a_record_that_cannot_be_read_is_refused(cluster, tmp_path, text, words)
 
 
 def test_a_finding_after_the_boot_fails_the_node_only_if_it_lasts(monkeypatch):
-    findings = ["gpuyard hardware: a port is down", None, "gpuyard health: Xid 79"]
+    findings = [[Finding(FAULT, "a port is down")], [Finding(WARNING, "x")], [Finding(FATAL, "Xid 79")]]
     monkeypatch.setattr(node.services, "is_active", lambda unit: True)
     monkeypatch.setattr(node, "load_config", lambda path: None)
-    monkeypatch.setattr(node, "diagnose", lambda config: findings.pop(0))
+    monkeypatch.setattr(node, "diagnose", lambda config: (Report(findings.pop(0)), None))
     monkeypatch.setattr(node.time, "sleep", lambda seconds: None)
 
     assert node.require_health(600) == {}

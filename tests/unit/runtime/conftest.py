@@ -3,6 +3,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pytest
+from ansible_collections.gpuyard.cluster.plugins.module_utils.host import files
 from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime.main import main
 
 from tests.unit.hardware.bench import Bench
@@ -18,7 +19,7 @@ class Node(Bench):
         self.scontrol = self.tool("scontrol", Path(__file__).with_name("scontrol.py").read_text())
         self.slurm_has(n1=("IDLE", ""))
 
-    def accept(self, max_drained=1, timeout=60):
+    def accept(self, max_drained=1, timeout=60, **more):
         config = {
             "format": 1,
             "name": "n1",
@@ -26,12 +27,20 @@ class Node(Bench):
             "hardware": asdict(self.detect()),
             "scontrol": str(self.scontrol),
             "environment": {"NODES": str(self.cluster)},
-            "health": {"max_drained": max_drained, "timeout": timeout},
+            "health": {"max_drained": max_drained, "timeout": timeout, "tested": True, **more},
         }
         self.config.write_text(json.dumps(config))
 
-    def slurm_has(self, away_for=0, **nodes):
-        self.cluster.write_text(json.dumps({"away_for": away_for, "nodes": nodes}))
+    def slurm_has(self, away_for=0, comments=(), reservations=(), **nodes):
+        rest = {"comments": dict(comments), "reservations": list(reservations), "to_jobs": []}
+        self.cluster.write_text(json.dumps({"away_for": away_for, "nodes": nodes, **rest}))
+
+    def slurm(self, part):
+        return json.loads(self.cluster.read_text())[part]
+
+    @property
+    def held(self):
+        return "gpuyard-hold-n1" in self.slurm("reservations")
 
     def state(self):
         return tuple(json.loads(self.cluster.read_text())["nodes"]["n1"])
@@ -47,4 +56,5 @@ class Node(Bench):
 @pytest.fixture
 def node(tmp_path, monkeypatch):
     monkeypatch.setattr("syslog.syslog", lambda priority, message: None)
+    monkeypatch.setattr(files, "STATE_DIR", tmp_path / "state")
     return Node(tmp_path, monkeypatch)

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.health import check
-from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime import health, reasons
-from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime.controller import NodeState, parse_nodes
+from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime import cap, notes, reasons
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import NodeState, parse_nodes
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -32,7 +32,7 @@ def three(model, state="ok"):
         ("mi210", "nvlink_down", f"gpuyard health: {CARD} has XGMI down to 2 of 2 peers"),
     ],
 )
-def test_a_fault_drains_the_node_until_it_is_mended(node, model, state, reason):
+def test_a_fault_drains_the_node_and_a_mended_one_stays_held(node, model, state, reason):
     node.simulate(*three(model)).accept()
 
     flags, said = node.simulate(*three(model, state)).after("health")
@@ -40,6 +40,7 @@ def test_a_fault_drains_the_node_until_it_is_mended(node, model, state, reason):
     assert (flags, said[: len(reason)]) == ("IDLE+DRAIN", reason)
     assert node.after("health") == (flags, said)
     assert node.simulate(*three(model)).after("health") == IDLE
+    assert node.held and not node.slurm("comments")["n1"]
 
 
 def test_a_hung_tool_drains_the_node(node):
@@ -93,14 +94,83 @@ def test_other_reasons_are_never_touched(node, before, state):
     assert node.simulate(Card("t4", state=state)).after("health") == before
 
 
-def test_the_cap_counts_only_our_drains_and_says_what_it_held_back(node, capsys):
-    node.simulate(Card("t4")).accept(max_drained=1)
-    node.simulate(Card("t4", state="ecc")).slurm_has(n1=IDLE, n2=("IDLE+DRAIN", reasons.HARDWARE + "x"))
+OTHER = ("IDLE+DRAIN", reasons.HEALTH + "x")
 
-    assert node.after("health") == IDLE
-    assert re.search(r"(?s)ECC.*did not drain n1", capsys.readouterr().err)
-    node.slurm_has(n1=IDLE, n2=("IDLE+DRAIN", "fan"))
-    assert node.after("health")[0] == "IDLE+DRAIN"
+
+@pytest.mark.parametrize(
+    ("others", "drains"),
+    [
+        ({"n2": OTHER}, False),
+        ({"n2": ("IDLE+DRAIN", reasons.FAILED_PROOF + "slow")}, False),
+        ({"n2": ("IDLE+MAINTENANCE", ""), "reservations": ["gpuyard-hold-n2"]}, False),
+        ({"n2": ("IDLE+DRAIN", "fan"), "reservations": ["gpuyard-hold-n2"]}, True),
+        ({"n2": OTHER, "comments": {"n2": notes.with_note("", OTHER[1], fatal=True)}}, True),
+        ({"n2": ("IDLE+DRAIN", reasons.FAILED_FATALLY + "wrong")}, True),
+    ],
+)
+def test_the_cap_counts_the_nodes_that_we_keep_out_for_faults_that_are_not_fatal(node, others, drains):
+    node.simulate(Card("t4")).accept(max_drained=1)
+    node.simulate(Card("t4", state="throttled")).slurm_has(n1=IDLE, **others)
+
+    assert (node.after("health") != IDLE, node.held) == (drains, drains)
+    assert "slowed by" in node.slurm("comments")["n1"]
+
+
+@pytest.mark.parametrize("state", ["xid", "ecc", "fallen", "missing", "needs_reset"])
+def test_no_cap_holds_back_a_fatal_fault(node, state):
+    node.simulate(*three("a100")).accept(max_drained=0)
+
+    assert node.simulate(*three("a100", state)).after("health")[0] == "IDLE+DRAIN" and node.held
+
+
+@pytest.mark.parametrize(("state", "held"), [("xid", True), ("throttled", False)])
+def test_a_fatal_fault_outlasts_an_admins_resume(node, state, held):
+    node.simulate(Card("t4")).accept()
+    node.simulate(Card("t4", state=state)).slurm_has(n1=("IDLE+DRAIN", "fan"))
+
+    assert node.after("health") == ("IDLE+DRAIN", "fan") and node.held == held
+
+
+def test_a_node_that_is_never_tested_is_never_held(node):
+    node.simulate(Card("t4")).accept(tested=False)
+
+    assert node.simulate(Card("t4", state="xid")).after("health")[0] == "IDLE+DRAIN"
+    assert node.simulate(Card("t4")).after("health") == IDLE and not node.held
+
+
+@pytest.mark.parametrize("command", ["boot", "health"])
+def test_another_card_of_the_same_type_holds_the_node_once(node, command):
+    node.simulate(Card("t4")).accept()
+    assert node.after(command) == IDLE and not node.held
+
+    assert node.simulate(Card("t4"), name="elsewhere").after(command) == IDLE and node.held
+
+    node.slurm_has(n1=IDLE)
+    assert node.after(command) == IDLE and not node.held
+
+
+def test_a_change_that_the_controller_did_not_hear_of_is_told_again(node):
+    node.simulate(Card("t4")).accept()
+    node.run("health")
+    node.simulate(Card("t4"), name="elsewhere").slurm_has(away_for=9, n1=IDLE)
+    assert node.run("health") == 1
+
+    node.slurm_has(n1=IDLE)
+    assert node.after("health") == IDLE and node.held
+
+
+@pytest.mark.parametrize(
+    ("expect", "words"),
+    [
+        ({"gpus": 3, "ports": 2}, ""),
+        ({"gpus": 4}, "gpuyard hardware: it has 3 of the 4 GPUs that are expected"),
+        ({"ports": 3}, "gpuyard hardware: it has 2 of the 3 active RDMA ports that are expected"),
+    ],
+)
+def test_a_node_with_less_than_is_expected_is_drained(node, expect, words):
+    node.simulate(*three("a100"), ports=("400", "400", "down")).accept(expect=expect)
+
+    assert node.after("health")[1] == words
 
 
 def test_an_absent_controller_is_asked_once(node):
@@ -116,8 +186,11 @@ class Racer:
     def __init__(self, name, drained, pause):
         self.name, self.drained, self.pause = name, drained, pause
 
-    def drained_by_us(self):
-        return self.drained.copy()
+    def nodes(self):
+        return {name: NodeState(["IDLE", "DRAIN"], reasons.HEALTH) for name in self.drained.copy()}
+
+    def held(self):
+        return set()
 
     def drain(self, reason):
         self.pause()
@@ -127,15 +200,15 @@ class Racer:
         self.drained.remove(self.name)
 
     def this_node(self):
-        return NodeState(self.name, frozenset(["DRAIN"]), "why")
+        return NodeState(["DRAIN"], "why")
 
-    def race(self, cap):
-        return health.drain_within_cap(self, self.name, "why", cap)
+    def race(self, most):
+        return cap.drain_within_cap(self, self.name, "why", most)
 
 
 def test_the_cap_holds_and_is_used_when_all_nodes_drain_at_once(monkeypatch):
-    monkeypatch.setattr(health, "_PAUSE", 0.001)
-    monkeypatch.setattr(health, "_RECHECKS", 100_000)
+    monkeypatch.setattr(cap, "_PAUSE", 0.001)
+    monkeypatch.setattr(cap, "_RECHECKS", 100_000)
     drained, barrier = {"z"}, threading.Barrier(8)
 
     def pause(name):
@@ -150,7 +223,7 @@ def test_the_cap_holds_and_is_used_when_all_nodes_drain_at_once(monkeypatch):
 
 
 def test_a_latecomer_gives_way_although_its_name_comes_first(monkeypatch):
-    monkeypatch.setattr(health, "_PAUSE", 0)
+    monkeypatch.setattr(cap, "_PAUSE", 0)
     drained = set()
 
     kept = Racer("a", drained, lambda: Racer("b", drained, lambda: None).race(1)).race(1)
@@ -162,9 +235,11 @@ def test_a_latecomer_gives_way_although_its_name_comes_first(monkeypatch):
 def test_any_reason_is_short_and_reads_back_unchanged(phrases):
     text = reasons.reason(reasons.HEALTH, phrases)
 
-    [node] = parse_nodes(f"NodeName=n1\n   State=IDLE+DRAIN\n   Reason={text} [root@now]\n   Comment=Reason=x\n")
+    comment = notes.with_note("Reason=x | rack 7", text, fatal=True)
+    node = parse_nodes(f"NodeName=n1\n   State=IDLE+DRAIN\n   Reason={text} [root@now]\n   Comment={comment}\n")["n1"]
 
-    assert (node.reason, node.ours) == (text, True)
+    assert (node.reason, notes.finding_of(node), notes.is_fatal(node)) == (text, text, True)
+    assert notes.with_note(node.comment, "", fatal=False) == "Reason=x | rack 7"
     assert len(text) <= reasons.LIMIT
     assert re.fullmatch(r"[ -~]+", text)
     assert not set(text) & set("\"'=\\")

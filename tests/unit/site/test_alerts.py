@@ -7,7 +7,7 @@ import threading
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.alerts import ledger, main, messages
-from ansible_collections.gpuyard.cluster.plugins.module_utils.alerts.events import Event, of_nodes
+from ansible_collections.gpuyard.cluster.plugins.module_utils.alerts.events import Event, of_nodes, of_proofs
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.host import files
 from ansible_collections.gpuyard.cluster.plugins.module_utils.roll.steps import FAILED
@@ -138,10 +138,10 @@ def test_a_url_that_cannot_be_used_is_not_quoted():
 
 
 def test_a_proof_is_told_when_its_verdict_changes(site):
-    ledger.note_proofs({"a1": "job 7 saw two GPUs."}, ["a2"])
-    ledger.note_proofs({"a1": "job 9 saw two GPUs."}, [])
-    ledger.note_proofs({}, ["a2"])
-    ledger.note_proofs({}, ["a1"])
+    ledger.note_proofs({"a1": "job 7 saw two GPUs."}, ["a2"], {})
+    ledger.note_proofs({"a1": "job 9 saw two GPUs."}, [], {})
+    ledger.note_proofs({}, ["a2"], {})
+    ledger.note_proofs({}, ["a1"], {})
     tell()
 
     assert site.told() == [[("proof_failed", "a1"), ("proof_passed", "a1")]]
@@ -203,3 +203,25 @@ def test_a_bad_url_is_refused_without_being_shown(url):
         alerts.for_host(validated({"gpuyard_alerts_webhook": url.format(SECRET)}), HEAD)
 
     assert SECRET not in str(refusal.value)
+
+
+def test_a_fault_that_the_cap_holds_back_is_told_and_a_node_is_back_only_after_its_hold():
+    why = "gpuyard health: GPU 0000:18:00.0 is slowed by heat"
+    told, kinds = {}, []
+    for node in (
+        NodeState(["IDLE", "DRAIN"], "gpuyard proof: new, and not yet tested"),
+        NodeState(["IDLE"], comment=f"rack 7 | {why}"),
+        NodeState(["IDLE", "DRAIN", "MAINTENANCE"], why, comment=why),
+        NodeState(["IDLE", "MAINTENANCE"]),
+        NodeState(["IDLE"]),
+    ):
+        news, told = of_nodes(told, {"a1": node})
+        kinds.append([(event.kind, event.reason) for event in news])
+
+    assert kinds == [[], [("held_back", why)], [("drained", why)], [], [("returned", "")]]
+
+
+def test_a_test_that_could_not_run_is_told_once():
+    news, told = of_proofs({}, {}, [], {"a1": "no image"})
+
+    assert [event.kind for event in news] == ["proof_not_run"] and of_proofs(told, {}, [], {"a1": "no image"})[0] == []

@@ -266,8 +266,11 @@ def test_the_plan_is_empty_once_applied_and_the_testers_of_every_host_count():
         }
         return accounts.preview(variables, lambda value: value, "head", conf_changes)
 
-    settled = applied(declared(TEAM), jobs=[Queued("7", "ada")])
+    settled = applied(declared(TEAM, testers=["gpuyard-proof"]), jobs=[Queued("7", "ada")])
 
+    assert [key for key in settled.records if key.startswith("member gpuyard")] == [
+        "member gpuyard-proof gpuyard-proof"
+    ]
     assert preview(settled) == ([], {})
     assert preview(settled, head={"gpuyard_nccl_user": "ada"})[0] == ["Change user ada in team: may use uncapped."]
     assert "Add user probe" in str(preview(settled, n1={"gpuyard_verify_user": "probe"})[0])

@@ -7,6 +7,7 @@ import jinja2
 import pytest
 from ansible.plugins.filter.core import quote
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime.around_jobs import STOP_THE_JOB
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import validated
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site import job_hooks, table
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site.part import Place, SlurmNeeds
@@ -26,7 +27,14 @@ def run_hook(key, folder, first="", **variables):
     text = templates.from_string(TEMPLATE.read_text()).render(
         item={"key": key}, _gpuyard_host={"site": {"job_hooks": hooks}}
     )
-    env = {"SLURM_JOB_ID": "7", "SLURM_JOB_UID": str(os.getuid()), "SLURM_JOB_GID": str(os.getgid())}
+    needs = job_hooks.for_slurm(validated({"slurm_job_hooks": True, **variables}), NODE.groups)
+    (folder / "slurm.conf").write_text("\n".join(needs.comments))
+    env = {
+        "SLURM_CONF": str(folder / "slurm.conf"),
+        "SLURM_JOB_ID": "7",
+        "SLURM_JOB_UID": str(os.getuid()),
+        "SLURM_JOB_GID": str(os.getgid()),
+    }
     return subprocess.run(["/bin/bash", "-c", first + text], env=env, capture_output=True, text=True)
 
 
@@ -36,10 +44,22 @@ def script(path, status=0, mode=0o755):
     path.chmod(mode)
 
 
-def test_with_no_variable_every_part_is_off():
+def test_with_no_variable_only_the_checks_around_jobs_are_on():
+    off = validated({"slurm_health_check_interval": 0})
+
+    assert list(table.for_host(validated({}), NODE)) == ["job_hooks"]
     for parts in (["compute"], ["controller", "database", "login"]):
-        assert table.for_host(validated({}), Place("gpu1", parts, NODE.groups)) == {}
-    assert table.with_needs({"A": "b"}, table.for_slurm(validated({}), NODE.groups), {}) == {"A": ["b"]}
+        assert table.for_host(off, Place("gpu1", parts, NODE.groups)) == {}
+    assert table.with_needs({"A": "b"}, table.for_slurm(off, NODE.groups), {}) == {"A": ["b"]}
+
+
+@pytest.mark.parametrize("key", ["Prolog", "Epilog"])
+@pytest.mark.parametrize("status", [0, 1, 124, 127, 137, STOP_THE_JOB])
+def test_only_a_fatal_fault_stops_a_job_and_no_error_of_the_check_does(tmp_path, key, status):
+    done = run_hook(key, tmp_path, f'SLURM_JOB_GPUS=0; timeout() {{ echo "$4"; return {status}; }}\n')
+
+    assert done.stdout == f"{key.lower()}\n"
+    assert bool(done.returncode) == ((key, status) == ("Prolog", STOP_THE_JOB))
 
 
 def test_the_admins_keys_replace_defaults_and_keep_their_flags():
@@ -86,7 +106,7 @@ def test_what_a_user_leaves_stuck_in_scratch_drains_no_node(tmp_path):
 
 @pytest.mark.parametrize("configless", [False, True])
 def test_no_node_is_sent_a_prolog_that_a_limit_keeps_from_it(configless):
-    site = running(variables={"slurm_configless": configless}, n1=CPU, n2=CPU)
+    site = running(variables={"slurm_configless": configless, "slurm_health_check_interval": 0}, n1=CPU, n2=CPU)
     site.limit = ["head", "n1"]
 
     with pytest.raises(GpuyardError, match=r"n2: .*--limit") if configless else contextlib.nullcontext():
@@ -95,4 +115,4 @@ def test_no_node_is_sent_a_prolog_that_a_limit_keeps_from_it(configless):
     site.limit = None
     site.run()
     site.limit = ["head", "n1"]
-    assert "gpuyard-prolog" in site.run().in_force["slurm.conf"]
+    assert "gpuyard-job-prolog" in site.run().in_force["slurm.conf"]

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from ansible.errors import AnsibleConnectionFailure
 
-from ....module_utils.proof.prove import FAILED, NOT_CHECKED, PASSED, REMEMBERED, Verdict
+from ....module_utils.proof.settings import PROOF_USER
+from ....module_utils.proof.verdict import FAILED, NOT_CHECKED, PASSED, REMEMBERED, Verdict
 from ..site.users import declared
 from . import variables
 from .base import Action, TaskVars
@@ -23,7 +24,7 @@ def with_home(
     if not users and not source:
         return verdicts
     user = users[0] if users else given["gpuyard_verify_user"]
-    if user == "nobody":
+    if user in (PROOF_USER, "nobody"):
         action.warn("The shared home is not checked. Set gpuyard_verify_user to a user who has a home there.")
         return verdicts
     # A node whose GPUs had to be proven anew may have been installed anew, and have lost its mount.

@@ -1,12 +1,13 @@
 """Fair use: what slurm_fair_use asks of slurm.conf and of the database. It has no role, since no host changes."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ....module_utils.accounting.books import ACCOUNT_GPUS, USER_GPUS, Fields, Records, seconds
 from ....module_utils.accounting.changes import NORMAL, UNCAPPED, Declared
 from ....module_utils.errors import GpuyardError
+from ....module_utils.proof.settings import PROOF_USER
 from ..values import conf_values
 from .part import Groups, SlurmNeeds, Variables
 
@@ -50,7 +51,7 @@ def for_slurm(variables: Variables, groups: Groups) -> SlurmNeeds | None:
     )
 
 
-def declared(variables: Variables, testers: Iterable[str]) -> Declared:
+def declared(variables: Variables, testers: Collection[str]) -> Declared:
     """`testers` run the proof and the NCCL tests, which need every GPU."""
     errors: list[str] = []
     result = _declared(variables, testers, errors)
@@ -58,7 +59,7 @@ def declared(variables: Variables, testers: Iterable[str]) -> Declared:
     return result
 
 
-def _declared(variables: Variables, testers: Iterable[str], errors: list[str]) -> Declared:
+def _declared(variables: Variables, testers: Collection[str], errors: list[str]) -> Declared:
     given = variables[_WHERE]
     records, grants = _qos(variables, errors)
     usual = [name for name in (NORMAL, _PREEMPTIBLE) if f"qos {name}" in records]
@@ -75,6 +76,10 @@ def _declared(variables: Variables, testers: Iterable[str], errors: list[str]) -
                 records.setdefault(f"user {user}", {"DefaultAccount": name})
     present = [_name("gpuyard_users", name, errors) for name, there in people.items() if there]
     others = {user: _member(usual) for user in (*present, *grants) if people.get(user, True)}
+    if PROOF_USER in testers:
+        # An account of its own, so that no researchers' share pays for the tests.
+        records |= {f"account {PROOF_USER}": {}, f"user {PROOF_USER}": {"DefaultAccount": PROOF_USER}}
+        records[f"member {PROOF_USER} {PROOF_USER}"] = _member([UNCAPPED, NORMAL])
     for user in sorted({"root", *testers}):
         grants.setdefault(_name("gpuyard_verify_user or gpuyard_nccl_user", user, errors), []).append(UNCAPPED)
         others.setdefault(user, _member([UNCAPPED, NORMAL]))

@@ -1,7 +1,6 @@
-"""Local scratch for each job, and folders for the site's own prologs and epilogs."""
+"""Around each job: the check of its GPUs, local scratch, and folders for the site's own prologs and epilogs."""
 
 import re
-import shlex
 from typing import Any
 
 from ....module_utils.errors import GpuyardError
@@ -10,9 +9,12 @@ from .part import Groups, Place, SlurmNeeds, Variables
 
 # No TaskProlog to name the scratch folder: Slurm would look for it inside a pyxis container, and fail the job.
 _PROGRAMS = {
-    "Prolog": "/usr/local/libexec/gpuyard-prolog",
-    "Epilog": "/usr/local/libexec/gpuyard-epilog",
+    "Prolog": "/usr/local/libexec/gpuyard-job-prolog",
+    "Epilog": "/usr/local/libexec/gpuyard-job-epilog",
 }
+# Slurm before 24.05 takes one Prolog and one Epilog, so ours run the admin's. They find them in slurm.conf behind this
+# comment, so that a name arrives, and is rolled back, together with its file.
+_CHAINED = "# gpuyard also runs "
 _FOLDERS = {"Prolog": "/etc/slurm/prolog.d", "Epilog": "/etc/slurm/epilog.d"}
 
 
@@ -22,23 +24,30 @@ def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:
         return None
     scratch = _scratch(variables)
     folders = _FOLDERS if variables["slurm_job_hooks"] else {}
-    own = {key.lower(): values for key, values in conf_values("", variables["slurm_conf_extra"], []).items()}
     return {
+        "checks": _checks(variables),
         "scratch": scratch,
         "folders": folders,
         "programs": {key: _PROGRAMS[key] for key in keys},
-        # Slurm before 24.05 takes one of each, so ours runs the admin's.
-        "own": {key: list(map(_pattern, own.get(key.lower(), ()))) for key in keys},
+        "chained": _CHAINED,
         "watched": [*(_PROGRAMS[key] for key in keys), *folders.values(), *filter(None, [scratch])],
     }
 
 
 def for_slurm(variables: Variables, groups: Groups) -> SlurmNeeds:
-    return SlurmNeeds(fixed={key: [_PROGRAMS[key]] for key in _keys(variables)})
+    own = {key.lower(): values for key, values in conf_values("", variables["slurm_conf_extra"], []).items()}
+    return SlurmNeeds(
+        fixed={key: [_PROGRAMS[key]] for key in _keys(variables)},
+        comments=[f"{_CHAINED}{key}={value}" for key in _keys(variables) for value in own.get(key.lower(), ())],
+    )
 
 
 def _keys(variables: Variables) -> list[str]:
-    return list(_PROGRAMS) if _scratch(variables) or variables["slurm_job_hooks"] else []
+    return list(_PROGRAMS) if _scratch(variables) or variables["slurm_job_hooks"] or _checks(variables) else []
+
+
+def _checks(variables: Variables) -> bool:
+    return bool(variables["slurm_health_check_interval"])
 
 
 def _scratch(variables: Variables) -> str:
@@ -47,9 +56,3 @@ def _scratch(variables: Variables) -> str:
         raise GpuyardError(f'slurm_job_scratch: found "{path}". Give a full path with no spaces, such as /scratch.')
     # A folder of our own, so that nothing of the site's is ever removed or has its mode changed.
     return path and f"{path.rstrip('/')}/gpuyard-jobs"
-
-
-def _pattern(path: str) -> str:
-    """As shell text in which only Slurm's wildcards mean anything."""
-    parts = re.split(r"([*?]|\[!?[\w-]+\])", path)
-    return "".join(part if number % 2 or not part else shlex.quote(part) for number, part in enumerate(parts))

@@ -48,6 +48,8 @@ class SlurmNeeds:
     fixed: Values = field(default_factory=dict)
     # Added to a key's list, such as {"PrologFlags": ["Contain"]}.
     flags: Values = field(default_factory=dict)
+    # Whole lines, to stand after the keys.
+    comments: Sequence[str] = ()
     # For every partition that does not say otherwise: keys, and the limit of a job that names none.
     partition_defaults: Mapping[str, str] = field(default_factory=dict)
     default_minutes: int = 0

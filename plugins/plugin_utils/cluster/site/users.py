@@ -11,8 +11,8 @@ from .part import Place, Variables
 
 _NAME = r"[a-z_][a-z0-9_.-]{0,31}"
 _PATH = r"(/[A-Za-z0-9_][A-Za-z0-9_.+-]*)+"
-# Slurm's user, nobody, and -1 in 16 bits.
-_RESERVED = (64030, 65534, 65535)
+# Slurm's user, the proof's, nobody, and -1 in 16 bits.
+_RESERVED = (64030, 64039, 65534, 65535)
 
 
 def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:

@@ -1,0 +1,59 @@
+"""Maintenance reservations of one node: the one way in which gpuyard keeps users off a node that has to run its jobs.
+
+A drained node runs no job, not even the proof's. Maintenance reservations may overlap, and each admits its own jobs.
+"""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Mapping
+
+from ..errors import GpuyardError
+from ..process import output_of
+
+# How their names start. HOLD lasts until the node has passed, TEST for one run of the proof's jobs.
+HOLD, TEST, REBOOT = "gpuyard-hold-", "gpuyard-test-", "gpuyard-reboot-"
+
+_FREE_SECONDS = 60
+
+
+class Reservations:
+    def __init__(self, scontrol: Callable[..., str]) -> None:
+        self._scontrol = scontrol
+
+    def nodes(self, *kinds: str) -> set[str]:
+        shown = self._scontrol("show", "reservation")
+        return set(re.findall(rf"^ReservationName=(?:{'|'.join(kinds)})(\S+)", shown, flags=re.MULTILINE))
+
+    def make(self, kind: str, node: str, user: str = "root") -> None:
+        """One that is there already stays as it is."""
+        # MAINT also keeps out the jobs of other reservations on the node.
+        terms = ["StartTime=now", "Duration=UNLIMITED", "Flags=MAINT,IGNORE_JOBS", f"Nodes={node}", f"Users={user}"]
+        try:
+            self._scontrol("create", "reservation", f"ReservationName={kind}{node}", *terms)
+        except GpuyardError:
+            if node not in self.nodes(kind):
+                raise
+
+    def renew(self, kind: str, node: str) -> None:
+        """Slurm takes UNLIMITED for one year."""
+        self._scontrol("update", f"ReservationName={kind}{node}", "EndTime=now+365days")
+
+    def free(self, kind: str, node: str) -> None:
+        deadline = time.monotonic() + _FREE_SECONDS
+        while True:
+            try:
+                self._scontrol("delete", f"ReservationName={kind}{node}")
+                return
+            except GpuyardError:
+                if node not in self.nodes(kind):
+                    return
+                # Slurm refuses while the reservation's last job is ending.
+                if time.monotonic() > deadline:
+                    raise
+            time.sleep(0.3)
+
+
+def reservations(env: Mapping[str, str] | None = None) -> Reservations:
+    return Reservations(lambda *arguments: output_of(["scontrol", *arguments], env=env))
