@@ -7,7 +7,7 @@ from typing import Any
 from ..module_utils.control.view import view_from_json
 from ..module_utils.errors import GpuyardError
 from ..module_utils.proof.table import proof_table
-from ..module_utils.proof.verdict import NOT_CHECKED, Verdict
+from ..module_utils.proof.verdict import NOT_CHECKED, REMEMBERED, Verdict
 from ..module_utils.roll.node import BOOT_COMMAND
 from ..module_utils.roll.record import Entry
 from ..plugin_utils.cluster.playbook import proof, variables
@@ -123,7 +123,11 @@ class ActionModule(Action):
             found = proof.verdicts_of(nodes, proof.ask_controller(self, nodes, task_vars)) if nodes else {}
         except GpuyardError as error:
             return {name: {"notes": [str(error)]} for name in results}
-        return verdicts | {name: vars(each) for name, each in found.items()}
+        for name, each in found.items():
+            # A pass from before the reboot says nothing of the new kernel or driver.
+            untested = {"notes": ["its jobs could not start, as when its partitions are closed."]}
+            verdicts[name] = untested if REMEMBERED in each.notes else vars(each)
+        return verdicts
 
     def _report(self, plan: Mapping[str, Any], progress: Progress) -> dict[str, Any]:
         rows = [

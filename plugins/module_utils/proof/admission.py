@@ -184,6 +184,8 @@ def obstacle(fleet: Fleet, name: str, lifts_admins_drain: bool = False) -> bool:
     node = fleet.nodes[name]
     if not node.registered or finding_of(node) or not {"DOWN", "FAIL", "REBOOT_REQUESTED"}.isdisjoint(node.flags):
         return True
+    if fleet.is_shut(name):
+        return True
     if node.out_by_admin:
         return node.drained_by_slurm or not lifts_admins_drain
     return node.drained and not node.reason.startswith(PROOF)

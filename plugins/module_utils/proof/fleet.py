@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 from ..control import store
@@ -11,7 +12,7 @@ from ..hardware.model import Gpu, hardware_from_dict
 from ..host import files
 from ..slurm.config import Config, load
 from ..slurm.gres import GresChoices, scheduled_gpus
-from ..slurm.live import NodeState, read_nodes
+from ..slurm.live import NodeState, read_nodes, read_partitions_up
 from ..slurm.reservations import HOLD, REBOOT, reservations
 from . import standing
 from .settings import settings_from_dict
@@ -57,6 +58,19 @@ class Fleet:
     @cached_property
     def rebooting(self) -> set[str]:
         return reservations().nodes(REBOOT)
+
+    @cached_property
+    def _partitions_up(self) -> set[str]:
+        return read_partitions_up()
+
+    def open_to_jobs(self, name: str) -> NodeState:
+        """Return the node with only those of its partitions that start jobs."""
+        node = self.nodes[name]
+        return replace(node, partitions=[each for each in node.partitions if each in self._partitions_up])
+
+    def is_shut(self, name: str) -> bool:
+        """Whether an admin has closed every partition of the node."""
+        return bool(self.nodes[name].partitions) and not self.open_to_jobs(name).partitions
 
     @cached_property
     def files_digest(self) -> str:

@@ -105,6 +105,8 @@ def _owed(fleet: Fleet, name: str) -> str:
     if name not in fleet.settings.testers:
         return "it has no pass, and the controller does not test it."
     held = " Until then it is held." if kept.held or name in fleet.holds else ""
+    if fleet.is_shut(name):
+        return f"its partitions are closed. The controller tests it when one of them is up.{held}"
     if fleet.is_idle(name):
         return f"it has not been tested yet. The controller does that next.{held}"
     gpus = len(fleet.gpus(name))

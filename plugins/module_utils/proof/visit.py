@@ -53,7 +53,7 @@ class Visit:
     def run(self) -> Outcome:
         fleet, name, outcome = self._fleet, self._name, self._outcome
         try:
-            submitter = Submitter(name, fleet.nodes[name], fleet.config, self._tester.user, TEST + name)
+            submitter = Submitter(name, fleet.open_to_jobs(name), fleet.config, self._tester.user, TEST + name)
             with self._running(submitter, [("none", None)]) as started:
                 for _, seen in started:
                     outcome.ran = True

@@ -35,7 +35,8 @@ class Waiting:
         for name in [name for name in names if name not in self._jobs][: _MOST - len(self._jobs)]:
             # A node that cannot be given a job says so in its own test.
             with contextlib.suppress(GpuyardError):
-                submitter = jobs.Submitter(name, fleet.nodes[name], fleet.config, fleet.settings.testers[name].user)
+                user = fleet.settings.testers[name].user
+                submitter = jobs.Submitter(name, fleet.open_to_jobs(name), fleet.config, user)
                 gres = "--gres=gpu:1" if fleet.gpus(name) else "--gres=none"
                 self._jobs[name] = submitter.spawn([gres], ["/bin/sh", "-c", f"echo {_GRANTED}; cat"], WAITING_JOB)
                 self._output[name] = ""

@@ -116,6 +116,10 @@ def read_nodes(
     return parse_nodes(output_of(["scontrol", *options, "show", "node", *([node] if node else [])], env=env))
 
 
+def read_partitions_up() -> set[str]:
+    return set(re.findall(r"^(\S+) up$", output_of(["sinfo", "--all", "--noheader", "--format=%R %a"]), re.MULTILINE))
+
+
 def read_settings(env: Mapping[str, str] | None = None) -> dict[str, str]:
     """Return the keys of slurm.conf that are in force, in lower case."""
     pairs = re.findall(r"^(\w+) += (.*)", output_of(["scontrol", "show", "config"], env=env), flags=re.MULTILINE)

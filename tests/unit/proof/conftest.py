@@ -7,7 +7,14 @@ import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.control import drains, store
 from ansible_collections.gpuyard.cluster.plugins.module_utils.host import files
 from ansible_collections.gpuyard.cluster.plugins.module_utils.load.result import Measured, Result
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof import admission, batch, fleet, service, standing
+from ansible_collections.gpuyard.cluster.plugins.module_utils.proof import (
+    admission,
+    batch,
+    failed_jobs,
+    fleet,
+    service,
+    standing,
+)
 from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.prove import Request, prove
 from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.settings import Tester as Settings
 from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.visit import Outcome
@@ -29,7 +36,11 @@ class Cluster:
     def __init__(self):
         site = running(**dict.fromkeys(("n1", "n2", "n3"), Machine((Card("h100"),))))
         store.save(site.stored)
-        self.nodes, self.reserved = dict(site.nodes), set()
+        self.nodes, self.reserved = (
+            {name: replace(node, partitions=["gpu"]) for name, node in site.nodes.items()},
+            set(),
+        )
+        self.partitions_up, self.failed_jobs, self.service = {"gpu"}, {}, service.Service()
         # By node, what its next load tests give. The last one repeats.
         self.results = {name: [SOUND] for name in self.nodes}
         self.visits, self.calls_left, self.now = [], -1, 1e9
@@ -46,7 +57,7 @@ class Cluster:
     def tick(self, after=0):
         """Let the controller's service do all that it would, `after` seconds from now."""
         self.now += after
-        while service.Service().tick():
+        while self.service.tick():
             pass
 
     def standing(self, name):
@@ -105,6 +116,8 @@ def cluster(tmp_path, monkeypatch):
     monkeypatch.setattr(admission, "output_of", lambda argv: it.update([argv[2].removeprefix("NodeName=")]))
     monkeypatch.setattr(batch, "Visit", it.visit)
     monkeypatch.setattr(batch, "await_end", lambda *_: None)
-    monkeypatch.setattr(service, "failed_gpu_jobs", dict)
+    monkeypatch.setattr(failed_jobs, "failed_gpu_jobs", lambda: it.failed_jobs)
+    monkeypatch.setattr(failed_jobs.cluster, "read", lambda: SimpleNamespace(jobs={}))
+    monkeypatch.setattr(fleet, "read_partitions_up", lambda: it.partitions_up)
     it.Crash = Crash
     return it

@@ -183,3 +183,24 @@ def test_another_slurm_ends_a_pass_and_keeps_the_node_in_service(cluster):
     verdict = cluster.prove()["n1"]
 
     assert verdict.result == "not checked" and "0 of its 1 GPUs" in verdict.notes[0] and cluster.open_to_users("n1")
+
+
+def test_a_new_node_in_a_closed_partition_stays_held_until_it_can_be_tested(cluster):
+    make_new(cluster, "n1")
+    cluster.partitions_up = set()
+
+    assert "partitions are closed" in cluster.prove()["n1"].notes[0] and not cluster.open_to_users("n1")
+
+    cluster.partitions_up = {"gpu"}
+    cluster.tick()
+    assert cluster.standing("n1").state == standing.PASSED and cluster.open_to_users("n1")
+
+
+def test_failed_jobs_bring_at_most_one_test_an_hour(cluster):
+    cluster.prove()
+
+    for job in range(1, 26):
+        cluster.failed_jobs = {str(job): (cluster.now, ["n1"])}
+        cluster.tick(after=300)
+
+    assert cluster.visits[3:] == ["n1", "n1"]
