@@ -3,7 +3,7 @@
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 
-from . import images, inventory, listing, load, nccl_log, pipeline, scale, submit, sweep, unchanged
+from . import health, images, inventory, listing, load, nccl_log, pipeline, scale, submit, sweep, unchanged
 from .results import MISSED, table
 
 BENCHMARKS = {
@@ -15,6 +15,7 @@ BENCHMARKS = {
     "list": listing.measure,
     "submit": submit.measure,
     "sweep": sweep.measure,
+    "health": health.measure,
     "load": load.measure,
     "images": images.measure,
     "compression": images.measure_compression,
