@@ -265,7 +265,7 @@ def test_a_full_node_that_owes_a_proof_serves_on_and_is_tested_as_its_gpus_come_
     slurm.sh(f"flock /var/lib/gpuyard/.proof.flock rm /var/lib/gpuyard/proofs/{node}.json")
 
     for done, job in enumerate((first, second), 1):
-        eventually(lambda: slurm.sh("squeue --noheader --name=gpuyard-proof-wait --format=%Q").startswith("40000000"))
+        eventually(lambda: slurm.sh("squeue --noheader --name=gpuyard-proof-wait --format=%Q") == str(2**32 - 3))
         assert slurm.in_service(node) and standing(slurm, node)["state"] == "owed"
         job.end()
         eventually(lambda done=done: queue[done - 1].state == "RUNNING")

@@ -16,6 +16,7 @@ from typing import Any
 
 from ..accounting.changes import UNCAPPED
 from ..errors import GpuyardError
+from ..hardware.text import number
 from ..process import output_of, run
 from ..slurm.config import Config
 from ..slurm.hostlist import compress
@@ -57,7 +58,15 @@ class Submitter:
         partition = open_partition(node, config)
         self.options = [f"--nodelist={name}", f"--partition={partition}"]
         self.options += [f"--reservation={reservation}"] if reservation else []
-        self.options += _past_the_cap(user, partition, config.settings)
+        uncapped = _past_the_cap(user, partition, config.settings)
+        self.options += uncapped
+        shared = [each for each, described in config.partitions.items() if name in described.nodes]
+        # Whether Slurm might end a user's job to make room for one of these. Then they are only for an idle node.
+        self.may_preempt = {
+            "none": False,
+            "qos": not uncapped,
+            "partition_prio": any(_tier(each, config) < _tier(partition, config) for each in shared),
+        }.get(_preemption(config), True)
 
     def spawn(self, options: Sequence[str], program: Sequence[str], name: str = JOB_NAME) -> Job:
         limits = ["--nodes=1", "--ntasks=1", "--time=15", "--time-min=1"]
@@ -76,7 +85,7 @@ class Submitter:
 
 
 def open_partition(node: NodeState, config: Config) -> str:
-    """Prefer a partition that is up and open to all."""
+    """Prefer a partition whose jobs preempt none, and that is up and open to all."""
 
     def restrictions(name: str) -> int:
         options = config.partitions[name].options if name in config.partitions else {}
@@ -87,7 +96,17 @@ def open_partition(node: NodeState, config: Config) -> str:
 
     if not node.partitions:
         raise Refused("it is in no partition, so no job can use it. Add it to slurm_partitions.")
-    return min(node.partitions, key=restrictions)
+    by_tier = _preemption(config) == "partition_prio"
+    return min(node.partitions, key=lambda name: (by_tier and _tier(name, config), restrictions(name)))
+
+
+def _preemption(config: Config) -> str:
+    return config.settings.get("preempttype", "none").lower().removeprefix("preempt/")
+
+
+def _tier(partition: str, config: Config) -> int:
+    options = config.partitions[partition].options if partition in config.partitions else {}
+    return number(options.get("prioritytier", options.get("priority", "1"))) or 0
 
 
 def _past_the_cap(user: str, partition: str, settings: Mapping[str, str]) -> list[str]:

@@ -54,6 +54,8 @@ class Visit:
         fleet, name, outcome = self._fleet, self._name, self._outcome
         try:
             submitter = Submitter(name, fleet.open_to_jobs(name), fleet.config, self._tester.user, TEST + name)
+            if submitter.may_preempt and not self._idle:
+                return outcome
             with self._running(submitter, [("none", None)]) as started:
                 for _, seen in started:
                     outcome.ran = True

@@ -19,8 +19,8 @@ from .fleet import Fleet
 # The other nodes wait for their turn.
 _MOST = 64
 _GRANTED = "gpuyard-granted"
-# Slurm keeps the few values above this for its own use.
-_PRIORITY = 4_000_000_000
+# The highest that Slurm has. Its plugin priority/basic counts down from just below this.
+_PRIORITY = 2**32 - 3
 _END_SECONDS = 10
 
 
@@ -37,6 +37,8 @@ class Waiting:
             with contextlib.suppress(GpuyardError):
                 user = fleet.settings.testers[name].user
                 submitter = jobs.Submitter(name, fleet.open_to_jobs(name), fleet.config, user)
+                if submitter.may_preempt:
+                    continue
                 gres = "--gres=gpu:1" if fleet.gpus(name) else "--gres=none"
                 self._jobs[name] = submitter.spawn([gres], ["/bin/sh", "-c", f"echo {_GRANTED}; cat"], WAITING_JOB)
                 self._output[name] = ""

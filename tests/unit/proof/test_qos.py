@@ -35,3 +35,21 @@ def test_the_qos_is_tried_in_the_proofs_own_partition(options, refusal, wanted):
     found, (asked,) = options(FAIR_USE, refusal)
 
     assert found == wanted and "sbatch --test-only" in asked and "--partition=gpu" in asked
+
+
+TIERS = "NodeName=n1\nPartitionName=high Nodes=n1 PriorityTier=9\nPartitionName=low Nodes=n1 AllowGroups=all\n"
+
+
+@pytest.mark.parametrize(
+    ("conf", "up", "partition", "preempts"),
+    [
+        ("", ["high", "low"], "high", False),
+        ("PreemptType=preempt/partition_prio", ["high", "low"], "low", False),
+        ("PreemptType=preempt/partition_prio", ["high"], "high", True),
+        ("PreemptType=preempt/qos", ["high", "low"], "high", True),
+    ],
+)
+def test_the_proof_knows_when_its_jobs_could_preempt_a_users(conf, up, partition, preempts):
+    submitter = jobs.Submitter("n1", NodeState(["MIXED"], partitions=up), load({"slurm.conf": TIERS + conf}), "nobody")
+
+    assert (submitter.options[1], submitter.may_preempt) == (f"--partition={partition}", preempts)
