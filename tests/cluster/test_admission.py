@@ -235,6 +235,22 @@ def test_a_node_that_an_admin_has_taken_out_is_proven_and_stays_out(playbook, sl
         slurm.sh("scontrol delete ReservationName=window")
 
 
+def test_a_job_that_waits_for_a_node_of_its_own_reservation_outlasts_the_proof(playbook, slurm):
+    terms = f"StartTime=now Duration=60 Flags=IGNORE_JOBS Users={USER} Nodes={NODE}"
+    slurm.sh(f"scontrol create reservation ReservationName=course {terms}")
+    options = f"--reservation=course --time=5 --nodelist={NODE}"
+    try:
+        blocker, waiting = slurm.start_job(f"{options} --gres=gpu:1"), waiting_job(slurm, f"{options} --gres=gpu:4")
+
+        assert "3 of its 4 GPUs were free" in playbook(f"--limit={NODE}", name=VERIFY).output
+
+        blocker.end()
+        eventually(lambda: waiting.state == "COMPLETED")
+    finally:
+        slurm.cancel_all()
+        slurm.sh("scontrol delete ReservationName=course")
+
+
 def test_an_admins_drain_is_put_back_after_a_crash(playbook, slurm):
     slurm.sh(f"scontrol update NodeName={NODE} State=DRAIN Reason='new fans'")
     waiting = waiting_job(slurm, f"--nodelist={NODE} --gres=gpu:1")

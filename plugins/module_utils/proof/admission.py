@@ -10,14 +10,16 @@ import time
 
 from ..control import drains
 from ..errors import GpuyardError
-from ..process import output_of
+from ..process import output_of, run
 from ..runtime import cap
 from ..runtime.notes import finding_of, is_fatal
 from ..runtime.reasons import FAILED_FATALLY, FAILED_PROOF, HARDWARE, HEALTH, PROOF, reason
 from ..slurm.reservations import HOLD, TEST, reservations
 from . import standing
 from .fleet import Fleet
-from .standing import CHANGED, FAILED, FAULT, NEW, PASSED, RELEASED
+from .standing import CHANGED, FAILED, FAULT, NEW, OWED, PASSED, RELEASED
+
+_ENDING_SECONDS = 5
 
 
 def reconcile(fleet: Fleet) -> None:
@@ -29,11 +31,11 @@ def reconcile(fleet: Fleet) -> None:
             _hold(fleet, name)
         put_back_admins_drain(fleet, name)
     for name in left_over:
-        reservations().free(TEST, name)
+        close_test(name)
     # A change that is under way may be about to add a node.
     if not fleet.stored.pending:
         for name in fleet.standings.keys() - fleet.stored.nodes.keys():
-            reservations().free(HOLD, name)
+            _free(HOLD, name)
             standing.remove(name)
             del fleet.standings[name]
 
@@ -48,13 +50,19 @@ def _observe(fleet: Fleet, name: str) -> None:
         kept.setup = fleet.setup(name)
         if kept.state != RELEASED:
             kept.owe()
+    kept.tripped &= node.drained_by_slurm
+    if finding_of(node) and kept.state == PASSED:
+        kept.owe()
     if name not in fleet.settings.testers:
-        if kept.held and kept.state != FAILED:
+        if not kept.failed_test and (kept.held or name in fleet.holds):
+            kept.state, kept.passed = OWED, []
             _release(fleet, name)
         return
-    if name in fleet.holds and not kept.held:
+    if kept.releasing and not finding_of(node):
+        _release(fleet, name)
+    elif name in fleet.holds and not kept.held:
         # The node has asked for a test.
-        kept.held = CHANGED
+        kept.held, kept.releasing = CHANGED, False
         kept.owe()
     # A node that drains itself within the cap may still give way, and holds itself only once it has not.
     if kept.held and (why := finding_of(node) or (node.reason if node.reason.startswith((HARDWARE, HEALTH)) else "")):
@@ -69,7 +77,7 @@ def fail(fleet: Fleet, name: str, causes: list[str], fatal: bool = False, needs_
     """`needs_repair` is for a fault that time does not mend, and that a later test might miss."""
     kept = fleet[name]
     phrases = [cause.split(". ")[0].rstrip(".") for cause in causes]
-    kept.not_run = ""
+    kept.not_run, kept.failed_test = "", True
     _fail(fleet, name, " ".join(causes), reason(FAILED_FATALLY if fatal else FAILED_PROOF, phrases), fatal)
     kept.retry_later(time.time())
     if needs_repair and kept.held:
@@ -79,13 +87,16 @@ def fail(fleet: Fleet, name: str, causes: list[str], fatal: bool = False, needs_
 
 def _fail(fleet: Fleet, name: str, note: str, why: str, fatal: bool) -> None:
     node, kept = fleet.nodes[name], fleet[name]
-    is_out = kept.held in (NEW, FAULT) or node.drained or bool(kept.admin_reason)
-    stays_out = fatal or is_out or len(_counted(fleet) - {name}) < fleet.settings.cap
-    kept.state, kept.note, kept.passed = FAILED, note, []
-    if not stays_out:
-        _release(fleet, name)
-        return
-    kept.held = NEW if kept.held == NEW else FAULT
+    kept.state, kept.note, kept.passed, kept.releasing = FAILED, note, [], False
+    if kept.held not in (NEW, FAULT):
+        if not fatal and (kept.admin_reason or node.out_by_admin):
+            # It is tested again when the admin resumes it, and the cap decides then.
+            kept.held = CHANGED
+        elif fatal or node.drained or len(_counted(fleet) - {name}) < fleet.settings.cap:
+            kept.held = FAULT
+        else:
+            _release(fleet, name)
+            return
     fleet.save(name)
     if name not in fleet.holds:
         _hold(fleet, name)
@@ -103,7 +114,8 @@ def _counted(fleet: Fleet) -> set[str]:
 def admit(fleet: Fleet, name: str, note: str) -> None:
     """Every GPU of the node has passed."""
     kept = fleet[name]
-    kept.state, kept.note, kept.not_run, kept.miscomputed = PASSED, note, "", False
+    kept.state, kept.note, kept.not_run = PASSED, note, ""
+    kept.failed_test = kept.miscomputed = False
     kept.files = fleet.files_digest
     kept.retry_now()
     _release(fleet, name)
@@ -131,7 +143,7 @@ def release_unproven(fleet: Fleet, name: str) -> None:
         )
     if kept.state != PASSED or name in fleet.holds:
         kept.state, kept.note, kept.not_run, kept.passed = RELEASED, "", "", []
-        kept.faults = []
+        kept.faults, kept.failed_test = [], False
         _release(fleet, name)
 
 
@@ -141,13 +153,31 @@ def _hold(fleet: Fleet, name: str) -> None:
 
 
 def _release(fleet: Fleet, name: str) -> None:
-    fleet[name].held = ""
+    kept = fleet[name]
+    kept.held, kept.releasing = "", name in fleet.holds
     fleet.save(name)
     if fleet.nodes[name].reason.startswith(PROOF):
         _undrain(fleet, name)
-    if name in fleet.holds:
-        reservations().free(HOLD, name)
+    if kept.releasing and _free(HOLD, name):
         fleet.holds.discard(name)
+        kept.releasing = False
+        fleet.save(name)
+
+
+def close_test(name: str) -> None:
+    if not _free(TEST, name):
+        # Jobs of a test that crashed may be left in it.
+        run(["scancel", f"--reservation={TEST}{name}"])
+        _free(TEST, name, _ENDING_SECONDS)
+
+
+def _free(kind: str, name: str, seconds: float = 0) -> bool:
+    """One node's reservation must not keep the others from their tests. `reconcile` tries again."""
+    try:
+        reservations().free(kind, name, seconds)
+    except GpuyardError:
+        return False
+    return True
 
 
 def open_for_test(fleet: Fleet, name: str, user: str) -> None:

@@ -13,16 +13,14 @@ from ..errors import GpuyardError
 from ..health.finding import FATAL, FAULT, INSPECT
 from ..load import verdict as load
 from ..load.result import Measured, Result
-from ..slurm.reservations import TEST, reservations
 from . import admission, standing
 from .fleet import Fleet
-from .jobs import JOB_NAME, await_end
 from .settings import Tester
 from .visit import Outcome, Visit
 
 SIZE = 16
 _MOST_PEERS = 200
-_PING_SECONDS = _EPILOG_SECONDS = 30
+_PING_SECONDS = 30
 
 
 @dataclass
@@ -53,7 +51,7 @@ class Batch:
         for name in self._nodes:
             self._conclude(name)
             admission.put_back_admins_drain(self._fleet, name)
-            reservations().free(TEST, name)
+            admission.close_test(name)
         self._fleet.refresh()
         return {name: len(node.outcome.measured) for name, node in self._nodes.items() if node.outcome.ran}
 
@@ -76,7 +74,12 @@ class Batch:
             # Users' jobs may have started before the reservation was there.
             self._fleet.refresh()
             # A node whose drain was lifted counts as silent until slurmctld has pinged it.
-            if all(self._fleet.nodes[name].registered for name in opened) or time.monotonic() > deadline:
+            # One on which a job is ending starts no other.
+            states = [self._fleet.nodes[name] for name in opened]
+            if (
+                all(each.registered and "COMPLETING" not in each.flags for each in states)
+                or time.monotonic() > deadline
+            ):
                 break
             time.sleep(0.2)
         return dict.fromkeys(opened)
@@ -94,8 +97,6 @@ class Batch:
             outcome.measured = {**node.outcome.measured, **outcome.measured}
             outcome.ran |= node.outcome.ran
             node.outcome = outcome
-        # An epilog that fails drains its node, which has to be seen before any verdict.
-        await_end(JOB_NAME, list(wanted), _EPILOG_SECONDS)
         self._fleet.refresh()
         self._judge()
 
@@ -167,6 +168,7 @@ class Batch:
             causes = [*node.outcome.faults, *(each.finding.message for each in bad.values() if each.finding)]
             admission.fail(fleet, name, causes, any(map(_is_fatal, bad.values())), needs_repair=wrong)
         elif disturbed:
+            kept.tripped = fleet.nodes[name].drained_by_slurm
             kept.retry_later(time.time())
         elif node.outcome.not_run or skipped:
             admission.could_not_test(fleet, name, node.outcome.not_run or skipped[0])

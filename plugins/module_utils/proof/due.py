@@ -31,6 +31,8 @@ def urgent_gpus(fleet: Fleet, name: str, now: float) -> set[str]:
 def is_ready(fleet: Fleet, name: str, now: float) -> bool:
     """Return whether something that is due for a test is free."""
     kept, interval = fleet[name], fleet.settings.interval
+    if "COMPLETING" in fleet.nodes[name].flags:
+        return False
     if not fleet.gpus(name):
         return kept.state != standing.PASSED and fleet.nodes[name].flags[0] != "ALLOCATED"
     stale = {gpu for gpu, each in kept.gpus.items() if interval and now - each["at"] >= interval}

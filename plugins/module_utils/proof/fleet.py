@@ -90,7 +90,7 @@ class Fleet:
         return bool(self.stored.nodes[name]["hardware"].get("simulated"))
 
     def is_idle(self, name: str) -> bool:
-        return self.nodes[name].flags[0] == "IDLE"
+        return self.nodes[name].flags[0] == "IDLE" and "COMPLETING" not in self.nodes[name].flags
 
     def setup(self, name: str) -> str:
         """Return a digest of all in Slurm that a pass of this node rests on."""

@@ -17,9 +17,8 @@ from typing import Any
 from ..accounting.changes import UNCAPPED
 from ..errors import GpuyardError
 from ..hardware.text import number
-from ..process import output_of, run
+from ..process import run
 from ..slurm.config import Config
-from ..slurm.hostlist import compress
 from ..slurm.live import NodeState
 from .probe import MARK
 
@@ -149,12 +148,13 @@ def answer(job: Job, seconds: float) -> dict[str, Any]:
     raise GpuyardError(f"a test job failed: {said}")
 
 
-def await_end(job_name: str, nodes: Sequence[str], seconds: float) -> None:
+def await_end(node: str, seconds: float, job_name: str = JOB_NAME) -> None:
     """srun returns before its job's epilog has run, and the job's GPU is free only after that."""
-    deadline = time.monotonic() + seconds
-    ours = ["squeue", "--all", "--noheader", f"--name={job_name}", f"--nodelist={compress(nodes)}", "--format=%i"]
-    while output_of(ours).strip() and time.monotonic() < deadline:
-        time.sleep(0.1)
+    ours = ["squeue", "--all", "--noheader", f"--name={job_name}", f"--nodelist={node}", "--format=%T"]
+    began = time.monotonic()
+    # A job that holds other GPUs for the next wave goes on running.
+    while "COMPLETING" in run(ours).stdout and (waited := time.monotonic() - began) < seconds:
+        time.sleep(min(1, 0.05 + waited / 10))
 
 
 def finish(jobs: Sequence[Job]) -> None:

@@ -10,6 +10,8 @@ from typing import Any
 from ..process import run
 from ..runtime.notes import finding_of
 from ..runtime.reasons import APPLY, FAILED_FATALLY, FAILED_PROOF, HARDWARE, HEALTH, REBOOT
+from ..slurm.live import NodeState
+from ..slurm.reservations import HOLD
 from . import standing
 from .fleet import Fleet
 from .verdict import FAILED, NOT_CHECKED, PASSED, REMEMBERED, Verdict
@@ -54,10 +56,12 @@ def verdict_of(fleet: Fleet, name: str, tested: int | None = None) -> Verdict:
     if kept.not_run:
         held = [] if kept.held or kept.state == standing.PASSED else ["It serves unproven."]
         return replace(row, notes=[kept.not_run, *(taken_out or held)], not_run=True)
-    stands = kept.state == standing.PASSED and kept.setup == fleet.setup(name) and name not in fleet.holds
+    stands = kept.state == standing.PASSED and kept.setup == fleet.setup(name)
+    stands &= name not in fleet.holds or kept.releasing
     if stands and (tested is not None or not by_admin) and "DOWN" not in node.flags:
         gpus = len(fleet.gpus(name))
         again = [f"{tested} of its {gpus} GPUs were free, and passed again."] if tested else []
+        taken_out += [f"It stays held while a job uses the reservation {HOLD}{name}."] * kept.releasing
         notes = [kept.note] if tested == gpus else [REMEMBERED, kept.note, *again]
         return replace(row, result=PASSED, notes=[*notes, *taken_out], load=_lowest(kept))
     return replace(row, notes=[f"it is {node}."] if by_admin or "DOWN" in node.flags else [_owed(fleet, name)])
@@ -78,14 +82,21 @@ def _faults(fleet: Fleet, name: str) -> list[str]:
     if node.drained_by_slurm:
         resume = f"`scontrol update NodeName={name} State=RESUME`"
         faults.append(f"Slurm has drained it ({node.reason}). Its slurmd.log says why. Mend that, then run {resume}.")
-    elif not faults and node.reason.startswith((f"{REBOOT}failed", APPLY, FAILED_PROOF, FAILED_FATALLY)):
+    elif _is_refused(node) or (
+        not faults and node.reason.startswith((f"{REBOOT}failed", APPLY, FAILED_PROOF, FAILED_FATALLY))
+    ):
         faults.append(f"Slurm has it as {node}.")
     return faults
 
 
+def _is_refused(node: NodeState) -> bool:
+    """Whether Slurm has taken the node out over its registration."""
+    return node.invalid or (node.drained and node.out_by_slurm)
+
+
 def _whereabouts(fleet: Fleet, name: str) -> list[str]:
     node = fleet.nodes[name]
-    if node.drained_by_slurm or node.reason.startswith((APPLY, REBOOT)):
+    if node.drained_by_slurm or _is_refused(node) or node.reason.startswith((APPLY, REBOOT)):
         return []
     if node.drained:
         return ["It is drained."]

@@ -8,7 +8,7 @@ from ..alerts import ledger
 from ..control import lock
 from ..errors import GpuyardError
 from ..host import files
-from ..slurm.reservations import HOLD, TEST, reservations
+from ..slurm.reservations import HOLD, reservations
 from . import admission, batch, standing
 from .due import HOUR, is_open_to_tests, is_ready, must_queue
 from .failed_jobs import FailedJobs
@@ -54,8 +54,7 @@ class Service:
             return False
         fleet, now = Fleet.read(), time.time()
         if fleet.stored.pending:
-            self._waiting.end()
-            return False
+            raise GpuyardError("No node is tested, since site.yml stopped in mid-change. Run it again.")
         admission.reconcile(fleet)
         self._renew_holds(fleet, now)
         if fleet.settings.interval:
@@ -63,10 +62,13 @@ class Service:
         names = [name for name in fleet.names if is_open_to_tests(fleet, name, now)]
         granted = self._waiting.make_room(fleet)
         ready = [name for name in names if is_ready(fleet, name, now)]
+        # A prolog that fails for the proof's user alone would otherwise have Slurm drain one node after the other.
+        room = max(0, max(1, fleet.settings.cap) - sum(fleet[name].tripped for name in fleet.names))
+        serving = sorted((name for name in ready if not fleet[name].held), key=lambda name: name not in granted)
         # Held nodes are idle for nothing, so they go first.
-        chosen = sorted(ready, key=lambda name: (name not in granted, not fleet[name].held))[: batch.SIZE]
+        chosen = [*(name for name in ready if fleet[name].held), *serving[:room]][: batch.SIZE]
         for name in set(granted) - set(chosen):
-            reservations().free(TEST, name)
+            admission.close_test(name)
         if chosen:
             tested = batch.Batch(fleet).test({name: fleet.settings.testers[name] for name in chosen})
             _report([verdict_of(fleet, name, tested.get(name)) for name in dict.fromkeys([*chosen, *tested])])
@@ -75,7 +77,9 @@ class Service:
             if fleet[name].state == standing.PASSED and is_ready(fleet, name, now):
                 fleet[name].retry_at = now + HOUR
                 fleet.save(name)
-        self._waiting.keep(fleet, [name for name in names if name not in chosen and must_queue(fleet, name, now)])
+        self._waiting.keep(
+            fleet, [name for name in names if room and name not in chosen and must_queue(fleet, name, now)]
+        )
         return bool(chosen or granted)
 
     def _renew_holds(self, fleet: Fleet, now: float) -> None:

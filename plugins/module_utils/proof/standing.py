@@ -39,6 +39,12 @@ class Standing:
     suspects: list[str] = field(default_factory=list)
     # By a GPU's id: when it last passed ("at"), its latest figures ("measured") and its own record ("record").
     gpus: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # Whether it stands failed by a test, and not by a finding, which the health check would see for itself.
+    failed_test: bool = False
+    # Whether its hold is only waiting for the end of an admin's job in that reservation.
+    releasing: bool = False
+    # Whether Slurm drained it under the proof's own jobs.
+    tripped: bool = False
     # Whether a card computed wrongly, so that one lucky run must not clear it.
     miscomputed: bool = False
     # When the controller tries again. None waits for a sign of a repair: a resume, or a new start of slurmd.

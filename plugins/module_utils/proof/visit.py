@@ -18,7 +18,7 @@ from ..load.result import MARK, PROGRAM, Measured, Result
 from ..load.verdict import from_json
 from ..process import run
 from ..runtime.cards import cards_digest
-from ..slurm.live import gpu_indices
+from ..slurm.live import gpu_indices, read_jobs
 from ..slurm.reservations import TEST
 from . import jobs, judge, probe
 from .fleet import Fleet
@@ -63,7 +63,9 @@ class Visit:
             if outcome.ran:
                 self._try_gpus(submitter)
         except NotStarted as error:
-            outcome.not_run = f"one job for each GPU did not start together on the idle node: {error}"
+            # Otherwise it was not idle after all, and gets another turn.
+            if not any(job.nodes for job in read_jobs(node=name)):
+                outcome.not_run = f"one job for each GPU did not start together on the idle node: {error}"
         except Refused as error:
             outcome.not_run = str(error)
         except GpuyardError as error:
@@ -142,6 +144,9 @@ class Visit:
             yield started
         finally:
             jobs.finish(spawned)
+            if spawned:
+                # The node starts no job until their epilogs have run, and one that fails has to be seen.
+                jobs.await_end(self._name, _ANSWER_SECONDS)
 
     def _probe(self, gpu: Gpu | None) -> list[str]:
         vendor = gpu.vendor if gpu else ""

@@ -21,7 +21,7 @@ _MOST = 64
 _GRANTED = "gpuyard-granted"
 # The highest that Slurm has. Its plugin priority/basic counts down from just below this.
 _PRIORITY = 2**32 - 3
-_END_SECONDS = 10
+_END_SECONDS = 60
 
 
 class Waiting:
@@ -32,7 +32,9 @@ class Waiting:
     def keep(self, fleet: Fleet, names: Collection[str]) -> None:
         """Have a job wait on each of these nodes, and on no other."""
         self.end(self._jobs.keys() - set(names))
-        for name in [name for name in names if name not in self._jobs][: _MOST - len(self._jobs)]:
+        for name in names:
+            if name in self._jobs or len(self._jobs) >= _MOST:
+                continue
             # A node that cannot be given a job says so in its own test.
             with contextlib.suppress(GpuyardError):
                 user = fleet.settings.testers[name].user
@@ -64,9 +66,9 @@ class Waiting:
         for name in granted:
             reservations().make(TEST, name, fleet.settings.testers[name].user)
         self.end(self._granted())
-        if granted:
-            jobs.await_end(WAITING_JOB, granted, _END_SECONDS)
-            fleet.refresh()
+        for name in granted:
+            jobs.await_end(name, _END_SECONDS, WAITING_JOB)
+            fleet.refresh(name)
         return granted
 
     def _granted(self) -> list[str]:

@@ -37,13 +37,16 @@ def drain_within_cap(controller: Controller, name: str, why: str, cap: int) -> b
     if len(earlier) >= cap:
         return False
     controller.drain(why)
-    for _ in range(_RECHECKS):
-        drained = counted(controller.nodes(), earlier)
-        if len(drained) <= cap:
-            return True
-        if sum(other in earlier or other < name for other in drained) >= cap:
-            break
-        time.sleep(_PAUSE)
-    if controller.this_node().reason == why:
-        controller.undrain()
-    return False
+    stays = False
+    try:
+        for _ in range(_RECHECKS):
+            drained = counted(controller.nodes(), earlier)
+            stays = len(drained) <= cap
+            if stays or sum(other in earlier or other < name for other in drained) >= cap:
+                break
+            time.sleep(_PAUSE)
+    finally:
+        # Also when the count timed out, as it is likely to while every node is asking.
+        if not stays and controller.this_node().reason == why:
+            controller.undrain()
+    return stays

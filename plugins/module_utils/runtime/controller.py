@@ -60,7 +60,12 @@ class Controller:
 
     def resume(self) -> None:
         """Unlike `undrain`, this also ends the DOWN state that a reboot leaves."""
-        self._update("State=RESUME")
+        try:
+            self._update("State=RESUME")
+        except GpuyardError:
+            # Another check may have been quicker.
+            if is_ours(self.this_node()):
+                raise
 
     def comment(self, text: str) -> None:
         self._update(f"Comment={text}")

@@ -17,7 +17,7 @@ from .cards import hold_if_changed
 from .config import NodeConfig
 from .controller import Controller, is_ours, is_out_by_others
 from .log import log
-from .notes import is_fatal, with_note
+from .notes import finding_of, is_fatal, with_note
 from .reasons import HARDWARE, HEALTH, NEW, reason
 from .strays import stray_processes
 
@@ -63,6 +63,9 @@ def act(config: NodeConfig, controller: Controller, findings: Sequence[Finding])
     if any(each.cause == STUCK for each in findings) and (is_fatal(node) or is_ours(node)) and node.drained:
         # The check that left the tool stuck had more to say.
         return
+    if not why and finding_of(node) and node.out_by_admin:
+        # An admin has mended it. First, since the note is the only sign of the fault.
+        controller.hold()
     if (comment := with_note(node.comment, why, fatal)) != node.comment:
         controller.comment(comment)
     if not why:

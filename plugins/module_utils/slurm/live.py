@@ -24,6 +24,7 @@ _REGISTRATION_FAULT = re.compile(
 _DRAINED_BY_SLURM = re.compile(
     r"Kill task failed|(Prolog|Epilog|Job env setup) error|Prolog/Epilog failure|batch job complete failure"
     r"|Duplicate jobid|SlurmdSpoolDir is full|Bad core count|switch_g_job_postfini failed|Node unexpectedly rebooted"
+    r"|ResumeTimeout reached|reboot timed out|CoreSpec differ|Could not unpack gres data|Reported active features"
 )
 
 

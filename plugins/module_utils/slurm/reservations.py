@@ -10,17 +10,15 @@ import time
 from collections.abc import Callable, Mapping
 
 from ..errors import GpuyardError
-from ..process import output_of
+from ..process import output_of, run
 
 # How their names start. HOLD lasts until the node has passed, TEST for one run of the proof's jobs.
 HOLD, TEST, REBOOT = "gpuyard-hold-", "gpuyard-test-", "gpuyard-reboot-"
 
-_FREE_SECONDS = 60
-
 
 class Reservations:
-    def __init__(self, scontrol: Callable[..., str]) -> None:
-        self._scontrol = scontrol
+    def __init__(self, scontrol: Callable[..., str], env: Mapping[str, str] | None = None) -> None:
+        self._scontrol, self._env = scontrol, env
 
     def nodes(self, *kinds: str) -> set[str]:
         shown = self._scontrol("show", "reservation")
@@ -40,20 +38,31 @@ class Reservations:
         """Slurm takes UNLIMITED for one year."""
         self._scontrol("update", f"ReservationName={kind}{node}", "EndTime=now+365days")
 
-    def free(self, kind: str, node: str) -> None:
-        deadline = time.monotonic() + _FREE_SECONDS
+    def free(self, kind: str, node: str, seconds: float = 60) -> None:
+        """Slurm refuses while a job names the reservation, even one that is ending."""
+        deadline = time.monotonic() + seconds
         while True:
             try:
                 self._scontrol("delete", f"ReservationName={kind}{node}")
-                return
+                break
             except GpuyardError:
                 if node not in self.nodes(kind):
                     return
-                # Slurm refuses while the reservation's last job is ending.
-                if time.monotonic() > deadline:
+                if time.monotonic() >= deadline:
                     raise
             time.sleep(0.3)
+        self._release_stranded_jobs()
+
+    def _release_stranded_jobs(self) -> None:
+        """Before 24.11, Slurm holds for good a job of another reservation whose node ours has taken.
+
+        It holds one again that really cannot run.
+        """
+        if re.search("^ReservationName=(?!gpuyard-)", self._scontrol("show", "reservation"), re.MULTILINE):
+            pending = run(["squeue", "--all", "--noheader", "--states=PENDING", "--format=%i %r %v"], env=self._env)
+            for job in re.findall(r"^(\S+) BadConstraints (?!\(null\))\S", pending.stdout, re.MULTILINE):
+                run(["scontrol", "release", job], env=self._env)
 
 
 def reservations(env: Mapping[str, str] | None = None) -> Reservations:
-    return Reservations(lambda *arguments: output_of(["scontrol", *arguments], env=env))
+    return Reservations(lambda *arguments: output_of(["scontrol", *arguments], env=env), env)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.control import drains, store
+from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.host import files
 from ansible_collections.gpuyard.cluster.plugins.module_utils.load.result import Measured, Result
 from ansible_collections.gpuyard.cluster.plugins.module_utils.proof import (
@@ -43,6 +44,7 @@ class Cluster:
         self.partitions_up, self.failed_jobs, self.service = {"gpu"}, {}, service.Service()
         # By node, what its next load tests give. The last one repeats.
         self.results = {name: [SOUND] for name in self.nodes}
+        self.in_use, self.under_visit = set(), lambda name: None
         self.visits, self.calls_left, self.now = [], -1, 1e9
 
     def gives(self, name, *changes):
@@ -77,8 +79,10 @@ class Cluster:
         self.call()
         self.reserved.add((kind, name))
 
-    def free(self, kind, name):
+    def free(self, kind, name, seconds=0):
         self.call()
+        if (kind, name) in self.in_use:
+            raise GpuyardError("Requested reservation is in use")
         self.reserved.discard((kind, name))
 
     def visit(self, _, name, tester, again):
@@ -86,6 +90,7 @@ class Cluster:
             assert (TEST, name) in self.reserved and not self.nodes[name].drained
             self.call()
             self.visits.append(name)
+            self.under_visit(name)
             result = self.results[name].pop(0) if self.results[name][1:] else self.results[name][0]
             card = "0000:18:00.0"
             return Outcome(
@@ -107,7 +112,7 @@ def cluster(tmp_path, monkeypatch):
         renew=lambda kind, name: None,
     )
     clock = SimpleNamespace(time=lambda: it.now, monotonic=lambda: it.now)
-    for module in (fleet, admission, batch, service):
+    for module in (fleet, admission, service):
         monkeypatch.setattr(module, "reservations", lambda: reservations)
     for module in (admission, batch, service):
         monkeypatch.setattr(module, "time", clock)
@@ -115,7 +120,7 @@ def cluster(tmp_path, monkeypatch):
     monkeypatch.setattr(drains, "update", it.update)
     monkeypatch.setattr(admission, "output_of", lambda argv: it.update([argv[2].removeprefix("NodeName=")]))
     monkeypatch.setattr(batch, "Visit", it.visit)
-    monkeypatch.setattr(batch, "await_end", lambda *_: None)
+    monkeypatch.setattr(admission, "run", lambda argv: None)
     monkeypatch.setattr(failed_jobs, "failed_gpu_jobs", lambda: it.failed_jobs)
     monkeypatch.setattr(failed_jobs.cluster, "read", lambda: SimpleNamespace(jobs={}))
     monkeypatch.setattr(fleet, "read_partitions_up", lambda: it.partitions_up)

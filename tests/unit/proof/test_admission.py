@@ -8,7 +8,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.host import files
 from ansible_collections.gpuyard.cluster.plugins.module_utils.proof import admission, standing
 from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.fleet import Fleet
 from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime import notes, reasons
-from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.reservations import HOLD
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.reservations import HOLD, TEST
 
 WRONG, SLOW, NOT_RUN = {"wrong_answers": 1}, {"memory_gbps": 2600}, {"not_run": "no image"}
 NODES = ("n1", "n2", "n3")
@@ -204,3 +204,70 @@ def test_failed_jobs_bring_at_most_one_test_an_hour(cluster):
         cluster.tick(after=300)
 
     assert cluster.visits[3:] == ["n1", "n1"]
+
+
+def test_a_node_whose_last_job_is_still_ending_stays_held(cluster):
+    cluster.reserved.add((HOLD, "n1"))
+    cluster.nodes["n1"] = replace(cluster.nodes["n1"], flags=["IDLE", "COMPLETING"])
+
+    cluster.tick()
+
+    assert "n1" not in cluster.visits and not cluster.open_to_users("n1")
+
+
+def test_a_finding_that_the_cap_held_back_ends_the_pass(cluster):
+    cluster.prove()
+    for comment in (reasons.HEALTH + "GPU 0000:18:00.0 is slowed by heat", ""):
+        cluster.nodes["n1"] = replace(cluster.nodes["n1"], comment=comment)
+        cluster.tick()
+
+    assert cluster.visits[3:] == ["n1"]
+
+
+@pytest.mark.parametrize("kind", [HOLD, TEST])
+def test_a_reservation_that_is_in_use_keeps_no_other_node_from_its_test(cluster, kind):
+    cluster.reserved |= {(kind, "n1"), (HOLD, "n2")}
+    cluster.in_use.add((kind, "n1"))
+
+    cluster.tick()
+    cluster.tick(after=600)
+    assert sorted(cluster.visits) == list(NODES) and list(map(cluster.open_to_users, NODES)) == [False, True, True]
+
+    cluster.in_use.clear()
+    cluster.tick()
+    assert len(cluster.visits) == 3 and cluster.open_to_users("n1")
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [(["INVALID_REG"], "gres/gpu count reported lower than configured (0 < 1)"), ([], "Prolog error")],
+)
+def test_a_node_that_slurm_has_drained_has_no_pass(cluster, flags, reason):
+    cluster.prove()
+    cluster.nodes["n1"] = replace(cluster.nodes["n1"], flags=["IDLE", "DRAIN", *flags], reason=reason)
+
+    verdict = cluster.prove("n2")["n1"]
+
+    assert (verdict.result, verdict.excused) == ("FAILED", False) and reason in verdict.notes[0]
+
+
+def test_a_prolog_that_fails_for_the_proof_alone_does_not_empty_the_cluster(cluster):
+    cluster.under_visit = lambda name: cluster.update([name], reason="Prolog error")
+
+    cluster.tick()
+    cluster.tick(after=DAY)
+
+    assert sum(map(cluster.open_to_users, NODES)) == 2
+
+
+def test_a_test_that_fails_everywhere_in_an_admins_window_is_capped_afterwards(cluster):
+    cluster.update(NODES, reason="window")
+    for name in NODES:
+        cluster.gives(name, {"error": "CUDA_ERROR_UNKNOWN"})
+    cluster.prove()
+
+    cluster.update(NODES)
+    assert not any(map(cluster.open_to_users, NODES))
+    cluster.tick()
+
+    assert sum(map(cluster.open_to_users, NODES)) == 2

@@ -131,6 +131,14 @@ def test_a_fatal_fault_outlasts_an_admins_resume(node, state, held):
     assert node.after("health") == ("IDLE+DRAIN", "fan") and node.held == held
 
 
+def test_a_node_that_an_admin_has_mended_is_held_before_the_admin_resumes_it(node):
+    node.simulate(Card("t4")).accept()
+    node.simulate(Card("t4", state="throttled")).slurm_has(n1=("IDLE+DRAIN", "fan"))
+    node.run("health")
+
+    assert node.simulate(Card("t4")).after("health") == ("IDLE+DRAIN", "fan") and node.held
+
+
 def test_a_node_that_is_never_tested_is_never_held(node):
     node.simulate(Card("t4")).accept(tested=False)
 
