@@ -12,7 +12,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot_file import SIZE_LIMIT, load_snapshot
 from ansible_collections.gpuyard.cluster.plugins.module_utils.health.judge import assess
 from ansible_collections.gpuyard.cluster.plugins.module_utils.health.reading import read_node
-from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.gres import gres_lines
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.gres import by_type, gres_lines
 
 from .snapshot import root_option, timeout_option
 
@@ -38,7 +38,7 @@ def detect(root: Path | None, saved: str | None, style: str, timeout: float) -> 
     if style == "json":
         click.echo(json.dumps(asdict(hardware), indent=2))
     else:
-        for line in gres_lines(hardware.gpus, hardware.cpus) if style == "gres" else _table(hardware):
+        for line in gres_lines(by_type(hardware.gpus), hardware.cpus) if style == "gres" else _table(hardware):
             click.echo(line)
     for warning in hardware.warnings:
         click.echo(f"Warning: {warning}", err=True)

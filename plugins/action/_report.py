@@ -21,8 +21,14 @@ class ActionModule(Action):
     def perform(self, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
         results = results_of(task_vars, "_gpuyard_proof")
         examined = proof.examined_in(results)
+        has_controller = bool(task_vars["groups"].get("slurm_controller"))
+        if examined and not has_controller:
+            raise GpuyardError(
+                "The controller runs the proof's jobs. Put it in the inventory's group slurm_controller."
+            )
         # A run whose --limit leaves out every compute node still says how they stand.
-        asks = examined or not (self._task.check_mode or any("why" in each for each in results.values()))
+        skipped = self._task.check_mode or any("why" in each for each in results.values())
+        asks = examined or (has_controller and not skipped)
         overview = self._overview(list(examined.values()), task_vars) if asks else Overview()
         found = proof.verdicts_of(examined.values(), overview)
         verdicts = []

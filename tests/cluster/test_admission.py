@@ -145,7 +145,8 @@ def test_a_card_that_fails_under_load_stays_failed_through_a_busy_moment_and_a_r
 def test_no_waiting_job_starts_on_a_new_node_before_it_has_passed(playbook, slurm, lab):
     quiet = [state for state in CARD_FAULTS if state not in ("fallen", "needs_reset")]
     machines = {
-        "new-sound": Machine((Card("rtx4090"),)),
+        # Slurm numbers these four slices by type, and not card by card.
+        "new-sound": Machine((Card("a100", mig=("3g.20gb", "2g.10gb")),) * 2),
         "new-load": Machine((Card("a100"), Card("a100", state="slow"), Card("a100", state="miscomputing"))),
         "new-cards": Machine(tuple(Card("h100", state=state) for state in quiet[:8])),
         "new-host": Machine(
@@ -154,7 +155,7 @@ def test_no_waiting_job_starts_on_a_new_node_before_it_has_passed(playbook, slur
     }
     blockers = [slurm.start_job(f"--nodelist={node} --gres=gpu:{len(lab.machine(node).cards)}") for node in NODES]
     record = "echo $SLURMD_NODENAME $(date +%s.%N) > start-$SLURM_JOB_ID; sleep 999"
-    queue = [waiting_job(slurm, "--gres=gpu:1", record) for _ in range(3)]
+    queue = [waiting_job(slurm, "--gres=gpu:1", record) for _ in range(6)]
     try:
         for name, machine in machines.items():
             lab.add_node(name, dataclasses.replace(machine, memory_mib=4096))
@@ -170,7 +171,7 @@ def test_no_waiting_job_starts_on_a_new_node_before_it_has_passed(playbook, slur
         assert all(slurm.node(name).startswith("drained|gpuyard ") for name in machines if name != "new-sound")
         node, start = eventually(lambda: lab.run("controller", f"cat start-{queue[0].id}", USER).stdout).split()
         assert node == "new-sound" and float(start) > max(each["at"] for each in standing(slurm, node)["gpus"].values())
-        assert_kept_waiting(slurm, *queue[1:])
+        assert_kept_waiting(slurm, *queue[4:])
         blockers[0].assert_alive()
     finally:
         slurm.cancel_all()

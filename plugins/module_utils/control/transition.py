@@ -126,6 +126,8 @@ def _drain_new_nodes() -> None:
     new = [name for name, each in standing.load_all().items() if each.held == standing.NEW]
     nodes = read_nodes() if new else {}
     drains.update([name for name in new if name in nodes and not nodes[name].reason], {}, NEW)
+    for name in nodes.keys() & set(new) - reservations().nodes(HOLD) if new else ():
+        reservations().make(HOLD, name)
 
 
 def _guard(demands: Demands, env: Mapping[str, str]) -> None:

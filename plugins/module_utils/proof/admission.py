@@ -71,6 +71,9 @@ def _observe(fleet: Fleet, name: str) -> None:
     elif node.drained and node.reason.startswith(HARDWARE) and not finding_of(node):
         # site.yml has found hardware missing.
         _fail(fleet, name, f"{node.reason.partition(': ')[2]}.", node.reason, fatal=False)
+    elif kept.failed_test and not kept.held and len(_counted(fleet) - {name}) < fleet.settings.cap:
+        # The cap had held it back, and has room now.
+        _fail(fleet, name, kept.note, reason(FAILED_PROOF, [kept.note.split(". ")[0]]), fatal=False)
 
 
 def fail(fleet: Fleet, name: str, causes: list[str], fatal: bool = False, needs_repair: bool = False) -> None:
@@ -107,8 +110,9 @@ def _fail(fleet: Fleet, name: str, note: str, why: str, fatal: bool) -> None:
 
 
 def _counted(fleet: Fleet) -> set[str]:
-    """A node that is held for a change alone is about to come back, and uses up no place."""
-    return cap.counted(fleet.nodes, {name for name, each in fleet.standings.items() if each.held == FAULT})
+    """A node that has never served uses up no place, nor does one that is about to come back from a change."""
+    held = {why: {name for name, each in fleet.standings.items() if each.held == why} for why in (FAULT, NEW)}
+    return cap.counted(fleet.nodes, held[FAULT]) - held[NEW]
 
 
 def admit(fleet: Fleet, name: str, note: str) -> None:

@@ -105,12 +105,16 @@ class Batch:
         tested = {(each.node, each.gpu) for each in fresh}
         earlier = [each for each in _passed_earlier(self._fleet) if (each.node, each.gpu) not in tested]
         now, ever = _by_likeness(fresh), _by_likeness([*fresh, *earlier])
+        # An earlier pass cannot show that the test itself is still sound. It speaks only against the first wrong card.
+        is_first = sum(map(_is_wrong, fresh)) == 1 and not any(
+            each.miscomputed for each in self._fleet.standings.values()
+        )
         for card in fresh:
             record, kind = self._record(card), load.like(card)
-            # An earlier pass cannot show that the test itself is still sound, so it never makes a wrong result fatal.
-            judgement = load.judge(card, record, (now if _is_wrong(card) else ever)[kind][:_MOST_PEERS])
+            peers = now if _is_wrong(card) and not is_first else ever
+            judgement = load.judge(card, record, peers[kind][:_MOST_PEERS])
             if judgement.outcome == load.NOT_RUN and (_is_wrong(card) or card.result.error):
-                # But it does show that the kernels suit this generation.
+                # An earlier pass does show that the kernels suit this generation.
                 itself = [replace(card, gpu="", result=record)] if record else []
                 judgement = _within_the_cap(load.judge(card, record, [*itself, *ever[kind][:_MOST_PEERS]]))
             self._nodes[card.node].judgements[card.gpu] = judgement
@@ -124,12 +128,9 @@ class Batch:
     def _witnesses(self) -> dict[str, Tester]:
         """For a wrong result that no like card of this batch speaks against, find a node that has such a card free."""
         fleet, found = self._fleet, {}
-        lacking = {
-            load.like(card)
-            for node in self._nodes.values()
-            for gpu, card in node.outcome.measured.items()
-            if _is_wrong(card) and not _is_fatal(node.judgements[gpu])
-        }
+        fresh = [each for node in self._nodes.values() for each in node.outcome.measured.values()]
+        passing = (each for each in fresh if self._nodes[each.node].judgements[each.gpu].outcome == load.PASSED)
+        lacking = {load.like(each) for each in fresh if _is_wrong(each)} - set(map(load.like, passing))
         for card in _passed_earlier(fleet) if lacking else ():
             name = card.node
             usable = name in fleet.settings.testers and name not in self._nodes and not admission.obstacle(fleet, name)

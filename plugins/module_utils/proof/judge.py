@@ -57,7 +57,8 @@ def judge_job_with_gpu(seen: Sighting, gpus: Sequence[Gpu], simulated: bool, ind
         return [f"a job that was given one GPU is not refused {', '.join(reached)}. {_UNFENCED_FIX}"]
     gpu = gpus[index]
     if indexes_known and seen.given != [index]:
-        return [f"Slurm gave a job GPU {seen.given}, but it reached GPU {index} ({gpu.devices[-1]})."]
+        given = ", ".join(map(str, seen.given)) or "none"
+        return [f"Slurm gave a job GPU {given}, but it reached GPU {index} ({gpu.devices[-1]})."]
     for path, result in {**{path: seen.devices[path] for path in gpu.devices}, **seen.shared}.items():
         # A simulated GPU has no driver behind its file, so getting as far as ENXIO is getting through the fence.
         if result != "open" and not (simulated and result == "ENXIO"):

@@ -15,6 +15,7 @@ from .fleet import Fleet
 from .overview import verdict_of
 from .service import Service
 from .table import proof_table
+from .verdict import FAILED
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,7 +34,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             _release(expand(arguments.nodes))
         else:
             fleet = Fleet.read()
-            print(proof_table([verdict_of(fleet, name) for name in fleet.names]))
+            verdicts = [verdict_of(fleet, name) for name in fleet.names]
+            print(proof_table(verdicts))
+            return int(any(each.result == FAILED and not each.excused for each in verdicts))
     except (GpuyardError, OSError) as error:
         print(f"gpuyard-proof: {error}", file=sys.stderr)
         return 1

@@ -17,6 +17,7 @@ from .fleet import Fleet
 from .verdict import FAILED, NOT_CHECKED, PASSED, REMEMBERED, Verdict
 
 _ACCOUNTING_SECONDS = 20
+_FULL = "No GPU was free to be tested again."
 
 
 @dataclass(frozen=True)
@@ -60,11 +61,18 @@ def verdict_of(fleet: Fleet, name: str, tested: int | None = None) -> Verdict:
     stands &= name not in fleet.holds or kept.releasing
     if stands and (tested is not None or not by_admin) and "DOWN" not in node.flags:
         gpus = len(fleet.gpus(name))
-        again = [f"{tested} of its {gpus} GPUs were free, and passed again."] if tested else []
+        again = (
+            [] if tested is None else [f"{tested} of its {gpus} GPUs were free, and passed again." if tested else _FULL]
+        )
         taken_out += [f"It stays held while a job uses the reservation {HOLD}{name}."] * kept.releasing
         notes = [kept.note] if tested == gpus else [REMEMBERED, kept.note, *again]
         return replace(row, result=PASSED, notes=[*notes, *taken_out], load=_lowest(kept))
-    return replace(row, notes=[f"it is {node}."] if by_admin or "DOWN" in node.flags else [_owed(fleet, name)])
+    return replace(
+        row,
+        notes=[f"it is {node}.", *["Its earlier pass stands."] * stands]
+        if by_admin or "DOWN" in node.flags
+        else [_owed(fleet, name)],
+    )
 
 
 def _lowest(kept: standing.Standing) -> dict[str, Any]:

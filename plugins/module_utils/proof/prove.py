@@ -37,7 +37,8 @@ def prove(requests: Sequence[Request]) -> Overview:
         for request in known:
             _take_note(fleet, request)
         due = [each for each in known if each.sound and _is_due(fleet, each)]
-        tested: dict[str, int] = {}
+        full = (each.node for each in known if each.always and not admission.obstacle(fleet, each.node))
+        tested = {name: 0 for name in full if fleet.gpus(name) and not fleet.free_gpus(name)}
         for start in range(0, len(due), batch.SIZE):
             tested |= batch.Batch(fleet).test({each.node: each.tester for each in due[start : start + batch.SIZE]})
         (files.STATE_DIR / PROVEN).touch()

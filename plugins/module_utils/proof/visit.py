@@ -28,6 +28,8 @@ from .settings import Tester
 # How long a job may wait for its place. Inside its reservation it starts at once, unless users' jobs are in the way.
 _QUEUE_SECONDS_IDLE, _QUEUE_SECONDS_BUSY = 30, 5
 _ANSWER_SECONDS = 120
+# Read here, since threads that read it from an archive at once get in each other's way.
+_PROBE = inspect.getsource(probe)
 # An image may have to be fetched first.
 _LOAD_SECONDS = 720
 
@@ -156,7 +158,7 @@ class Visit:
             "cuda": vendor == "nvidia" and not self._fleet.is_simulated(self._name),
             "health": os.path.join(self._tester.root, report.FILE),
         }
-        return ["/usr/bin/python3", "-IS", "-c", inspect.getsource(probe), json.dumps(request)]
+        return ["/usr/bin/python3", "-IS", "-c", _PROBE, json.dumps(request)]
 
     def _sighting(self, job: Job) -> Sighting:
         said = jobs.answer(job, _ANSWER_SECONDS)

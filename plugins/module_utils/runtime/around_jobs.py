@@ -50,4 +50,5 @@ def epilog(config: NodeConfig) -> int:
 
 def _own(config: NodeConfig) -> list[Gpu]:
     indices = {int(index) for index in re.findall(r"[0-9]+", os.environ.get("SLURM_JOB_GPUS", ""))}
-    return [gpu for index, gpu in enumerate(config.hardware.gpus) if index in indices]
+    own = {gpu for index, gpu in enumerate(config.indices) if index in indices}
+    return [gpu for gpu in config.hardware.gpus if gpu.id in own]

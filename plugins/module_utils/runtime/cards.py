@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Iterable
 
@@ -17,6 +18,12 @@ def cards_digest(report: Report, gpus: Iterable[Gpu]) -> str:
     return files.digest(json.dumps([report.driver, sorted((gpu.id, report.uuids.get(gpu.id) or "") for gpu in gpus)]))
 
 
+def note_fatal_fault() -> None:
+    """Have the node held once it looks sound again, should a reboot hide the fault from the controller."""
+    with contextlib.suppress(OSError):
+        files.write(files.STATE_DIR / "cards", "fatal fault")
+
+
 def hold_if_changed(config: NodeConfig, report: Report, controller: Controller) -> None:
     """A node that has no earlier digest serves already, or is held by the controller as new."""
     if any(each.drains for each in report.findings):
@@ -28,5 +35,5 @@ def hold_if_changed(config: NodeConfig, report: Report, controller: Controller) 
         return
     if before:
         controller.hold()
-        log(f"the GPUs or their driver have changed, so {config.name} owes a proof")
+        log(f"the GPUs or their driver have changed or had a fault, so {config.name} owes a proof")
     files.write(path, now)

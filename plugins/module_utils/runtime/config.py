@@ -21,6 +21,8 @@ class NodeConfig:
     name: str
     root: Path
     hardware: Hardware
+    # The ids of the GPUs, in the order of Slurm's indices.
+    indices: list[str]
     scontrol: str
     environment: dict[str, str]
     max_drained: int
@@ -58,6 +60,7 @@ def _config(data: dict[str, Any]) -> NodeConfig:
         name=data["name"],
         root=Path(data["root"]),
         hardware=hardware_from_dict(data["hardware"]),
+        indices=list(map(str, data.get("indices", ()))),
         scontrol=str(data["scontrol"]),
         environment={key: str(value) for key, value in data.get("environment", {}).items()},
         max_drained=int(data["health"]["max_drained"]),

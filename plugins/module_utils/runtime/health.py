@@ -13,7 +13,7 @@ from ..health.expect import counts_of, shortfalls
 from ..health.finding import FATAL, FAULT, Finding
 from ..health.report import Report, keep
 from .cap import drain_within_cap
-from .cards import hold_if_changed
+from .cards import hold_if_changed, note_fatal_fault
 from .config import NodeConfig
 from .controller import Controller, is_ours, is_out_by_others
 from .log import log
@@ -58,6 +58,8 @@ def act(config: NodeConfig, controller: Controller, findings: Sequence[Finding])
     name, why, fatal = config.name, why_drain(findings), any(each.severity == FATAL for each in findings)
     if why:
         log(f"found {why}")
+    if fatal:
+        note_fatal_fault()
     # The state is read after the slow part, which leaves an admin's drain little time to slip in unseen.
     node = controller.this_node()
     if any(each.cause == STUCK for each in findings) and (is_fatal(node) or is_ours(node)) and node.drained:

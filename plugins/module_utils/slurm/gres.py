@@ -35,11 +35,21 @@ def scheduled_gpus(hardware: Hardware, choices: GresChoices) -> list[Gpu]:
         # A slice keeps its own type: one name for slices of several sizes would make them interchangeable.
         gpus = [gpu if gpu.profile else replace(gpu, type=choices.gpu_type) for gpu in gpus]
     if choices.devices:
-        return _listed(gpus, choices)
+        return by_type(_listed(gpus, choices))
     if choices.autodetect:
         # NVML names a slice by model and profile, and the type has to be a part of that name.
         return [replace(gpu, type=gpu.profile) if gpu.profile and gpu.vendor == "nvidia" else gpu for gpu in gpus]
-    return gpus
+    return by_type(gpus)
+
+
+def by_type(gpus: list[Gpu]) -> list[Gpu]:
+    """Slurm numbers all GPUs of the first type in the node's `Gres=`, then those of the next."""
+    types = list(dict.fromkeys(gpu.type for gpu in gpus))
+    order = sorted(range(len(gpus)), key=lambda index: types.index(gpus[index].type))
+    return [
+        replace(gpu, links=[gpu.links[index] for index in order]) if gpu.links and len(gpu.links) == len(gpus) else gpu
+        for gpu in map(gpus.__getitem__, order)
+    ]
 
 
 def relevant_problems(hardware: Hardware, choices: GresChoices) -> list[Problem]:

@@ -180,6 +180,7 @@ class Orders:
             "name": name,
             "root": own_settings.hardware_root,
             "hardware": node.hardware,
+            "indices": [gpu.id for gpu in node.gpus()],
             "scontrol": self.situation.hosts[node.host].survey.scontrol,
             "environment": {"SLURM_CONF_SERVER": server} if fetches else {},
             "health": {

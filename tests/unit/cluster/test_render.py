@@ -11,6 +11,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.settings i
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpuyard.lab.simulation import Card, Machine
 from tests.unit.cluster.machines import A100, ALL, CPU, RTX, facts, hardware, machine
 from tests.unit.cluster.site import Site
 
@@ -55,7 +56,7 @@ def test_any_mix_of_machines_reads_back_as_the_same_gpus(machines):
     assert config.nodes.keys() == machines.keys()
     for name, each in machines.items():
         gpus = hardware(each).gpus
-        assert gpus_of(config, name) == [(gpu.type, gpu.devices) for gpu in gpus]
+        assert sorted(gpus_of(config, name)) == sorted((gpu.type, gpu.devices) for gpu in gpus)
         assert sum(node_gres(config.nodes[name].get("gres", "")).values()) == len(gpus)
         assert name in config.partitions["gpu" if gpus else "cpu"].nodes
 
@@ -303,3 +304,16 @@ def test_the_admins_text_arrives_unchanged_or_is_refused_by_name(text):
 def test_a_misspelt_key_of_a_partition_names_the_nearest():
     with pytest.raises(GpuyardError, match=r"slurm_partitions\.maxtime: no such key\. The nearest one is max_time"):
         validated({"slurm_partitions": [{"name": "gpu", "maxtime": "1:00:00"}]})
+
+
+def test_gpus_are_listed_by_type_as_slurm_numbers_them_and_their_links_follow():
+    config = config_of(n1=Machine((Card("a100"), Card("t4"), Card("a100"))))
+
+    assert gpus_of(config, "n1") == [("a100", ["/dev/nvidia0"]), ("a100", ["/dev/nvidia2"]), ("t4", ["/dev/nvidia1"])]
+    assert [line.options["links"] for line in config.gres_of("n1")] == ["-1,12,0", "12,-1,0", "0,0,-1"]
+
+
+@pytest.mark.parametrize("name", ["gpuyard_expect", "slurm_fair_use", "slurm_partitions"])
+def test_a_number_in_place_of_keys_is_refused_by_name(name):
+    with pytest.raises(GpuyardError, match=f"{name}: found 8. Give keys and values"):
+        config_of({name: 8})

@@ -122,7 +122,7 @@ def test_new_nodes_that_fail_stay_out_and_changed_ones_are_capped(cluster):
 
     cluster.tick()
 
-    assert list(map(cluster.open_to_users, NODES)) == [False, True, True]
+    assert list(map(cluster.open_to_users, NODES)) == [False, False, True]
 
 
 def test_a_node_with_a_finding_is_neither_tested_nor_released(cluster):
@@ -271,3 +271,27 @@ def test_a_test_that_fails_everywhere_in_an_admins_window_is_capped_afterwards(c
     cluster.tick()
 
     assert sum(map(cluster.open_to_users, NODES)) == 2
+
+
+def test_the_first_wrong_card_is_fatal_even_while_every_like_card_is_busy(cluster):
+    cluster.prove()
+    cluster.gives("n1", SLOW)
+    cluster.prove("n1")
+    cluster.nodes["n3"] = replace(cluster.nodes["n3"], flags=["ALLOCATED"], gpus_in_use=[0])
+    cluster.gives("n2", WRONG)
+
+    cluster.prove("n2")
+
+    assert cluster.nodes["n2"].reason.startswith(reasons.FAILED_FATALLY)
+
+
+def test_a_node_that_the_cap_held_back_is_drained_as_soon_as_there_is_room(cluster):
+    for name in NODES[:2]:
+        cluster.gives(name, SLOW)
+    cluster.prove()
+    assert cluster.open_to_users("n2")
+
+    cluster.update(["n1"], reason="sent back")
+    cluster.tick()
+
+    assert cluster.nodes["n2"].reason.startswith(reasons.FAILED_PROOF)

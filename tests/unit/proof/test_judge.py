@@ -79,7 +79,7 @@ def test_a_slice_that_reaches_its_neighbour_fails():
 def test_another_gpu_than_slurm_gave_fails_where_the_indexes_are_ours(gpus):
     seen = sighting(gpus, 1, given=[0])
 
-    assert "Slurm gave a job GPU [0], but it reached GPU 1" in faults(seen, gpus)
+    assert "Slurm gave a job GPU 0, but it reached GPU 1" in faults(seen, gpus)
     assert faults(seen, gpus, indexes_known=False) == ""
 
 

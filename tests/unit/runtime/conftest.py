@@ -25,6 +25,7 @@ class Node(Bench):
             "name": "n1",
             "root": str(self.root),
             "hardware": asdict(self.detect()),
+            "indices": [gpu.id for gpu in self.detect().gpus],
             "scontrol": str(self.scontrol),
             "environment": {"NODES": str(self.cluster)},
             "health": {"max_drained": max_drained, "timeout": timeout, "tested": True, **more},

@@ -139,6 +139,15 @@ def test_a_node_that_an_admin_has_mended_is_held_before_the_admin_resumes_it(nod
     assert node.simulate(Card("t4")).after("health") == ("IDLE+DRAIN", "fan") and node.held
 
 
+def test_a_reboot_does_not_hide_a_fatal_fault_that_the_controller_never_heard_of(node):
+    node.simulate(Card("t4")).accept()
+    node.simulate(Card("t4", state="xid")).slurm_has(away_for=9, n1=IDLE)
+    assert node.run("health") == 1
+
+    node.simulate(Card("t4")).slurm_has(n1=IDLE)
+    assert node.after("boot") == IDLE and node.held
+
+
 def test_a_node_that_is_never_tested_is_never_held(node):
     node.simulate(Card("t4")).accept(tested=False)
 

@@ -33,10 +33,11 @@ def specification(role: str = "slurm_cluster") -> dict[str, Any]:
 def validated(given: Mapping[str, Any], role: str = "slurm_cluster") -> dict[str, Any]:
     """Return every variable, as plain data of the right type."""
     plain = json.loads(json.dumps({name: value for name, value in given.items() if value is not None}, default=str))
+    if slips := list(_slips(plain, specification(role), "")):
+        raise GpuyardError("\n".join(slips))
     result = ArgumentSpecValidator(specification(role)).validate(plain)
-    errors = list(_slips(plain, specification(role), "")) or result.error_messages
-    if errors:
-        raise GpuyardError("\n".join(errors))
+    if result.error_messages:
+        raise GpuyardError("\n".join(result.error_messages))
     return dict(result.validated_parameters)
 
 
@@ -50,6 +51,8 @@ def _slips(given: Any, options: Mapping[str, Any], where: str) -> Iterator[str]:
         for item in value if isinstance(value, list) else [value]:
             if "str" in (option["type"], option.get("elements")) and isinstance(item, bool | float):
                 yield f"{where}{name}: YAML read this as {json.dumps(item)}, but it is text. Quote it."
+            if "options" in option and isinstance(item, int | float):
+                yield f"{where}{name}: found {json.dumps(item)}. Give keys and values: {', '.join(option['options'])}."
             yield from _slips(item, option.get("options", {}), f"{where}{name}.")
 
 
