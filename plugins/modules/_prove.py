@@ -18,7 +18,8 @@ from ..module_utils.serving import serve
 
 
 def run(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
-    requests = [Request(**{**each, "tester": Tester(**each["tester"])}) for each in json.loads(arguments["requests"])]
+    asked = json.loads(arguments["requests"])["requests"]
+    requests = [Request(**{**each, "tester": Tester(**each["tester"])}) for each in asked]
     return {"overview": prove(requests).to_json()}
 
 

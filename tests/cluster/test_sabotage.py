@@ -37,7 +37,7 @@ def test_no_driver_behind_a_file_passes_only_on_simulated_gpus(playbook, slurm):
     finally:
         slurm.sh(f"mv /root/SIMULATED {ROOT}/", "compute-03")
 
-    assert "compute-03: a job cannot open its own /dev/nvidia0 (ENXIO): no working driver" in result.failure
+    assert "compute-03: GPU 0000:18:00.0 failed the load test: the driver's library does not load" in result.failure
     assert playbook("--limit=compute-03", name=VERIFY).code == 0
 
 

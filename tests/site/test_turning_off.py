@@ -11,7 +11,7 @@ OFF = {
     "shared_home": {"gpuyard_shared_home": None},
     "users": {"gpuyard_users": None, "gpuyard_groups": None},
     "job_limits": {"gpuyard_job_limits": False},
-    "job_hooks": {"slurm_job_hooks": False, "slurm_job_scratch": None},
+    "job_hooks": {"slurm_job_hooks": False, "slurm_job_scratch": None, "slurm_health_check_interval": 0},
     "ssh_guard": {"gpuyard_ssh_guard": False},
     "fabric": {"gpuyard_fabric": False},
     "gpu_driver": {"gpuyard_driver": None},

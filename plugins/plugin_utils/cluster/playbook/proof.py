@@ -51,7 +51,8 @@ def ask_controller(action: Action, nodes: Iterable[Examined], task_vars: TaskVar
         }
         for each in nodes
     ]
-    result = action.call("_prove", {"requests": json.dumps(requests)}, task_vars)
+    # Ansible stars out a no_log argument's text wherever the result holds it, so it must never be a bare "[]".
+    result = action.call("_prove", {"requests": json.dumps({"requests": requests})}, task_vars)
     if "overview" not in result:
         raise GpuyardError(f"The controller could not test the nodes: {result.get('msg')}")
     return overview_from_json(result["overview"])
