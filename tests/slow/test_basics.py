@@ -25,7 +25,6 @@ def assert_clocks_agree(site):
 
 
 def changes(done):
-    assert done.returncode == 0, done.stdout + done.stderr
     return set(re.findall(r"changed=(\d+)", done.stdout.rpartition("PLAY RECAP")[2]))
 
 
@@ -48,16 +47,21 @@ def test_the_home_goes_only_to_the_cluster_and_root_is_squashed(site):
     assert "Permission denied" in site.node.run("LC_ALL=C touch /home/by-root").stderr
 
 
-def test_a_run_changes_nothing_even_while_the_server_hangs(site):
+def test_a_run_names_a_server_that_hangs_and_changes_nothing(site):
     said(site.head, "systemctl stop nfs-server")
     try:
         assert said(site.node, "timeout -s KILL 10 stat -f /home; echo $?") == "137"
         # Without its receipt, the node goes through every role again.
         said(site.node, "rm /var/lib/gpuyard/receipt.json")
 
-        assert changes(site.play("site.yml", "-e", "gpuyard_verify=never")) == {"0"}
+        done = site.play("site.yml")
     finally:
         said(site.head, "systemctl start nfs-server")
+
+    assert done.returncode != 0 and "node1: /home does not answer" in done.stdout, done.stdout + done.stderr
+    assert changes(done) == {"0"}, done.stdout
+    said(site.node, "stat -f /home")
+    assert "Nodes: 1 passed" in (mended := site.play("site.yml").stdout), mended
 
 
 def test_after_a_reboot_slurmd_waits_for_the_clock_and_for_a_late_server(site):

@@ -1,5 +1,6 @@
 """The rolling reboot, on a machine that really boots."""
 
+import json
 import time
 
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
@@ -27,14 +28,14 @@ def test_a_job_ends_before_the_reboot_and_the_next_starts_only_after_the_proof(s
     # It goes on for a while after the drain has begun.
     running = submit("until sinfo -h -o %E | grep -q rolling; do sleep 5; done; sleep 10; touch $HOME/ended")
     await_state(site, running, "RUNNING")
-    stamps = "/proc/1 /var/lib/gpuyard/proof"
-    waiting = submit(f"{{ {BOOT_ID}; stat -c %Y {stamps}; date +%s; }} > $HOME/began")
+    waiting = submit(f"{{ {BOOT_ID}; stat -c %Y /proc/1; date +%s; }} > $HOME/began")
 
     done = site.play("playbooks/reboot.yml")
 
     assert done.returncode == 0 and "Nodes: 1 passed" in done.stdout, done.stdout + done.stderr
     await_state(site, waiting, "COMPLETED")
-    boot, booted, proven, began = ask(site.node, "cat began && rm began ended", user="alice").split()
+    boot, booted, began = ask(site.node, "cat began && rm began ended", user="alice").split()
     assert before != boot == ask(site.node, BOOT_ID)
-    assert int(booted) < int(proven) <= int(began)
+    proven = json.loads(ask(site.head, "cat /var/lib/gpuyard/proofs/node1.json"))["gpus"].values()
+    assert [int(booted) < int(gpu["at"]) <= int(began) for gpu in proven] == [True, True]
     assert "gpuyard-reboot" not in ask(site.head, "scontrol show reservation")
