@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ..hardware.model import Gpu
 from ..slurm.config import GresLine, node_gres
-from .jobs import Sighting
+
+if TYPE_CHECKING:
+    # Every run examines every node with this module, and Ansible compiles each import anew there.
+    from .jobs import Sighting
 
 _FENCED = "EPERM"
 _UNFENCED_FIX = "Check ConstrainDevices=yes in cgroup.conf and task/cgroup in TaskPlugin."
