@@ -11,7 +11,6 @@ import select
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from ..accounting.changes import UNCAPPED
@@ -32,20 +31,6 @@ class NotStarted(GpuyardError):
 
 class Refused(GpuyardError):
     """The job cannot be submitted, which says nothing of the node."""
-
-
-@dataclass(frozen=True)
-class Sighting:
-    """What one job found."""
-
-    uid: int
-    # For each device file, "open" or the name of the error.
-    devices: dict[str, str]
-    # The indexes of the GPUs that Slurm says it gave the job.
-    given: list[int]
-    cuda: dict[str, Any] | None = None
-    # Likewise, for the files that every job on such a GPU needs.
-    shared: dict[str, str] = field(default_factory=dict)
 
 
 class Submitter:

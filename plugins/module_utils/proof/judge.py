@@ -4,17 +4,28 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import Any
 
 from ..hardware.model import Gpu
 from ..slurm.config import GresLine, node_gres
 
-if TYPE_CHECKING:
-    # Every run examines every node with this module, and Ansible compiles each import anew there.
-    from .jobs import Sighting
-
 _FENCED = "EPERM"
 _UNFENCED_FIX = "Check ConstrainDevices=yes in cgroup.conf and task/cgroup in TaskPlugin."
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What one job found."""
+
+    uid: int
+    # For each device file, "open" or the name of the error.
+    devices: dict[str, str]
+    # The indexes of the GPUs that Slurm says it gave the job.
+    given: list[int]
+    cuda: dict[str, Any] | None = None
+    # Likewise, for the files that every job on such a GPU needs.
+    shared: dict[str, str] = field(default_factory=dict)
 
 
 def judge_count(gpus: Sequence[Gpu], slurm_gres: str) -> list[str]:

@@ -22,7 +22,8 @@ from ..slurm.live import gpu_indices, read_jobs
 from ..slurm.reservations import TEST
 from . import jobs, judge, probe
 from .fleet import Fleet
-from .jobs import Job, NotStarted, Refused, Sighting, Submitter
+from .jobs import Job, NotStarted, Refused, Submitter
+from .judge import Sighting
 from .settings import Tester
 
 # How long a job may wait for its place. Inside its reservation it starts at once, unless users' jobs are in the way.
