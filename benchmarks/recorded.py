@@ -20,13 +20,17 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import 
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.plan import Plan
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import code_digest
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.preparation import hosts_to_prepare
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.settings import ClusterSettings
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.settings import ClusterSettings, HostSettings
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site import job_hooks
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site.part import Place
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.situation import Host, Inventory, Situation
 
 from gpuyard.lab.simulation import Card, Machine, device_files, files, nvidia_smi_script
 
 CONTROLLER = "head"
 _MACHINE = Machine((Card("h100"),) * 8, cores=48, memory_mib=2_000_000)
+# The defaults, under which the prolog and the epilog are the one part of a site that is on.
+_HOOKS = {"slurm_health_check_interval": 300, "slurm_job_hooks": False, "slurm_job_scratch": "", "slurm_conf_extra": {}}
 
 
 def provisioned(count: int, all_differ: bool = False) -> Situation:
@@ -38,14 +42,16 @@ def provisioned(count: int, all_differ: bool = False) -> Situation:
         devices = [path for gpu in hardware["gpus"] for path in gpu["devices"]]
         surveys[name] = replace(_survey(name, "slurmd", [CONTROLLER]), hardware=hardware, devices=devices)
     inventory = Inventory({"slurm_controller": [CONTROLLER], "slurm_compute": names})
-    hosts = {name: Host(survey) for name, survey in surveys.items()}
-    bare = Situation(inventory, ClusterSettings(), View(surveys[CONTROLLER]), hosts)
+    hooked = HostSettings(site={"job_hooks": job_hooks.for_host(_HOOKS, Place(names[0], ["compute"]))})
+    hosts = {CONTROLLER: Host(surveys[CONTROLLER])} | {name: Host(surveys[name], hooked) for name in names}
+    settings = ClusterSettings(site=[job_hooks.for_slurm(_HOOKS, inventory.groups)])
+    bare = Situation(inventory, settings, View(surveys[CONTROLLER]), hosts)
     plan = Plan(bare)
     step, config = plan.step([]), plan.goal.files.config
     shared = {str(CONF_DIR / name): signature(text) for name, text in step.transition.files.items()}
     for name, receipt in hosts_to_prepare(bare, plan.key, code_digest()).items():
         own = {path: signature(text) for path, text in step.orders[name].own_files.items() if text}
-        hosts[name] = Host(replace(surveys[name], signatures=shared | own, receipt=receipt))
+        hosts[name] = replace(hosts[name], survey=replace(surveys[name], signatures=shared | own, receipt=receipt))
     live = {
         name: NodeState(["IDLE"], "", keys["gres"], ["gpu"], "2026-01-01T00:00:00", ["2", "48", "2"])
         for name, keys in config.nodes.items()

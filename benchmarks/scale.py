@@ -64,7 +64,8 @@ def plan_recorded(path: Path) -> float:
     step = plan.step(plan.rounds()[0])
     result = [step.transition.to_json(), *(json.dumps(vars(order)) for order in step.orders.values())]
     seconds = time.process_time() - began
-    if list(plan.goal.needs.changes) != ["partition gpu changes"] or len(result) != len(names) + 1:
+    changes = [change.partition(" (")[0] for change in plan.goal.needs.changes]
+    if changes != ["partition gpu changes"] or len(result) != len(names) + 1:
         raise GpuyardError(f"The plan is not that of the one change: {list(plan.goal.needs.changes)}")
     return seconds
 
