@@ -7,7 +7,7 @@ from typing import Any
 from ..module_utils.errors import GpuyardError
 from ..module_utils.proof.overview import Overview, overview_from_json
 from ..module_utils.proof.table import proof_table
-from ..module_utils.proof.verdict import FAILED, PASSED, Verdict
+from ..module_utils.proof.verdict import Verdict, news_for_alerts
 from ..plugin_utils.cluster.playbook import proof, variables
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
 from ..plugin_utils.cluster.playbook.gather import results_of
@@ -61,11 +61,7 @@ class ActionModule(Action):
         return proof.ask_controller(self, nodes, task_vars)
 
     def _note_for_alerts(self, verdicts: Sequence[Verdict], task_vars: TaskVars) -> None:
-        news = {
-            "failed": {each.node: " ".join(each.notes) for each in verdicts if each.result == FAILED},
-            "passed": [each.node for each in verdicts if each.result == PASSED],
-            "not_run": {each.node: " ".join(each.notes) for each in verdicts if each.not_run},
-        }
+        news = news_for_alerts(verdicts)
         if not any(news.values()) or not task_vars["groups"].get("slurm_controller"):
             return
         given = variables.of_cluster(task_vars, self._templar.template, task_vars["groups"]["slurm_controller"][0])

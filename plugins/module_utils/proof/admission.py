@@ -12,8 +12,8 @@ from ..control import drains
 from ..errors import GpuyardError
 from ..process import output_of, run
 from ..runtime import cap
-from ..runtime.notes import finding_of, is_fatal
-from ..runtime.reasons import FAILED_FATALLY, FAILED_PROOF, HARDWARE, HEALTH, PROOF, reason
+from ..runtime.notes import finding_of, finding_or_drain, is_fatal
+from ..runtime.reasons import FAILED_FATALLY, FAILED_PROOF, HARDWARE, PROOF, reason
 from ..slurm.reservations import HOLD, TEST, reservations
 from . import standing
 from .fleet import Fleet
@@ -65,7 +65,7 @@ def _observe(fleet: Fleet, name: str) -> None:
         kept.held, kept.releasing = CHANGED, False
         kept.owe()
     # A node that drains itself within the cap may still give way, and holds itself only once it has not.
-    if kept.held and (why := finding_of(node) or (node.reason if node.reason.startswith((HARDWARE, HEALTH)) else "")):
+    if kept.held and (why := finding_or_drain(node)):
         _fail(fleet, name, f"{why.partition(': ')[2]}.", why, is_fatal(node))
         kept.retry_now()
     elif node.drained and node.reason.startswith(HARDWARE) and not finding_of(node):

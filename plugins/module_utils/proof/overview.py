@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..process import run
-from ..runtime.notes import finding_of
-from ..runtime.reasons import APPLY, FAILED_FATALLY, FAILED_PROOF, HARDWARE, HEALTH, REBOOT
+from ..runtime.notes import finding_or_drain
+from ..runtime.reasons import APPLY, FAILED_FATALLY, FAILED_PROOF, REBOOT
 from ..slurm.live import NodeState
 from ..slurm.reservations import HOLD
 from . import standing
@@ -83,7 +83,7 @@ def _lowest(kept: standing.Standing) -> dict[str, Any]:
 
 def _faults(fleet: Fleet, name: str) -> list[str]:
     node, kept = fleet.nodes[name], fleet[name]
-    finding = finding_of(node) or (node.reason if node.reason.startswith((HARDWARE, HEALTH)) else "")
+    finding = finding_or_drain(node)
     faults = [f"{finding.partition(': ')[2]}."] if finding else []
     if kept.state == standing.FAILED and kept.note not in faults:
         faults += [kept.note, *filter(None, [kept.not_run]), *["Mend that, and run site.yml."] * bool(kept.faults)]

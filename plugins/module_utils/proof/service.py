@@ -16,7 +16,7 @@ from .fleet import Fleet
 from .overview import verdict_of
 from .prove import PROVEN
 from .settings import DAY
-from .verdict import FAILED, PASSED, Verdict
+from .verdict import Verdict, news_for_alerts
 from .waiting import Waiting
 
 _TICK = 5
@@ -104,8 +104,4 @@ def _report(verdicts: list[Verdict]) -> None:
     for each in verdicts:
         print(f"{each.node}: {each.result}: {' '.join(each.notes)}", flush=True)
     if ledger.SECRETS.exists():
-        ledger.note_proofs(
-            failed={each.node: " ".join(each.notes) for each in verdicts if each.result == FAILED},
-            passed=[each.node for each in verdicts if each.result == PASSED],
-            not_run={each.node: " ".join(each.notes) for each in verdicts if each.not_run},
-        )
+        ledger.note_proofs(**news_for_alerts(verdicts))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,3 +23,12 @@ class Verdict:
     # An admin has taken the node out, so its failure fails no run.
     excused: bool = False
     not_run: bool = False
+
+
+def news_for_alerts(verdicts: Sequence[Verdict]) -> dict[str, Any]:
+    """Return the arguments of the alert ledger's `note_proofs`."""
+    return {
+        "failed": {each.node: " ".join(each.notes) for each in verdicts if each.result == FAILED},
+        "passed": [each.node for each in verdicts if each.result == PASSED],
+        "not_run": {each.node: " ".join(each.notes) for each in verdicts if each.not_run},
+    }

@@ -20,6 +20,11 @@ def finding_of(node: NodeState) -> str:
     return found[1] if found else ""
 
 
+def finding_or_drain(node: NodeState) -> str:
+    """Like `finding_of`, but also where the boot check or site.yml drained the node, which leaves no note."""
+    return finding_of(node) or (node.reason if node.reason.startswith((HARDWARE, HEALTH)) else "")
+
+
 def is_fatal(node: NodeState) -> bool:
     found = _NOTE.search(node.comment)
     return bool(found and found[2])
