@@ -34,6 +34,7 @@ class ActionModule(Action):
         names = json.loads(task_vars.get("_gpuyard_control", {}).get("inventory", "{}"))
         on = site.for_host(given, Place(task_vars["inventory_hostname"], played, task_vars["groups"], baking, **names))
         settings = replace(settings, containers=vars(wish) if wish else None, tcpx=images, site=on)
+        request["packages"] = json.dumps({"parts": played, "named": settings.packages, "site": list(on)})
         if "users" in on:
             request["users"] = json.dumps(on["users"]["wish"])
         if wish and not baking:
@@ -67,6 +68,7 @@ class ActionModule(Action):
             "family": survey.family,
             "hostname": name_after_roles(on, survey),
             "packages": settings.packages,
+            "install": survey.install,
             "buffer_mib": settings.buffer_mib or max(128, min(4096, survey.memory_mib // 8)),
             "has_slurm_user": survey.slurm_ids is not None,
             "has_proof_user": survey.proof_ids is not None,

@@ -52,10 +52,14 @@ class ActionModule(Action):
         steps, fair_use = accounts.preview(
             task_vars, self._templar.template, situation.inventory.controller, plan.goal.needs.changes
         )
-        self.say(in_words := words.plan_in_words(plan, rounds, prepare, steps))
+        actions = words.steps_of(plan, rounds, prepare, steps)
+        self.say(in_words := words.plan_in_words(plan, actions))
         result = {
             "needed": bool(rounds or prepare),
             "prepare": prepare,
+            "steps": actions,
+            "because": list(plan.goal.needs.changes),
+            "undone": [],
             "generation": situation.view.lock.generation,
             "key_source": plan.key.source,
             "generate_key": plan.key.fingerprint is None,

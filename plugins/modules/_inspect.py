@@ -16,6 +16,7 @@ from typing import Any
 
 from ..module_utils.containers.layout import RECORD, Wish
 from ..module_utils.host import files
+from ..module_utils.host.packages import with_packages
 from ..module_utils.host.survey import take_survey
 from ..module_utils.serving import serve
 
@@ -24,6 +25,7 @@ def inspect(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     wish, with_tcpx = arguments.pop("containers"), arguments.pop("tcpx")
     users = arguments.pop("users")
     driver = arguments.pop("driver")
+    packages = json.loads(arguments.pop("packages"))
     faults = []
     if wish or with_tcpx:
         # Here, so that a cluster without containers does not compile them in every run.
@@ -34,11 +36,12 @@ def inspect(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     if users:
         from ..module_utils.people import accounts
 
-        survey = replace(survey, user_faults=accounts.faults(json.loads(users)))
+        survey = accounts.with_users(survey, json.loads(users))
     if driver:
         from ..module_utils.gpu_driver import state
 
         survey = state.with_driver(survey, driver, arguments["autodetect"])
+    survey = with_packages(survey, packages)
     had_site = (files.read_text(files.STATE_DIR / "site-parts") or "").split()
     return {"survey": json.dumps(vars(survey)), "had_containers": os.path.exists(RECORD), "had_site": had_site}
 
@@ -52,6 +55,7 @@ if __name__ == "__main__":
             "devices": {"type": "list", "elements": "str", "default": []},
             "autodetect": {"type": "bool", "default": False},
             "containers": {"type": "str"},
+            "packages": {"type": "str", "required": True},
             "users": {"type": "str"},
             "driver": {"type": "dict"},
             "tcpx": {"type": "bool", "default": False},

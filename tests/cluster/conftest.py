@@ -98,9 +98,12 @@ class PlaybookResult:
 
 @pytest.fixture(scope="session")
 def playbook(lab):
-    """playbook("--check", name="site.yml", variables={...}) runs ansible-playbook on the lab, from the checkout."""
+    """playbook("--check", name="site.yml", variables={...}) runs ansible-playbook on the lab, from the checkout.
 
-    def start(*args, name="site.yml", variables=None):
+    With `callback=None` the output is that of the checkout's ansible.cfg.
+    """
+
+    def start(*args, name="site.yml", variables=None, callback="default"):
         command = [str(Path(sys.executable).with_name("ansible-playbook")), "-i", str(lab.inventory / "hosts.yml")]
         if variables:
             command += ["-e", json.dumps(variables)]
@@ -109,7 +112,7 @@ def playbook(lab):
         return subprocess.Popen(
             [*command, *map(str, args), str(name)],
             cwd=ROOT,
-            env=env | {"ANSIBLE_NOCOLOR": "1"},
+            env=env | {"ANSIBLE_NOCOLOR": "1"} | ({"ANSIBLE_STDOUT_CALLBACK": callback} if callback else {}),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -69,6 +69,19 @@ class Survey:
     driver_pending: str = ""
     driver_note: str = ""
     user_faults: list[str] = field(default_factory=list)
+    # What the roles would do here, as phrases that read well after the host's name: what stops the run before any
+    # change, the plan's steps, what the admin has to confirm because it would go, and warnings.
+    faults: list[str] = field(default_factory=list)
+    steps: list[str] = field(default_factory=list)
+    removals: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # The packages that the roles have to install.
+    install: dict[str, Any] = field(default_factory=dict)
+
+    def plus(self, **phrases: Sequence[str]) -> Survey:
+        """Return it with more faults, steps, removals or warnings."""
+        more: dict[str, Any] = {name: [*getattr(self, name), *each] for name, each in phrases.items()}
+        return replace(self, **more)
 
     @property
     def runs_slurm(self) -> bool:

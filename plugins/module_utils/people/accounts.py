@@ -9,11 +9,13 @@ import os
 import pwd
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..errors import GpuyardError
 from ..host import files
+from ..host.survey import Survey
 from ..process import output_of
 from . import homes, keys
 from .layout import RECORD
@@ -24,6 +26,10 @@ _FORMAT = 1
 
 def faults(wish: Mapping[str, Any]) -> list[str]:
     return _plan(wish, read_host(wish)).faults
+
+
+def with_users(survey: Survey, wish: Mapping[str, Any]) -> Survey:
+    return replace(survey, user_faults=faults(wish))
 
 
 def apply(wish: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:

@@ -21,7 +21,7 @@ _Faults = Iterator[tuple[str, str]]
 def errors_of(situation: Situation, description: Description) -> list[str]:
     rules: tuple[Callable[[Situation], _Faults], ...] = (_systems, _names, _clocks, _versions, _uids, _owners, _shared)
     faults = [fault for rule in rules for fault in rule(situation)]
-    return [*_grouped([*faults, *_hooks(situation), *_autodetect(situation, description)]), *description.errors]
+    return [*grouped([*faults, *_hooks(situation), *_autodetect(situation, description)]), *description.errors]
 
 
 def warnings_of(situation: Situation) -> list[str]:
@@ -38,6 +38,7 @@ def warnings_of(situation: Situation) -> list[str]:
                 (host, "not renamed while Slurm runs on it. Let its jobs end, stop Slurm there, and run again.")
             )
         faults += [(host, warning) for warning in (survey.hardware or {}).get("warnings", [])]
+        faults += [(host, warning) for warning in survey.warnings]
         if survey.driver_note:
             faults.append((host, f"gpuyard_driver: {survey.driver_note}"))
         if survey.driver_pending:
@@ -46,7 +47,7 @@ def warnings_of(situation: Situation) -> list[str]:
         for user, uid in survey.local_users.items():
             uids.setdefault(user, {})[host] = uid
     return [
-        *_grouped(faults),
+        *grouped(faults),
         *(
             f'The user "{user}" has differing uids ({_by_value(found)}), so that user\'s jobs would fail or lose files.'
             for user, found in uids.items()
@@ -63,7 +64,7 @@ def _systems(situation: Situation) -> _Faults:
     for host, survey in situation.surveys.items():
         if not survey.family:
             yield host, f"{survey.system} is not a system that gpuyard installs on. Use Debian, Ubuntu or EL9."
-        yield from ((host, fault) for fault in (*survey.container_faults, *survey.user_faults))
+        yield from ((host, fault) for fault in (*survey.container_faults, *survey.user_faults, *survey.faults))
         if not survey.has_systemd:
             yield host, "systemd is not running. To bake an image, set packer_build=true."
     if situation.inventory.controller not in situation.hosts and not situation.view.survey.slurm_version:
@@ -217,7 +218,7 @@ def _by_value(values: Mapping[str, Hashable]) -> str:
     return "; ".join(f"{value} on {compress(names)}" for value, names in hosts.items())
 
 
-def _grouped(faults: Iterable[tuple[str, str]]) -> list[str]:
+def grouped(faults: Iterable[tuple[str, str]]) -> list[str]:
     """One line for all the hosts that have the same fault."""
     hosts: dict[str, list[str]] = {}
     for host, message in faults:

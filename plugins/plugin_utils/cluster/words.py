@@ -9,6 +9,7 @@ from ...module_utils.runtime.reasons import PROOF, REBOOT
 from ...module_utils.slurm.config import node_gres
 from ...module_utils.slurm.hostlist import compress
 from .plan import Plan, Step
+from .preflight import grouped
 from .site.table import PARTS
 
 _SLURMCTLD = {
@@ -18,14 +19,20 @@ _SLURMCTLD = {
 }
 
 
-def plan_in_words(
+def steps_of(
     plan: Plan, rounds: Sequence[Sequence[str]], prepare: Collection[str], accounts: Sequence[str] = ()
-) -> str:
+) -> list[str]:
+    hosts = plan.situation.hosts
     actions = list(_switched_parts(plan, prepare))
+    actions += grouped((name, step) for name in prepare for step in hosts[name].survey.steps)
     actions += [f"Set up packages, the munge key, folders and units on {compress(prepare)}."] if prepare else []
     actions += _container_actions(plan, prepare)
     actions += accounts
     actions += _actions(plan, plan.whole) if rounds else []
+    return actions
+
+
+def plan_in_words(plan: Plan, actions: Sequence[str]) -> str:
     if not actions:
         return f"Plan for Slurm {plan.drafter.release}: nothing to do."
     reasons = [f"  Because: {'; '.join(plan.goal.needs.changes)}."] if plan.goal.needs.changes else []

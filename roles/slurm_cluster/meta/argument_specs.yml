@@ -197,6 +197,10 @@ argument_specs:
         description: Seconds that a rolling reboot waits for a node to answer, and again for its slurmd to start.
         type: int
         default: 1200
+      gpuyard_confirm:
+        description: Let this run take away what its plan lists as going. Give it with -e, for one run.
+        type: bool
+        default: false
       gpuyard_break_lock:
         description: Take the lock from a run on another machine that is known to be dead.
         type: bool
@@ -299,9 +303,8 @@ argument_specs:
         type: bool
         default: false
       gpuyard_ssh_guard:
-        description: Let users log in to a compute node only while they have a job there.
+        description: Let users log in to a compute node only while they have a job there. On where a user has ssh_keys.
         type: bool
-        default: false
       gpuyard_ssh_guard_admin_groups:
         description: Groups whose members always get in, as do root and the user that Ansible logs in as.
         type: list
@@ -324,6 +327,10 @@ argument_specs:
         description: The exporters' port.
         type: int
         default: 9809
+      gpuyard_metrics_allow:
+        description: Names, addresses or networks that may read the exporters beside the cluster's hosts, such as Prometheus's.
+        type: list
+        elements: str
       gpuyard_metrics_idle_after:
         description: Seconds without any work after which a GPU that a job holds counts as idle.
         type: int

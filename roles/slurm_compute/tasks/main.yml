@@ -57,13 +57,8 @@
   failed_when: false
   when: "'nvidia' in _gpuyard_host.vendors and not _gpuyard_host.baking"
 
-- name: Let every user open AMD GPUs, so that Slurm alone decides who may
-  ansible.builtin.copy:
-    src: amdgpu.rules
-    dest: /etc/udev/rules.d/70-gpuyard-amdgpu.rules
-    mode: "0644"
-  when: "'amd' in _gpuyard_host.vendors"
-  notify: Apply the udev rule
+- name: Let jobs open AMD GPUs
+  ansible.builtin.import_tasks: amd.yml
 
 - name: Rotate slurmd's log
   ansible.builtin.import_role:

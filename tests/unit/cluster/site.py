@@ -144,7 +144,7 @@ class Site:
 
     def words(self):
         plan = self.plan()
-        return "\n".join([words.plan_in_words(plan, plan.rounds(), ()), *words.notices(plan)])
+        return "\n".join([words.plan_in_words(plan, words.steps_of(plan, plan.rounds(), ())), *words.notices(plan)])
 
     def run(self, jobs_end=False, **variables):
         """Do what site.yml does. With `jobs_end`, the jobs of a drained node end within the time limit."""

@@ -5,7 +5,7 @@ import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.host import delivery
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.plan import Plan
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.words import plan_in_words
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.words import steps_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -51,10 +51,10 @@ def test_the_plan_starts_with_the_parts_that_go_and_come():
         for had, on in [parts[name]]
     }
 
-    assert plan_in_words(Plan(replace(situation, hosts=hosts)), [], hosts).splitlines()[1:4] == [
-        "  1. Turn off ssh_guard on n[1-2].",
-        "  2. Turn off alerts on head.",
-        "  3. Turn on job_limits, metrics on n[1-2].",
+    assert steps_of(Plan(replace(situation, hosts=hosts)), [], hosts)[:3] == [
+        "Turn off ssh_guard on n[1-2].",
+        "Turn off alerts on head.",
+        "Turn on job_limits, metrics on n[1-2].",
     ]
 
 
