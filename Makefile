@@ -4,19 +4,10 @@ IN_ENV := scripts/in-env
 SUBMAKE := $(MAKE) --no-print-directory
 HARNESS := tests/test-gpu-gres-framework.sh
 SCENARIOS ?= slurm-24.11 slurm-22.05 packer containers site
-# Expressions for pytest's -k. "test" is in every test's name.
+# Choose tests by their markers, as with pytest's -m, and by their names, as with its -k. The defaults choose all.
+MARKS ?= slow or not slow
 ONLY ?= test
-# What CI leaves to test-slow. The tests of test_changes.py build on each other, so it can run only their start.
-SLOW_24_11 := test_slow or test_operations.py \
-	or (test_changes.py and not test_a_partition_edit and not test_the_removal_of_its_partition) \
-	or test_swapped_minors or test_shards_amd or test_mig_instances \
-	or test_a_wrong_file or test_no_driver_behind \
-	or test_check_mode_shows or test_files_that_a_nodes_own_slurmd or test_no_file_changes_once \
-	or test_a_job_that_stops_politely or test_up_again or test_a_node_that_cannot_boot
-QUICK_22_05 := test_gres_configuration.py or test_gpu_detection.py or test_gpu_scheduling.py \
-	or test_two_nodes_get_their_gpus or test_a_failure_skips_only
-SLOW_CONTAINERS := test_slow or test_check_mode or test_two_nodes_all_reduce_by_playbook or test_a_source_is_built \
-	or test_slurm_accepts_the_corpus or test_the_playbook_runs_a_model or test_slurm_runs_it_on_a3_nodes
+PYTEST = $(IN_ENV) pytest -m '$(MARKS)' -k '$(ONLY)'
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
@@ -36,11 +27,11 @@ demo-nccl: ## Provision a cluster with containers, and run an all-reduce between
 test: ## What CI runs: everything below, but for the parts left to test-slow
 	@scripts/set-up dev python39 ptxas sh-lint lab images minio azurite kubernetes argo chromium prometheus
 	@scripts/side-by-side '$(IN_ENV) python -m gpuyard.lab.torch_image && $(SUBMAKE) test-real-slurm' \
-		'$(SUBMAKE) test-services test-kubernetes ONLY="not test_slow"'
-	@scripts/side-by-side '$(SUBMAKE) test-molecule SCENARIOS=slurm-24.11 ONLY="not ($(SLOW_24_11))"' \
-		'$(SUBMAKE) lint test-unit test-images test-installed ONLY=test_the_wheel_holds'
-	@$(SUBMAKE) test-molecule SCENARIOS=slurm-22.05 ONLY='not test_slow and ($(QUICK_22_05))'
-	@GPUYARD_CONTAINER_PACKAGES= $(SUBMAKE) test-molecule SCENARIOS=containers ONLY='not ($(SLOW_CONTAINERS))'
+		'$(SUBMAKE) test-services test-kubernetes MARKS="not slow"'
+	@scripts/side-by-side '$(SUBMAKE) test-molecule SCENARIOS=slurm-24.11 MARKS="not slow"' \
+		'$(SUBMAKE) lint test-unit test-images test-installed MARKS="not slow"'
+	@$(SUBMAKE) test-molecule SCENARIOS=slurm-22.05 MARKS='every_release and not slow'
+	@GPUYARD_CONTAINER_PACKAGES= $(SUBMAKE) test-molecule SCENARIOS='containers site' MARKS='not slow'
 
 lint: ## Style, types, import rules and Ansible's rules
 	@scripts/set-up dev
@@ -52,53 +43,53 @@ lint: ## Style, types, import rules and Ansible's rules
 
 test-unit: ## The quick tests, which need no Docker
 	@scripts/set-up dev python39 ptxas sh-lint
-	$(IN_ENV) pytest tests/unit
+	$(PYTEST) tests/unit
 
 test-real-slurm: ## Rendered files, judged by real Slurm daemons
 	@scripts/set-up dev lab
-	$(IN_ENV) pytest tests/real_slurm
+	$(PYTEST) tests/real_slurm
 
 test-collective: ## Our own collective test, on real PyTorch with gloo
 	@scripts/set-up dev torch
-	$(IN_ENV) pytest tests/collective
+	$(PYTEST) tests/collective
 
 test-frameworks: ## The launchers, on real torchrun, DeepSpeed and megatron-core, and three real parsers
 	@scripts/set-up dev frameworks
-	$(IN_ENV) pytest tests/frameworks
+	$(PYTEST) tests/frameworks
 
 test-images: ## Image imports, with the real tools and a real registry
 	@scripts/set-up dev python39 lab images
-	$(IN_ENV) pytest tests/images --ignore tests/images/test_enroot.py
+	$(PYTEST) tests/images -m 'not enroot and ($(MARKS))'
 
 test-services: ## Jobs, models and data on real Docker, MinIO, sshd and git; choose with ONLY=
 	@scripts/set-up dev python39 lab images minio azurite chromium prometheus
-	$(IN_ENV) pytest tests/services -k '$(ONLY)'
+	$(PYTEST) tests/services
 
 test-kubernetes: ## Jobs, models and Workflows on a real Kubernetes control plane; choose with ONLY=
 	@scripts/set-up dev lab kubernetes argo
-	$(IN_ENV) pytest tests/kubernetes -k '$(ONLY)'
+	$(PYTEST) tests/kubernetes
 
 test-enroot: ## Our images against real enroot's; name its packages' folder in GPUYARD_CONTAINER_PACKAGES
 	@scripts/set-up dev lab images
-	$(IN_ENV) pytest tests/images/test_enroot.py
+	$(PYTEST) tests/images -m enroot
 
 test-molecule: ## Whole clusters; choose with SCENARIOS= and ONLY=
 	@scripts/set-up dev lab $(filter packer,$(SCENARIOS)) $(if $(filter containers,$(SCENARIOS)),apptainer images azurite) \
 		$(if $(filter site,$(SCENARIOS)),prometheus)
 	export GPUYARD_FAILURES="$$PWD/.venv/failures"; : > "$$GPUYARD_FAILURES"; for scenario in $(SCENARIOS); do \
-		GPUYARD_TESTS='$(ONLY)' $(IN_ENV) molecule test -s $$scenario < /dev/null || \
+		GPUYARD_MARKS='$(MARKS)' GPUYARD_TESTS='$(ONLY)' $(IN_ENV) molecule test -s $$scenario < /dev/null || \
 		{ head -n 18 "$$GPUYARD_FAILURES"; exit 1; }; done
 
 test-installed: ## Provision from the wheel, a git URL and the Galaxy tarball
 	@scripts/set-up dev lab
-	$(IN_ENV) pytest tests/cluster/test_installed.py -k '$(ONLY)'
+	$(PYTEST) tests/installed
 
 test-slow: test-services test-kubernetes test-enroot test-collective test-frameworks test-qemu ## In full, what `make test` cuts short or leaves out
 	@$(SUBMAKE) test-molecule test-installed
 
 test-qemu: ## Machines in QEMU: cgroup v2, NFS, the clock and reboots
 	@scripts/set-up dev qemu
-	$(IN_ENV) pytest tests/slow
+	$(PYTEST) tests/slow
 
 test-gpu: ## On a machine with a real NVIDIA GPU: detection, the load test and burn-in, also as Slurm jobs
 	@scripts/set-up dev

@@ -28,6 +28,10 @@ def corpus():
     return folder
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: bool(item.get_closest_marker("last")) - bool(item.get_closest_marker("first")))
+
+
 def pytest_runtest_logreport(report):
     """Molecule buries a failure under its own output, so the Makefile repeats this file at the very end."""
     if report.failed and _FAILURES:

@@ -22,4 +22,5 @@ verifier:
   name: testinfra
   directory: ../../tests/containers
   options:
+    m: ${GPUYARD_MARKS:-slow or not slow}
     k: ${GPUYARD_TESTS:-test}

@@ -22,4 +22,5 @@ verifier:
   name: testinfra
   directory: ../../tests/cluster
   options:
-    k: test_image.py or test_gres_configuration.py or test_gpu_detection.py or test_gpu_scheduling.py
+    m: baked_image or gpu_suite
+    k: ${GPUYARD_TESTS:-test}

@@ -26,4 +26,5 @@ verifier:
   name: testinfra
   directory: ../../tests/site
   options:
+    m: ${GPUYARD_MARKS:-slow or not slow}
     k: ${GPUYARD_TESTS:-test}

@@ -22,4 +22,5 @@ verifier:
   name: testinfra
   directory: ../../tests/cluster
   options:
-    k: not test_image.py and not test_installed.py and (${GPUYARD_TESTS:-test})
+    m: not baked_image and (${GPUYARD_MARKS:-slow or not slow})
+    k: ${GPUYARD_TESTS:-test}

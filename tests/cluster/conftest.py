@@ -24,13 +24,6 @@ ROOT = Path(__file__).parents[2]
 # Not GPUYARD_LAB: some of these tests break the cluster, so they must never pick up the lab that a person is using.
 LAB_NAME = os.environ.get("GPUYARD_TEST_LAB", "test")
 
-# These only look, and go first, so that they judge the cluster as it was provisioned.
-_FIRST = ["test_image", "test_lab", "test_gres_configuration", "test_gpu_detection", "test_gpu_scheduling"]
-
-
-def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: _FIRST.index(item.path.stem) if item.path.stem in _FIRST else len(_FIRST))
-
 
 def pytest_generate_tests(metafunc):
     """A test that takes `any_node` or `gpu_node` runs once for each such node's name."""

@@ -70,14 +70,16 @@ def test_the_playbook_fails_a_node_that_lacks_a_gpu(lab, playbook, tmp_path, mon
     assert [gpu["outcome"] for gpu in node["gpus"]] == ["passed"] * cards
 
 
-def test_slow_a_job_that_never_starts_is_no_pass(gpuyard, slurm):
+@pytest.mark.slow
+def test_a_job_that_never_starts_is_no_pass(gpuyard, slurm):
     done = gpuyard(*BRIEFLY, "--nodelist", NODE, "--sbatch=--hold", "--queue-time", "1s")
 
     assert (done.returncode, outcomes(done)) == (1, {NODE: "incomplete"}) and "never started" in done.stdout
     assert not slurm.sh(f"squeue --noheader --user={USER}")
 
 
-def test_slow_a_node_that_goes_down_under_load_fails_and_gets_no_second_try(gpuyard, slurm):
+@pytest.mark.slow
+def test_a_node_that_goes_down_under_load_fails_and_gets_no_second_try(gpuyard, slurm):
     loaded = f"grep -ls ' Loaded ' /home/{USER}/dying/work/*/jobs/*/output.log || true"
     with ThreadPoolExecutor() as pool:
         running = pool.submit(gpuyard, *BRIEFLY, "--duration", "2m", "--nodelist", NODE, "--folder", "dying")

@@ -67,6 +67,7 @@ def test_the_removal_of_its_partition_is_refused(site, job):
     assert result.changed == 0
 
 
+@pytest.mark.slow
 def test_an_edited_file_and_stopped_daemons_are_repaired(site, slurm):
     before = slurm.slurm_confs()
     slurm.sh("systemctl stop slurmctld; sed -i /^PartitionName=long/d /etc/slurm/slurm.conf")
@@ -79,6 +80,7 @@ def test_an_edited_file_and_stopped_daemons_are_repaired(site, slurm):
     eventually(lambda: all(map(slurm.in_service, ["compute-01", "compute-02"])))
 
 
+@pytest.mark.slow
 def test_a_limit_removes_nothing_and_names_the_stale_hosts(site, slurm):
     result = site("--limit=compute-01", slurm_partitions=partitions("3:00:00"), keep=True)
 
@@ -88,6 +90,7 @@ def test_a_limit_removes_nothing_and_names_the_stale_hosts(site, slurm):
     assert slurm.gres("compute-03") == "gpu:h100:1"
 
 
+@pytest.mark.slow
 def test_an_unreachable_node_stays_and_is_named_until_it_catches_up(site, slurm, lab):
     lab.cut_ssh("compute-02")
     try:
@@ -104,6 +107,7 @@ def test_an_unreachable_node_stays_and_is_named_until_it_catches_up(site, slurm,
     assert len(set(slurm.slurm_confs().values())) == 1
 
 
+@pytest.mark.slow
 def test_a_config_that_slurmctld_refuses_is_rolled_back(site, slurm):
     before = slurm.slurm_confs()
 
@@ -117,6 +121,7 @@ def test_a_config_that_slurmctld_refuses_is_rolled_back(site, slurm):
     eventually(lambda: all(map(slurm.in_service, ["compute-01", "compute-02", "compute-03"])))
 
 
+@pytest.mark.slow
 def test_a_node_that_does_not_register_is_rolled_back(site, slurm, tmp_path):
     (tmp_path / "more.yml").write_text("all: {hosts: {compute-03: {slurm_node_options: {TmpDisk: 999999999}}}}")
 
@@ -127,6 +132,7 @@ def test_a_node_that_does_not_register_is_rolled_back(site, slurm, tmp_path):
     eventually(lambda: slurm.in_service("compute-03"))
 
 
+@pytest.mark.slow
 def test_a_run_killed_in_mid_apply_keeps_others_out_and_is_finished_by_the_next(site, playbook, slurm):
     change = {"slurm_conf_extra": {"SlurmdPidFile": "/run/slurmd-moved.pid"}}
     run = playbook.start(variables=site.variables(**change))
@@ -149,6 +155,7 @@ def test_a_run_killed_in_mid_apply_keeps_others_out_and_is_finished_by_the_next(
     assert "slurmd-moved" in slurm.sh("scontrol show config")
 
 
+@pytest.mark.slow
 def test_a_node_is_added_beside_one_that_lost_a_gpu(site, slurm, lab):
     slurm.change_card("compute-02", 3, state="missing")
     lab.add_node("compute-04", Machine(cards=(Card("l40s"),), memory_mib=4096, name="compute-04"))
@@ -167,6 +174,7 @@ def test_a_node_is_added_beside_one_that_lost_a_gpu(site, slurm, lab):
     assert key[:40] not in result.output + slurm.sh("journalctl", "compute-04")
 
 
+@pytest.mark.slow
 def test_a_mended_node_is_resumed_and_a_node_is_removed_but_an_admins_drain_stays(site, slurm, lab):
     slurm.change_card("compute-02", 3, state="ok")
     slurm.sh("scontrol update NodeName=compute-03 State=DRAIN Reason='new fans'")
@@ -184,6 +192,7 @@ def test_a_mended_node_is_resumed_and_a_node_is_removed_but_an_admins_drain_stay
     slurm.sh("scontrol update NodeName=compute-[01,03] State=RESUME")
 
 
+@pytest.mark.slow
 def test_a_gpu_change_on_its_own_node_waits_while_an_idle_node_changes(site, slurm, lab):
     for node in ("compute-02", "compute-03"):
         slurm.set_cards(node, [*lab.machine(node).cards, lab.machine(node).cards[0]])
@@ -195,6 +204,7 @@ def test_a_gpu_change_on_its_own_node_waits_while_an_idle_node_changes(site, slu
     eventually(lambda: slurm.in_service("compute-02") and slurm.in_service("compute-03"))
 
 
+@pytest.mark.slow
 def test_the_change_goes_in_when_time_ends_the_job(site, playbook, slurm, job):
     run = playbook.start(variables=site.variables(gpuyard_verify="auto"))
     eventually(lambda: slurm.lab.run("controller", "sinfo -R").stdout.count("gpuyard apply"), 120)

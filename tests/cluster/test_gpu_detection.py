@@ -2,8 +2,12 @@
 
 import re
 
+import pytest
+
 from gpuyard.lab.node_files import HARDWARE_ROOT
 from gpuyard.lab.simulation import MODELS
+
+pytestmark = [pytest.mark.gpu_suite, pytest.mark.every_release, pytest.mark.first]
 
 
 def device_paths(machine):

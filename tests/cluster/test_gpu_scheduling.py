@@ -5,6 +5,8 @@ import time
 
 import pytest
 
+pytestmark = [pytest.mark.gpu_suite, pytest.mark.every_release, pytest.mark.first]
+
 # Reading a simulated GPU ends in "No such device or address" once the kernel has let the job through.
 PROBE = "LC_ALL=C cat /dev/nvidia[0-9]* 2>&1; true"
 SRUN = "srun --immediate=60"

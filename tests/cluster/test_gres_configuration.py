@@ -5,6 +5,8 @@ import re
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm import hostlist
 
+pytestmark = [pytest.mark.gpu_suite, pytest.mark.every_release, pytest.mark.first]
+
 FILES = ("slurm.conf", "gres.conf", "cgroup.conf")
 
 

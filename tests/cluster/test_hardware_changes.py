@@ -50,6 +50,7 @@ def test_a_removed_gpu_drains_its_node_until_the_admin_accepts(playbook, slurm):
     assert slurm.gres("compute-02") == "gpu:a100:3"
 
 
+@pytest.mark.slow
 def test_swapped_minors_are_caught_at_boot(playbook, slurm, lab):
     slurm.set_cards("compute-01", [Card("rtx4090", minor=1), Card("rtx4090", minor=0)])
     lab.restart("compute-01")
@@ -61,6 +62,7 @@ def test_swapped_minors_are_caught_at_boot(playbook, slurm, lab):
     assert slurm.sh("grep -m1 compute-01 /etc/slurm/gres.conf").split()[3] == "File=/dev/nvidia1"
 
 
+@pytest.mark.slow
 def test_shards_amd_partitions_and_mixed_types_are_scheduled(playbook, slurm, tmp_path):
     slurm.set_cards("compute-01", [Card("rtx4090", minor=1), Card("l40s", minor=0)])
     slurm.set_cards("compute-03", [Card("mi300x", partition="cpx"), Card("mi300x", partition="cpx")])
@@ -79,6 +81,7 @@ def test_shards_amd_partitions_and_mixed_types_are_scheduled(playbook, slurm, tm
         job.end()
 
 
+@pytest.mark.slow
 def test_mig_instances_are_scheduled(playbook, slurm):
     slurm.set_cards("compute-02", [Card("a100", mig=("3g.20gb", "2g.10gb", "1g.5gb")), Card("a100")])
     slurm.set_cards("compute-03", [Card("h100")])
@@ -93,6 +96,7 @@ def test_mig_instances_are_scheduled(playbook, slurm):
     assert slurm.sh("srun --gres=gpu:a100_2g.10gb:1 hostname", user=USER) == "compute-02"
 
 
+@pytest.mark.slow
 def test_mig_instances_come_back_at_boot(slurm, lab):
     slurm.sh("nvidia-smi mig -dci -i 0 && nvidia-smi mig -dgi -i 0", "compute-02")
     assert "MIG" not in slurm.sh("nvidia-smi -L", "compute-02")

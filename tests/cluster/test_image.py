@@ -6,6 +6,8 @@ from gpuyard.lab.cluster import Lab
 from gpuyard.lab.description import Description, Node
 from gpuyard.lab.engine import connect as connect_to_docker
 
+pytestmark = [pytest.mark.baked_image, pytest.mark.first]
+
 SLURM_SERVICES = ("munge", "slurmctld", "slurmd")
 
 

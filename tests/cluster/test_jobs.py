@@ -70,6 +70,7 @@ def forgotten(client):
     return forgotten
 
 
+@pytest.mark.every_release
 def test_two_nodes_get_their_gpus_ranks_and_text_unchanged(gpuyard, status, forgotten):
     text = "a  'b' \"$c\" `d` \\ %j {{ e }} é\n#SBATCH -N 9"
     script = 'echo "$RANK/$WORLD_SIZE $(nvidia-smi -L | wc -l) $(getent hosts $MASTER_ADDR | grep -cm1 .)"; '
@@ -164,6 +165,7 @@ def test_a_secret_reaches_the_job_and_nothing_else(gpuyard, submit, status, slur
     assert "planted-" not in shown + "".join(path.read_text() for path in gpuyard.home.rglob("*.json"))
 
 
+@pytest.mark.every_release
 def test_a_failure_skips_only_what_waits_for_it_and_an_array_has_a_state_for_each_task(client):
     sweep = ("sh", "-c", "echo index $GPUYARD_ARRAY_INDEX; exit $((GPUYARD_ARRAY_INDEX == 1 ? 7 : 0))")
     jobs = (
@@ -247,6 +249,7 @@ def test_on_a_login_node_a_job_starts_in_the_current_folder_and_can_submit_anoth
     assert said.splitlines().count("/home/alice/my 100% code, yes, no GPU") == 2
 
 
+@pytest.mark.slow
 def test_a_job_that_stops_politely_at_its_time_limit_has_timed_out(overdue, status, forgotten):
     assert status(overdue, "--wait")["state"] == "timed_out"
     assert forgotten(overdue)[0] == "timed_out"

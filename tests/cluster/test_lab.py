@@ -13,6 +13,8 @@ from gpuyard.lab.containers import PROCESS_LIMIT, Containers
 from gpuyard.lab.description import Description, Node
 from gpuyard.lab.engine import connect as connect_to_docker
 
+pytestmark = pytest.mark.first
+
 
 @pytest.fixture
 def container(lab, any_node):
@@ -114,6 +116,7 @@ def leftovers(lab):
     return [*made, *client.volumes.list(filters=label), *lab.folder.glob("*")]
 
 
+@pytest.mark.slow
 def test_up_again_keeps_nodes_and_adds_new_ones_and_down_leaves_nothing(lab, spare, tmp_path):
     first, second = Node(name="first", gpus="t4"), Node(name="second", gpus="mi210")
     spare.up(Description(image=lab.record.image, nodes=(first,)), tmp_path)
@@ -138,6 +141,7 @@ def test_up_again_keeps_nodes_and_adds_new_ones_and_down_leaves_nothing(lab, spa
     assert not (tmp_path / "hosts.yml").exists() and not (tmp_path / "ssh.cfg").exists()
 
 
+@pytest.mark.slow
 def test_a_node_that_cannot_boot_is_named_and_nothing_is_left(lab, spare):
     client = connect_to_docker()
     broken = client.containers.run(lab.record.image, entrypoint=["rm", "/sbin/init"], network_mode="none", detach=True)

@@ -88,11 +88,13 @@ def test_a_job_that_never_finishes_times_out_after_its_last_requeue(jobs, starte
     assert jobs.lines(started["endless"]).count("saved") == 2
 
 
-def test_slow_what_waits_for_a_job_that_timed_out_is_skipped(jobs, started):
+@pytest.mark.slow
+def test_what_waits_for_a_job_that_timed_out_is_skipped(jobs, started):
     assert [task.state for task in jobs.client.wait(started["endless"]).tasks] == ["timed_out", "skipped"]
 
 
-def test_slow_a_job_that_is_cancelled_while_it_saves_or_waits_stays_cancelled(jobs):
+@pytest.mark.slow
+def test_a_job_that_is_cancelled_while_it_saves_or_waits_stays_cancelled(jobs):
     saving = jobs.start("trap 'echo saving; sleep 5; exit' USR1; echo at work; while :; do sleep 1; done")
     waiting = jobs.start(ENDLESS)
     eventually(lambda: "saving" in jobs.lines(saving))
@@ -105,7 +107,8 @@ def test_slow_a_job_that_is_cancelled_while_it_saves_or_waits_stays_cancelled(jo
         assert jobs.lines(record).count("at work") == 1
 
 
-def test_slow_a_job_that_goes_on_after_the_signal_is_requeued_at_the_limit(jobs):
+@pytest.mark.slow
+def test_a_job_that_goes_on_after_the_signal_is_requeued_at_the_limit(jobs):
     script = "[ $GPUYARD_ATTEMPT = 2 ] && exit; trap 'echo saved' USR1; for _ in $(seq 95); do sleep 1; done"
 
     record = jobs.start(script, checkpoint=Checkpoint(before_s=10, requeues=1))
@@ -139,7 +142,8 @@ def preempt(lab, slurm):
 
 
 @pytest.mark.parametrize("partition", ["requeue-0", "requeue-20", "cancel-0", "cancel-20"])
-def test_slow_a_preempted_job_gets_its_signal_and_only_so_many_requeues(jobs, preempt, partition):
+@pytest.mark.slow
+def test_a_preempted_job_gets_its_signal_and_only_so_many_requeues(jobs, preempt, partition):
     record = jobs.start(ENDLESS, SMALL, Checkpoint(requeues=1), placement=Placement(partition))
 
     for attempt in (1, 2):

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("restored")
 NODES = ("compute-01", "compute-02", "compute-03")
 
 
+@pytest.mark.slow
 def test_logs_rotate_and_the_daemons_write_on(slurm):
     for node, daemon in (("controller", "slurmctld"), ("compute-03", "slurmd")):
         slurm.sh(f"logrotate --debug /etc/logrotate.conf && logrotate --force /etc/logrotate.d/{daemon}", node)
@@ -21,6 +22,7 @@ def test_logs_rotate_and_the_daemons_write_on(slurm):
         slurm.sh(f"test -s /var/log/slurm/{daemon}.log.1 && test -s /var/log/slurm/{daemon}.log", node)
 
 
+@pytest.mark.slow
 def test_the_guides_variables_shape_each_node(playbook, slurm, tmp_path):
     (tmp_path / "more.yml").write_text(
         """
@@ -42,6 +44,7 @@ def test_the_guides_variables_shape_each_node(playbook, slurm, tmp_path):
     assert playbook(variables={"gpuyard_verify": "never"}).code == 0
 
 
+@pytest.mark.slow
 def test_the_sites_own_key_and_packages_are_used_and_the_key_is_never_shown(playbook, slurm, lab, tmp_path):
     key = base64.b64encode(b"a planted secret of more than 32 bytes").decode()
     variables = {"slurm_packages": {"login": ["slurm-client", "tree"]}, "gpuyard_verify": "never"}
@@ -55,6 +58,7 @@ def test_the_sites_own_key_and_packages_are_used_and_the_key_is_never_shown(play
     assert slurm.sh("tree --version && srun --gres=gpu:1 true", user=USER)
 
 
+@pytest.mark.slow
 def test_configless_mode_comes_and_goes_under_a_running_job(playbook, slurm):
     job = slurm.start_job("--gres=gpu:a100:1")
     configless = {"slurm_configless": True}
@@ -72,6 +76,7 @@ def test_configless_mode_comes_and_goes_under_a_running_job(playbook, slurm):
     job.end()
 
 
+@pytest.mark.slow
 def test_a_hand_made_cluster_is_taken_over_only_when_asked(playbook, slurm, lab):
     slurm.sh("systemctl stop slurmctld; install -d -o slurm /var/spool/by-hand")
     for node in lab.nodes():
@@ -102,6 +107,7 @@ def test_a_hand_made_cluster_is_taken_over_only_when_asked(playbook, slurm, lab)
     job.end()
 
 
+@pytest.mark.slow
 def test_accounting_is_added_under_a_running_job_and_sacct_shows_gpus(playbook, slurm, tmp_path):
     (tmp_path / "more.yml").write_text("slurm_database: {hosts: {controller: }}")
     running = slurm.start_job("--gres=gpu:h100:1")
@@ -124,6 +130,7 @@ def test_accounting_is_added_under_a_running_job_and_sacct_shows_gpus(playbook, 
         slurm.sh("systemctl start mariadb && systemctl restart slurmdbd")
 
 
+@pytest.mark.slow
 def test_the_accounts_tell_how_a_job_ended_when_nothing_else_does(gpuyard, slurm, monkeypatch):
     class EmptyQueue:
         def execute(self, script, *args, **options):

@@ -20,6 +20,7 @@ def test_a_second_run_changes_nothing_and_never_shows_the_key(playbook, slurm):
     assert slurm.sh("base64 -w0 /etc/munge/munge.key")[:40] not in result.output
 
 
+@pytest.mark.slow
 def test_check_mode_shows_the_plan_and_the_diff(playbook):
     partitions = [{"name": "gpu", "max_time": "12:00:00"}]
 
@@ -65,12 +66,14 @@ def test_a_key_that_slurm_does_not_know_is_refused(playbook):
     assert result.changed == 0
 
 
+@pytest.mark.slow
 def test_files_that_a_nodes_own_slurmd_refuses_replace_nothing(playbook):
     result = playbook(variables={"slurm_conf_extra": {"PluginDir": "/usr/share/doc"}})
 
     assert "No file was replaced" in result.failure and "compute-01: `slurmd -G` refuses" in result.failure
 
 
+@pytest.mark.slow
 def test_no_file_changes_once_a_role_has_failed_on_the_controller(playbook, tmp_path):
     (tmp_path / "more.yml").write_text("all: {hosts: {controller: {slurm_packages: {controller: [no-such-package]}}}}")
 

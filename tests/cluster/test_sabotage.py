@@ -30,6 +30,7 @@ def test_a_busy_node_keeps_its_pass_and_its_job_is_left_alone(playbook, slurm):
     job.end()
 
 
+@pytest.mark.slow
 def test_no_driver_behind_a_file_passes_only_on_simulated_gpus(playbook, slurm):
     slurm.sh(f"mv {ROOT}/SIMULATED /root/", "compute-03")
     try:
@@ -41,6 +42,7 @@ def test_no_driver_behind_a_file_passes_only_on_simulated_gpus(playbook, slurm):
     assert playbook("--limit=compute-03", name=VERIFY).code == 0
 
 
+@pytest.mark.slow
 def test_a_wrong_file_fails_and_is_repaired(playbook, slurm):
     slurm.sh("sed -i s,/dev/nvidia1,/dev/zero, /etc/slurm/gres.conf && systemctl restart slurmd", "compute-01")
 

@@ -98,7 +98,8 @@ def test_srun_in_a_shell_reaches_all_of_its_nodes(shell):
         assert terminal.process.wait(60) == 0
 
 
-def test_slow_a_closed_terminal_frees_the_node(shell, alice):
+@pytest.mark.slow
+def test_a_closed_terminal_frees_the_node(shell, alice):
     with shell("sh", "-c", "trap '' HUP; echo at work; sleep 300") as terminal:
         run = terminal.expect(r"Starting (\S+)\.")[1]
         terminal.expect("at work")

@@ -41,7 +41,8 @@ def log(client, record, job):
     return b"".join(client.log(record, job)).decode()
 
 
-def test_slow_files_and_folders_arrive_as_they_were_left(client, image, runtime, tmp_path):
+@pytest.mark.slow
+def test_files_and_folders_arrive_as_they_were_left(client, image, runtime, tmp_path):
     fields = {"runtime": runtime, "resources": SMALL}
     large = Job(
         "large",
@@ -66,7 +67,8 @@ def test_slow_files_and_folders_arrive_as_they_were_left(client, image, runtime,
         client.fetch_artifact(record, "o", tmp_path)
 
 
-def test_slow_a_cancel_reaches_the_command_and_keeps_no_output(client, image, runtime, tmp_path):
+@pytest.mark.slow
+def test_a_cancel_reaches_the_command_and_keeps_no_output(client, image, runtime, tmp_path):
     script = "trap 'echo told; exit 0' TERM; : > /o; echo ready; while :; do sleep 0.1; done"
     job = Job("held", ("sh", "-c", script), image, runtime, resources=SMALL, outputs=(Artifact("o", "/o"),))
     record = client.submit(Run("held", (job,)), TARGET)
@@ -97,7 +99,8 @@ def test_a_dependent_finds_the_blobs_and_artifact_of_the_job_before_it(client, i
         assert azurite.blobs(name) == {"in": b"given\n", "out": b"given\n"}
 
 
-def test_slow_a_selector_and_a_vendor_are_features(client):
+@pytest.mark.slow
+def test_a_selector_and_a_vendor_are_features(client):
     def submit(**fields):
         return client.submit(Run("placed", (Job("placed", ("true",), **fields),)), TARGET)
 

@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
+
 from gpuyard.lab.torch_image import install_torch_image
 
 
-def test_slow_the_pair_search_follows_the_load(gpuyard, lab):
+@pytest.mark.slow
+def test_the_pair_search_follows_the_load(gpuyard, lab):
     where = ("--host", "controller", "--nodelist", "compute-[01-02]")
     search = ("--image", install_torch_image(lab), "--runtime", "apptainer", "--min-busbw", 0.0001)
 

@@ -141,7 +141,8 @@ def test_a_sweep_through_a_jump_host_outlives_its_client_and_is_retrieved(
     assert set(logins) <= set(connect(JUMP, "alice").check_output("hostname -I").split())
 
 
-def test_slow_a_sweep_is_split_at_the_sites_limit_and_keeps_its_cap(gpuyard, alice, project, scratch, tmp_path):
+@pytest.mark.slow
+def test_a_sweep_is_split_at_the_sites_limit_and_keeps_its_cap(gpuyard, alice, project, scratch, tmp_path):
     """Only the client is told of a smaller MaxArraySize, and sbatch holds it to that."""
     env = with_programs(
         gpuyard,
@@ -171,7 +172,8 @@ def test_slow_a_sweep_is_split_at_the_sites_limit_and_keeps_its_cap(gpuyard, ali
     assert len(files_of(project / "experiments/grid")) == 6 * 4
 
 
-def test_slow_slurm_takes_a_sweep_larger_than_its_real_limit(gpuyard, alice, project, scratch, tmp_path):
+@pytest.mark.slow
+def test_slurm_takes_a_sweep_larger_than_its_real_limit(gpuyard, alice, project, scratch, tmp_path):
     limit = int(re.search(r"MaxArraySize\s*= (\d+)", alice.check_output("scontrol show config"))[1])
     file = yaml.safe_load((project / "grid.yaml").read_text())
     file["param_search_args"]["search_resources"]["random_seeds"] = [1]
@@ -191,7 +193,8 @@ def test_slow_slurm_takes_a_sweep_larger_than_its_real_limit(gpuyard, alice, pro
         gpuyard("cancel", run_id)
 
 
-def test_slow_resume_runs_only_what_failed_with_the_mended_code(gpuyard, alice, project, scratch):
+@pytest.mark.slow
+def test_resume_runs_only_what_failed_with_the_mended_code(gpuyard, alice, project, scratch):
     sound = (project / "train.py").read_text()
     note = f"print(sys.argv[2].partition('b_1_')[2], file=open('{scratch}/ran', 'a'), flush=True)"
     before_training(project, f"{note}\nif 'eval_2' in sys.argv[2]: sys.exit(3)")
@@ -206,7 +209,8 @@ def test_slow_resume_runs_only_what_failed_with_the_mended_code(gpuyard, alice, 
     assert sorted(alice.check_output(f"cat {scratch}/ran").split()[6:]) == ["eval_2/seed_1", "eval_2/seed_2"]
 
 
-def test_slow_a_connection_cut_during_submission_queues_the_sweep_once(gpuyard, alice, project, scratch, tmp_path):
+@pytest.mark.slow
+def test_a_connection_cut_during_submission_queues_the_sweep_once(gpuyard, alice, project, scratch, tmp_path):
     # Slurm has taken the array when the session that asked for it is killed.
     cut = """
         answer=$("$real" "$@") || exit
@@ -238,9 +242,8 @@ sys.exit(0)
 
 
 @pytest.mark.parametrize("script", ["train.py", "wrapper.sh"])
-def test_slow_a_cancelled_trial_gets_one_term_and_keeps_its_last_words(
-    gpuyard, alice, project, scratch, tmp_path, script
-):
+@pytest.mark.slow
+def test_a_cancelled_trial_gets_one_term_and_keeps_its_last_words(gpuyard, alice, project, scratch, tmp_path, script):
     (project / "train.py").write_text(SAVES_ON_TERM.format(scratch=scratch))
     (project / "wrapper.sh").write_text("python3 train.py\necho went on\n")
     (project / "grid.yaml").write_text((project / "grid.yaml").read_text().replace("train.py", script))

@@ -70,11 +70,13 @@ def test_pytorch_without_a_gpu_never_passes_on_a_machine_that_is_not_simulated(l
     ("index", "expected"),
     [(OTHER, (verdict.PASSED, None)), (SLOW, (verdict.SLOW, FAULT)), (FALLEN, (verdict.FAILED, FAULT))],
 )
-def test_slow_each_other_state_gets_its_verdict(load, sound, index, expected):
+@pytest.mark.slow
+def test_each_other_state_gets_its_verdict(load, sound, index, expected):
     assert grade(card(load, index), [sound]) == expected
 
 
-def test_slow_a_broken_image_is_a_test_not_run(load, alice):
+@pytest.mark.slow
+def test_a_broken_image_is_a_test_not_run(load, alice):
     empty = f"{FOLDER}/empty.sqsh"
     alice.check_output(f"echo no image > {empty}")
 
@@ -83,14 +85,16 @@ def test_slow_a_broken_image_is_a_test_not_run(load, alice):
     assert report["not_run"].startswith("the test did not start: ") and not report["error"]
 
 
-def test_slow_burn_repeats_a_product_of_random_data(load, sound):
+@pytest.mark.slow
+def test_burn_repeats_a_product_of_random_data(load, sound):
     burnt = [card(load, index, "burn", "--seconds=1") for index in (OTHER, MISCOMPUTING)]
 
     assert [grade(each, [sound]) for each in burnt] == [(verdict.PASSED, None), (verdict.FAILED, FATAL)]
     assert burnt[1].result.wrong_repeats
 
 
-def test_slow_copies_are_checked_both_ways(load):
+@pytest.mark.slow
+def test_copies_are_checked_both_ways(load):
     pairs = load(f"{SOUND},{OTHER}", "copies")
 
     assert [(pair["from"], pair["to"], pair["wrong_words"], pair["peer"]) for pair in pairs] == [

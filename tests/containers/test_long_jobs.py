@@ -20,7 +20,8 @@ def contained(image_uri, registry, runtime, monkeypatch):
     return {"image": image_uri, "runtime": runtime}
 
 
-def test_slow_a_container_saves_on_two_nodes_and_resumes_with_its_image_code_and_secrets(jobs, contained, tmp_path):
+@pytest.mark.slow
+def test_a_container_saves_on_two_nodes_and_resumes_with_its_image_code_and_secrets(jobs, contained, tmp_path):
     (tmp_path / "version").write_text("first\n")
     resources = replace(MINUTE, nodes=2, memory_mib=ROOMY.memory_mib)
     script = f'echo "$PWD $(cat version)"; {TRAIN}'
@@ -38,7 +39,8 @@ def test_slow_a_container_saves_on_two_nodes_and_resumes_with_its_image_code_and
     ] * 2
 
 
-def test_slow_a_container_that_gets_only_term_still_saves(jobs, contained):
+@pytest.mark.slow
+def test_a_container_that_gets_only_term_still_saves(jobs, contained):
     record = jobs.start(ENDLESS.replace("echo saved", "ls /inside-the-image"), ROOMY, Checkpoint(), **contained)
 
     # This is all that the tasks see of a preemption with a grace time.
@@ -48,7 +50,8 @@ def test_slow_a_container_that_gets_only_term_still_saves(jobs, contained):
     eventually(lambda: "/inside-the-image" in jobs.lines(record), 5)
 
 
-def test_slow_an_interactive_shell_is_in_the_container(jobs, contained):
+@pytest.mark.slow
+def test_an_interactive_shell_is_in_the_container(jobs, contained):
     typed = 'test -t 0 -a -e /inside-the-image && echo "<$TOKEN $FROM_IMAGE>"; exit\n'
 
     shown, code, record = jobs.interact(typed, resources=ROOMY, secrets=("TOKEN",), **contained)

@@ -61,7 +61,8 @@ def test_torchrun_trains_on_two_nodes_and_resumes_after_a_requeue(gpuyard, clien
     assert f"performance: {row['performance']} samples_per_second" in log
 
 
-def test_slow_the_examples_image_is_built_and_brought_to_the_cluster(gpuyard, tmp_path):
+@pytest.mark.slow
+def test_the_examples_image_is_built_and_brought_to_the_cluster(gpuyard, tmp_path):
     example = copy_example(tmp_path)
     keys = context(**TWO_NODES, docker_build_arg={"BASE_DOCKER": ensure_torch_image()})
 
@@ -121,6 +122,7 @@ def test_every_model_runs_and_each_gets_its_true_status(gpuyard, client, slurm, 
     assert first.stderr.count("Uploading") == 1
 
 
+@pytest.mark.slow
 def test_slurm_accepts_the_corpus_contexts_that_the_lab_can_serve(gpuyard, alice, corpus, tmp_path):
     example, accepted = copy_example(tmp_path), 0
     # What names another site's things, or more than two GPUs in a node, gives way to the lab's.
@@ -144,6 +146,7 @@ def test_slurm_accepts_the_corpus_contexts_that_the_lab_can_serve(gpuyard, alice
     assert accepted >= 15
 
 
+@pytest.mark.slow
 def test_the_playbook_runs_a_model_with_the_guides_slurm_options(playbook, alice, base, tmp_path, monkeypatch):
     monkeypatch.setenv("GPUYARD_HOME", str(tmp_path / "home"))
     project = make_project(tmp_path / "project", base, {"good": f'echo "on $SLURM_JOB_NODELIST"; sleep 2; {GOOD}'})

@@ -106,6 +106,7 @@ def test_two_nodes_all_reduce_by_command(gpuyard, image, runtime):
     assert gpuyard("nccl", "report", "kept.log", "--ranks", 2).returncode == 0
 
 
+@pytest.mark.slow
 def test_two_nodes_all_reduce_by_playbook(playbook, slurm, image, tmp_path, monkeypatch):
     monkeypatch.setenv("GPUYARD_HOME", str(tmp_path))
     variables = {"user": USER, "image": image, "runtime": "apptainer", "gpus_per_node": 0, "max_bytes": "1M"}
@@ -126,7 +127,8 @@ def prefixed(variables):
     return {f"gpuyard_nccl_{name}": value for name, value in variables.items()}
 
 
-def test_slow_a_throttled_node_is_named_among_its_peers(gpuyard, slurm, image, throttled):
+@pytest.mark.slow
+def test_a_throttled_node_is_named_among_its_peers(gpuyard, slurm, image, throttled):
     search = ("--find-bad-node", "--tolerance", 98, "--format", "json")
 
     done = gpuyard("nccl", "run", *ON_CPUS, "--image", image, *ONE_SIZE, *search)
@@ -149,6 +151,7 @@ def test_a_broken_node_is_named_and_drained_by_playbook(playbook, slurm, image, 
     assert "|NCCL test: failed with " in slurm.node(broken)
 
 
+@pytest.mark.slow
 def test_a_source_is_built_in_the_image_and_run_with_mpi(gpuyard, image, source):
     where = (*QUICK_START, "--folder", f"{source}/gpuyard", "--image", image)
     building = ("nccl", "build", f"{source}/source", "--make-option", "FLAVOUR=stand-in", *where, "--format", "json")
@@ -162,7 +165,8 @@ def test_a_source_is_built_in_the_image_and_run_with_mpi(gpuyard, image, source)
     assert run["problems"] == ["The fabric is meant to be infiniband, but NCCL used TCP sockets."]
 
 
-def test_slow_a_drain_by_command_outlasts_site_yml(gpuyard, playbook, slurm, source, resumed):
+@pytest.mark.slow
+def test_a_drain_by_command_outlasts_site_yml(gpuyard, playbook, slurm, source, resumed):
     # With no container, since Apptainer wants more of root than a lab's node is allowed.
     program = STAND_IN.replace("[ -e /usr/bin/make ]", f'[ "$(uname -n)" != {resumed} ]')
     program = program.replace("$HOSTS", "$(scontrol show hostnames)")
@@ -176,13 +180,15 @@ def test_slow_a_drain_by_command_outlasts_site_yml(gpuyard, playbook, slurm, sou
     assert "|NCCL test: failed with " in slurm.node(resumed)
 
 
-def test_slow_gpus_that_torch_cannot_use_fail_the_test(gpuyard, image):
+@pytest.mark.slow
+def test_gpus_that_torch_cannot_use_fail_the_test(gpuyard, image):
     done = gpuyard("nccl", "run", *QUICK_START, "--image", image)
 
     assert done.returncode == 1 and "cannot use the GPUs" in done.stdout
 
 
-def test_slow_an_interrupt_frees_the_nodes(gpuyard, slurm, image):
+@pytest.mark.slow
+def test_an_interrupt_frees_the_nodes(gpuyard, slurm, image):
     command = [Path(sys.executable).with_name("gpuyard"), "nccl", "run", *map(str, ON_CPUS), "--image", image]
     environment = {"PATH": "/usr/bin:/bin", "GPUYARD_HOME": str(gpuyard.home), "GPUYARD_SSH": gpuyard.ssh}
     queued = "squeue --noheader --format=%j | grep ^broadcast || true"

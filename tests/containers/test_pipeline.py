@@ -72,7 +72,8 @@ def test_it_finishes_with_the_client_gone_on_nodes_with_the_selectors_features(g
     assert nowhere.returncode == 1 and re.search("Slurm refused .*feature", nowhere.stderr)
 
 
-def test_slow_a_resume_sees_that_a_registrys_tag_has_moved(start, registry, tmp_path):
+@pytest.mark.slow
+def test_a_resume_sees_that_a_registrys_tag_has_moved(start, registry, tmp_path):
     file = write(tmp_path, [{"name": "a", "command": "cat /build", "resources": SMALL}], "moving")
 
     def with_build(number, *flags):
@@ -89,7 +90,8 @@ def test_slow_a_resume_sees_that_a_registrys_tag_has_moved(start, registry, tmp_
     assert reruns(moved) == {"a": "its image changed"} and "[a] build 2" in moved.stderr
 
 
-def test_slow_the_playbook_runs_a_pipeline_as_a_user(playbook, alice, image, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_the_playbook_runs_a_pipeline_as_a_user(playbook, alice, image, tmp_path, monkeypatch):
     monkeypatch.setenv("GPUYARD_HOME", str(tmp_path / "home"))
     output = {"outputs": [{"name": "who", "path": "/out/who"}]}
     file = write(

@@ -63,6 +63,7 @@ def test_a_node_for_containers_keeps_proc_sys_read_only_and_its_second_proc_for_
     assert connect(node, USER).run("ls /run/gpuyard-lab/proc").rc != 0
 
 
+@pytest.mark.slow
 def test_check_mode_finds_nothing_to_do(playbook):
     # Another test may have touched a runtime's program, which brings the role back once.
     assert playbook().code == 0

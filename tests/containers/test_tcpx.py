@@ -138,6 +138,7 @@ def looking_like_a3(slurm, node):
         slurm.sh(f"rm -rf {folder} /usr/local/bin/docker /run/docker-calls /var/lib/tcpx", node)
 
 
+@pytest.mark.slow
 def test_slurm_runs_it_on_a3_nodes_of_a_job_on_several_beside_the_sites_epilog(lab, slurm):
     *_, plain, node = (name for name in lab.nodes("slurm_compute") if lab.machine(name).cards)
     look = "sh -c 'echo $SLURM_JOB_ID $(hostname) $(ls -d /run/tcpx-$SLURM_JOB_ID 2> /dev/null)'"

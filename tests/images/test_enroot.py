@@ -16,6 +16,8 @@ from gpuyard.lab.images import ensure_image
 from tests.images.helpers import AWKWARD_CONFIG, AWKWARD_LAYERS, listing, read
 from tests.support.registry import PASSWORD, USER, make_image
 
+pytestmark = [pytest.mark.enroot, pytest.mark.slow]
+
 SET_UP = """
 printf '#!/bin/sh\\nexit 101\\n' > /usr/sbin/policy-rc.d; chmod +x /usr/sbin/policy-rc.d
 apt-get update -qq

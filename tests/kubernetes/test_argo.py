@@ -125,7 +125,8 @@ def test_the_linter_passes_every_workflow(tmp_path):
     assert "failed to resolve" in words
 
 
-def test_slow_the_linter_passes_the_guides_pipelines(corpus, tmp_path):
+@pytest.mark.slow
+def test_the_linter_passes_the_guides_pipelines(corpus, tmp_path):
     guide = corpus.parent / "seeds" / "pipelines.md"
     if not guide.exists():
         pytest.skip(f"no guide at {guide}")

@@ -291,7 +291,8 @@ def test_the_sidecar_answers_its_images_stop_signal(stand_in, image, tmp_path, s
         docker("rm", "-f", name)
 
 
-def test_slow_the_dry_run_is_accepted_as_it_is(yard):
+@pytest.mark.slow
+def test_the_dry_run_is_accepted_as_it_is(yard):
     pod = Pod(claims=(Claim("data", "/data"),), output_storage_class="standard", retries=1)
     job = yard.job("true", AWKWARD, resources=Resources(2, 1, 1), secrets=("TOKEN",), pod=pod)
     (yard.folder / "dry.yaml").write_text(yard.client.dry_run(Run("test", (job,)), yard.target))
@@ -303,7 +304,8 @@ def test_slow_the_dry_run_is_accepted_as_it_is(yard):
     assert said.count("created") == 5
 
 
-def test_slow_one_failed_pod_stops_the_rest(yard):
+@pytest.mark.slow
+def test_one_failed_pod_stops_the_rest(yard):
     script = """
         echo "up $GPUYARD_NODE_RANK" | tee "$GPUYARD_OUTPUT/a"
         [ $GPUYARD_NODE_RANK = 0 ] || { sleep 4; exit 7; }
@@ -318,7 +320,8 @@ def test_slow_one_failed_pod_stops_the_rest(yard):
     until(lambda: not yard.left())
 
 
-def test_slow_arrays_memory_and_a_commands_own_time_limit(yard):
+@pytest.mark.slow
+def test_arrays_memory_and_a_commands_own_time_limit(yard):
     script = 'echo $GPUYARD_ARRAY_INDEX | tee "$GPUYARD_OUTPUT/$GPUYARD_ARRAY_INDEX"; [ $GPUYARD_ARRAY_INDEX != 1 ]'
     array = yard.submit(script, array=Array(3, 2))
     hungry = yard.submit("head -c 300000000 /dev/zero | sort", resources=Resources(memory_mib=32))
@@ -332,7 +335,8 @@ def test_slow_arrays_memory_and_a_commands_own_time_limit(yard):
     until(lambda: not yard.left())
 
 
-def test_slow_a_large_output_is_an_error_and_small_files_still_arrive(yard):
+@pytest.mark.slow
+def test_a_large_output_is_an_error_and_small_files_still_arrive(yard):
     record = yard.submit('cd "$GPUYARD_OUTPUT"; head -c 7000000 /dev/urandom > big; echo 1 > perf.csv; : > "a *"')
 
     ended = yard.ended(record)
@@ -342,7 +346,8 @@ def test_slow_a_large_output_is_an_error_and_small_files_still_arrive(yard):
     assert sorted(os.listdir(yard.folder / record.id)) == ["a *", "perf.csv"]
 
 
-def test_slow_a_claim_outlives_a_lost_pod_and_goes_once_it_is_fetched(yard, stand_in):
+@pytest.mark.slow
+def test_a_claim_outlives_a_lost_pod_and_goes_once_it_is_fetched(yard, stand_in):
     script = """
         cd "$GPUYARD_OUTPUT"; echo $GPUYARD_ATTEMPT | tee -a attempts
         [ $GPUYARD_ATTEMPT = 2 ] || sleep 300
@@ -361,7 +366,8 @@ def test_slow_a_claim_outlives_a_lost_pod_and_goes_once_it_is_fetched(yard, stan
     until(lambda: not yard.left())
 
 
-def test_slow_a_rotated_log_says_so(yard):
+@pytest.mark.slow
+def test_a_rotated_log_says_so(yard):
     yard.namespace.rotate_logs(20_000)
     record = yard.submit('echo first; seq 10000; head -c 100000 /dev/urandom > "$GPUYARD_OUTPUT/a"')
 
@@ -373,7 +379,8 @@ def test_slow_a_rotated_log_says_so(yard):
         yard.fetch(record)
 
 
-def test_slow_nothing_is_deleted_until_it_has_been_saved(yard, monkeypatch):
+@pytest.mark.slow
+def test_nothing_is_deleted_until_it_has_been_saved(yard, monkeypatch):
     def no_answer(*args, **options):
         raise NotAnswered("the node does not answer")
 
@@ -387,7 +394,8 @@ def test_slow_nothing_is_deleted_until_it_has_been_saved(yard, monkeypatch):
     until(lambda: not yard.left())
 
 
-def test_slow_a_quota_is_named(yard):
+@pytest.mark.slow
+def test_a_quota_is_named(yard):
     yard.namespace.create("resourcequotas", {"metadata": {"name": "none"}, "spec": {"hard": {"pods": "0"}}})
     until(lambda: yard.namespace.get("resourcequotas", "none").get("status"))
     record = yard.submit("true")

@@ -206,7 +206,8 @@ def test_the_example_trains_in_two_pods(namespace, stand_in, run_models, torch_i
 
 
 @pytest.mark.parametrize("claim", [None, "sets"])
-def test_slow_two_pods_get_their_data(namespace, stand_in, run_models, torch_image, tmp_path, claim):
+@pytest.mark.slow
+def test_two_pods_get_their_data(namespace, stand_in, run_models, torch_image, tmp_path, claim):
     show = (
         'IFS=,; for home in $MAD_DATAHOME; do echo "saw $(cat "$home/a.txt")"; done\necho "logins:$GPUYARD_LOGINS."\n'
     )
@@ -245,7 +246,8 @@ def test_slow_two_pods_get_their_data(namespace, stand_in, run_models, torch_ima
     assert_empty(namespace, *([f"persistentvolumeclaims/{claim}"] if claim else []))
 
 
-def test_slow_each_pods_files_come_back(namespace, run_models, image, tmp_path):
+@pytest.mark.slow
+def test_each_pods_files_come_back(namespace, run_models, image, tmp_path):
     scripts = {
         "traced": f'mkdir rocprof_output; echo "of $NODE_RANK" > rocprof_output/trace\n{GOOD}',
         "large": f'head -c 7000000 /dev/zero > "$GPUYARD_OUTPUT/big"; echo small > "$GPUYARD_OUTPUT/note"\n{GOOD}',
@@ -264,7 +266,8 @@ def test_slow_each_pods_files_come_back(namespace, run_models, image, tmp_path):
     assert_empty(namespace)
 
 
-def test_slow_the_playbook_needs_no_host(namespace, gpuyard, image, tmp_path):
+@pytest.mark.slow
+def test_the_playbook_needs_no_host(namespace, gpuyard, image, tmp_path):
     project = make_project(tmp_path / "p", image, {"m": GOOD})
     k8s = {"kubeconfig": str(namespace.kubeconfig), "namespace": namespace.name, **SMALL}
     given = {"project": str(project), "tags": ["m"], "context": {"k8s": k8s, "MAD_CONTAINER_IMAGE": image}}

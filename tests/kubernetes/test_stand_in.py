@@ -63,7 +63,8 @@ def test_a_pod_gets_its_variables_and_volumes_and_its_log_is_served(namespace, s
     assert namespace.log("one", sinceTime="2200-01-01T00:00:00Z") == b""
 
 
-def test_slow_the_pods_of_an_indexed_job_find_each_other_only_through_a_service(namespace, shell):
+@pytest.mark.slow
+def test_the_pods_of_an_indexed_job_find_each_other_only_through_a_service(namespace, shell):
     script = """other=job-$((1 - JOB_COMPLETION_INDEX)).peers; echo $JOB_COMPLETION_INDEX > /tmp/index.html
         httpd -p 8000 -h /tmp; wget -qO- $other:8000 2> /dev/null || echo unknown
         until wget -qO- $other:8000 2> /dev/null; do sleep 0.2; done; sleep 2"""
@@ -81,7 +82,8 @@ def test_slow_the_pods_of_an_indexed_job_find_each_other_only_through_a_service(
     until(lambda: namespace.get("jobs", "job")["status"].get("succeeded") == 2)
 
 
-def test_slow_each_way_of_waiting_and_ending_has_its_reason(namespace, shell):
+@pytest.mark.slow
+def test_each_way_of_waiting_and_ending_has_its_reason(namespace, shell):
     start(namespace, "memory", shell("exec tail /dev/zero", resources={"limits": {"memory": "16Mi"}}))
     start(namespace, "late", shell("sleep 600"), activeDeadlineSeconds=3, terminationGracePeriodSeconds=1)
     start(namespace, "typo", shell("", command=["no-such-program"]))
@@ -104,7 +106,8 @@ def test_slow_each_way_of_waiting_and_ending_has_its_reason(namespace, shell):
             namespace.log(name)
 
 
-def test_slow_a_sidecar_outlasts_the_main_container_and_deletion_is_graceful(namespace, shell):
+@pytest.mark.slow
+def test_a_sidecar_outlasts_the_main_container_and_deletion_is_graceful(namespace, shell):
     polite = "trap 'echo bye; exit 0' TERM; echo ready; while :; do sleep 0.1; done"
     sidecar = shell(polite, "side", restartPolicy="Always")
     start(namespace, "pair", shell("sleep 1; ps"), initContainers=[sidecar], shareProcessNamespace=True)
@@ -122,7 +125,8 @@ def test_slow_a_sidecar_outlasts_the_main_container_and_deletion_is_graceful(nam
     assert namespace.log("pair", container="side", tailLines=1) == b"bye\n"
 
 
-def test_slow_pods_can_be_placed_only_and_logs_can_rotate(namespace, shell, add_node):
+@pytest.mark.slow
+def test_pods_can_be_placed_only_and_logs_can_rotate(namespace, shell, add_node):
     node = add_node(gpus={AMD: 2}, labels={"pool": namespace.name}, taints=["mine=yes:NoSchedule"])
     namespace.place_only()
     namespace.rotate_logs(100)
@@ -140,7 +144,8 @@ def test_slow_pods_can_be_placed_only_and_logs_can_rotate(namespace, shell, add_
     assert namespace.log("fits").endswith(b"1000\n") and len(namespace.log("fits")) < 110
 
 
-def test_slow_a_claim_for_one_node_holds_back_a_pod_on_another(namespace, shell, stand_in):
+@pytest.mark.slow
+def test_a_claim_for_one_node_holds_back_a_pod_on_another(namespace, shell, stand_in):
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     namespace.create("persistentvolumeclaims", {"metadata": {"name": "p"}, "spec": claim})
     (namespace.claim_folder("p") / "seed").write_text("seed\n")

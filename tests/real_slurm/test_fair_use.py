@@ -92,7 +92,7 @@ def state(box, job):
     return sh(box, f"squeue --noheader --states=all --jobs={job} --format='%T %r'")
 
 
-def test_slow_fair_use_comes_to_a_busy_cluster_and_costs_no_job(box):
+def test_fair_use_comes_to_a_busy_cluster_and_costs_no_job(box):
     assert box.register(files(box, None), "n1")[0] == "IDLE"
     running, queued = submit(box, "ada", "--gres=gpu:1"), submit(box, "ben", "--gres=gpu:1 --hold")
     eventually(lambda: state(box, running) == "RUNNING None")

@@ -77,7 +77,8 @@ def test_only_a_command_that_succeeded_leaves_outputs(yard):
     assert not has_artifacts(Local(), record.work, ["some", "lost", "out", "late"])
 
 
-def test_slow_an_output_is_kept_although_the_driver_and_its_clients_died(yard):
+@pytest.mark.slow
+def test_an_output_is_kept_although_the_driver_and_its_clients_died(yard):
     record = yard.submit(
         yard.job("make", f"{HOLD}; echo kept > /out", outputs=OUT),
         yard.job("read", "cat /out", after=("make",), inputs=OUT),
@@ -90,7 +91,8 @@ def test_slow_an_output_is_kept_although_the_driver_and_its_clients_died(yard):
     assert yard.log(record, "read") == "kept\n"
 
 
-def test_slow_a_request_is_no_limit(yard):
+@pytest.mark.slow
+def test_a_request_is_no_limit(yard):
     grow = "head -c 40000000 /dev/zero | tail > /dev/null"
     asked = {"memory_mib": 16, "memory_is_request": True, "millicpus": 64_000, "millicpus_limit": 128_000}
     record = yard.submit(
@@ -111,7 +113,8 @@ class _AsNobody:
 
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can be another user")
 @pytest.mark.parametrize("user", ["the image's", "root", "the submitter"])
-def test_slow_a_plain_user_owns_all_that_is_left(tmp_path, image, user):
+@pytest.mark.slow
+def test_a_plain_user_owns_all_that_is_left(tmp_path, image, user):
     fields = {"as_image_user": user != "the submitter", "options": {"docker": ("--user=0",)} if user == "root" else {}}
     yard = Yard(tmp_path, image, _AsNobody())
     with tempfile.TemporaryDirectory() as folder:

@@ -93,7 +93,8 @@ def test_a_bad_key_file_is_named_and_not_quoted(tmp_path, monkeypatch):
     assert "planted" not in str(error.value)
 
 
-def test_slow_a_killed_retrieve_leaves_nothing_and_deletes_nothing(tmp_path):
+@pytest.mark.slow
+def test_a_killed_retrieve_leaves_nothing_and_deletes_nothing(tmp_path):
     machine, out = Machine(tmp_path / "a", tmp_path / "bucket"), tmp_path / "out"
     record = machine.finished()
     out.mkdir()

@@ -67,7 +67,8 @@ def in_the_bucket(tmp_path):
     return found
 
 
-def test_slow_a_model_run_comes_back_on_another_machine_without_its_secret(machines, image, tmp_path):
+@pytest.mark.slow
+def test_a_model_run_comes_back_on_another_machine_without_its_secret(machines, image, tmp_path):
     laptop, desktop = machines
     script = 'echo "token $HF_TOKEN"; echo "performance: 12.5 samples_per_second"\n'
     project = make_project(tmp_path / "project", image, {"one": script, "two": script})
@@ -86,7 +87,8 @@ def test_slow_a_model_run_comes_back_on_another_machine_without_its_secret(machi
     assert b"planted-4711" not in in_the_bucket(tmp_path)
 
 
-def test_slow_a_pipelines_artifacts_come_back_on_another_machine(machines, image, tmp_path):
+@pytest.mark.slow
+def test_a_pipelines_artifacts_come_back_on_another_machine(machines, image, tmp_path):
     laptop, desktop = machines
     script = "sh -c 'mkdir -p /out/a /out/b && echo 1 > /out/a/one && echo 2 > /out/b/two && echo 3 > /out/three'"
     outputs = [{"name": name, "path": f"/out/{name}"} for name in ("a", "b", "three")]
@@ -105,7 +107,8 @@ def test_slow_a_pipelines_artifacts_come_back_on_another_machine(machines, image
         assert packed.extractfile("b/two").read() == b"2\n"
 
 
-def test_slow_a_full_disk_fails_a_retrieve_and_keeps_what_was_there(machines, tmp_path):
+@pytest.mark.slow
+def test_a_full_disk_fails_a_retrieve_and_keeps_what_was_there(machines, tmp_path):
     own_mounts = ["unshare", "--mount", *["--map-root-user"] * (os.geteuid() != 0)]
     if subprocess.run([*own_mounts, "true"]).returncode:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("no mount namespace can be made here")

@@ -83,7 +83,8 @@ def test_jobs_share_a_container_without_undoing_each_other(azurite, tmp_path):
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
 
 
-def test_slow_a_cancel_ends_a_download(tmp_path):
+@pytest.mark.slow
+def test_a_cancel_ends_a_download(tmp_path):
     with busybox_image() as image, socket.create_server(("127.0.0.1", 0)) as silent:
         yard = Yard(tmp_path, image)
         blob = Blob(f"http://127.0.0.1:{silent.getsockname()[1]}/account", "data", "/data")

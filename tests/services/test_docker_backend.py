@@ -331,6 +331,7 @@ def test_an_interactive_job_has_the_terminal(yard):
     assert yard.finish(record)["shell"].exit_code == 6
 
 
-def test_slow_jobs_share_folders_wait_for_any_end_and_continue_a_run(yard, tmp_path):
+@pytest.mark.slow
+def test_jobs_share_folders_wait_for_any_end_and_continue_a_run(yard, tmp_path):
     sweep_graph.check_sharing_and_continuing(yard.client, TARGET, tmp_path, image=yard.image)
     sweep_graph.check_that_a_cancel_stops_what_waits_for_any_end(yard.client, TARGET, image=yard.image)

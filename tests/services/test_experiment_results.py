@@ -144,7 +144,8 @@ def test_the_client_posts_the_failure_that_the_target_could_not(laptop):
     assert (laptop.project / "out/ranking.csv").read_text() == "earlier"
 
 
-def test_slow_the_target_starts_the_thread_where_slack_hangs_for_the_client(laptop):
+@pytest.mark.slow
+def test_the_target_starts_the_thread_where_slack_hangs_for_the_client(laptop):
     laptop.slack.trouble = lambda _, is_sdk: "hang" if is_sdk else None
 
     assert "did not take the start message" in laptop.run("experiment", "run", "sweep.yaml")
@@ -153,7 +154,8 @@ def test_slow_the_target_starts_the_thread_where_slack_hangs_for_the_client(lapt
     assert laptop.thread() == [("Started", False), ("Finished", False)]
 
 
-def test_slow_a_run_succeeds_while_its_notify_job_hangs(laptop):
+@pytest.mark.slow
+def test_a_run_succeeds_while_its_notify_job_hangs(laptop):
     laptop.slack.trouble = lambda _, is_sdk: None if is_sdk else "hang"
 
     laptop.run("experiment", "run", "sweep.yaml")
@@ -166,7 +168,8 @@ def test_slow_a_run_succeeds_while_its_notify_job_hangs(laptop):
     assert laptop.thread() == [("Started", True), ("Finished", True)]
 
 
-def test_slow_a_cancelled_run_is_told_from_here(laptop):
+@pytest.mark.slow
+def test_a_cancelled_run_is_told_from_here(laptop):
     (laptop.home / "hold").touch()
     laptop.run("experiment", "run", "sweep.yaml", "--detach")
     laptop.until(lambda: metrics.live(laptop.client, laptop.record))
@@ -178,7 +181,8 @@ def test_slow_a_cancelled_run_is_told_from_here(laptop):
     assert laptop.thread() == [("Started", True), ("Cancelled", True)]
 
 
-def test_slow_the_files_of_the_real_mle_logging_are_read_here_and_on_the_target(laptop, tmp_path_factory):
+@pytest.mark.slow
+def test_the_files_of_the_real_mle_logging_are_read_here_and_on_the_target(laptop, tmp_path_factory):
     venv = os.environ.get("GPUYARD_MLE_LOGGING_VENV")
     if not venv:
         subprocess.run([sys.executable, "-m", "venv", venv := str(tmp_path_factory.mktemp("venv"))], check=True)

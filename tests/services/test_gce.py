@@ -94,7 +94,8 @@ def gpuyard(*words):
     return subprocess.run([Path(sys.executable).with_name("gpuyard"), *words], capture_output=True, text=True)
 
 
-def test_slow_a_sweep_finishes_by_itself_and_is_resumed(client, target, engine, tmp_path):
+@pytest.mark.slow
+def test_a_sweep_finishes_by_itself_and_is_resumed(client, target, engine, tmp_path):
     (code := tmp_path / "code").mkdir()
     (code / "install.sh").write_text("echo ready > /installed\n")
     trial = """
@@ -138,7 +139,8 @@ def test_slow_a_sweep_finishes_by_itself_and_is_resumed(client, target, engine, 
     assert fetched(client, again, tmp_path / "second") == {**results, "trial 3/result": "data\n", "count": "5\n"}
 
 
-def test_slow_the_example_sweep_is_ranked_as_on_this_machine(target, engine, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_the_example_sweep_is_ranked_as_on_this_machine(target, engine, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).parents[2] / "examples/experiment", tmp_path / "project"))
 
     done = gpuyard("experiment", "run", "grid.yaml", "--backend=gce", f"--bucket={target.bucket}", "--max-vms=2")
@@ -150,7 +152,8 @@ def test_slow_the_example_sweep_is_ranked_as_on_this_machine(target, engine, tmp
     assert (len(on_vms), on_vms) == (3, local)
 
 
-def test_slow_a_capacity_error_leaves_nothing_behind(client, target, engine):
+@pytest.mark.slow
+def test_a_capacity_error_leaves_nothing_behind(client, target, engine):
     engine.boots, engine.refuses = False, lambda name: EXHAUSTED if name.endswith("-1") else None
 
     done = gpuyard("submit", "--backend=gce", f"--bucket={target.bucket}", "--gpus=l4:1", "--array=2", "--", "true")
@@ -163,7 +166,8 @@ def test_slow_a_capacity_error_leaves_nothing_behind(client, target, engine):
     assert (record.target.project, record.target.zone, client.status(record).state) == (PROJECT, ZONE, "failed")
 
 
-def test_slow_a_later_job_without_capacity_fails_and_so_does_one_over_its_time(client, target, engine):
+@pytest.mark.slow
+def test_a_later_job_without_capacity_fails_and_so_does_one_over_its_time(client, target, engine):
     engine.refuses = lambda name: EXHAUSTED if name.endswith("-1-0") else None
     jobs = (
         sh("slow", "trap 'exit 0' TERM; sleep 600 & wait", resources=Resources(time_limit_s=1)),
@@ -178,7 +182,8 @@ def test_slow_a_later_job_without_capacity_fails_and_so_does_one_over_its_time(c
     assert "ZONE_RESOURCE_POOL_EXHAUSTED" in found["big"][1]
 
 
-def test_slow_vms_that_are_preempted_vanish_or_are_cancelled(client, target, engine, tmp_path):
+@pytest.mark.slow
+def test_vms_that_are_preempted_vanish_or_are_cancelled(client, target, engine, tmp_path):
     script = """
         trap 'echo saved > "$GPUYARD_OUTPUT/last-$GPUYARD_ARRAY_INDEX"; exit 0' TERM
         echo begun > "$GPUYARD_OUTPUT/first"; echo begun; sleep 600 & wait"""
@@ -207,7 +212,8 @@ def test_slow_vms_that_are_preempted_vanish_or_are_cancelled(client, target, eng
     assert set(fetched(client, record, tmp_path / "late")) == {"first", "last-0", "last-2"}
 
 
-def test_slow_a_lost_answer_creates_no_vm_twice_even_if_it_is_gone_by_then(client, target, engine, monkeypatch):
+@pytest.mark.slow
+def test_a_lost_answer_creates_no_vm_twice_even_if_it_is_gone_by_then(client, target, engine, monkeypatch):
     create = gcloud.create
 
     def unanswered(*arguments):
@@ -222,7 +228,8 @@ def test_slow_a_lost_answer_creates_no_vm_twice_even_if_it_is_gone_by_then(clien
     assert log(client, record, "once") == "x" * 2_500_000
 
 
-def test_slow_a_vm_that_finds_no_plan_deletes_itself(client, target, engine, monkeypatch):
+@pytest.mark.slow
+def test_a_vm_that_finds_no_plan_deletes_itself(client, target, engine, monkeypatch):
     create, store = gcloud.create, open_store(target.bucket)
 
     def without_plan(*arguments):
@@ -238,7 +245,8 @@ def test_slow_a_vm_that_finds_no_plan_deletes_itself(client, target, engine, mon
     assert (state, "without a report" in reason) == ("failed", True)
 
 
-def test_slow_the_cap_holds_across_runs_and_leftovers_are_listed_and_deleted(client, target, engine):
+@pytest.mark.slow
+def test_the_cap_holds_across_runs_and_leftovers_are_listed_and_deleted(client, target, engine):
     engine.boots = False
     run = Run("r", (sh("job", "true", array=Array(9), resources=GPU, vm=Vm(spot=True)),))
     record = client.submit(run, target)
@@ -259,7 +267,8 @@ def test_slow_the_cap_holds_across_runs_and_leftovers_are_listed_and_deleted(cli
     assert sent["scheduling"]["instanceTerminationAction"] == "DELETE"
 
 
-def test_slow_a_job_with_an_image_runs_in_docker(client, target, engine, tmp_path):
+@pytest.mark.slow
+def test_a_job_with_an_image_runs_in_docker(client, target, engine, tmp_path):
     engine.boots = False
     (code := tmp_path / "code").mkdir()
     (code / "data").write_text("from the code\n")

@@ -147,7 +147,8 @@ def machine(image, mirror, tmp_path):
         docker("rm", "--force", name)
 
 
-def test_slow_a_bare_machine_gets_a_driver_that_stays_until_it_is_changed(machine):
+@pytest.mark.slow
+def test_a_bare_machine_gets_a_driver_that_stays_until_it_is_changed(machine):
     machine.device("07", "0x10de", "0x068000")
     assert "changed=1" in machine.play(f"nvidia-{OLD}", "--check")
     assert machine.packages() == {}
@@ -187,7 +188,8 @@ def test_slow_a_bare_machine_gets_a_driver_that_stays_until_it_is_changed(machin
     assert "nvidia-kernel-open-dkms" not in machine.packages()
 
 
-def test_slow_ubuntu_follows_the_names_from_branch_to_branch(machine):
+@pytest.mark.slow
+def test_ubuntu_follows_the_names_from_branch_to_branch(machine):
     machine.sh("printf 'ID=ubuntu\nVERSION_ID=\"24.04\"\n' > /etc/os-release")
     machine.sh(f"echo 'xSW_MNGx' > {machine.device('05', '0x15b3', '0x020700')}/vpd")
     machine.play(f"nvidia-{PLAIN}")
@@ -200,7 +202,8 @@ def test_slow_ubuntu_follows_the_names_from_branch_to_branch(machine):
     assert "nvidia-dkms-open" in machine.packages()
 
 
-def test_slow_an_image_gets_packages_and_no_daemon(machine):
+@pytest.mark.slow
+def test_an_image_gets_packages_and_no_daemon(machine):
     machine.sh("printf '#!/bin/sh\nexit 0\n' > /usr/sbin/policy-rc.d; chmod +x /usr/sbin/policy-rc.d")
     baking = {"packer_build": True, "gpuyard_driver_switches": "nvswitch"}
 
@@ -212,7 +215,8 @@ def test_slow_an_image_gets_packages_and_no_daemon(machine):
     assert "changed=0" in machine.play(f"nvidia-{NEW}", **baking)
 
 
-def test_slow_refusals_leave_the_host_as_it_was(machine):
+@pytest.mark.slow
+def test_refusals_leave_the_host_as_it_was(machine):
     assert "the vendor's key is 02182E60" in machine.play(f"nvidia-{OLD}", gpuyard_driver_key="", fails=True)
     assert f"It has {OLD}, {PLAIN}, {NEW}" in machine.play("nvidia-580.1.02", fails=True)
     machine.sh("cd /mirror/debian13/x86_64; cp InRelease good; sed -i s/Stand-in/Another/ InRelease")
@@ -229,7 +233,8 @@ def test_slow_refusals_leave_the_host_as_it_was(machine):
     assert machine.versions() == {OLD}
 
 
-def test_slow_nouveau_on_a_node_in_service_waits_for_the_roll_out(machine):
+@pytest.mark.slow
+def test_nouveau_on_a_node_in_service_waits_for_the_roll_out(machine):
     machine.sh("ln -s /nouveau /hw/sys/bus/pci/devices/0000:18:00.0/driver")
     machine.enter_service()
 
@@ -239,7 +244,8 @@ def test_slow_nouveau_on_a_node_in_service_waits_for_the_roll_out(machine):
     machine.sh("grep 'blacklist nouveau' /etc/modprobe.d/*")
 
 
-def test_slow_amd_changes_from_release_to_release(machine):
+@pytest.mark.slow
+def test_amd_changes_from_release_to_release(machine):
     machine.device("18", "0x1002", "0x120000")
     assert "pending=<>" in machine.play("amd-30.20.1")
     machine.enter_service()

@@ -86,7 +86,8 @@ def test_the_example_sweep_is_one_array_and_ends_in_its_ranking(client, grid, tm
     assert len(grid.run(f"cat ~/.local/share/gpuyard/work/{report['run']}/jobs/*/id").split()) == 1
 
 
-def test_slow_a_sweep_goes_through_a_jump_host_and_the_cluster_tells_slack(client, grid, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_a_sweep_goes_through_a_jump_host_and_the_cluster_tells_slack(client, grid, tmp_path, monkeypatch):
     folder = shutil.copytree(EXAMPLE, tmp_path / "project", ignore=shutil.ignore_patterns("experiments"))
     # Only the jump host knows this name.
     grid.run("echo 127.0.0.2 inner >> /etc/hosts", "root")
@@ -155,7 +156,8 @@ def test_each_way_to_end_has_its_true_state_and_order_is_kept(client, tmp_path):
     assert (tmp_path / "fetched/order").read_text() == "0\n1\n"
 
 
-def test_slow_resources_get_the_sites_names_and_a_cancel_stops_all(client, grid):
+@pytest.mark.slow
+def test_resources_get_the_sites_names_and_a_cancel_stops_all(client, grid):
     wanted = Resources(gpus_per_node=1, gpu_type="a100", cpus_per_task=3, memory_mib=300)
     place = Placement("serial.q,all.q", nodes=(HOST,), exclude=("other",))
     jobs = (
@@ -180,7 +182,8 @@ def test_slow_resources_get_the_sites_names_and_a_cancel_stops_all(client, grid)
     assert grid.run(f"find {record.work} -name secrets.sh") == ""
 
 
-def test_slow_what_no_host_could_run_is_refused_before_anything_queues(client, grid):
+@pytest.mark.slow
+def test_what_no_host_could_run_is_refused_before_anything_queues(client, grid):
     jobs = (sh("first", "sleep 300"), sh("greedy", "true", resources=Resources(gpus_per_node=3)))
 
     with pytest.raises(GpuyardError, match=r'(?s)could ever run the job "greedy".*offers only hc:ngpus=2'):
@@ -221,11 +224,13 @@ def test_a_lost_answer_queues_nothing_twice(client, grid):
     assert log(client, record, "quick") == "once\n"
 
 
-def test_slow_jobs_share_their_folders_and_a_run_continues_another(client, tmp_path):
+@pytest.mark.slow
+def test_jobs_share_their_folders_and_a_run_continues_another(client, tmp_path):
     sweep_graph.check_sharing_and_continuing(client, TARGET, tmp_path)
 
 
-def test_slow_a_job_that_another_hand_kills_has_failed(client, grid):
+@pytest.mark.slow
+def test_a_job_that_another_hand_kills_has_failed(client, grid):
     record = client.submit(Run("killed", (sh("victim", "echo up; sleep 300"),)), TARGET)
     until(client, record, lambda _: log(client, record, "victim"))
 
@@ -234,7 +239,8 @@ def test_slow_a_job_that_another_hand_kills_has_failed(client, grid):
     assert states(until(client, record)) == {"victim": ("failed", 137)}
 
 
-def test_slow_a_poll_spares_a_job_that_has_left_eqw_since_it_read_the_queue(client, grid):
+@pytest.mark.slow
+def test_a_poll_spares_a_job_that_has_left_eqw_since_it_read_the_queue(client, grid):
     record = client.submit(
         Run("mended", (sh("mended", "echo up; sleep 300", placement=Placement("broken.q")),)), TARGET
     )
@@ -252,7 +258,8 @@ def test_slow_a_poll_spares_a_job_that_has_left_eqw_since_it_read_the_queue(clie
     assert states(until(client, record, lambda _: log(client, record, "mended"))) == {"mended": ("running", None)}
 
 
-def test_slow_a_folder_that_the_host_lacks_fails_the_job_and_holds_up_nothing(client, grid):
+@pytest.mark.slow
+def test_a_folder_that_the_host_lacks_fails_the_job_and_holds_up_nothing(client, grid):
     jobs = (sh("first", "true", options={"qsub": ("-h",)}), sh("second", "true", after=("first",)))
     record = client.submit(Run("apart", jobs), TARGET)
 
@@ -263,7 +270,8 @@ def test_slow_a_folder_that_the_host_lacks_fails_the_job_and_holds_up_nothing(cl
     assert "grid cannot write to the work folder" in tasks["first"].reason
 
 
-def test_slow_consumable_memory_is_divided_among_slots_and_a_gpu_job_is_told_of_the_limit(client, grid):
+@pytest.mark.slow
+def test_consumable_memory_is_divided_among_slots_and_a_gpu_job_is_told_of_the_limit(client, grid):
     change = 'qconf -sc | awk \'$1 == "h_vmem" {{ $6 = "{}" }} 1\' > /tmp/complexes && qconf -Mc /tmp/complexes'
     grid.run(f"{change.format('YES')} && qconf -aattr exechost complex_values h_vmem=8G grid", "root")
     wanted = Resources(cpus_per_task=4, memory_mib=1000)
@@ -281,7 +289,8 @@ def test_slow_consumable_memory_is_divided_among_slots_and_a_gpu_job_is_told_of_
     assert log(client, record, "gpu").startswith("gpuyard: h_vmem limits the address space to 1000 MiB.")
 
 
-def test_slow_a_closed_queue_and_a_silent_master_are_told_apart(client, grid):
+@pytest.mark.slow
+def test_a_closed_queue_and_a_silent_master_are_told_apart(client, grid):
     record = client.submit(Run("held", (sh("held", "true", options={"qsub": ("-h",)}),)), TARGET)
     grid.run("qmod -d '*'", "root")
     try:

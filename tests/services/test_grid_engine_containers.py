@@ -56,7 +56,8 @@ def on_the_grid(folder, *words):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=240)
 
 
-def test_slow_an_artifact_goes_from_one_container_to_an_array_of_others():
+@pytest.mark.slow
+def test_an_artifact_goes_from_one_container_to_an_array_of_others():
     made = (Artifact("made", "/made.txt"),)
     read = 'echo "$(cat /made.txt) $GPUYARD_ARRAY_INDEX $GPUYARD_RANK ${SGE_ROOT:-clean}"'
     jobs = (
@@ -73,7 +74,8 @@ def test_slow_an_artifact_goes_from_one_container_to_an_array_of_others():
     assert logs == ["", "handed on 0 0 clean\n", "handed on 1 0 clean\n"]
 
 
-def test_slow_a_pipeline_resumes_with_the_artifact_of_its_first_run(tmp_path):
+@pytest.mark.slow
+def test_a_pipeline_resumes_with_the_artifact_of_its_first_run(tmp_path):
     def start(command, *words):
         made = [{"name": "made", "path": "/made.txt"}]
         stages = [
@@ -94,7 +96,8 @@ def test_slow_a_pipeline_resumes_with_the_artifact_of_its_first_run(tmp_path):
     assert code == 0 and second[0]["run"] == first[0]["run"] != second[1]["run"]
 
 
-def test_slow_each_model_gets_its_true_status(tmp_path):
+@pytest.mark.slow
+def test_each_model_gets_its_true_status(tmp_path):
     good = 'echo "performance: 12.5 samples_per_second"\n'
     scripts = {"good": good, "crash": f"{good}exit 7", "late": f"trap 'exit 0' TERM; {good}sleep 100 & wait"}
     project = make_project(tmp_path / "project", "unused", scripts, good={"n_gpus": "-1"}, late={"timeout": 2})

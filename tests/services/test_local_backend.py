@@ -62,11 +62,13 @@ def test_jobs_share_folders_and_a_run_continues_another(yard, tmp_path):
     sweep_graph.check_sharing_and_continuing(yard.client, LOCAL, tmp_path)
 
 
-def test_slow_a_cancel_stops_what_waits_for_any_end(yard):
+@pytest.mark.slow
+def test_a_cancel_stops_what_waits_for_any_end(yard):
     sweep_graph.check_that_a_cancel_stops_what_waits_for_any_end(yard.client, LOCAL)
 
 
-def test_slow_no_link_lets_a_run_change_the_one_that_it_continues(yard, tmp_path):
+@pytest.mark.slow
+def test_no_link_lets_a_run_change_the_one_that_it_continues(yard, tmp_path):
     (source := tmp_path / "source").mkdir()
     (outside := tmp_path / "outside").mkdir()
     (source / "file").touch()
@@ -122,7 +124,8 @@ def test_a_cancel_ends_every_process_and_lets_one_below_a_wrapper_save_its_work(
 
 
 @pytest.mark.parametrize("kill", [os.kill, os.killpg])
-def test_slow_a_job_does_not_outlive_its_keeper_nor_pass_for_a_success(yard, kill):
+@pytest.mark.slow
+def test_a_job_does_not_outlive_its_keeper_nor_pass_for_a_success(yard, kill):
     record = yard.submit(yard.job("a", f"echo $PPID $$; {HOLD}"))
     keeper, job = pids(yard, record, "a")
 
@@ -157,7 +160,8 @@ def test_a_run_keeps_to_its_cpu_slots(yard):
     assert {task.state for task in yard.finish(record).values()} == {"succeeded"}
 
 
-def test_slow_time_limits_checkpoints_and_a_failed_rank(yard):
+@pytest.mark.slow
+def test_time_limits_checkpoints_and_a_failed_rank(yard):
     polite = "trap 'exit 0' TERM USR1; while :; do sleep 0.1; done"
     second_try = f'[ "$GPUYARD_ATTEMPT" = 2 ] || {{ {polite}; }}'
     record = yard.submit(
@@ -172,7 +176,8 @@ def test_slow_time_limits_checkpoints_and_a_failed_rank(yard):
     assert (tasks["ranks"].exit_code, tasks["ranks"].reason) == (7, "rank 1 failed")
 
 
-def test_slow_runs_never_share_a_simulated_gpu_even_after_a_driver_dies(yard, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_runs_never_share_a_simulated_gpu_even_after_a_driver_dies(yard, tmp_path, monkeypatch):
     simulate(tmp_path, monkeypatch, *[Card("t4")] * 2)
     show = f'echo "[$CUDA_VISIBLE_DEVICES]"; {HOLD}'
     one = yard.job("a", show, resources=Resources(gpus_per_node=1))
@@ -206,7 +211,8 @@ def test_a_machine_without_proc_runs_jobs_and_refuses_gpus_and_images(yard, tmp_
         yard.submit(yard.job("a", "true", image="loopback.invalid/none"))
 
 
-def test_slow_a_job_stops_when_its_work_folder_is_deleted(yard):
+@pytest.mark.slow
+def test_a_job_stops_when_its_work_folder_is_deleted(yard):
     record = yard.submit(yard.job("a", f"echo $PPID $$; {HOLD}"))
     started = pids(yard, record, "a")
     until(lambda: yard.tasks(record)["a"].state == "running")

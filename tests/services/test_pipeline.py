@@ -81,7 +81,8 @@ def test_the_example_fails_in_the_middle_and_resumes(gpuyard, start, azurite, tm
     assert len(list(gpuyard.home.glob("runs/*/*/*"))) == 2
 
 
-def test_slow_a_chain_of_resumes_follows_changes_and_lost_artifacts(gpuyard, start, azurite, tmp_path):
+@pytest.mark.slow
+def test_a_chain_of_resumes_follows_changes_and_lost_artifacts(gpuyard, start, azurite, tmp_path):
     old, _ = fails_in_the_middle_and_resumes(gpuyard, start, azurite, tmp_path)
 
     changed = start(diamond(tmp_path, rank={"params": {"TOP": "2"}}), "--resume")
@@ -136,7 +137,8 @@ def test_stages_overlap_get_their_own_words_and_secrets_and_never_run_twice(gpuy
     assert not [secret for secret in SECRETS if secret in everything]
 
 
-def test_slow_a_stage_that_outlives_its_work_folder_is_not_started_again(gpuyard, start, tmp_path):
+@pytest.mark.slow
+def test_a_stage_that_outlives_its_work_folder_is_not_started_again(gpuyard, start, tmp_path):
     file = write(tmp_path, [{"name": "long", "command": "sleep 600"}])
     run = json.loads(start(file, "--detach").stdout)
     until(lambda: docker("ps", "--quiet", f"--filter=label=gpuyard.run={run['id']}"))

@@ -7,6 +7,8 @@ import pytest
 
 from tests.cluster.slurm import eventually
 
+pytestmark = pytest.mark.slow
+
 NODE = "compute-01"
 SECRET = "lab-secret-7f3a"
 REASON = "fan <!channel> & *noise* {{ 7 * 7 }}"

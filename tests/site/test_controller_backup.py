@@ -2,7 +2,11 @@
 
 import stat
 
+import pytest
+
 from tests.cluster.slurm import eventually
+
+pytestmark = [pytest.mark.slow, pytest.mark.last]
 
 RESTORE = "playbooks/restore.yml"
 

@@ -3,6 +3,8 @@
 import contextlib
 import shlex
 
+import pytest
+
 from gpuyard.lab.cluster import USER
 from gpuyard.lab.node_files import HARDWARE_ROOT
 from tests.cluster.slurm import eventually
@@ -34,6 +36,7 @@ def test_compute_nodes_have_the_rdma_tools(slurm):
     assert "ibstat" in slurm.sh("command -v ibv_devinfo && command -v ibstat", NODE)
 
 
+@pytest.mark.slow
 def test_a_port_that_is_down_or_slow_drains_its_node_by_name_until_it_is_mended(slurm):
     for fault, words in ((DOWN, "port mlx5_1:1 is down (Polling)"), (SLOW, IS_SLOW)):
         with port_with(slurm, fault):
@@ -44,6 +47,7 @@ def test_a_port_that_is_down_or_slow_drains_its_node_by_name_until_it_is_mended(
         eventually(lambda: slurm.in_service(NODE))
 
 
+@pytest.mark.slow
 def test_a_slow_job_s_verdict_names_the_port_and_so_does_a_report_on_its_log(slurm, gpuyard, tmp_path):
     # Stands in for all_reduce_perf, with made-up figures. It waits for the other node, as a collective would.
     table = log(20, hosts=("compute-02", NODE), each=1)

@@ -51,6 +51,7 @@ def test_a_job_above_the_cap_is_refused_at_once_but_not_to_root(ada, slurm):
     slurm.sh("sbatch --test-only --nodes=3 --gres=gpu:2 --wrap=true")
 
 
+@pytest.mark.slow
 def test_a_preempted_job_saves_and_resumes(ada, ssh_as, slurm):
     place = ("--gpus=2", "--nodelist=compute-01")
     run = submit(ada, "--qos=preemptible", "--checkpoint", *place, "--", "sh", "-c", TRAIN)
@@ -65,6 +66,7 @@ def test_a_preempted_job_saves_and_resumes(ada, ssh_as, slurm):
     shows(ada, run, "succeeded")
 
 
+@pytest.mark.slow
 def test_drift_is_named_under_check_and_repaired_and_then_nothing_changes(playbook, slurm):
     cap = "sacctmgr -nP show qos normal format=MaxTRESPerUser"
     only = ("--limit", "controller")

@@ -10,6 +10,7 @@ import sys
 import tarfile
 from pathlib import Path
 
+import pytest
 import yaml
 
 from gpuyard.lab.access import SSH_CONFIG
@@ -19,6 +20,8 @@ from tests.site.logins import DECLARED, ROOT, log_in, make_key
 from tests.site.test_alerts import receiver  # noqa: F401
 from tests.site.test_rolling_reboot import roll  # noqa: F401
 from tests.support.prometheus import program
+
+pytestmark = pytest.mark.slow
 
 
 class Guide:

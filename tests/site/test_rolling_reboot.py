@@ -7,6 +7,8 @@ import pytest
 
 from tests.cluster.slurm import eventually
 
+pytestmark = pytest.mark.slow
+
 NODES = ("compute-02", "compute-03")
 SMALL = "--mem=50M --time=10"
 

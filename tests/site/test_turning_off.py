@@ -5,6 +5,8 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site.table
 
 from tests.cluster.slurm import eventually
 
+pytestmark = pytest.mark.slow
+
 OFF = {
     "host_names": {"gpuyard_host_names": False},
     "clock": {"gpuyard_clock": False},

@@ -18,6 +18,7 @@ def test_a_declared_user_logs_in_and_is_the_same_everywhere(lab, slurm, ssh_as):
     assert {slurm.sh("id ada", node) for node in lab.nodes()} == {expected}
 
 
+@pytest.mark.slow
 def test_a_removed_key_and_a_removed_user_no_longer_get_in(lab, slurm, tmp_path):
     old, new = tmp_path / "old", tmp_path / "new"
     old_key, new_key = make_key(old), make_key(new)
@@ -51,6 +52,7 @@ def test_a_removed_key_and_a_removed_user_no_longer_get_in(lab, slurm, tmp_path)
         declare(listed=False)
 
 
+@pytest.mark.slow
 def test_an_id_that_is_taken_is_refused_before_anything_changes(playbook):
     result = playbook(variables={"gpuyard_users": [{"name": "visitor", "uid": 2000}]})
 
@@ -106,6 +108,7 @@ def _root_gets_in(lab):
     return subprocess.run([*lab.ssh_command(NODE, "root"), "true"], stdin=subprocess.DEVNULL).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_guard_that_locks_the_admin_out_is_undone(lab, slurm, playbook, hostile_pam, tmp_path):
     (tmp_path / "guard.yml").write_text(
         f"- {{hosts: {NODE}, gather_facts: false, tasks: [{{gpuyard.cluster._guard_ssh: {{}}}}]}}"
@@ -119,6 +122,7 @@ def test_a_guard_that_locks_the_admin_out_is_undone(lab, slurm, playbook, hostil
     assert "pam_slurm_adopt" not in slurm.sh(f"cat {PAM_FILE}", NODE)
 
 
+@pytest.mark.slow
 def test_the_node_undoes_it_alone_when_ansible_is_gone(lab, slurm, hostile_pam):
     begun = run_module(lab, NODE, "_ssh_guard", {"step": "begin", "node": NODE, "seconds": 10})
     assert "on_trial" in begun.stdout
@@ -129,6 +133,7 @@ def test_the_node_undoes_it_alone_when_ansible_is_gone(lab, slurm, hostile_pam):
     assert run_module(lab, NODE, "_ssh_guard", {"step": "undo"}).returncode == 0
 
 
+@pytest.mark.slow
 def test_the_proof_names_a_node_whose_home_is_its_own(slurm, playbook):
     slurm.sh("mount -t tmpfs -o uid=20001,gid=20001 none /home/ada", NODE)
     try:

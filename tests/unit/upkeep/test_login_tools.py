@@ -58,7 +58,7 @@ def test_the_sites_own_command_is_left_alone(install):
     assert not command.remove() and command.COMMAND.exists()
 
 
-def test_slow_the_bundle_needs_nothing_but_python(tmp_path):
+def test_the_bundle_needs_nothing_but_python(tmp_path):
     bundle.write(tmp_path / "bundle.zip")
     with zipfile.ZipFile(tmp_path / "bundle.zip") as archive:
         archive.extractall(tmp_path)

@@ -7,6 +7,8 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import 
 
 from tests.support import sweep_graph
 
+pytestmark = pytest.mark.slow
+
 TARGET = Target(host="controller")
 SMALL = Resources(memory_mib=100)
 
@@ -17,15 +19,15 @@ def client(gpuyard, monkeypatch):
     return Client(gpuyard.home)
 
 
-def test_slow_jobs_share_folders_and_a_run_continues_another(client, tmp_path):
+def test_jobs_share_folders_and_a_run_continues_another(client, tmp_path):
     sweep_graph.check_sharing_and_continuing(client, TARGET, tmp_path, resources=SMALL)
 
 
-def test_slow_a_cancel_stops_what_waits_for_any_end(client):
+def test_a_cancel_stops_what_waits_for_any_end(client):
     sweep_graph.check_that_a_cancel_stops_what_waits_for_any_end(client, TARGET, resources=SMALL)
 
 
-def test_slow_an_array_above_the_sites_limit_is_refused_with_that_limit(client):
+def test_an_array_above_the_sites_limit_is_refused_with_that_limit(client):
     limit = client.array_limit(TARGET)
     job = Job("many", ("true",), resources=SMALL, array=Array(limit + 1))
 
@@ -33,7 +35,7 @@ def test_slow_an_array_above_the_sites_limit_is_refused_with_that_limit(client):
         client.submit(Run("many", (job,)), TARGET)
 
 
-def test_slow_a_run_goes_on_without_an_incidental_job_that_slurm_refuses(client):
+def test_a_run_goes_on_without_an_incidental_job_that_slurm_refuses(client):
     greedy = Job("notify", ("true",), resources=Resources(gpus_per_node=99), after_any=("work",), incidental=True)
 
     status = client.wait(client.submit(Run("two", (Job("work", ("true",), resources=SMALL), greedy)), TARGET))
@@ -42,5 +44,5 @@ def test_slow_a_run_goes_on_without_an_incidental_job_that_slurm_refuses(client)
     assert [task.state for task in status.tasks] == ["succeeded", "failed"]
 
 
-def test_slow_the_same_runs_as_plain_processes_over_ssh(client, tmp_path):
+def test_the_same_runs_as_plain_processes_over_ssh(client, tmp_path):
     sweep_graph.check_sharing_and_continuing(client, Target("local", "controller"), tmp_path)

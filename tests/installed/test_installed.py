@@ -80,6 +80,7 @@ def test_the_wheel_holds_every_file(tmp_path):
 
 
 @pytest.mark.parametrize("install", [from_wheel, from_git, from_galaxy])
+@pytest.mark.slow
 def test_the_installed_collection_provisions_a_single_host(install, source, tmp_path):
     python = install(source, tmp_path)
     gpuyard = BIN / "gpuyard" if install is from_galaxy else python.with_name("gpuyard")
