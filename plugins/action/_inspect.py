@@ -45,6 +45,7 @@ class ActionModule(Action):
             request["ports"] = "fabric" in on
             request["devices"] = [path for path, _ in settings.gres.devices]
             request["autodetect"] = settings.gres.enabled and settings.gres.autodetect
+            request["scratch"] = on.get("job_hooks", {}).get("scratch")
         if "gpu_driver" in on:
             request["driver"] = on["gpu_driver"]
         before = time.time()

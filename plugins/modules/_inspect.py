@@ -25,6 +25,7 @@ def inspect(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     wish, with_tcpx = arguments.pop("containers"), arguments.pop("tcpx")
     users = arguments.pop("users")
     driver = arguments.pop("driver")
+    scratch = arguments.pop("scratch")
     packages = json.loads(arguments.pop("packages"))
     faults = []
     if wish or with_tcpx:
@@ -41,6 +42,10 @@ def inspect(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
         from ..module_utils.gpu_driver import state
 
         survey = state.with_driver(survey, driver, arguments["autodetect"])
+    if scratch:
+        from ..module_utils.runtime.scratch import with_scratch
+
+        survey = with_scratch(survey, scratch)
     survey = with_packages(survey, packages)
     had_site = (files.read_text(files.STATE_DIR / "site-parts") or "").split()
     return {"survey": json.dumps(vars(survey)), "had_containers": os.path.exists(RECORD), "had_site": had_site}
@@ -58,6 +63,7 @@ if __name__ == "__main__":
             "packages": {"type": "str", "required": True},
             "users": {"type": "str"},
             "driver": {"type": "dict"},
+            "scratch": {"type": "str"},
             "tcpx": {"type": "bool", "default": False},
         },
         inspect,
