@@ -20,6 +20,8 @@ from gpuyard.lab.record import NodeRecord, Record, read_record
 from gpuyard.lab.simulation import Machine
 
 log = logging.getLogger(__name__)
+# Held from finding a subnet or port free until it is in use, so that labs which start at once get different ones.
+_ADDRESSES = "addresses"
 
 USER = access.USER
 
@@ -122,8 +124,9 @@ class Lab:
             record = self.record
             if node in record.nodes:
                 raise GpuyardError(f'The lab "{self.name}" already has a node {node}. Choose another name.')
-            self._enrol(record, node, dataclasses.replace(machine, name=node), groups, variables or {})
-            self._boot(record)
+            with locked(_ADDRESSES):
+                self._enrol(record, node, dataclasses.replace(machine, name=node), groups, variables or {})
+                self._boot(record)
 
     def remove_node(self, node: str) -> None:
         with self._changing("shrink"):
@@ -182,6 +185,8 @@ class Lab:
         image = description.image or images.ensure_image(description.system)
         self.folder.mkdir(mode=0o700, parents=True)
         access.make_keys(self.folder)
+        with locked(_ADDRESSES):
+            subnet = self._docker.create_shared(description.offline)
         Record(
             system=description.system,
             image=image,
@@ -189,7 +194,7 @@ class Lab:
             offline=description.offline,
             containers=description.containers,
             major=host.free_major(),
-            subnet=self._docker.create_shared(description.offline),
+            subnet=subnet,
             inventory=inventory,
         ).save(self.folder)
 
@@ -212,12 +217,13 @@ class Lab:
         moved_from, record.inventory, record.vars = record.inventory, inventory, description.vars
         for name in sorted(record.nodes.keys() - {node.name for node in description.nodes}):
             log.warning("%s is in the lab but not in its description. It stays until `gpuyard lab down`.", name)
-        for node in description.nodes:
-            if node.name in record.nodes:
-                record.nodes[node.name].groups, record.nodes[node.name].vars = node.groups, node.vars
-            else:
-                self._enrol(record, node.name, node.machine(), node.groups, node.vars)
-        self._boot(record)
+        with locked(_ADDRESSES):
+            for node in description.nodes:
+                if node.name in record.nodes:
+                    record.nodes[node.name].groups, record.nodes[node.name].vars = node.groups, node.vars
+                else:
+                    self._enrol(record, node.name, node.machine(), node.groups, node.vars)
+            self._boot(record)
         if moved_from.resolve() != inventory.resolve():
             log.info("The inventory in %s no longer follows the lab", moved_from)
         for node in description.nodes:
