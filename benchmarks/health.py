@@ -1,5 +1,7 @@
 """How soon a fatal Xid drains its node, and what the prolog's check adds to a job's start, on a node with 8 GPUs."""
 
+import json
+import shlex
 import statistics
 from datetime import UTC, datetime
 
@@ -9,33 +11,30 @@ from gpuyard.lab.cluster import USER, Lab
 from gpuyard.lab.description import Description, Gpus, Node
 from gpuyard.lab.node_files import HARDWARE_ROOT
 
+from .lab import NAME, provisioned_lab
 from .playbook import run_playbook
 from .results import Row, verdict
 
-_LAB, _HEAD, _NODE = "bench", "controller", "compute-01"
+_HEAD, _NODE = "controller", "compute-03"
 _RUNS = 9
 _NOW = "date +%s.%N"
-_IDLE = 'until [ "$(sinfo --noheader --format=%T)" = idle ]; do sleep 0.1; done'
+_STATE = f"sinfo --noheader --nodes={_NODE} --format=%T"
+_IDLE = f'until [ "$({_STATE})" = idle ]; do sleep 0.1; done'
 _XID = f"""
 {_NOW}; echo 'NVRM: Xid (PCI:0000:18:00): 48, pid=1, DBE' >> {HARDWARE_ROOT}/kernel.log
-until sinfo --noheader --format=%T | grep -q drain; do sleep 0.02; done; {_NOW}
+until {_STATE} | grep -q drain; do sleep 0.02; done; {_NOW}
 """
 
 
-def measure() -> list[Row]:
-    lab = Lab(_LAB)
-    if lab.exists:
-        raise GpuyardError(f'A lab called "{_LAB}" is up. Remove it with `gpuyard lab down --name {_LAB}`.')
+def measure(tiny: bool) -> list[Row]:
+    runs = range(1 if tiny else _RUNS)
     nodes = (Node(name=_HEAD, groups=("slurm_controller",)), Node(name=_NODE, gpus=(Gpus(model="h100", count=8),)))
-    try:
+    with provisioned_lab(Description(name=NAME, nodes=nodes)) as lab:
         starts = []
-        for variables in ({"slurm_health_check_interval": 0}, {}):
-            lab.up(Description(name=_LAB, nodes=nodes, vars=variables))
-            run_playbook(lab.inventory / "hosts.yml", "site.yml")
-            starts.append({start: statistics.median(start(lab) for _ in range(_RUNS)) for start in (_sbatch, _srun)})
-        drains = [_drain(lab) for _ in range(_RUNS)]
-    finally:
-        lab.down()
+        for options in (["-e", json.dumps({"slurm_health_check_interval": 0, "gpuyard_confirm": True})], []):
+            run_playbook(lab.inventory / "hosts.yml", "site.yml", options=options)
+            starts.append({start: statistics.median(start(lab) for _ in runs) for start in (_sbatch, _srun)})
+        drains = [_drain(lab) for _ in runs]
     without, checked = starts
     drain = f"{statistics.median(drains):.2f} s ({min(drains):.2f} to {max(drains):.2f})"
     rows = [Row("From a fatal Xid to the drain", drain, "under 5 s", verdict(max(drains) < 5))]
@@ -46,16 +45,20 @@ def measure() -> list[Row]:
     return rows
 
 
+def _all_gpus(lab: Lab) -> str:
+    return f"--nodelist={_NODE} --gres=gpu:{len(lab.machine(_NODE).cards)}"
+
+
 def _sbatch(lab: Lab) -> float:
     """From the allocation to the script's first line, which leaves out the wait for the scheduler's next round."""
-    job = _sh(lab, _HEAD, f"{_IDLE}; sbatch --parsable --gres=gpu:8 --output=start --wrap '{_NOW} > started'", USER)
+    job = _sh(lab, _HEAD, f"{_IDLE}; sbatch --parsable {_all_gpus(lab)} --output=start --wrap '{_NOW} > started'", USER)
     started = _sh(lab, _HEAD, "until [ -s started ]; do sleep 0.1; done; cat started; rm started", USER)
     line = _sh(lab, _HEAD, f"grep -E 'Allocate JobId={job} |Started JobId={job} ' /var/log/slurm/slurmctld.log")
     return float(started) - datetime.fromisoformat(line[1 : line.index("]")]).replace(tzinfo=UTC).timestamp()
 
 
 def _srun(lab: Lab) -> float:
-    called, started = _sh(lab, _HEAD, f"{_IDLE}; {_NOW}; srun --gres=gpu:8 {_NOW}", USER).split()
+    called, started = _sh(lab, _HEAD, f"{_IDLE}; {_NOW}; srun {_all_gpus(lab)} {_NOW}", USER).split()
     return float(started) - float(called)
 
 
@@ -68,7 +71,7 @@ def _drain(lab: Lab) -> float:
 
 
 def _sh(lab: Lab, node: str, command: str, user: str = "root") -> str:
-    outcome = lab.run(node, command, user)
+    outcome = lab.run(node, f"timeout 120 sh -c {shlex.quote(command)}", user)
     if not outcome.ok:
         raise GpuyardError(f"{node}: `{command.strip()}` failed: {outcome.complaint}")
     return outcome.stdout.strip()

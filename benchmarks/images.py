@@ -20,7 +20,7 @@ from tests.support.registry import Entry, Registry, entry, make_image, running_r
 
 from .results import Row, ratio
 
-_LAYER = 250_000_000
+_LAYER, _TINY_LAYER = 250_000_000, 1_000_000
 _NAME = "benchmark:1"
 
 
@@ -32,19 +32,22 @@ class _Time(NamedTuple):
         return f"{self.wall:.1f} s ({self.cpu:.1f} s CPU)"
 
 
-def measure() -> list[Row]:
+def measure(tiny: bool) -> list[Row]:
     """Each is run twice, in the order A B B A, and the quicker run counts."""
+    size = _TINY_LAYER if tiny else _LAYER
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name, running_registry(Path(name)) as registry:
         folder = Path(name)
-        uri, output = _push(registry, folder, layers=4), folder / "ours.sqsh"
+        uri, output = _push(registry, folder, size, layers=4), folder / "ours.sqsh"
         theirs = [_by_hand(registry, folder)]
         ours = [_import(registry, uri, output, fresh=True) for _ in range(2)]
         theirs.append(_by_hand(registry, folder))
         again = min(_import(registry, uri, output, fresh=False) for _ in range(3))
     hand, first = min(theirs), min(ours)
     return [
-        Row("1 GB by hand: skopeo copy, umoci raw unpack, mksquashfs, rm", ", ".join(map(str, theirs))),
-        Row("1 GB by gpuyard image import", ", ".join(map(str, ours))),
+        Row(
+            f"{4 * size / 1e6:g} MB by hand: skopeo copy, umoci raw unpack, mksquashfs, rm", ", ".join(map(str, theirs))
+        ),
+        Row(f"{4 * size / 1e6:g} MB by gpuyard image import", ", ".join(map(str, ours))),
         ratio("First import / by hand, wall time", first.wall, hand.wall, "s", 1.1),
         ratio("First import / by hand, CPU time", first.cpu, hand.cpu, "s", 1.1),
         ratio("Unchanged import / by hand, wall time", again.wall, hand.wall, "s", 0.05),
@@ -52,12 +55,12 @@ def measure() -> list[Row]:
     ]
 
 
-def measure_compression() -> list[Row]:
+def measure_compression(tiny: bool) -> list[Row]:
     """pyxis starts a job by unpacking the whole file. Apptainer mounts it, and this job then reads every file."""
-    rows = []
+    rows, size = [], _TINY_LAYER if tiny else _LAYER
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name, running_registry(Path(name)) as registry:
         folder = Path(name)
-        uri, output = _push(registry, folder, layers=1), folder / "ours.sqsh"
+        uri, output = _push(registry, folder, size, layers=1), folder / "ours.sqsh"
         for compression in COMPRESSIONS:
             took = _import(registry, uri, output, fresh=True, options=["--compression", compression])
             figures = [f"{output.stat().st_size / 1e6:.0f} MB", f"import {took}"]
@@ -72,27 +75,27 @@ def measure_compression() -> list[Row]:
                     figures.append(f"Apptainer {min(_timed([job]) for _ in range(3))}")
                 except GpuyardError:
                     figures.append("Apptainer failed")
-            rows.append(Row(f"250 MB, {compression}", ", ".join(figures)))
+            rows.append(Row(f"{size / 1e6:g} MB, {compression}", ", ".join(figures)))
     return rows
 
 
-def _push(registry: Registry, folder: Path, layers: int) -> str:
-    files = _real_files()
-    layout = make_image(folder / "source", (_layer(files) for _ in range(layers)))
+def _push(registry: Registry, folder: Path, size: int, layers: int) -> str:
+    files = _real_files(size // 5)
+    layout = make_image(folder / "source", (_layer(files, size) for _ in range(layers)))
     uri = registry.push(layout, _NAME)
     shutil.rmtree(layout)
     return uri
 
 
-def _layer(files: Iterator[Entry]) -> Iterator[Entry]:
+def _layer(files: Iterator[Entry], wanted: int) -> Iterator[Entry]:
     size = 0
-    while size < _LAYER:
+    while size < wanted:
         info, data = next(files)
         size += len(data)
         yield info, data
 
 
-def _real_files() -> Iterator[Entry]:
+def _real_files(largest: int) -> Iterator[Entry]:
     """This machine's libraries and programs, which compress as an image's do."""
     for turn in itertools.count():
         # Where they run out they come again with every byte shifted, or mksquashfs would find the duplicates.
@@ -100,7 +103,7 @@ def _real_files() -> Iterator[Entry]:
         for top in ("/usr/lib", "/usr/bin"):
             for path in sorted(Path(top).rglob("*")):
                 found = path.lstat()
-                if stat.S_ISREG(found.st_mode) and found.st_size < _LAYER / 5 and os.access(path, os.R_OK):
+                if stat.S_ISREG(found.st_mode) and found.st_size < largest and os.access(path, os.R_OK):
                     yield entry(f"files/{turn}{path}", path.read_bytes().translate(shifted))
 
 

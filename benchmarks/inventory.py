@@ -17,16 +17,19 @@ from .results import Row, ratio
 
 # One node's CPU time is taken off both, or Ansible's start-up would hide a cost that grows.
 _BASE, _SMALL, _LARGE = 1, 20, 200
+_TINY = 2, 3
 # A pass over all hosts for each host would give up to 10.
 _FLAT = 1.5
 _NOW = 123456789.125
 
 
-def measure() -> list[Row]:
-    # Fills Python's and the kernel's caches.
-    _run(_BASE)
-    costs = {count: _run(count) for count in (_BASE, _SMALL, _LARGE)}
-    base, sizes = costs[_BASE], (_LARGE, _SMALL)
+def measure(tiny: bool) -> list[Row]:
+    few, many = _TINY if tiny else (_SMALL, _LARGE)
+    if not tiny:
+        # Fills Python's and the kernel's caches.
+        _run(_BASE)
+    costs = {count: _run(count) for count in (_BASE, few, many)}
+    base, sizes = costs[_BASE], (many, few)
     cpu = [1000 * (costs[count].cpu_seconds - base.cpu_seconds) / (count - _BASE) for count in sizes]
     # Ansible's start-up sets the peak of a small run, so nothing can be taken off here.
     memory = [costs[count].peak_bytes / 1e6 / count for count in sizes]
@@ -37,8 +40,8 @@ def measure() -> list[Row]:
             )
             for count, cost in costs.items()
         ),
-        ratio(f"CPU time for each node, at {_LARGE} / {_SMALL}", cpu[0], cpu[1], "ms", _FLAT),
-        ratio(f"Peak memory over nodes, at {_LARGE} / {_SMALL}", memory[0], memory[1], "MB", 1),
+        ratio(f"CPU time for each node, at {many} / {few}", cpu[0], cpu[1], "ms", _FLAT),
+        ratio(f"Peak memory over nodes, at {many} / {few}", memory[0], memory[1], "MB", 1),
     ]
 
 

@@ -18,6 +18,7 @@ from gpuyard.cli import main
 from .results import Row, ratio
 
 _SMALL, _LARGE = 1_000, 100_000
+_TINY = 20, 40
 _ROUNDS = 15
 _LIMIT = 2
 _NEWEST = 1_767_225_599
@@ -25,18 +26,18 @@ _NEWEST = 1_767_225_599
 _SPANS = {"three years": 3 * 365 * 86_400, "one day": 86_400}
 
 
-def measure() -> list[Row]:
-    return [_measure(name, span) for name, span in _SPANS.items()]
+def measure(tiny: bool) -> list[Row]:
+    return [_measure(name, span, *(_TINY if tiny else (_SMALL, _LARGE))) for name, span in _SPANS.items()]
 
 
-def _measure(name: str, span: int) -> Row:
+def _measure(name: str, span: int, few: int, many: int) -> Row:
     with tempfile.TemporaryDirectory() as folder:
-        homes = {count: Path(folder, str(count)) for count in (_SMALL, _LARGE)}
+        homes = {count: Path(folder, str(count)) for count in (few, many)}
         for count, home in homes.items():
             _fill(home, count, span)
         rounds = [[_seconds(home) for home in homes.values()] for _ in range(_ROUNDS)]
     small, large = map(min, zip(*rounds, strict=True))
-    what = f"CPU time, the newest 20 of {_LARGE:,} / {_SMALL:,} runs in {name}"
+    what = f"CPU time, the newest 20 of {many:,} / {few:,} runs in {name}"
     return ratio(what, large * 1000, small * 1000, "ms", _LIMIT)
 
 

@@ -22,19 +22,20 @@ _LIMIT_SECONDS = 1
 _TARGET = f"under {_LIMIT_SECONDS} s"
 
 
-def measure() -> list[Row]:
+def measure(tiny: bool) -> list[Row]:
+    runs = 1 if tiny else _RUNS
     gpu = next((gpu for gpu in detect(take_snapshot(Path("/"))).gpus if gpu.vendor == "nvidia"), None)
     if gpu is None:
         return [Row("The load test of one H100", "this machine has no NVIDIA GPU", _TARGET, NOT_MEASURED)]
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "gpuyard-load")
         program.write_bytes(packing.build("load.main"))
-        times, results = zip(*(_run(program, gpu.uuid or "0") for _ in range(_RUNS)), strict=True)
+        times, results = zip(*(_run(program, gpu.uuid or "0") for _ in range(runs)), strict=True)
     median = statistics.median(times)
     whole = Row(f"The load test of one {gpu.type}", f"{median:.2f} s ({min(times):.2f} to {max(times):.2f})")
     if gpu.type == "h100":
         whole = whole._replace(target=_TARGET, verdict=verdict(median < _LIMIT_SECONDS))
-    return [whole, Row(f"The lowest figures of {_RUNS} runs", summary(results))]
+    return [whole, Row(f"The lowest figures of {runs} runs", summary(results))]
 
 
 def _run(program: Path, visible: str) -> tuple[float, Result]:

@@ -12,7 +12,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import Gpuy
 
 from .results import Row, verdict
 
-_SIZE = 1_000_000_000
+_SIZE, _TINY_SIZE = 1_000_000_000, 1_000_000
 _LIMIT_MB = 100
 # The peak that the kernel tells a parent includes the parent's own size, so the command reports its own.
 _COMMAND = """
@@ -37,17 +37,17 @@ LOGS = {
 }
 
 
-def measure() -> list[Row]:
-    return [_measure(name, fillers) for name, fillers in LOGS.items()]
+def measure(tiny: bool) -> list[Row]:
+    return [_measure(name, fillers, _TINY_SIZE if tiny else _SIZE) for name, fillers in LOGS.items()]
 
 
-def _measure(name: str, fillers: list[str]) -> Row:
+def _measure(name: str, fillers: list[str], size: int) -> Row:
     before = _cpu_seconds()
     with tempfile.TemporaryFile() as output:
         pipe = subprocess.PIPE
         with subprocess.Popen([sys.executable, "-c", _COMMAND], stdin=pipe, stdout=output, stderr=pipe) as process:
             assert process.stdin
-            process.stdin.writelines(_log(fillers))
+            process.stdin.writelines(_log(fillers, size))
             errors = process.communicate()[1].decode()
         output.seek(0)
         # The one slow row comes last, so only a report that read everything has it.
@@ -55,14 +55,14 @@ def _measure(name: str, fillers: list[str]) -> Row:
             raise GpuyardError(f"the report of {name} misses the log's last row. {errors}")
     peak = int(errors) * 1024 / 1e6
     measured = f"{peak:.0f} MB, {_cpu_seconds() - before:.0f} s CPU"
-    return Row(f"1 GB log: {name}", measured, f"under {_LIMIT_MB} MB", verdict(peak < _LIMIT_MB))
+    return Row(f"{size / 1e6:,.0f} MB log: {name}", measured, f"under {_LIMIT_MB} MB", verdict(peak < _LIMIT_MB))
 
 
-def _log(fillers: list[str]) -> Iterator[bytes]:
+def _log(fillers: list[str], size: int) -> Iterator[bytes]:
     for filler in fillers:
-        block = filler.encode() * (1_000_000 // len(filler))
+        block = filler.encode() * (min(size // 100, 1_000_000) // len(filler))
         yield (_HEAD + _ROW).encode()
-        yield from itertools.repeat(block, _SIZE // len(fillers) // len(block) + 1)
+        yield from itertools.repeat(block, size // len(fillers) // len(block) + 1)
         yield b"\n" if filler == _RUN else f"\n{_FOOT}".encode()
     yield _RUN.replace("42.95   80.53", " 4.29    8.05").encode()
 

@@ -13,6 +13,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines import r
 from .results import Row, ratio
 
 _SMALL, _LARGE = 1_000, 10_000
+_TINY = 5, 10
 _ROUNDS = 3
 _LIMIT = 12
 _UNKNOWN = "unknown dependencies"
@@ -25,9 +26,9 @@ SHAPES: dict[str, Callable[[int, int], range]] = {
 }
 
 
-def measure() -> list[Row]:
+def measure(tiny: bool) -> list[Row]:
     with tempfile.TemporaryDirectory() as folder:
-        return [_measure(shape, Path(folder)) for shape in SHAPES]
+        return [_measure(shape, Path(folder), *(_TINY if tiny else (_SMALL, _LARGE))) for shape in SHAPES]
 
 
 def pipeline_text(shape: str, count: int) -> str:
@@ -48,18 +49,18 @@ def pipeline_text(shape: str, count: int) -> str:
     return "\n".join(lines)
 
 
-def _measure(shape: str, folder: Path) -> Row:
-    paths = {count: folder / f"{count}.yaml" for count in (_SMALL, _LARGE)}
+def _measure(shape: str, folder: Path, few: int, many: int) -> Row:
+    paths = {count: folder / f"{count}.yaml" for count in (few, many)}
     for count, path in paths.items():
         path.write_text(pipeline_text(shape, count))
     # The first call compiles patterns and fills caches, which is start-up.
-    _seconds(shape, _SMALL, paths[_SMALL])
+    _seconds(shape, few, paths[few])
     small, large = [], []
     for _ in range(_ROUNDS):
         # Both sides run for about as long, so that they meet the same share of a busy machine's slow moments.
-        small.append(statistics.mean(_seconds(shape, _SMALL, paths[_SMALL]) for _ in range(_LARGE // _SMALL)))
-        large.append(_seconds(shape, _LARGE, paths[_LARGE]))
-    what = f"CPU time, {_LARGE:,} / {_SMALL:,} stages: {shape}"
+        small.append(statistics.mean(_seconds(shape, few, paths[few]) for _ in range(many // few)))
+        large.append(_seconds(shape, many, paths[many]))
+    what = f"CPU time, {many:,} / {few:,} stages: {shape}"
     return ratio(what, min(large), min(small), "s", _LIMIT)
 
 

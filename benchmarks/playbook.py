@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,14 +24,16 @@ class Cost(NamedTuple):
     output: str
 
 
-def run_playbook(inventory: Path, playbook: str | Path, env: Mapping[str, str] | None = None) -> Cost:
-    """The checkout's ansible.cfg applies, and none of the caller's own Ansible settings."""
+def run_playbook(
+    inventory: Path, playbook: str | Path, env: Mapping[str, str] | None = None, options: Sequence[str] = ()
+) -> Cost:
+    """The checkout's ansible.cfg applies, with Ansible's default output, and none of the caller's own settings."""
     own = {key: value for key, value in os.environ.items() if not key.startswith("ANSIBLE_")}
     began = time.monotonic()
     with subprocess.Popen(
-        [Path(sys.executable).with_name("ansible-playbook"), "-i", inventory, playbook],
+        [Path(sys.executable).with_name("ansible-playbook"), "-i", inventory, *options, playbook],
         cwd=ROOT,
-        env={**own, "ANSIBLE_NOCOLOR": "1", **(env or {})},
+        env={**own, "ANSIBLE_NOCOLOR": "1", "ANSIBLE_STDOUT_CALLBACK": "default", **(env or {})},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

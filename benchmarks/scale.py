@@ -19,21 +19,23 @@ from .recorded import CONTROLLER, provisioned
 from .results import Row, ratio, verdict
 
 _SMALL, _LARGE = 400, 4000
+_TINY = 2, 4
 _MEGABYTES = 300
 _RUNS = 3
 # It reaches every host, so each one gets an order.
 _CHANGE = {"slurm_partitions": [{"name": "gpu", "max_time": "2-00:00:00"}]}
 
 
-def measure() -> list[Row]:
+def measure(tiny: bool) -> list[Row]:
     rows = []
+    few, many = _TINY if tiny else (_SMALL, _LARGE)
     for kind, all_differ in (("equal nodes", False), ("nodes that all differ", True)):
-        (small, _), (large, peak) = (_in_fresh_processes(count, all_differ) for count in (_SMALL, _LARGE))
+        (small, _), (large, peak) = (
+            _in_fresh_processes(count, all_differ, 1 if tiny else _RUNS) for count in (few, many)
+        )
         rows += [
-            ratio(f"{_LARGE} / {_SMALL} {kind}: CPU time", large, small, "s", 12),
-            Row(
-                f"{_LARGE} {kind}: peak memory", f"{peak:.0f} MB", f"under {_MEGABYTES} MB", verdict(peak < _MEGABYTES)
-            ),
+            ratio(f"{many} / {few} {kind}: CPU time", large, small, "s", 12),
+            Row(f"{many} {kind}: peak memory", f"{peak:.0f} MB", f"under {_MEGABYTES} MB", verdict(peak < _MEGABYTES)),
         ]
     return rows
 
@@ -70,11 +72,11 @@ def plan_recorded(path: Path) -> float:
     return seconds
 
 
-def _in_fresh_processes(count: int, all_differ: bool) -> tuple[float, float]:
+def _in_fresh_processes(count: int, all_differ: bool, times: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         record(count, all_differ, Path(folder, "cluster"))
         command = [sys.executable, "-m", __name__, f"{folder}/cluster"]
-        runs = [output_of(command, 600, {"PYTHONPATH": str(ROOT)}).split() for _ in range(_RUNS)]
+        runs = [output_of(command, 600, {"PYTHONPATH": str(ROOT)}).split() for _ in range(times)]
     return statistics.median(float(seconds) for seconds, _ in runs), max(float(peak) for _, peak in runs)
 
 

@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-_ROUNDS = 9
+_ROUNDS = 1 if "--tiny" in sys.argv else 9
 _SUBMITIT = """
 import submitit
 executor = submitit.AutoExecutor(folder="logs", cluster="slurm")

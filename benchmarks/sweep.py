@@ -4,7 +4,7 @@ from .results import Row, verdict
 from .submit import beside_peers
 
 
-def measure() -> list[Row]:
-    rows, said = beside_peers("sweep_timer.py", "gpuyard experiment run", {"submitit array": 1})
+def measure(tiny: bool) -> list[Row]:
+    rows, said = beside_peers("sweep_timer.py", "gpuyard experiment run", {"submitit array": 1}, tiny)
     counts = [Row(what, f"{count:g}", "1", verdict(count == 1)) for what, count in said.get("counts", {}).items()]
     return [*counts, *rows]

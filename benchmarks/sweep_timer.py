@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 # Slurm holds 10,000 jobs by default, and counts cancelled ones for five minutes. This makes 8,000.
-_ROUNDS, _POLLS, _TRIALS = 3, 3, 1000
+_ROUNDS, _POLLS, _TRIALS = (1, 1, 6) if "--tiny" in sys.argv else (3, 3, 1000)
 _OURS = "gpuyard experiment run"
 _SUBMITIT = f"""
 import submitit

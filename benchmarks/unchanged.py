@@ -12,37 +12,30 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import Gpuy
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import MAIN_FILES, RECORD_KEYS, load
 
 from gpuyard.lab.cluster import Lab
-from gpuyard.lab.description import Description
 
+from .lab import provisioned_lab
 from .playbook import run_playbook
 from .results import NOT_MEASURED, Row, ratio, verdict
 
-_LAB = "bench"
 _RUNS = 3
 _PEER = "site.yml / galaxyproject/ansible-slurm"
 _PING = {"hosts": "all", "gather_facts": False, "become": True, "tasks": [{"ansible.builtin.ping": None}]}
 
 
-def measure() -> list[Row]:
+def measure(tiny: bool) -> list[Row]:
     peer = os.environ.get("GPUYARD_PEER_ROLE")
     if peer and not Path(peer, "tasks/main.yml").is_file():
         raise GpuyardError(f"GPUYARD_PEER_ROLE: {peer} has no tasks/main.yml. Name the role's folder.")
-    lab = Lab(_LAB)
-    if lab.exists:
-        raise GpuyardError(f'A lab called "{_LAB}" is up. Remove it with `gpuyard lab down --name {_LAB}`.')
-    lab.up(Description(name=_LAB))
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            return _measure(lab, Path(folder), peer)
-    finally:
-        lab.down()
+    if peer and os.environ.get("GPUYARD_BENCH_LAB"):
+        raise GpuyardError("The role in GPUYARD_PEER_ROLE would overwrite your lab's files. Unset GPUYARD_BENCH_LAB.")
+    with provisioned_lab() as lab, tempfile.TemporaryDirectory() as folder:
+        return _measure(lab, Path(folder), peer, 1 if tiny else _RUNS)
 
 
-def _measure(lab: Lab, folder: Path, peer: str | None) -> list[Row]:
+def _measure(lab: Lab, folder: Path, peer: str | None, runs: int) -> list[Row]:
     inventory, ping = lab.inventory / "hosts.yml", _write(folder / "ping.yml", _PING)
-    run_playbook(inventory, "site.yml")
     # In turns, so that both meet the same load.
-    pairs = [(_unchanged(inventory, "site.yml"), _unchanged(inventory, ping)) for _ in range(_RUNS)]
+    pairs = [(_unchanged(inventory, "site.yml"), _unchanged(inventory, ping)) for _ in range(runs)]
     ours, one_task = map(statistics.median, zip(*pairs, strict=True))
     rows = [ratio("site.yml / a one-task playbook", ours, one_task, "s", 5), _repair(lab, inventory)]
     if not peer:
@@ -53,7 +46,7 @@ def _measure(lab: Lab, folder: Path, peer: str | None) -> list[Row]:
     # The role's templates compare values with `omit`, and older roles have conditions that are not booleans.
     env = {"ANSIBLE_ALLOW_BROKEN_CONDITIONALS": "1"}
     run_playbook(inventory, playbook, env)
-    theirs = statistics.median(_unchanged(inventory, playbook, env) for _ in range(_RUNS))
+    theirs = statistics.median(_unchanged(inventory, playbook, env) for _ in range(runs))
     return [*rows, ratio(_PEER, ours, theirs, "s", 0.5)]
 
 

@@ -1,5 +1,6 @@
 """These tests run on a lab that is up and provisioned. CONTRIBUTING.md lists the ways to get one."""
 
+import contextlib
 import json
 import os
 import re
@@ -153,9 +154,8 @@ def slurm(lab):
     return Slurm(lab)
 
 
-@pytest.fixture(scope="module")
-def restored(lab, slurm, playbook):
-    """After a module that changes things, the cluster is the proven default one again."""
+@contextlib.contextmanager
+def _restoring(lab, slurm, playbook):
     machines = {node: lab.machine(node) for node in lab.nodes()}
     yield
     slurm.cancel_all()
@@ -164,5 +164,19 @@ def restored(lab, slurm, playbook):
             lab.remove_node(node)
         elif lab.machine(node) != machines[node]:
             lab.set_machine(node, machines[node])
-    result = playbook(variables={"gpuyard_accept_hardware": lab.nodes("slurm_compute")})
+    result = playbook(variables={"gpuyard_accept_hardware": lab.nodes("slurm_compute"), "gpuyard_confirm": True})
     assert result.code == 0 and "Nodes: 3 passed" in result.output
+
+
+@pytest.fixture(scope="module")
+def restored(lab, slurm, playbook):
+    """After a module that changes things, the cluster is the proven default one again."""
+    with _restoring(lab, slurm, playbook):
+        yield
+
+
+@pytest.fixture
+def put_back(lab, slurm, playbook):
+    """The same, after one test."""
+    with _restoring(lab, slurm, playbook):
+        yield
