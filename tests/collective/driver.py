@@ -8,7 +8,7 @@ import time
 
 path, fault, plan = sys.argv[1:]
 program = runpy.run_path(path)
-dist, rank = program["dist"], int(os.environ["RANK"])
+rank = int(os.environ["RANK"])
 real_collective = program["Case"].collective
 
 
@@ -34,9 +34,14 @@ def faulty_collective(case):
 program["Case"].collective = faulty_collective
 if fault in ("hang", "crash"):
     sys.argv[1:] = json.loads(plan)[0][0].split()
+    # The watchdog of the rank that hangs must not end the run before that of the rank that waits for it.
+    sys.argv += ["-T", "16"] if rank == 1 else []
     program["main"]()
 status = 0
 for command, port in json.loads(plan):
     sys.argv[1:], os.environ["MASTER_PORT"] = command.split(), str(port)
-    status |= program["run"](program["read_options"]())
+    # The program never takes gloo's process group down, so each run needs a process of its own.
+    if not os.fork():
+        program["main"]()
+    status |= os.waitstatus_to_exitcode(os.wait()[1])
 os._exit(status)
