@@ -82,7 +82,7 @@ def test_shards_amd_partitions_and_mixed_types_are_scheduled(playbook, slurm, tm
 
 
 @pytest.mark.slow
-def test_mig_instances_are_scheduled(playbook, slurm):
+def test_mig_instances_are_scheduled_and_come_back_at_boot(playbook, slurm, lab):
     slurm.set_cards("compute-02", [Card("a100", mig=("3g.20gb", "2g.10gb", "1g.5gb")), Card("a100")])
     slurm.set_cards("compute-03", [Card("h100")])
     accept = {"gpuyard_accept_hardware": ["compute-02", "compute-03"]}
@@ -95,9 +95,6 @@ def test_mig_instances_are_scheduled(playbook, slurm):
     assert result.code == 0 and "Nodes: 3 passed" in result.output
     assert slurm.sh("srun --gres=gpu:a100_2g.10gb:1 hostname", user=USER) == "compute-02"
 
-
-@pytest.mark.slow
-def test_mig_instances_come_back_at_boot(slurm, lab):
     slurm.sh("nvidia-smi mig -dci -i 0 && nvidia-smi mig -dgi -i 0", "compute-02")
     assert "MIG" not in slurm.sh("nvidia-smi -L", "compute-02")
 

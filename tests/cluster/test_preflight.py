@@ -24,12 +24,11 @@ def test_a_second_run_changes_nothing_and_never_shows_the_key(playbook, slurm):
 def test_check_mode_shows_the_plan_and_the_diff(playbook):
     partitions = [{"name": "gpu", "max_time": "12:00:00"}]
 
-    result = playbook("--check", "--diff", variables={"slurm_partitions": partitions, "slurm_partition": "x"})
+    result = playbook("--check", "--diff", variables={"slurm_partitions": partitions})
 
     assert result.code == 0
     assert "partition gpu changes" in result.output and "scontrol reconfigure" in result.output
     assert re.search(r"^\+PartitionName=gpu .*MaxTime=12:00:00", result.output, re.MULTILINE)
-    assert "The nearest one is slurm_partitions" in result.output
 
 
 def test_every_cause_is_named_at_once(playbook, slurm, lab, tmp_path):

@@ -51,11 +51,11 @@ def test_all_parts_go_and_come_back_and_no_job_is_lost(lab, slurm, playbook, ssh
     assert everything == {*SIGNS, "ssh_guard"}
     older = slurm.start_job("--nodelist=compute-01 --gres=gpu:1")
 
-    planned = playbook("--check", variables=off).output
+    planned = playbook("--check", variables=off | {"gpuyard_confirm": True}).output
     plan = planned.rpartition("Plan for Slurm")[2]
     going = " ".join(line for line in plan.splitlines() if "Turn off" in line)
     assert [part for part in PARTS if part not in going] == [] and planned.count("Plan for Slurm") == 2
-    assert playbook(variables=off).code == 0
+    assert playbook(variables=off | {"gpuyard_confirm": True}).code == 0
 
     assert parts_that_are_on() == set()
     assert ssh_as("ada", "login", "whoami").stdout == "ada\n"
