@@ -8,15 +8,17 @@ SCENARIOS ?= slurm-24.11 slurm-22.05 packer containers site
 MARKS ?= slow or not slow
 ONLY ?= test
 PYTEST = $(IN_ENV) pytest -m '$(MARKS)' -k '$(ONLY)'
+QUICK := $(SUBMAKE) --keep-going MARKS="not slow"
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
 .PHONY: help demo demo-nccl test lint test-unit test-real-slurm test-molecule test-installed test-slow test-qemu benchmarks \
-	test-images test-enroot test-collective test-frameworks test-services test-kubernetes test-gpu \
+	test-oldest-slurm test-benchmarks test-images test-enroot test-collective test-frameworks test-services test-kubernetes test-gpu \
 	test-gpu-gres test-gpu-gres-start test-gpu-gres-deploy test-gpu-gres-tests test-gpu-gres-stop test-gpu-gres-status
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-22s %s\n", $$1, $$2 }' Makefile
+	@echo "Choose a target's tests with MARKS='not slow' (pytest's -m) or ONLY=rolled_back (its -k)."
 
 demo: ## Provision a cluster in containers and run GPU jobs on it (simulated GPUs)
 	@scripts/demo
@@ -24,14 +26,23 @@ demo: ## Provision a cluster in containers and run GPU jobs on it (simulated GPU
 demo-nccl: ## Provision a cluster with containers, and run an all-reduce between two nodes (CPUs and gloo)
 	@scripts/demo-nccl
 
-test: ## What CI runs: everything below, but for the parts left to test-slow
-	@scripts/set-up dev python39 ptxas sh-lint lab images minio azurite kubernetes argo chromium prometheus
-	@scripts/side-by-side '$(IN_ENV) python -m gpuyard.lab.torch_image && $(SUBMAKE) test-real-slurm' \
-		'$(SUBMAKE) test-services test-kubernetes MARKS="not slow"'
-	@scripts/side-by-side '$(SUBMAKE) test-molecule SCENARIOS=slurm-24.11 MARKS="not slow"' \
-		'$(SUBMAKE) lint test-unit test-images test-installed MARKS="not slow"'
-	@$(SUBMAKE) test-molecule SCENARIOS=slurm-22.05 MARKS='every_release and not slow'
-	@GPUYARD_CONTAINER_PACKAGES= $(SUBMAKE) test-molecule SCENARIOS='containers site' MARKS='not slow'
+# Labs mostly wait, so two run at once, and what keeps a core busy runs beside them at a low priority.
+test: ## What CI runs: everything but what is left to test-slow
+	@scripts/set-up dev python39 ptxas sh-lint lab images minio azurite kubernetes argo chromium prometheus apptainer peers
+	@GPUYARD_CONTAINER_PACKAGES= scripts/name-failures scripts/side-by-side \
+		'$(QUICK) test-molecule SCENARIOS=slurm-24.11' \
+		'$(QUICK) test-oldest-slurm test-molecule SCENARIOS="site containers" test-services test-kubernetes' \
+		'nice $(QUICK) lint test-unit test-images test-benchmarks test-installed test-real-slurm'
+
+# With the packages of enroot and pyxis, every test of containers has cases that `make test` skips.
+test-slow: ## Only what `make test` leaves out: the tests marked slow, the rest on Slurm 22.05, and the heavy set-ups
+	@scripts/set-up dev python39 ptxas sh-lint lab images minio azurite kubernetes argo chromium prometheus gcloud
+	$(IN_ENV) pytest -m slow $(addprefix tests/,unit real_slurm images services kubernetes installed)
+	@$(SUBMAKE) test-collective test-frameworks test-qemu
+	@$(SUBMAKE) test-molecule SCENARIOS='slurm-24.11 site' MARKS=slow
+	@$(SUBMAKE) test-molecule SCENARIOS=containers $(if $(GPUYARD_CONTAINER_PACKAGES),,MARKS=slow)
+	@$(SUBMAKE) test-molecule SCENARIOS=slurm-22.05 MARKS='slow or not every_release'
+	@$(SUBMAKE) test-molecule SCENARIOS=packer
 
 lint: ## Style, types, import rules and Ansible's rules
 	@scripts/set-up dev
@@ -61,11 +72,11 @@ test-images: ## Image imports, with the real tools and a real registry
 	@scripts/set-up dev python39 lab images
 	$(PYTEST) tests/images -m 'not enroot and ($(MARKS))'
 
-test-services: ## Jobs, models and data on real Docker, MinIO, sshd and git; choose with ONLY=
+test-services: ## Jobs, models and data on real Docker, MinIO, sshd and git
 	@scripts/set-up dev python39 lab images minio azurite chromium prometheus
 	$(PYTEST) tests/services
 
-test-kubernetes: ## Jobs, models and Workflows on a real Kubernetes control plane; choose with ONLY=
+test-kubernetes: ## Jobs, models and Workflows on a real Kubernetes control plane
 	@scripts/set-up dev lab kubernetes argo
 	$(PYTEST) tests/kubernetes
 
@@ -73,19 +84,22 @@ test-enroot: ## Our images against real enroot's; name its packages' folder in G
 	@scripts/set-up dev lab images
 	$(PYTEST) tests/images -m enroot
 
-test-molecule: ## Whole clusters; choose with SCENARIOS= and ONLY=
+test-molecule: ## Whole clusters; choose with SCENARIOS=
 	@scripts/set-up dev lab $(filter packer,$(SCENARIOS)) $(if $(filter containers,$(SCENARIOS)),apptainer images azurite) \
-		$(if $(filter site,$(SCENARIOS)),prometheus)
-	export GPUYARD_FAILURES="$$PWD/.venv/failures"; : > "$$GPUYARD_FAILURES"; for scenario in $(SCENARIOS); do \
-		GPUYARD_MARKS='$(MARKS)' GPUYARD_TESTS='$(ONLY)' $(IN_ENV) molecule test -s $$scenario < /dev/null || \
-		{ head -n 18 "$$GPUYARD_FAILURES"; exit 1; }; done
+		$(if $(filter site,$(SCENARIOS)),prometheus) $(if $(filter slurm-%,$(SCENARIOS)),peers)
+	@GPUYARD_MARKS='$(MARKS)' GPUYARD_TESTS='$(ONLY)' scripts/name-failures sh -c \
+		'for each; do $(IN_ENV) molecule test -s $$each < /dev/null || code=1; done; exit $${code:-0}' - $(SCENARIOS)
+
+test-oldest-slurm: ## The tests marked every_release, on Slurm 22.05
+	@$(SUBMAKE) test-molecule SCENARIOS=slurm-22.05 MARKS='every_release and ($(MARKS))'
 
 test-installed: ## Provision from the wheel, a git URL and the Galaxy tarball
 	@scripts/set-up dev lab
 	$(PYTEST) tests/installed
 
-test-slow: test-services test-kubernetes test-enroot test-collective test-frameworks test-qemu ## In full, what `make test` cuts short or leaves out
-	@$(SUBMAKE) test-molecule test-installed
+test-benchmarks: ## The benchmarks that need no lab, at a tiny size and unjudged
+	@scripts/set-up dev images
+	$(PYTEST) tests/benchmarks
 
 test-qemu: ## Machines in QEMU: cgroup v2, NFS, the clock and reboots
 	@scripts/set-up dev qemu

@@ -24,6 +24,8 @@ def corpus():
     """Real captures from public repositories, which are kept outside the project."""
     folder = Path(os.environ.get("GPUYARD_CORPUS", Path(__file__).parents[2] / "shared" / "corpus"))
     if not folder.is_dir():
+        if "GPUYARD_CORPUS" in os.environ or (os.environ.get("CI") == "true" and folder.parent.is_dir()):
+            pytest.fail(f"the corpus of real captures should be at {folder}, and is not", pytrace=False)
         pytest.skip(f"no corpus of real captures at {folder}; set GPUYARD_CORPUS")
     return folder
 
@@ -32,11 +34,19 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: bool(item.get_closest_marker("last")) - bool(item.get_closest_marker("first")))
 
 
-def pytest_runtest_logreport(report):
-    """Molecule buries a failure under its own output, so the Makefile repeats this file at the very end."""
+def _note_failure(report):
+    """Other output buries a failure, so scripts/name-failures repeats this file at the very end."""
     if report.failed and _FAILURES:
         lines = report.longreprtext.splitlines()
         where = [line for line in lines if line.startswith(">")][:1]
         gist = [line[:240] for line in where + [line for line in lines if line.startswith("E ")][:12]]
         with open(_FAILURES, "a") as file:
             print(f"FAILED {report.nodeid} ({report.when})", *gist, *lines[-1:], sep="\n", file=file)
+
+
+def pytest_runtest_logreport(report):
+    _note_failure(report)
+
+
+def pytest_collectreport(report):
+    _note_failure(report)
