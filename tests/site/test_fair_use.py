@@ -72,7 +72,7 @@ def test_drift_is_named_under_check_and_repaired_and_then_nothing_changes(playbo
     only = ("--limit", "controller")
     slurm.sh("sacctmgr -i modify qos normal set MaxTRESPerUser=gres/gpu=5")
     try:
-        assert "Change QOS normal: GPUs per user 4." in playbook("--check", *only).output
+        assert "Change QOS normal: GPUs per user 4 (was 5)." in playbook("--check", *only).output
         assert slurm.sh(cap) == "gres/gpu=5"
     finally:
         repair = playbook(*only)

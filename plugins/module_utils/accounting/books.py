@@ -48,6 +48,9 @@ class Books:
     enforced: bool = False
     # None where there is a queue that cannot be read.
     jobs: list[Queued] | None = field(default_factory=list)
+    # The users of the controller's /etc/passwd, and whether it has more from LDAP or the like.
+    local_users: list[str] = field(default_factory=list)
+    has_directory: bool = False
 
     def to_json(self) -> str:
         return json.dumps(self, default=vars)

@@ -6,9 +6,11 @@ Nothing is ever deleted: Slurm cancels the jobs of an association that goes, and
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..errors import GpuyardError
+from ..listing import listed
+from ..proof.settings import PROOF_USER
 from ..slurm.guard import name_jobs
 from .books import ACCOUNT_GPUS, USER_GPUS, Books, Fields, Queued, Records
 
@@ -44,6 +46,8 @@ class Declared:
     grants: dict[str, list[str]] = field(default_factory=dict)
     # Whether this run brings a default time limit, from which queued jobs are to be spared.
     new_default_time: bool = False
+    # The keys of slurm.conf that lead to slurmdbd, for a cluster whose slurm.conf does not have them yet.
+    storage: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,8 @@ class Change:
     new: bool
     given: Fields
     cleared: list[str]
+    # The record as it is now.
+    before: Fields
 
 
 @dataclass(frozen=True)
@@ -79,10 +85,41 @@ def changes_of(declared: Declared, books: Books) -> Changes:
             stale = [name for name in stale if name not in kept]
         cleared = [name for name in stale if have[name] != _UNSET.get(name)]
         if given or cleared or key not in found:
-            each.append(Change(key, key not in found, given, cleared))
-    _refuse_harm(books, after(found, each))
+            each.append(Change(key, key not in found, given, cleared, have))
+    if books.records is not None:
+        harms = stranded(books, after(found, each))
+        if harms:
+            raise GpuyardError("\n".join(["slurm_fair_use would keep these from starting, or from a requeue:", *harms]))
     made = {*books.made, *(change.key for change in each if change.new and change.key.startswith("member "))}
     return Changes(each, {key: sorted(fields) for key, fields in wanted.items()}, sorted(made & wanted.keys()))
+
+
+def removals_of(declared: Declared, books: Books) -> list[str]:
+    """Return what earlier runs made and the inventory no longer has. That is known even with no database to read."""
+    found = books.records or {key: {} for key in (*books.owned, *books.made)}
+    wanted = _wanted(declared, found, books)
+    closing: dict[str, list[str]] = {}
+    for key in books.made:
+        _, user, account = key.split()
+        if _CLOSED.keys() & wanted.get(key, {}).keys() - set(books.owned.get(key, ())) and user != PROOF_USER:
+            closing.setdefault(account, []).append(user)
+    # These two accounts come and go with their users, and the inventory never names them.
+    gone = books.owned.keys() & found.keys() - {*wanted, f"account {DEFAULT_ACCOUNT}", f"account {PROOF_USER}"}
+    kinds = {"account": "account", "qos": "QOS"}
+    records = [key.split()[:2] for key in sorted(gone)]
+    return [
+        *(f"The {kinds[kind]} {name} and its limits (slurm_fair_use)." for kind, name in records if kind in kinds),
+        *(f"The right of {', '.join(users)} to submit jobs in the account {name}." for name, users in closing.items()),
+    ]
+
+
+def without_gpu_caps(declared: Declared) -> Declared:
+    """For a database that does not count GPUs yet, and so refuses a cap on them."""
+    records = {
+        key: {name: value for name, value in fields.items() if name not in (USER_GPUS, ACCOUNT_GPUS)}
+        for key, fields in declared.records.items()
+    }
+    return replace(declared, records=records)
 
 
 def is_settled(changes: Changes, books: Books) -> bool:
@@ -120,10 +157,13 @@ def in_words(changes: list[Change]) -> list[str]:
         if kind == "user" and change.new:
             continue
         what = {"qos": "QOS {}", "account": "account {}"}.get(kind, "user {}") + "".join(f" in {a}" for a in account)
-        details = [*(_told(*each) for each in change.given.items()), *(_told(each, None) for each in change.cleared)]
+        details = [_detail(field_name, change) for field_name in (*change.given, *change.cleared)]
         text = f"{'Add' if change.new else 'Change'} {what}{': ' if details else ''}{', '.join(details)}."
         alike.setdefault(text, []).append(name)
-    return [text.replace("{}", ", ".join(names)) for text, names in alike.items()]
+    return [
+        text.replace("{}", listed(names) if text.startswith("Add user") else ", ".join(names))
+        for text, names in alike.items()
+    ]
 
 
 def _wanted(declared: Declared, found: Records, books: Books) -> Records:
@@ -176,32 +216,26 @@ def _joined(items: list[str]) -> list[str]:
     return [f"{name}+={','.join(values)}" for name, values in lists.items()]
 
 
-def _told(name: str, value: str | None) -> str:
+def _detail(name: str, change: Change) -> str:
+    value = change.given.get(name)
     kind, _, item = name.partition("+=")
     if item:
         return _ITEMS[kind][value is None].format(item)
     if name in _CLOSED:
         return "may submit again" if value is None else "may submit no more (jobs in the queue go on)"
-    return f"{_WORDS.get(name, name)} {'cleared' if value is None else value}"
+    was = "" if change.new else f" (was {change.before.get(name, _UNSET.get(name, 'not set'))})"
+    return f"{_WORDS.get(name, name)} {'cleared' if value is None else value}{was}"
 
 
-def _refuse_harm(books: Books, then: Records) -> None:
-    if books.records is None:
-        if books.jobs and not books.enforced:
-            raise GpuyardError(
-                f"slurm_fair_use would hold {name_jobs([job.id for job in books.jobs])}, since their users cannot be "
-                f"given accounts first: {books.obstacle}. Run site.yml once with slurm_database and without it."
-            )
-        return
+def stranded(books: Books, then: Records) -> list[str]:
+    """Return the jobs that could not start with the records `then`, and why."""
     victims: dict[str, list[str]] = {}
     for job in books.jobs or []:
         hindrance = _hindrance(job, then)
         # One that is stuck already is not this change's doing.
-        if hindrance and not (books.enforced and _hindrance(job, books.records)):
+        if hindrance and not (books.enforced and _hindrance(job, books.records or {})):
             victims.setdefault(hindrance, []).append(job.id)
-    if victims:
-        lines = [f"{name_jobs(ids)} of {why}" for why, ids in victims.items()]
-        raise GpuyardError("\n".join(["slurm_fair_use would keep these from starting, or from a requeue:", *lines]))
+    return [f"{name_jobs(ids)} of {why}" for why, ids in victims.items()]
 
 
 def _hindrance(job: Queued, records: Records) -> str | None:

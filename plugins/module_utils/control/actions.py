@@ -63,8 +63,7 @@ def drain(run: str, nodes: list[str], seconds: float, resolve: list[str]) -> dic
 
 def accounts(run: str, declared: str, last: bool) -> dict[str, Any]:
     with _holding_lock(run):
-        done = keeper.apply(Declared(**json.loads(declared)), last)
-    return {"changed": bool(done), "done": done}
+        return keeper.serve(Declared(**json.loads(declared)), last)
 
 
 def begin(run: str, change: str) -> dict[str, Any]:

@@ -185,11 +185,6 @@ def test_a_job_that_would_be_stranded_stops_the_change(job, words):
     assert changes.changes_of(wanted, applied(wanted, jobs=[job])).each == []
 
 
-def test_a_busy_cluster_gets_its_database_first():
-    with pytest.raises(GpuyardError, match=r"would hold job 7.*no database"):
-        changes.changes_of(declared(TEAM), Books(None, "no database", jobs=[Queued("7", "ada")]))
-
-
 def test_a_new_default_time_spares_the_jobs_that_were_queued_without_one():
     partitions = "PartitionName=a X=1 DefaultTime=NONE X=1 MaxTime=UNLIMITED\n"
     partitions += "PartitionName=b X=1 DefaultTime=01:00:00 X=1 MaxTime=UNLIMITED\n"
@@ -259,23 +254,26 @@ def test_the_plan_is_empty_once_applied_and_the_testers_of_every_host_count():
     def preview(before, conf_changes=(), **hosts):
         variables = {
             "slurm_fair_use": yaml.safe_load(TEAM) | {"default_time": "4h"},
-            "_gpuyard_control": {"books": before.to_json()},
+            "_gpuyard_control": {"books": before.to_json(), "inventory": '{"addresses": {"db": "10.0.0.9"}}'},
             "inventory_hostname": "head",
-            "groups": {"slurm_controller": ["head"], "slurm_compute": ["n1"]},
+            "groups": {"slurm_controller": ["head"], "slurm_compute": ["n1"], "slurm_database": ["db"]},
             "hostvars": {"head": {}, "n1": {}, **hosts},
         }
         return accounts.preview(variables, lambda value: value, "head", conf_changes)
 
-    settled = applied(declared(TEAM, testers=["gpuyard-proof"]), jobs=[Queued("7", "ada")])
+    settled = applied(declared(TEAM, testers=["gpuyard-proof"]), jobs=[Queued("7", "ada")], local_users=["ada"])
 
     assert [key for key in settled.records if key.startswith("member gpuyard")] == [
         "member gpuyard-proof gpuyard-proof"
     ]
-    assert preview(settled) == ([], {})
+    assert preview(settled) == ([], {"removals": [], "warnings": []})
     assert preview(settled, head={"gpuyard_nccl_user": "ada"})[0] == ["Change user ada in team: may use uncapped."]
     assert "Add user probe" in str(preview(settled, n1={"gpuyard_verify_user": "probe"})[0])
     assert json.loads(preview(settled, ["partition gpu changes (DefaultTime)"])[1]["accounts"])["new_default_time"]
-    assert preview(Books(None, "no database"))[1]["needed"]
+    busy = preview(Books(None, "no database", jobs=[Queued("7", "ada"), Queued("8", "eve")], local_users=["ada"]))[1]
+    assert busy["needed"] and json.loads(busy["accounts"])["storage"]["AccountingStorageHost"] == "10.0.0.9"
+    (warning,) = busy["warnings"]
+    assert "job 8 of eve, who is not in an account" in warning
 
 
 @pytest.fixture
@@ -298,10 +296,15 @@ def test_a_change_that_did_not_arrive_is_a_failure_and_stays_ours(controller):
     assert "member ada team" in keeper.look().made
 
 
-def test_a_database_that_is_not_ready_is_waited_for_only_once(controller, monkeypatch):
-    monkeypatch.setattr(keeper, "output_of", lambda *_, **__: "cpu|\n")
+def test_a_database_that_is_not_ready_is_a_failure_before_slurm_conf_changes_and_after(controller, monkeypatch):
+    def unreachable(*_):
+        raise GpuyardError("Connection refused")
 
-    assert keeper.apply(declared(TEAM), last=False) == []
+    monkeypatch.setattr(keeper, "output_of", lambda *_, **__: "cpu|\n")
+    monkeypatch.setattr(keeper, "read_records", unreachable)
+
+    with pytest.raises(GpuyardError, match=r"slurm\.conf stays as it is: Connection refused"):
+        keeper.apply(declared(TEAM), last=False)
     with pytest.raises(GpuyardError, match="does not count GPUs yet"):
         keeper.apply(declared(TEAM), last=True)
 
@@ -312,3 +315,47 @@ def test_a_newer_or_damaged_record_is_refused(controller, text, words):
 
     with pytest.raises(GpuyardError, match=words):
         keeper.look()
+
+
+def test_a_changed_limit_is_named_with_its_old_value_and_many_new_users_take_one_line():
+    wanted = declared(TEAM.replace("4", "8").replace("shares: 3", "gpus: 2"), [f"u{number}" for number in range(500)])
+
+    said = changes.in_words(changes.changes_of(wanted, applied(declared(TEAM))).each)
+
+    assert said[:2] == [
+        "Change QOS normal: GPUs per user 8 (was 4).",
+        "Change account team: GPUs 2 (was not set), shares cleared (was 3).",
+    ]
+    assert len(said) == 3 and "and 490 more in users" in said[2]
+
+
+@pytest.mark.parametrize("readable", [True, False])
+def test_an_account_a_member_or_a_qos_that_goes_is_a_removal_once(readable):
+    before, without = applied(declared(TEAM.replace("{", "{qos: [{name: fast}], ", 1))), declared("{}")
+
+    assert changes.removals_of(without, before if readable else replace(before, records=None)) == [
+        "The account team and its limits (slurm_fair_use).",
+        "The QOS fast and its limits (slurm_fair_use).",
+        "The right of ada to submit jobs in the account team.",
+    ]
+    assert changes.removals_of(without, applied(without, before)) == []
+
+
+def test_another_limit_or_another_tester_is_no_removal():
+    before = applied(declared(TEAM, testers=["gpuyard-proof"]))
+
+    assert changes.removals_of(declared(TEAM.replace("gpus_per_user: 4, ", ""), testers=["ada"]), before) == []
+
+
+def test_a_misspelt_user_is_refused_and_an_unknown_one_is_warned_of():
+    def check(user, found=FRESH, **controller):
+        given = {"accounts": [{"name": "team", "users": [user]}]}
+        variables = validated({"slurm_fair_use": given, "gpuyard_users": [{"name": "ada", "uid": 2001}]})
+        return fair_use.check_users(variables, replace(found, **controller))
+
+    with pytest.raises(GpuyardError, match=r"accounts\[0\].users: adda is not in gpuyard_users, but ada is"):
+        check("adda")
+    assert "Is it misspelt?" in check("adda", has_directory=True)[0]
+    assert "has the user adda" in check("adda", by_hand(FRESH, {"member adda team": {}}))[0]
+    assert "has the user zoe" in check("zoe")[0]
+    assert check("ada") == check("adda", local_users=["adda"]) == check("zoe", has_directory=True) == []

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from ....module_utils.accounting.books import books_from_json
-from ....module_utils.accounting.changes import changes_of, in_words, is_settled
-from ..site.fair_use import declared
+from ....module_utils.accounting.books import Books, books_from_json
+from ....module_utils.accounting.changes import Changes, after, changes_of, in_words, is_settled, removals_of, stranded
+from ..site.fair_use import check_users, declared, storage_keys
 from . import variables
 from .base import TaskVars
 
@@ -19,24 +19,36 @@ def is_on(task_vars: TaskVars, controller: str) -> bool:
 def preview(
     task_vars: TaskVars, template: variables.Template, controller: str, conf_changes: Iterable[str] = ()
 ) -> tuple[list[str], dict[str, Any]]:
-    """Return the steps in words, and what the plan's result gains if there are any."""
+    """Return the steps in words, and what the plan's result gains: "removals", "warnings", and the work if any."""
+    result: dict[str, Any] = {"removals": [], "warnings": []}
     if "books" not in task_vars["_gpuyard_control"]:
-        return [], {}
+        return [], result
     given = variables.of_cluster(task_vars, template, controller)
     if given["slurm_fair_use"] is None:
-        return [], {}
+        return [], result
     wanted = declared(given, _testers(task_vars, template, given["gpuyard_verify_user"]))
     books = books_from_json(task_vars["_gpuyard_control"]["books"])
+    warnings = check_users(given, books)
     changes = changes_of(wanted, books)
+    result = {"removals": removals_of(wanted, books), "warnings": [*warnings, *_in_doubt(books, changes)]}
     steps = [] if is_settled(changes, books) else in_words(changes.each) or ["Note what the inventory has set."]
     if given["slurm_fair_use"]["default_time"] and any("DefaultTime" in change for change in conf_changes):
         wanted = replace(wanted, new_default_time=True)
         steps.append("Have queued jobs keep the time limit that they have now.")
     if not steps:
-        return [], {}
+        return [], result
     if books.records is None:
         steps.insert(0, f"Read the database later ({books.obstacle}). If it is empty:")
-    return steps, {"needed": True, "accounts": json.dumps(vars(wanted))}
+    inventory = variables.inventory_of(task_vars, task_vars["_gpuyard_control"]["inventory"])
+    wanted = replace(wanted, storage=storage_keys(given, inventory.address_of(inventory.database or controller)))
+    return steps, {**result, "needed": True, "accounts": json.dumps(vars(wanted))}
+
+
+def _in_doubt(books: Books, changes: Changes) -> list[str]:
+    """Jobs that the inventory does not provide for, where the database that might cannot be read yet."""
+    harms = stranded(books, after({}, changes.each)) if books.records is None and not books.enforced else []
+    start = "slurm_fair_use: unless the database provides for it, the run stops before slurm.conf changes, for"
+    return [f"{start} {harm}" for harm in harms]
 
 
 def _testers(task_vars: TaskVars, template: variables.Template, default: str) -> set[str]:

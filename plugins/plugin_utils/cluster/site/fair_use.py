@@ -1,10 +1,11 @@
 """Fair use: what slurm_fair_use asks of slurm.conf and of the database. It has no role, since no host changes."""
 
+import difflib
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ....module_utils.accounting.books import ACCOUNT_GPUS, USER_GPUS, Fields, Records, seconds
+from ....module_utils.accounting.books import ACCOUNT_GPUS, USER_GPUS, Books, Fields, Records, seconds
 from ....module_utils.accounting.changes import NORMAL, UNCAPPED, Declared
 from ....module_utils.errors import GpuyardError
 from ....module_utils.proof.settings import PROOF_USER
@@ -57,6 +58,41 @@ def declared(variables: Variables, testers: Collection[str]) -> Declared:
     result = _declared(variables, testers, errors)
     _raise(errors)
     return result
+
+
+def storage_keys(variables: Variables, address: str) -> dict[str, str]:
+    """Return the keys of slurm.conf with which sacctmgr finds slurmdbd."""
+    own = conf_values("", variables["slurm_conf_extra"], [])
+    pattern = re.compile("AccountingStorage(Host|Port|Pass|Parameters)", re.IGNORECASE)
+    keys = {key: values[-1] for key, values in own.items() if values and pattern.fullmatch(key)}
+    return {"AccountingStorageType": "accounting_storage/slurmdbd", "AccountingStorageHost": address, **keys}
+
+
+def check_users(variables: Variables, books: Books) -> list[str]:
+    """Return warnings of users whom nobody has heard of, and refuse a new one who is a declared user misspelt.
+
+    Slurm takes any name, and the user who was meant would lose the account.
+    """
+    people = [user["name"] for user in variables.get("gpuyard_users") or []]
+    known = {*people, *books.local_users, PROOF_USER}
+    in_slurm = {key.split()[1] for key in (*(books.records or ()), *books.made) if key.startswith("member ")}
+    errors, unknown = [], []
+    for key in ("accounts", "qos"):
+        for where, _, entry in _entries(key, variables[_WHERE][key], []):
+            for user in (user for user in entry["users"] or [] if user not in known):
+                nearest = [] if user in in_slurm else difflib.get_close_matches(user, people, 1, 0.75)
+                if nearest:
+                    errors.append(
+                        f"{where}.users: {user} is not in gpuyard_users, but {nearest[0]} is. Is it misspelt?"
+                    )
+                else:
+                    unknown.append(user)
+    if books.has_directory:
+        # It may have them all. The run asks it once the accounts are made.
+        return errors
+    _raise([f"{error} The controller has no such user either: correct the name, or declare it." for error in errors])
+    names = ", ".join(dict.fromkeys(unknown))
+    return [f"{_WHERE}: neither gpuyard_users nor the controller has the user {names}."] if unknown else []
 
 
 def _declared(variables: Variables, testers: Collection[str], errors: list[str]) -> Declared:
