@@ -1,4 +1,4 @@
-"""Private action: guard a node's SSH, and keep that only if the admin can still log in afresh."""
+"""Private action: guard a node's SSH, and keep that only if it adopts a user's login and admits the admin's."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -7,6 +7,7 @@ from typing import Any
 from ansible.errors import AnsibleError
 
 from ..module_utils.errors import GpuyardError
+from ..module_utils.proof.settings import PROOF_USER
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
 
 _TRIAL_SECONDS = 120
@@ -20,9 +21,13 @@ class ActionModule(Action):
             return {}
         user = self._connection.get_option("remote_user")
         request = {**task_vars["_gpuyard_host"]["site"]["ssh_guard"], "users": [user] if user else []}
-        begun = self.call("_ssh_guard", {**request, "step": "begin", "seconds": _TRIAL_SECONDS}, task_vars)
+        request["seconds"] = _TRIAL_SECONDS
+        begun = self.call("_ssh_guard", {"step": "begin", "request": request}, task_vars)
+        if begun.get("unproven"):
+            begun = self._try_adoption(request, task_vars)
         if "waiting" in begun:
-            self.warn(f"{host}: SSH is not guarded yet: {begun['waiting']}. A later run tries again.")
+            state = "SSH is guarded, but no user's login was tried" if begun.get("guarded") else "SSH is not guarded"
+            self.warn(f"{host}: {state} yet: {begun['waiting']}. A later run tries again.")
         if not begun.get("on_trial"):
             return begun
         try:
@@ -40,6 +45,19 @@ class ActionModule(Action):
             ) from None
         return {"changed": True}
 
+    def _try_adoption(self, request: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
+        # A site whose rules refuse the jobs of the proof's own user has named another.
+        testers = dict.fromkeys(
+            [PROOF_USER, self._templar.template(task_vars.get("gpuyard_verify_user")) or PROOF_USER]
+        )
+        result = self.call("_ssh_adoption", {"request": request, "testers": list(testers)}, task_vars)
+        if result.get("failed"):
+            raise GpuyardError(
+                f"gpuyard_ssh_guard: the trial with a user's login to {task_vars['inventory_hostname']} failed, so "
+                f"{self._undo(task_vars)}. The cause: {result['msg']} See sshd's journal there."
+            )
+        return result
+
     def _ports(self) -> str:
         found = self._low_level_execute_command("printenv SSH_CONNECTION", sudoable=False)  # type: ignore[no-untyped-call]
         if found["rc"] != 0:
@@ -50,8 +68,9 @@ class ActionModule(Action):
     def _fresh_logins(self) -> Iterator[None]:
         connection: Any = self._connection
         usual = connection.get_option("ssh_args")
-        # ssh takes the first value of each option, and these arguments come first.
-        connection.set_option("ssh_args", f"-o ControlMaster=no -o ControlPath=none {usual or ''}")
+        # ssh takes the first value of each option, and these arguments come first. sshd may still be reloading.
+        fresh = "-o ControlMaster=no -o ControlPath=none -o ConnectionAttempts=5"
+        connection.set_option("ssh_args", f"{fresh} {usual or ''}")
         try:
             yield
         finally:

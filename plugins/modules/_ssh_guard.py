@@ -12,7 +12,6 @@ author: The gpuyard project
 from typing import Any
 
 from ..module_utils.people import guard
-from ..module_utils.people.accounts import logged_in_as
 from ..module_utils.serving import serve
 
 
@@ -22,18 +21,14 @@ def run(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     if arguments["step"] == "keep":
         guard.keep()
         return {"changed": True}
-    users = {*logged_in_as(), *arguments["users"]}
-    return guard.begin(arguments["node"], users, arguments["groups"], arguments["seconds"], check_mode)
+    return guard.begin(guard.Request(**arguments["request"]), check_mode)
 
 
 if __name__ == "__main__":
     serve(
         {
             "step": {"type": "str", "required": True, "choices": ["begin", "keep", "undo"]},
-            "node": {"type": "str"},
-            "users": {"type": "list", "elements": "str", "default": []},
-            "groups": {"type": "list", "elements": "str", "default": []},
-            "seconds": {"type": "int", "default": 120},
+            "request": {"type": "dict"},
         },
         run,
     )

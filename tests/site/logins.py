@@ -36,6 +36,14 @@ def run_module(lab, node, name, arguments):
     return subprocess.run(command, cwd=ROOT, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300)
 
 
+def guard_ssh(playbook, node, folder):
+    """The one step of site.yml that guards a node."""
+    play = {"hosts": node, "gather_facts": False, "become": True, "tasks": [{"gpuyard.cluster._guard_ssh": {}}]}
+    (folder / "guard.yml").write_text(json.dumps([play]))
+    site = {"ssh_guard": {"node": node, "groups": ["sudo", "wheel"]}}
+    return playbook(name=folder / "guard.yml", variables={"_gpuyard_host": {"site": site}})
+
+
 @pytest.fixture(scope="session")
 def ssh_as(lab, tmp_path_factory):
     """ssh_as("ada", "login", "id") gives a CompletedProcess; ssh_as.command("ada", "login") is the ssh command.

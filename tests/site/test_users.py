@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.cluster.slurm import eventually
-from tests.site.logins import DECLARED, log_in, make_key, run_module
+from tests.site.logins import DECLARED, guard_ssh, log_in, make_key, run_module
 
 NODE = "compute-01"
 PAM_FILE = "/etc/pam.d/sshd"
@@ -110,12 +110,7 @@ def _root_gets_in(lab):
 
 @pytest.mark.slow
 def test_a_guard_that_locks_the_admin_out_is_undone(lab, slurm, playbook, hostile_pam, tmp_path):
-    (tmp_path / "guard.yml").write_text(
-        f"- {{hosts: {NODE}, gather_facts: false, tasks: [{{gpuyard.cluster._guard_ssh: {{}}}}]}}"
-    )
-    site = {"ssh_guard": {"node": NODE, "groups": ["sudo", "wheel"]}}
-
-    result = playbook(name=tmp_path / "guard.yml", variables={"_gpuyard_host": {"site": site}})
+    result = guard_ssh(playbook, NODE, tmp_path)
 
     assert f"a fresh login to {NODE} did not confirm the guard, so it was undone" in result.failure
     assert _root_gets_in(lab)
@@ -124,7 +119,7 @@ def test_a_guard_that_locks_the_admin_out_is_undone(lab, slurm, playbook, hostil
 
 @pytest.mark.slow
 def test_the_node_undoes_it_alone_when_ansible_is_gone(lab, slurm, hostile_pam):
-    begun = run_module(lab, NODE, "_ssh_guard", {"step": "begin", "node": NODE, "seconds": 10})
+    begun = run_module(lab, NODE, "_ssh_guard", {"step": "begin", "request": {"node": NODE, "seconds": 10}})
     assert "on_trial" in begun.stdout
 
     eventually(lambda: _root_gets_in(lab))

@@ -7,9 +7,9 @@ import grp
 import json
 import os
 import pwd
+import shlex
 import time
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,19 +17,16 @@ from ..errors import GpuyardError
 from ..host import files
 from ..host.survey import Survey
 from ..process import output_of
-from . import homes, keys
+from . import homes, keys, words
 from .layout import RECORD
 from .plan import Account, Group, Host, Plan, plan_for
 
 _FORMAT = 1
 
 
-def faults(wish: Mapping[str, Any]) -> list[str]:
-    return _plan(wish, read_host(wish)).faults
-
-
 def with_users(survey: Survey, wish: Mapping[str, Any]) -> Survey:
-    return replace(survey, user_faults=faults(wish))
+    plan = _plan(wish, read_host(wish))
+    return survey.plus(faults=plan.faults, steps=words.steps(plan, keys.read()), removals=words.removals(plan))
 
 
 def apply(wish: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
@@ -43,13 +40,17 @@ def apply(wish: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
             _keep(_both(host.record, plan.record))
         for command in plan.commands:
             output_of(command)
-    wanted = {name: plan.record[name]["keys"] for name in plan.accounts}
-    rekeyed = [] if wish.get("groups_only") else keys.put(wanted, check_mode)
+    diff = [{"prepared": "\n".join(map(shlex.join, plan.commands))}] if plan.commands else []
+    rekeyed = []
+    if plan.keys is not None:
+        diff += keys.diff(keys.read(), plan.keys)
+        rekeyed = keys.put(plan.keys, check_mode)
     if not check_mode:
         _keep(plan.record)
     made, homeless, notes = homes.make(plan.accounts, check_mode)
     done = [*map(" ".join, plan.commands), *rekeyed, *made]
-    return {"changed": bool(done), "done": done, "homeless": homeless, "notes": [*plan.warnings, *notes]}
+    changed = bool(done or plan.leavers)
+    return {"changed": changed, "done": done, "diff": diff, "homeless": homeless, "notes": [*plan.warnings, *notes]}
 
 
 def logged_in_as() -> set[str]:

@@ -6,6 +6,7 @@ import contextlib
 import glob
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,9 @@ from ..host import files, services
 from ..process import output_of
 from ..slurm.live import read_settings
 from . import pam
-from .keys import sshd_setting
+from .accounts import logged_in_as
+from .keys import reload_sshd, sshd_setting
+from .layout import TRIAL_DROP_IN, TRIAL_KEY
 
 PAM = Path("/etc/pam.d")
 # Exists during a trial. Keeping removes it and undoing renames it, so only one of the two can succeed.
@@ -23,20 +26,47 @@ _UNIT = Path("/etc/systemd/system/gpuyard-ssh-guard-undo.service")
 _MODULES = ("/usr/lib/*/security", "/usr/lib*/security", "/lib/*/security", "/lib*/security")
 
 
-def begin(node: str, users: Collection[str], groups: Sequence[str], seconds: int, check_mode: bool) -> dict[str, Any]:
-    wanted = pam.guarded(_read, node, {"root", *users}, groups)
+@dataclass(frozen=True)
+class Request:
+    node: str
+    # Who needs no job, besides root and the user that Ansible logged in as.
+    users: Sequence[str] = ()
+    groups: Sequence[str] = ()
+    # Of the countdown.
+    seconds: int = 120
+    # Whether nobody asked for the guard by name. A guard of the site's own then serves as well.
+    by_default: bool = False
+
+    @property
+    def exempt_users(self) -> set[str]:
+        return {"root", *logged_in_as(), *self.users}
+
+
+def begin(request: Request, check_mode: bool) -> dict[str, Any]:
+    """Start the trial, unless it needs a job: then the result has "unproven", and `adoption.begin` has to start it."""
+    if request.by_default and pam.has_sites_guard(_read("sshd")):
+        return {}
     cut_short = (PAM / _WAY_BACK).exists()
-    if not cut_short and all(_read(name) == text for name, text in wanted.items()):
+    if not cut_short and all(_read(name) == text for name, text in _wanted(request).items()):
         return {}
     if check_mode:
         return {"changed": True}
     if cut_short:
         undo()
     _require_support()
-    before = _read("sshd")
-    plain = pam.unguarded(before)
-    if before == plain and (reason := _reason_to_wait(node)):
+    if not is_guarded() and (reason := _reason_to_wait(request.node)):
         return {"waiting": reason}
+    if pam.ADOPTS not in _read("sshd"):
+        return {"unproven": True}
+    return start_trial(request)
+
+
+def is_guarded() -> bool:
+    return pam.unguarded(_read("sshd")) != _read("sshd")
+
+
+def start_trial(request: Request) -> dict[str, Any]:
+    wanted, plain, seconds = _wanted(request), pam.unguarded(_read("sshd")), request.seconds
     files.write(_UNIT, _unit(seconds))
     output_of(["systemctl", "daemon-reload"])
     output_of(["systemctl", "enable", _UNIT.name])
@@ -67,14 +97,24 @@ def undo(check_mode: bool = False) -> bool:
             files.write(PAM / "sshd", plain)
         for path in left:
             path.unlink(missing_ok=True)
+        remove_trial_key()
         _remove_unit()
     return plain != text or bool(left)
+
+
+def remove_trial_key() -> None:
+    if files.put({str(TRIAL_KEY): None, str(TRIAL_DROP_IN): None}):
+        reload_sshd()
 
 
 def unadoptable(running: Collection[str], commands: Collection[str]) -> list[str]:
     """Return the jobs that have no extern step among the node's processes."""
     contained = {found[1] for line in commands if (found := re.match(r"slurmstepd: \[([0-9]+)\.extern", line))}
     return sorted(set(running) - contained)
+
+
+def _wanted(request: Request) -> dict[str, str]:
+    return pam.guarded(_read, request.node, request.exempt_users, request.groups)
 
 
 def _read(name: str) -> str:
@@ -110,6 +150,7 @@ Description=Undo gpuyard's SSH guard unless a fresh login confirms it
 
 [Service]
 ExecStart=/bin/sh -c 'sleep {seconds} && cd {PAM} && if [ -e {_WAY_BACK} ]; then mv -f {_WAY_BACK} sshd; fi'
+ExecStopPost=/bin/rm -f {TRIAL_KEY}
 
 [Install]
 WantedBy=multi-user.target

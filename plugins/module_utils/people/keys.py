@@ -13,6 +13,24 @@ from .layout import KEYS, SSHD_CONFIG, SSHD_DROP_IN
 _OURS = f"{KEYS}/%u"
 
 
+def read() -> dict[str, list[str]]:
+    """Return the keys that sshd finds in our folder, which may have been edited by hand."""
+    texts = {path.name: files.read_text(path) or "" for path in KEYS.glob("[!.]*")}
+    return {name: [line for line in text.splitlines() if line.strip()[:1] not in "#"] for name, text in texts.items()}
+
+
+def diff(old: Mapping[str, Sequence[str]], new: Mapping[str, Sequence[str]]) -> list[dict[str, str]]:
+    """Return what Ansible shows under --diff."""
+    texts = {
+        name: ["".join(f"{line}\n" for line in each.get(name, ())) for each in (old, new)] for name in {*old, *new}
+    }
+    return [
+        {"before_header": str(KEYS / name), "after_header": str(KEYS / name), "before": before, "after": after}
+        for name, (before, after) in sorted(texts.items())
+        if before != after
+    ]
+
+
 def put(keys: Mapping[str, Sequence[str]], check_mode: bool) -> list[str]:
     """Return the files that change."""
     texts = {name: "\n".join([files.MARK, *lines, ""]) for name, lines in keys.items() if lines}
@@ -35,10 +53,24 @@ def drop_in(users: Sequence[str], sites: Sequence[str]) -> str:
     return f"{files.MARK}\nMatch User {','.join(users)}\n    AuthorizedKeysFile {' '.join(paths)}\n"
 
 
-def sshd_setting(key: str, user: str | None = None) -> list[str]:
-    login = ["-C", f"user={user},host=localhost,addr=127.0.0.1,laddr=127.0.0.1,lport=22"] if user else []
+def sshd_setting(key: str, user: str | None = None, address: str = "127.0.0.1") -> list[str]:
+    return next(iter(sshd_settings(key, user, address)), [])
+
+
+def sshd_settings(key: str, user: str | None = None, address: str = "127.0.0.1") -> list[list[str]]:
+    """Return each line's values, for a key that sshd may have several times."""
+    login = ["-C", f"user={user},host=localhost,addr={address},laddr={address},lport=22"] if user else []
     rows = (line.split() for line in output_of(["sshd", "-T", *login]).splitlines())
-    return next((row[1:] for row in rows if row and row[0].lower() == key), [])
+    return [row[1:] for row in rows if row and row[0].lower() == key]
+
+
+def reload_sshd() -> None:
+    """Open sessions outlive it."""
+    # Debian's name for the unit, then EL's.
+    for unit in ("ssh", "sshd"):
+        if services.systemctl("is-active", unit).ok:
+            output_of(["systemctl", "reload", unit])
+            break
 
 
 def _configure(text: str | None, users: Sequence[str]) -> None:
@@ -51,11 +83,7 @@ def _configure(text: str | None, users: Sequence[str]) -> None:
                 f"sshd would not read the keys of {', '.join(unheard)}. Begin {SSHD_CONFIG} with "
                 f'"Include {SSHD_DROP_IN.parent}/*.conf", or add {_OURS} to the AuthorizedKeysFile that matches them.'
             )
-        # Debian's name for the unit, then EL's. Open sessions outlive a reload.
-        for unit in ("ssh", "sshd"):
-            if services.systemctl("is-active", unit).ok:
-                output_of(["systemctl", "reload", unit])
-                break
+        reload_sshd()
     except GpuyardError:
         files.put({str(SSHD_DROP_IN): before})
         raise

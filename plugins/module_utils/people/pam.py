@@ -10,6 +10,8 @@ from ..host.files import MARK
 
 COPY = "gpuyard-sshd-"
 _BEGIN, _END = "# BEGIN gpuyard's SSH guard\n", "# END gpuyard's SSH guard\n"
+# Only a guard that has passed that trial is kept with this line.
+ADOPTS = "# An ordinary user's login was adopted into a job here.\n"
 _WAS = "# Before gpuyard's SSH guard: "
 _INCLUDE = re.compile(r"(\s*(?:@include|-?session\s+(?:include|substack))\s+)([\w.-]+)\s*(?:#.*)?", re.IGNORECASE)
 _SYSTEMD = re.compile(r"\s*-?session\s[^#]*\bpam_systemd\.so\b", re.IGNORECASE)
@@ -20,8 +22,10 @@ Read = Callable[[str], str]
 def guarded(read: Read, node: str, users: Collection[str], groups: Sequence[str]) -> dict[str, str]:
     """Return sshd's file, and the copies that it now includes. `read` gives a file of /etc/pam.d by name."""
     text = unguarded(read("sshd"))
-    if re.search(r"^[^#\n]*pam_slurm", text, re.MULTILINE):
-        raise GpuyardError("/etc/pam.d/sshd has a pam_slurm line of the site's. Remove it, or unset gpuyard_ssh_guard.")
+    if has_sites_guard(text):
+        raise GpuyardError(
+            "/etc/pam.d/sshd has a pam_slurm line of the site's. Remove it, or set gpuyard_ssh_guard: false."
+        )
     exempt = [*(f"= {_word(user)}" for user in sorted(users)), *(f"ingroup {_word(group)}" for group in groups)]
     # First in the file, where no "sufficient" line can cut it off. The exempt only jump over it, so the site's own
     # rules still hold for them.
@@ -35,7 +39,11 @@ def guarded(read: Read, node: str, users: Collection[str], groups: Sequence[str]
     copies: dict[str, str] = {}
     body = _without_systemd(text, read, copies, ("sshd",))
     header = body[: body.find("\n") + 1] if body.startswith("#%PAM") else ""
-    return {**copies, "sshd": "".join([header, _BEGIN, *block, _END, body[len(header) :]])}
+    return {**copies, "sshd": "".join([header, _BEGIN, ADOPTS, *block, _END, body[len(header) :]])}
+
+
+def has_sites_guard(text: str) -> bool:
+    return bool(re.search(r"^[^#\n]*pam_slurm", unguarded(text), re.MULTILINE))
 
 
 def unguarded(text: str) -> str:

@@ -43,12 +43,27 @@ class Plan:
     record: dict[str, dict[str, Any]] = field(default_factory=dict)
     # Of the users who may log in.
     accounts: dict[str, Account] = field(default_factory=dict)
+    # Their keys, or None where the keys are left as they are.
+    keys: dict[str, list[str]] | None = None
+    # For the plan in words: each new group's gid, the new users, and what the commands do to each user.
+    new_groups: dict[str, int] = field(default_factory=dict)
+    new_users: list[str] = field(default_factory=list)
+    details: dict[str, list[str]] = field(default_factory=dict)
+    # Users whom this run removes, and those who only lose what gpuyard gave them.
+    leavers: list[str] = field(default_factory=list)
+    released: list[str] = field(default_factory=list)
+
+    def change(self, user: str, detail: str, command: list[str]) -> None:
+        self.details.setdefault(user, []).append(detail)
+        self.commands.append(command)
 
 
 def plan_for(wish: Mapping[str, Any], host: Host) -> Plan:
     plan = Plan()
     for name, gid in wish["groups"].items():
         _group(name, gid, "gpuyard_groups", host, plan)
+        if name not in host.groups:
+            plan.new_groups[name] = gid
     if wish.get("groups_only"):
         # Only an empty list says that nobody is to be left.
         plan.record = {name: dict(kept) for name, kept in host.record.items()}
@@ -58,6 +73,7 @@ def plan_for(wish: Mapping[str, Any], host: Host) -> Plan:
     coming = {*wish["groups"], *(user["name"] for user in ours)}
     for user in ours:
         _equip(user, coming, host, plan)
+    plan.keys = {user["name"]: user["ssh_keys"] for user in ours}
     absent = {user["name"]: user["uid"] for user in wish["users"] if user["state"] == "absent"}
     for name in sorted({*absent, *host.record} - {user["name"] for user in present}):
         _dismiss(name, absent.get(name), host, plan)
@@ -101,7 +117,9 @@ def _admit(user: Mapping[str, Any], homes: str, host: Host, plan: Plan) -> bool:
             ids = ["--uid", str(uid), "--gid", str(uid), "--no-log-init"]
             home = ["--no-create-home", "--home-dir", found.home]
             # No password matches "*". The default, "!", also makes an sshd without PAM refuse keys.
-            plan.commands.append(["useradd", *ids, *home, "--shell", found.shell, "--password", "*", name])
+            command = ["useradd", *ids, *home, "--shell", found.shell, "--password", "*", name]
+            plan.change(name, f"uid {uid}, shell {found.shell}", command)
+            plan.new_users.append(name)
         plan.accounts[name] = found
     return name in plan.accounts
 
@@ -110,10 +128,10 @@ def _equip(user: Mapping[str, Any], coming: Collection[str], host: Host, plan: P
     name = user["name"]
     account, kept = plan.accounts[name], host.record.get(name, {})
     if user["shell"] not in (None, account.shell):
-        plan.commands.append(["usermod", "--shell", user["shell"], name])
+        plan.change(name, f"shell {user['shell']} (was {account.shell})", ["usermod", "--shell", user["shell"], name])
     # An account that the admin has locked stays so.
     if account.expired and kept.get("locked"):
-        plan.commands.append(["usermod", "--expiredate", "", name])
+        plan.change(name, "open the expired account again", ["usermod", "--expiredate", "", name])
     given = [group for group in kept.get("groups", ()) if group in user["groups"]]
     for group in user["groups"]:
         found = host.groups.get(group)
@@ -124,7 +142,7 @@ def _equip(user: Mapping[str, Any], coming: Collection[str], host: Host, plan: P
         elif not found and group not in coming:
             plan.faults.append(f"gpuyard_users: there is no group {group} for {name} here. Add it to gpuyard_groups.")
         else:
-            plan.commands.append(["gpasswd", "--add", name, group])
+            plan.change(name, f"join the group {group}", ["gpasswd", "--add", name, group])
             given.append(group)
     _leave_groups(name, user["groups"], host, plan)
     if name in host.admins and kept.get("keys") and not _key_bodies(kept["keys"]) & _key_bodies(user["ssh_keys"]):
@@ -156,22 +174,30 @@ def _dismiss(name: str, uid: int | None, host: Host, plan: Plan) -> None:
         plan.faults.append(_other_uid(name, found.uid, uid))
     elif not found.local:
         plan.warnings.append(f"{name} comes from the site's directory and can still log in. Remove the user there.")
+        if uid is not None:
+            # On record, so that the user's jobs are held once and not on every run.
+            plan.record[name] = {"made": False, "locked": False, "groups": [], "keys": []}
+            if kept != plan.record[name]:
+                plan.leavers.append(name)
     elif name in host.admins:
         plan.faults.append(f"gpuyard_users: Ansible logs in as {name}, so this run cannot remove that user.")
     else:
         _leave_groups(name, (), host, plan)
         # An account that was there before gpuyard is closed only on the admin's word.
-        if uid is not None or kept.get("made") or kept.get("locked"):
+        closes = uid is not None or kept.get("made") or kept.get("locked")
+        if closes:
             if not found.expired:
-                plan.commands.append(["usermod", "--expiredate", "1", name])
+                plan.change(name, "expire the account", ["usermod", "--expiredate", "1", name])
             locked = not found.expired or kept.get("locked", False)
             plan.record[name] = {"made": kept.get("made", False), "locked": locked, "groups": [], "keys": []}
+        if name in plan.details or kept.get("keys"):
+            (plan.leavers if closes else plan.released).append(name)
 
 
 def _leave_groups(name: str, wanted: Collection[str], host: Host, plan: Plan) -> None:
     for group in host.record.get(name, {}).get("groups", ()):
         if group not in wanted and group in host.groups and name in host.groups[group].members:
-            plan.commands.append(["gpasswd", "--delete", name, group])
+            plan.change(name, f"leave the group {group}", ["gpasswd", "--delete", name, group])
 
 
 def _key_bodies(lines: Sequence[str]) -> set[str]:

@@ -8,6 +8,13 @@
 
 - name: Change the cluster
   block:
+    # Before their accounts close, so that a run which is cut short does not forget them.
+    - name: Hold the pending jobs of users who are removed
+      gpuyard.cluster._leavers:
+      delegate_to: "{{ _slurm_cluster_controller }}"
+      run_once: true
+      register: _gpuyard_leavers
+
     - name: Set up the hosts that need it
       ansible.builtin.include_tasks: prepare.yml
       when: inventory_hostname in _gpuyard_plan.prepare
@@ -19,6 +26,14 @@
       run_once: true
       register: _gpuyard_control
 
+    - name: Hold what they have submitted meanwhile, and list their running jobs
+      gpuyard.cluster._leavers:
+        users: "{{ _gpuyard_leavers.users }}"
+      delegate_to: "{{ _slurm_cluster_controller }}"
+      run_once: true
+      when: _gpuyard_leavers.users | length > 0
+      register: _gpuyard_leavers_jobs
+
     # After the users exist, and before slurm.conf makes Slurm hold the jobs of those who have no account.
     - name: Bring accounts, users and QOS up to date
       gpuyard.cluster._control:
@@ -28,7 +43,7 @@
       delegate_to: "{{ _slurm_cluster_controller }}"
       run_once: true
       when: _gpuyard_plan.accounts is defined
-      register: _slurm_cluster_accounts
+      register: _gpuyard_accounts
 
     - name: Divide the change into rounds
       gpuyard.cluster._plan:
@@ -42,14 +57,21 @@
       loop_control:
         loop_var: _slurm_cluster_round
 
-    - name: Bring them up to date in a database that slurmctld has only now met
+    - name: Set what had to wait until slurmctld had met the database
       gpuyard.cluster._control:
         action: accounts
         declared: "{{ _gpuyard_plan.accounts }}"
         last: true
       delegate_to: "{{ _slurm_cluster_controller }}"
       run_once: true
-      when: _gpuyard_plan.accounts is defined and _slurm_cluster_accounts is not changed
+      when: _gpuyard_plan.accounts is defined
+      register: _gpuyard_accounts_last
+
+    # Last, since it needs PrologFlags=Contain. The lock keeps the proof away, so a new node is still without users.
+    - name: Guard SSH, if a user's login joins their job and the admin still gets in
+      gpuyard.cluster._guard_ssh:
+      when: "'ssh_guard' in _gpuyard_host.site"
+      register: _gpuyard_guard_changed
   always:
     - name: Give back the lock, and nodes that were drained in vain
       gpuyard.cluster._control:

@@ -102,7 +102,7 @@ def test_a_user_from_the_directory_is_left_alone(state):
 
     plan = plan_for(wish(ADA | {"state": state, "ssh_keys": [key()], "shell": "/bin/sh"}), host)
 
-    assert (commands(plan), plan.accounts, plan.record) == ([], {}, {})
+    assert (commands(plan), plan.accounts, plan.keys) == ([], {}, {})
     assert "the site's directory" in plan.warnings[0]
 
 
@@ -142,7 +142,7 @@ def test_a_record_that_cannot_be_read_is_refused(tmp_path, monkeypatch, text, wo
     monkeypatch.setattr(accounts, "RECORD", tmp_path / "users.json")
 
     with pytest.raises(GpuyardError, match=words):
-        accounts.faults(wish(ADA))
+        accounts.read_host(wish(ADA))
 
 
 def test_sshd_keeps_the_sites_files_and_everyone_elses_settings():

@@ -1,0 +1,24 @@
+"""Private module: the jobs of users who are removed."""
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _leavers
+short_description: Hold the pending jobs of removed users, and list the running ones
+description: A private step of the collection's roles. Its arguments may change in any release.
+author: The gpuyard project
+"""
+
+from typing import Any
+
+from ..module_utils.people.leavers import hold_jobs
+from ..module_utils.serving import serve
+
+
+def run(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
+    held, notes = ([], []) if check_mode else hold_jobs(arguments["users"])
+    return {"changed": bool(held), "held": held, "notes": notes}
+
+
+if __name__ == "__main__":
+    serve({"users": {"type": "list", "elements": "str", "required": True}}, run)

@@ -1,0 +1,31 @@
+"""Private module: the first trial of a node's SSH guard. It is apart, so that a run with nothing to do ships less."""
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _ssh_adoption
+short_description: Put pam_slurm_adopt on trial with an ordinary user's job and login
+description: A private step of the collection's roles. Its arguments may change in any release.
+author: The gpuyard project
+"""
+
+from typing import Any
+
+from ..module_utils.people import adoption, guard
+from ..module_utils.serving import serve
+
+
+def run(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
+    if check_mode:
+        return {"changed": True}
+    return adoption.begin(guard.Request(**arguments["request"]), arguments["testers"])
+
+
+if __name__ == "__main__":
+    serve(
+        {
+            "request": {"type": "dict", "required": True},
+            "testers": {"type": "list", "elements": "str", "required": True},
+        },
+        run,
+    )
