@@ -3,9 +3,22 @@
   hosts: localhost
   gather_facts: false
   tasks:
-    - name: Require a controller and compute nodes
-      gpuyard.cluster._require_groups:
-      when: not packer_build | default(false) | bool
+    - name: Check the groups, and sum up if that ends the run
+      block:
+        - name: Require a controller and compute nodes
+          gpuyard.cluster._require_groups:
+          run_once: true
+          vars:
+            _gpuyard_summarised: true
+          when: not packer_build | default(false) | bool
+      rescue:
+        - name: Sum up the run
+          gpuyard.cluster._summary:
+          run_once: true
+
+        - name: Stop
+          gpuyard.cluster._blame:
+            hosts: []
 
 - name: Take the inventory to a proven Slurm cluster
   # Packer's host is in no group. A pattern for the others, since naming an absent group draws a warning.

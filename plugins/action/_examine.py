@@ -11,6 +11,10 @@ from ..plugin_utils.cluster.settings import host_settings, names_in
 
 class ActionModule(Action):
     def perform(self, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
+        if "_gpuyard_host" not in task_vars:
+            # In site.yml the inspection has done this.
+            for warning in variables.misspelt(task_vars):
+                self.warn(warning)
         given = variables.of_host(task_vars, self._templar.template)
         when = arguments.get("mode") or given["gpuyard_verify"]
         host = task_vars["inventory_hostname"]

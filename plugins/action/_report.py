@@ -1,4 +1,4 @@
-"""Private action: have the controller test the examined nodes, print the table, and fail naming each cause."""
+"""Private action: have the controller test the examined nodes, make the table, and fail naming each cause."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from ..module_utils.errors import GpuyardError
 from ..module_utils.proof.overview import Overview, overview_from_json
 from ..module_utils.proof.table import proof_table
 from ..module_utils.proof.verdict import Verdict, news_for_alerts
-from ..plugin_utils.cluster.playbook import proof, variables
+from ..plugin_utils.cluster.playbook import journal, proof, variables
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
 from ..plugin_utils.cluster.playbook.gather import results_of
 from ..plugin_utils.cluster.playbook.home_proof import with_home
@@ -40,15 +40,17 @@ class ActionModule(Action):
                 why = results.get(host, {}).get("why")
                 verdicts.append(proof.unexamined(name, why or "it is out of this run's reach.", overview))
         verdicts = with_home(self, verdicts, task_vars, self._templar.template)
-        self.say(proof_table(verdicts))
         try:
             self._note_for_alerts(verdicts, task_vars)
         except Exception as error:
             # Whatever keeps the controller from hearing of them, the verdicts stand as they are.
             self.warn(f"No alert will tell of this proof: {error}")
-        failures = [*arguments["unfinished"], *proof.failures_of(verdicts, overview, found)]
-        if failures:
-            raise GpuyardError("\n".join(failures))
+        failures = proof.failures_of(verdicts, overview, found)
+        in_rows = tuple(f"{each.node}: " for each in verdicts)
+        faults = [each for each in failures if not each.startswith(in_rows)]
+        journal.add(journal.Entry(table=proof_table(verdicts), faults=faults))
+        if errors := [*arguments["unfinished"], *failures]:
+            return {"failed": True, "msg": "\n".join(errors), "in_summary": True}
         return {}
 
     def _overview(self, nodes: Sequence[proof.Examined], task_vars: TaskVars) -> Overview:

@@ -14,12 +14,17 @@ _SIMULATED = (
     "The GPUs are SIMULATED. Slurm, the jobs and the kernel's fencing are real; "
     "no GPU computed anything, and the load test's figures are not measured."
 )
+# With more kinds of hardware than this, nodes that passed are told apart only by their notes.
+_MOST_KINDS = 4
 
 
 def proof_table(verdicts: Sequence[Verdict]) -> str:
     """Nodes with the same verdict share a row, so that a large cluster fits a screen."""
+    kinds = {(each.hardware, each.slurm) for each in verdicts if each.result == PASSED}
     alike: dict[str, list[Verdict]] = {}
     for verdict in verdicts:
+        if verdict.result == PASSED and len(kinds) > _MOST_KINDS:
+            verdict = replace(verdict, hardware="various", slurm="various")
         alike.setdefault(repr(replace(verdict, node="", load={})), []).append(verdict)
     simulated = any(verdict.simulated for verdict in verdicts)
     rows = [["NODE", "HARDWARE", "SLURM", "LOAD TEST (SIMULATED)" if simulated else "LOAD TEST", "RESULT", "NOTE"]]

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ansible.errors import AnsibleConnectionFailure
+
 from ....module_utils.errors import GpuyardError
 from ....module_utils.health.expect import odd_ones
 from ....module_utils.proof.examination import Examination, examination_from_dict
@@ -52,7 +54,11 @@ def ask_controller(action: Action, nodes: Iterable[Examined], task_vars: TaskVar
         for each in nodes
     ]
     # Ansible stars out a no_log argument's text wherever the result holds it, so it must never be a bare "[]".
-    result = action.call("_prove", {"requests": json.dumps({"requests": requests})}, task_vars)
+    try:
+        result = action.call("_prove", {"requests": json.dumps({"requests": requests})}, task_vars)
+    except AnsibleConnectionFailure as error:
+        # Ansible would take the first host of the play for unreachable.
+        raise GpuyardError(f"The controller, which tests the nodes, is out of reach: {error}") from None
     if "overview" not in result:
         raise GpuyardError(f"The controller could not test the nodes: {result.get('msg')}")
     return overview_from_json(result["overview"])
