@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.process import run
-from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import MAIN_FILES
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import MAIN_FILES, TOPOLOGY_YAML
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.folder import read_folder_bytes
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.release import (
     NEWEST,
@@ -45,7 +45,7 @@ def _given_release(ctx: click.Context, param: click.Parameter, text: str | None)
     "--format", "style", type=click.Choice(["text", "json"], case_sensitive=False), default="text", show_default=True
 )
 def check(folder: Path, release: Release | None, style: str) -> None:
-    """Find faults in DIR's slurm.conf, gres.conf and cgroup.conf.
+    """Find faults in DIR's slurm.conf, gres.conf, cgroup.conf and topology.conf.
 
     Each finding gives the file and line, what Slurm would do, and the fix. The exit status is 1 if there is an error.
     """
@@ -53,7 +53,7 @@ def check(folder: Path, release: Release | None, style: str) -> None:
     release = release or _default_release()
     findings = checker.check({name: decode(data, name) for name, data in stored.items()}, release)
     for name, data in stored.items():
-        if encoding := foreign_encoding(data):
+        if name != TOPOLOGY_YAML and (encoding := foreign_encoding(data)):
             message = f"This copy is saved as {encoding}. Its text was checked, but Slurm cannot read it as it is."
             findings.append(checker.Finding(name, 1, "warning", message, "Save it as UTF-8 with no byte-order mark."))
     errors = sum(finding.severity == "error" for finding in findings)

@@ -10,18 +10,61 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.check impo
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.check.known_keys import KEYS
 
 from tests.unit.check.cases import CASES, Case
+from tests.unit.check.refusals import REFUSALS
+from tests.unit.check.topologies import TOPOLOGIES
+
+
+def files_of(case, release):
+    files = case.files()
+    if release >= Release(24, 5) and "cgroup" not in files["slurm.conf"]:
+        files["cgroup.conf"] += "CgroupPlugin=disabled\n"
+    return files
+
+
+def errors_in(files, release):
+    return [str(finding) for finding in check(files, release) if finding.severity == "error"]
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if not case.not_run], ids=lambda case: case.name)
 def test_errors_agree_with_the_daemons(slurm_box, case):
-    files = case.files()
-    if slurm_box.release >= Release(24, 5):
-        files["cgroup.conf"] += "CgroupPlugin=disabled\n"
-    errors = [str(finding) for finding in check(files, slurm_box.release) if finding.severity == "error"]
+    files = files_of(case, slurm_box.release)
+    errors = errors_in(files, slurm_box.release)
 
     state, log = slurm_box.register(files, "n1")
 
     assert (state == "IDLE") == (not errors or case.silent), "\n".join([f"state: {state}", *errors, log])
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in (*REFUSALS, *TOPOLOGIES) if not case.not_run], ids=lambda case: case.name
+)
+def test_slurmctld_stops_where_the_checker_says_and_for_that_reason(slurm_box, case):
+    if not case.concerns(slurm_box.release):
+        pytest.skip(f"The case is about other releases than {slurm_box.release}.")
+    files = files_of(case, slurm_box.release)
+    errors = errors_in(files, slurm_box.release)
+
+    accepted, log = slurm_box.controller_accepts(files)
+
+    assert accepted == (not errors or case.silent), "\n".join([*errors, log])
+    assert accepted or case.says in log, log
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case for case in TOPOLOGIES if re.search(r"(tree|block): (plain|node left out)", case.name)],
+    ids=lambda case: case.name,
+)
+def test_a_node_takes_jobs_unless_the_checker_finds_it_left_out_of_the_topology(slurm_box, case):
+    if not case.concerns(slurm_box.release):
+        pytest.skip(f"The case is about other releases than {slurm_box.release}.")
+    files = files_of(case, slurm_box.release)
+
+    state, log = slurm_box.register(files, "n1")
+    code, said = slurm_box.run("sbatch", "--test-only", "--nodelist=n1", "--wrap=true")
+
+    assert state == "IDLE", log
+    assert (code == 0) == (not errors_in(files, slurm_box.release)), said
 
 
 @pytest.mark.parametrize(
@@ -47,9 +90,7 @@ def test_slurm_knows_exactly_the_keys_that_the_checker_does(slurm_box, section, 
 
 
 def test_slurmd_reads_mig_slices_of_one_card_as_the_parser_does(slurm_box):
-    files = next(case for case in CASES if case.name == "mig").files()
-    if slurm_box.release >= Release(24, 5):
-        files["cgroup.conf"] += "CgroupPlugin=disabled\n"
+    files = files_of(next(case for case in CASES if case.name == "mig"), slurm_box.release)
 
     code, log = slurm_box.slurmd_gres(files, "n1")
 

@@ -9,9 +9,12 @@ from typing import NamedTuple
 
 from ..errors import GpuyardError
 from . import hostlist
-from .syntax import Fault, Line, parse, shorten
+from .syntax import Fault, Line, Parsed, parse, shorten
 
 MAIN_FILES = ("slurm.conf", "gres.conf", "cgroup.conf")
+TOPOLOGY_FILE = "topology.conf"
+# From 25.05 Slurm reads this one instead, if it exists.
+TOPOLOGY_YAML = "topology.yaml"
 # Lines of slurm.conf that describe a thing, with keys of their own after the first.
 RECORD_KEYS = frozenset({"nodename", "partitionname", "nodeset", "downnodes", "frontendname", "poweraction"})
 # The scripts may be repeated from 24.05. Before that, the last one wins.
@@ -60,12 +63,16 @@ class Config:
     includes: list[Line] = field(default_factory=list)
     node_lines: dict[str, Line] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
+    # As `Parsed.gaps`, by main file.
+    gaps: dict[str, list[Line]] = field(default_factory=dict)
     # False if a file or a node list could not be read, so that what seems to be missing may not be.
     complete: bool = True
     # Lines of gres.conf by the node that they name, or under None if they name none. A line that only sets
     # AutoDetect for its nodes has an empty name.
     gres_lines: dict[str | None, list[GresLine]] = field(default_factory=dict)
     autodetect: Line | None = None
+    # Apart from the main files, because its faults count only if a topology plugin reads it.
+    topology: Parsed = field(default_factory=Parsed)
 
     @property
     def configless(self) -> bool:
@@ -84,10 +91,11 @@ class Config:
 
 def load(files: Mapping[str, str]) -> Config:
     """Read the files as far as they make sense. What does not is kept in `faults`, never raised."""
-    config = Config(files=frozenset(files))
+    config = Config(files=frozenset(files), topology=parse(TOPOLOGY_FILE, files.get))
     for name in MAIN_FILES:
         parsed = parse(name, files.get)
         config.lines[name] = parsed.lines
+        config.gaps[name] = parsed.gaps
         config.includes += parsed.includes
         config.faults += parsed.faults
         config.complete &= parsed.complete
@@ -126,11 +134,37 @@ def parse_count(text: str) -> int | None:
     return int(int(match[1]) * base ** " kmgtp".index((match[2] or " ").lower()))
 
 
+class Ranges:
+    """Expands the lists of one configuration, up to a limit on all of them. Faults are noted in `read`."""
+
+    def __init__(self, read: Config | Parsed) -> None:
+        self._read = read
+        self._budget = _NAME_BUDGET
+        self._expanded: dict[str, list[str]] = {}
+
+    def expand(self, line: Line, key: str, text: str) -> list[str]:
+        if self._budget < 0:
+            return []
+        try:
+            if text not in self._expanded:
+                self._expanded[text] = hostlist.expand(text)
+        except GpuyardError as error:
+            self._fault(line, f"Slurm cannot use this {key} list: {shorten(str(error), 240)}", "Correct the list.")
+            return []
+        self._budget -= len(self._expanded[text])
+        if self._budget < 0:
+            self._fault(line, f"The ranges add up to over {_NAME_BUDGET:,} names, which is the limit.", "Use fewer.")
+        return self._expanded[text]
+
+    def _fault(self, line: Line, message: str, fix: str) -> None:
+        self._read.complete = False
+        self._read.faults.append(Fault(line.file, line.number, message, fix))
+
+
 class _Loader:
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._budget = _NAME_BUDGET
-        self._expanded: dict[str, list[str]] = {}
+        self._expand = Ranges(config).expand
 
     def load_nodes(self) -> None:
         config = self._config
@@ -241,22 +275,6 @@ class _Loader:
 
     def _records(self, key: str) -> list[Line]:
         return [line for line in self._config.lines["slurm.conf"] if line.key == key]
-
-    def _expand(self, line: Line, key: str, text: str) -> list[str]:
-        if self._budget < 0:
-            return []
-        try:
-            if text not in self._expanded:
-                self._expanded[text] = hostlist.expand(text)
-        except GpuyardError as error:
-            self._config.complete = False
-            self._fault(line, f"Slurm cannot use this {key} list: {shorten(str(error), 240)}", "Correct the list.")
-            return []
-        self._budget -= len(self._expanded[text])
-        if self._budget < 0:
-            self._config.complete = False
-            self._fault(line, f"The ranges add up to over {_NAME_BUDGET:,} names, which is the limit.", "Use fewer.")
-        return self._expanded[text]
 
     def _fault(self, line: Line, message: str, fix: str) -> None:
         self._config.faults.append(Fault(line.file, line.number, message, fix))

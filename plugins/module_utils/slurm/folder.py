@@ -9,12 +9,12 @@ from pathlib import Path
 
 from ..errors import GpuyardError
 from ..text import SIZE_LIMIT, decode
-from .config import MAIN_FILES
+from .config import MAIN_FILES, TOPOLOGY_FILE, TOPOLOGY_YAML
 from .syntax import parse
 
 
 def read_folder(folder: Path) -> dict[str, str]:
-    """Return those of the three files that exist and all that they include, by name relative to `folder`.
+    """Return the main and topology files that exist and all that they include, by name relative to `folder`.
 
     A file outside the folder goes by its absolute path. A missing or circular Include is left for `load` to report.
     """
@@ -36,8 +36,9 @@ def read_folder_bytes(folder: Path) -> dict[str, bytes]:
                 found[name] = data
         return texts[name]
 
-    for name in MAIN_FILES:
+    for name in (*MAIN_FILES, TOPOLOGY_FILE):
         parse(name, text_of)
+    text_of(TOPOLOGY_YAML)
     return found
 
 

@@ -1,10 +1,11 @@
-"""The syntax that slurm.conf, gres.conf and cgroup.conf share, read as Slurm's own parser reads it."""
+"""The syntax that slurm.conf, gres.conf, cgroup.conf and topology.conf share, read as Slurm's own parser reads it."""
 
 from __future__ import annotations
 
 import posixpath
 import re
 import sys
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -18,6 +19,10 @@ _USUAL_FOLDERS = ("/etc/slurm/", "/etc/slurm-llnl/")
 _SPACE = " \t\r\n\f\v"
 _PAIR = re.compile(r'\s*([\w.]+)\s*[-*+/]?=\s*(?:"([^"]*)"(?!\S)|(\S+))', re.ASCII)
 _INCLUDE = re.compile(r"include\s+(\S+)", re.ASCII | re.IGNORECASE)
+_GAP_BEFORE_PAIR = re.compile(r"=\s+[\w.]+=", re.ASCII)
+# Spaces, and characters of no width, that come along when text is pasted from a web page or a word processor.
+_INVISIBLE = re.compile("[\u0085\u00a0\u00ad\u1680\u2000-\u200f\u2028-\u202f\u205f\u2060\u3000\ufeff]")
+_QUOTED = re.compile(r'"[^"]*"')
 _ESCAPE = re.compile(r"\\(.?)")
 
 
@@ -58,6 +63,8 @@ class Parsed:
     lines: list[Line] = field(default_factory=list)
     includes: list[Line] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
+    # Lines with `A= B=1`, where A takes all of `B=1` as its value.
+    gaps: list[Line] = field(default_factory=list)
     # False if part of it could not be read, so that what seems to be missing may not be.
     complete: bool = True
 
@@ -89,6 +96,8 @@ class _Reader:
         file = chain[-1]
         self._room -= len(text)
         for number, content in _logical_lines(text):
+            if not content.isascii():
+                content = self._without_invisible(file, number, content)
             include = _INCLUDE.match(content)
             if include:
                 self.parsed.includes.append(Line(file, number, (("Include", include[1]),)))
@@ -99,6 +108,22 @@ class _Reader:
                 problem, fix = _explain(rest, indented=not end and content[0] in _SPACE)
                 self.parsed.faults.append(Fault(file, number, f"{problem}. Slurm refuses to start.", fix))
 
+    def _without_invisible(self, file: str, number: int, content: str) -> str:
+        """Report the character, and give the line as it looks, so that it causes no further faults."""
+        found = _INVISIBLE.search(_QUOTED.sub("", content))
+        if not found:
+            return content
+        self.parsed.faults.append(
+            Fault(
+                file,
+                number,
+                f"This line holds {_name_of(found[0])}, which cannot be seen and is not plain ASCII. "
+                "Slurm takes it as part of a word, so it misreads the line or refuses to start.",
+                "Type the line again, with ordinary spaces.",
+            )
+        )
+        return _INVISIBLE.sub(lambda each: " " if each[0].isspace() else "", content)
+
     def _read_pairs(self, file: str, number: int, content: str) -> int:
         pairs, end = [], 0
         while match := _PAIR.match(content, end):
@@ -108,6 +133,8 @@ class _Reader:
         if pairs:
             line = Line(file, number, tuple(pairs))
             self.parsed.lines.append(line)
+            if _GAP_BEFORE_PAIR.search(content):
+                self.parsed.gaps.append(line)
             if line.key == "clustername":
                 self._cluster = line.value.lower()
         return end
@@ -187,6 +214,10 @@ def _explain(rest: str, indented: bool) -> tuple[str, str]:
         return "Include is indented", "Start it in the first column."
     if re.fullmatch(r"[\w.]+\s*=", rest, re.ASCII):
         return f"{shown} has no value", "Give it one, or remove the key."
-    if not all(character.isascii() or character.isalpha() for character in rest):
-        return f'"{shown}" holds a character that is not plain ASCII', "Type that part of the line again."
+    if odd := next((character for character in rest if not (character.isascii() or character.isalpha())), None):
+        return f'"{shown}" holds {_name_of(odd)}, which is not plain ASCII', "Type that part of the line again."
     return f'"{shown}" is not Key=Value', 'Put a value with spaces in "quotes", and start a comment with #.'
+
+
+def _name_of(character: str) -> str:
+    return f"U+{ord(character):04X} ({unicodedata.name(character, 'no name').lower()})"

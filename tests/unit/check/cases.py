@@ -39,10 +39,22 @@ class Case:
     gres: str = TWO
     cgroup: str = ""
     others: dict = field(default_factory=dict)
-    # Slurm starts and the node comes up, yet GPUs are lost or unfenced.
+    # Slurm starts and the node comes up, yet a value, GPUs or nodes are lost, or GPUs are unfenced.
     silent: bool = False
     # Why the real daemons are not asked.
     not_run: str = ""
+    # Words with which slurmctld refuses the files.
+    says: str = ""
+    # Earlier releases lack a key or plugin of the case, and are not asked.
+    known_since: str = "22.05"
+    # Nor are those outside `since` and `until`, which object to the case for another reason.
+    only: bool = False
+
+    def holds_for(self, release):
+        return self.since <= str(release) < self.until
+
+    def concerns(self, release):
+        return str(release) >= self.known_since and (self.holds_for(release) or not self.only)
 
     def files(self):
         settings = "".join(f"{key}={value}\n" for key, value in {**SETTINGS, **self.settings}.items() if value)

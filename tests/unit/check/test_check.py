@@ -10,6 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.unit.check.cases import CASES
+from tests.unit.check.refusals import REFUSALS
+from tests.unit.check.topologies import TOPOLOGIES
 
 SITE = read_folder(Path(__file__).parent / "site")
 
@@ -23,15 +25,15 @@ def places(files, release=NEWEST):
     return [(finding.severity, finding.file, finding.line) for finding in check(files, release)]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", [*CASES, *REFUSALS, *TOPOLOGIES], ids=lambda case: case.name)
 def test_each_case_is_judged_by_release(case):
-    for release in RELEASES:
+    for release in filter(case.concerns, RELEASES):
         findings = check(case.files(), release)
         errors, warnings = (
             "\n".join(str(finding) for finding in findings if finding.severity == severity)
             for severity in ("error", "warning")
         )
-        applies = case.since <= str(release) < case.until
+        applies = case.holds_for(release)
 
         assert bool(errors) == bool(applies and case.error), (release, errors)
         if applies:

@@ -16,6 +16,9 @@ _HOMES = {
     "nodename": "on a NodeName line in slurm.conf",
     "partitionname": "on a PartitionName line in slurm.conf",
     "gres": "after Name or NodeName in gres.conf",
+    "topology/tree": "at the start of a line in topology.conf, with TopologyPlugin=topology/tree",
+    "topology/block": "at the start of a line in topology.conf, with TopologyPlugin=topology/block",
+    "switchname": "on a SwitchName line in topology.conf",
 }
 _MEANT = {
     ("gres.conf", "shared"): "Remove it. GPUs are exclusive by default; to share them, configure the GRES shard.",
@@ -23,48 +26,69 @@ _MEANT = {
     ("gres", "nodename"): "Put NodeName first on the line, and only once.",
     ("gres", "uuid"): "Remove it. gres.conf names a GPU by File; only AutoDetect learns UUIDs.",
 }
-_LISTS = ("NodeName", "NodeAddr", "NodeHostname", "BcastAddr", "Nodes", "File", "Files", "MultipleFiles")
+_LISTS = ("NodeName", "NodeAddr", "NodeHostname", "BcastAddr", "Nodes", "Switches", "File", "Files", "MultipleFiles")
 _MOST_UNKNOWN = 500
 _LONGEST_RANGE = 65536
 _Verdict = tuple[Severity, str, str]
 
 
 def check_keys(report: Report) -> None:
+    for file, lines in report.config.lines.items():
+        check_lines(report, file, lines, report.config.gaps[file])
+
+
+def check_lines(report: Report, file: str, lines: list[Line], gaps: list[Line]) -> None:
+    """`file` is the part of KEYS that has the keys with which these lines may begin."""
     # Large files repeat the same few pairs.
     judge = functools.cache(functools.partial(_judge, report.release))
     unknown: set[tuple[str, str]] = set()
-    for file, lines in report.config.lines.items():
-        earlier: dict[str, Line] = {}
-        for line in lines:
-            first = line.key
-            section = _section_after(file, first)
-            verdicts = [judge(file, *line.pairs[0])]
-            if section:
-                verdicts += [judge(section, *pair) for pair in line.pairs[1:]]
-                _check_repeats_within(report, line)
-            elif first in KEYS[file]:
-                _check_stands_alone(report, line)
-                if first in earlier and not _repeatable(first, report.release):
-                    report.warning(
-                        line,
-                        f"{line.pairs[0][0]} is set more than once. Slurm uses the last value and drops the rest.",
-                        f"Keep one: the first is at {earlier[first].file}:{earlier[first].number}.",
-                    )
-                earlier.setdefault(first, line)
-            for severity, message, fix in filter(None, verdicts):
-                report.add(severity, line, message, fix)
-            if first not in KEYS[file]:
-                unknown.add((line.file, first))
-            if len(unknown) > _MOST_UNKNOWN:
-                message = f"Over {_MOST_UNKNOWN} different keys are unknown, so the rest were not looked up."
-                report.error(line, message, "Make sure that this is a Slurm configuration file.")
-                return
+    for line in gaps:
+        _check_gap(report, file, line)
+    earlier: dict[str, Line] = {}
+    for line in lines:
+        first = line.key
+        section = _section_after(file, first)
+        verdicts = [judge(file, *line.pairs[0])]
+        if section:
+            verdicts += [judge(section, *pair) for pair in line.pairs[1:]]
+            _check_repeats_within(report, line)
+        elif first in KEYS[file]:
+            _check_stands_alone(report, line)
+            if first in earlier and not _repeatable(first, report.release):
+                report.warning(
+                    line,
+                    f"{line.pairs[0][0]} is set more than once. Slurm uses the last value and drops the rest.",
+                    f"Keep one: the first is at {earlier[first].file}:{earlier[first].number}.",
+                )
+            earlier.setdefault(first, line)
+        for severity, message, fix in filter(None, verdicts):
+            report.add(severity, line, message, fix)
+        if first not in KEYS[file]:
+            unknown.add((line.file, first))
+        if len(unknown) > _MOST_UNKNOWN:
+            message = f"Over {_MOST_UNKNOWN} different keys are unknown, so the rest were not looked up."
+            report.error(line, message, "Make sure that this is a Slurm configuration file.")
+            return
 
 
 def _section_after(file: str, key: str) -> str | None:
     if file == "gres.conf":
         return "gres" if key in ("name", "nodename") else None
-    return key if file == "slurm.conf" and key in RECORD_KEYS else None
+    return key if key in KEYS[file] and key in (*RECORD_KEYS, "switchname", "blockname") else None
+
+
+def _check_gap(report: Report, file: str, line: Line) -> None:
+    # A value may have "=" in it, as in `AuthInfo= ttl=60`. Only in a list of parameters may a key come before that.
+    keys = KEYS[_section_after(file, line.key) or file]
+    for key, value in line.pairs:
+        name, equals, _ = value.partition("=")
+        if equals and name.lower() in keys and "param" not in key.lower():
+            report.error(
+                line,
+                f'{shorten(key)}= has no value, so Slurm takes the next pair, "{shorten(value)}", for it. '
+                f"{name} is lost, and Slurm may refuse to start.",
+                f"Give {shorten(key)} a value, or remove it.",
+            )
 
 
 def _repeatable(key: str, release: Release) -> bool:

@@ -162,6 +162,22 @@ KEYS: dict[str, dict[str, Key]] = {
     "gres": {
         **_keys("text", "AutoDetect Cores Count CPUs File Files Flags Link Links MultipleFiles Name Type"),
     },
+    # What begins a line of topology.conf depends on the plugin that reads it.
+    "topology/tree": {
+        **_keys("text", "SwitchName"),
+    },
+    "switchname": {
+        **_keys("text", "Nodes Switches"),
+        **_keys("uint32", "LinkSpeed"),
+    },
+    "topology/block": {
+        **_keys("text", "BlockName"),
+        **_keys("text", "BlockLevels", removed=Release(24, 5)),
+        **_keys("text", "BlockSizes", since=Release(24, 5)),
+    },
+    "blockname": {
+        **_keys("text", "Nodes"),
+    },
     "cgroup.conf": {
         **_keys(
             "boolean",

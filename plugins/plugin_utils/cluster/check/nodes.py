@@ -1,13 +1,14 @@
-"""The NodeName and DownNodes lines of slurm.conf."""
+"""The NodeName, DownNodes and PowerAction lines of slurm.conf."""
 
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ....module_utils.slurm.release import Release
 from ....module_utils.slurm.syntax import Line, shorten
 from .known_keys import KEYS
 from .report import REFUSES, Report
-from .values import integer
+from .values import SUSPEND_FIX, integer, is_suspend_time
 
 _STATES = ("unknown", "down", "idle", "allocated", "error", "mixed", "future")
 
@@ -41,14 +42,23 @@ def check_nodes(report: Report) -> None:
         if line.key == "nodename":
             _check_name(report, line)
             _check_port(report, line)
+        elif line.key == "poweraction":
+            _check_power_action(report, line)
         if line.key in ("nodename", "downnodes"):
             _check_state(report, line)
         if names := names_by_line.get(id(line)):
             _check_cpus(report, line, names)
             _check_memory(report, line, names)
+            if not is_suspend_time(time := config.nodes[names[0]].get("suspendtime", "-1")):
+                report.error(line, f'SuspendTime cannot be "{shorten(time)}". {REFUSES}', SUSPEND_FIX)
     if config.complete and not config.nodes and "maxnodecount" not in config.settings:
-        message = "No node is defined, so no job can run."
-        report.warning(report.at("nodename"), message, "Add a NodeName line: `slurmd -C` prints one on each node.")
+        fatal = report.release < Release(23, 2)
+        report.add(
+            "error" if fatal else "warning",
+            report.at("nodename"),
+            f"No node is defined. {'slurmctld refuses to start.' if fatal else 'No job can run.'}",
+            "Add a NodeName line: `slurmd -C` prints one on each node.",
+        )
 
 
 def _check_name(report: Report, line: Line) -> None:
@@ -64,6 +74,16 @@ def _check_port(report: Report, line: Line) -> None:
     text = line.options().get("port")
     if text and not all(integer(port.lstrip("0"), 16) for port in re.split(r"[-,]", text.strip("[]"))):
         report.error(line, f'Port cannot be "{shorten(text)}". {REFUSES}', "Write a port from 1 to 65535, or a range.")
+
+
+def _check_power_action(report: Report, line: Line) -> None:
+    options = line.options()
+    if options.get("location", "").lower() not in ("slurmctld", "slurmd"):
+        message = f"This PowerAction does not say which daemon runs it. {REFUSES}"
+        report.error(line, message, "Write Location=slurmctld or Location=slurmd.")
+    if not options.get("program", "").lstrip(" ").startswith("/"):
+        message = "This PowerAction has no Program with an absolute path. The daemon that runs it refuses to start."
+        report.error(line, message, "Write Program=/path/to/the/program.")
 
 
 def _check_state(report: Report, line: Line) -> None:

@@ -5,10 +5,11 @@ import re
 from ....module_utils.slurm import hostlist
 from ....module_utils.slurm.release import Release
 from ....module_utils.slurm.syntax import Line, shorten
+from .choices import is_preempt_mode
 from .known_keys import KEYS
 from .report import REFUSES, Report
 from .settings import check_weights
-from .values import TIME_FIX, boolean, integer, is_time
+from .values import SUSPEND_FIX, TIME_FIX, boolean, integer, is_suspend_time, is_time
 
 _SHARING = (r"no|exclusive|(yes|force)(:.*)?", "Write NO, EXCLUSIVE, YES[:jobs] or FORCE[:jobs].")
 # By key: the values that Slurm takes, and what to say otherwise.
@@ -16,12 +17,11 @@ _FORMS = {
     "state": (r"(up|down|drain|inactive).*", "Write UP, DOWN, DRAIN or INACTIVE."),
     "oversubscribe": _SHARING,
     "shared": _SHARING,
-    "preemptmode": (
-        r"((off|cluster|cancel|requeue|suspend|on|gang|within|priority)(,|$))*",
-        "Write OFF, CANCEL, REQUEUE or SUSPEND.",
-    ),
-    "selecttypeparameters": (r"cr_.*", "Write CR_Core, CR_Core_Memory, CR_Socket or CR_Socket_Memory."),
+    "selecttypeparameters": (r"cr_(core|socket).*", "Write CR_Core, CR_Core_Memory, CR_Socket or CR_Socket_Memory."),
+    "exclusive": (r"no|none|node|user|topo", "Write NO, NODE, USER or TOPO."),
 }
+# Slurm never looks at these on the line PartitionName=DEFAULT.
+_NOT_INHERITED = ("selecttypeparameters", "suspendtime")
 _MEMORY_DEFAULTS = ("defmempercpu", "defmempernode", "defmempergpu")
 
 
@@ -48,13 +48,23 @@ def check_partitions(report: Report) -> None:
 
 def _check_values(report: Report, line: Line) -> None:
     for key, value in line.options().items():
+        if key in _NOT_INHERITED and line.value.upper() == "DEFAULT":
+            continue
         if key in ("maxtime", "defaulttime") and not is_time(value):
             fix = TIME_FIX
+        elif key == "suspendtime" and not is_suspend_time(value):
+            fix = SUSPEND_FIX
+        elif key == "preemptmode" and not is_preempt_mode(value, report.release):
+            fix = "Write one of OFF, CANCEL, REQUEUE and SUSPEND."
         elif key in _FORMS and not re.fullmatch(_FORMS[key][0], value, re.IGNORECASE):
             fix = _FORMS[key][1]
         else:
             continue
-        report.error(line, f'{KEYS["partitionname"][key].name} cannot be "{shorten(value)}". {REFUSES}', fix)
+        problem = f'{KEYS["partitionname"][key].name} cannot be "{shorten(value)}".'
+        if key == "preemptmode" and report.release >= Release(24, 11):
+            report.warning(line, f"{problem} Slurm starts, with every mode of preemption set at once.", fix)
+        else:
+            report.error(line, f"{problem} {REFUSES}", fix)
 
 
 def _check_members(report: Report) -> None:

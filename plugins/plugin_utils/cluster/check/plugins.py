@@ -2,6 +2,7 @@
 
 from ....module_utils.slurm.release import OLDEST, Release
 from ....module_utils.slurm.syntax import shorten
+from .choices import words
 from .known_keys import KEYS
 from .report import REFUSES, Report, nearest
 
@@ -41,11 +42,11 @@ _REMOVED = {
 _USE_CONS_TRES = "Write SelectType=select/cons_tres."
 _UNITS = ("CR_CPU", "CR_CPU_Memory", "CR_Core", "CR_Core_Memory", "CR_Socket", "CR_Socket_Memory", "CR_Memory")
 _SELECT_OPTIONS = {
-    **dict.fromkeys((*_UNITS, "CR_ONE_TASK_PER_CORE", "CR_CORE_DEFAULT_DIST_BLOCK", "CR_LLN", "CR_Pack_Nodes"), OLDEST),
-    **dict.fromkeys(("OTHER_CONS_RES", "OTHER_CONS_TRES", "CR_ALLOCATE_FULL_SOCKET"), OLDEST),
-    **dict.fromkeys(("LL_SHARED_GRES", "MULTIPLE_SHARING_GRES_PJ"), Release(23, 11)),
-    **dict.fromkeys(("ENFORCE_BINDING_GRES", "ONE_TASK_PER_SHARING_GRES"), Release(23, 11)),
-    "CR_NO_DIST_TOPO_BLOCK": Release(26, 5),
+    **words(" ".join(_UNITS) + " CR_ONE_TASK_PER_CORE CR_CORE_DEFAULT_DIST_BLOCK CR_LLN CR_Pack_Nodes"),
+    **words("CR_ALLOCATE_FULL_SOCKET", until=Release(23, 2)),
+    **words("OTHER_CONS_RES OTHER_CONS_TRES", until=Release(24, 5)),
+    **words("LL_SHARED_GRES MULTIPLE_SHARING_GRES_PJ ENFORCE_BINDING_GRES ONE_TASK_PER_SHARING_GRES", Release(23, 11)),
+    **words("CR_NO_DIST_TOPO_BLOCK", Release(26, 5)),
 }
 
 
@@ -76,9 +77,10 @@ def _check_plugin(report: Report, key: str, value: str) -> None:
         report.error(where, f"{setting} was removed in Slurm {_REMOVED[plugin]}. {REFUSES}", f"Write {present[0]}.")
     else:
         close = nearest(plugin.rpartition("/")[2], (name.partition("/")[2] for name in present))
+        # A site with a plugin folder of its own may have written the plugin too. Slurm refuses mysql by its name.
+        own = "plugindir" in report.config.settings and not close and plugin != "accounting_storage/mysql"
         report.add(
-            # A site with a plugin folder of its own may have written the plugin too.
-            "warning" if "plugindir" in report.config.settings and not close else "error",
+            "warning" if own else "error",
             where,
             f"{setting} is not a plugin that Slurm {release} ships. A daemon that cannot load it refuses to start.",
             f"Did you mean {prefix}/{close}?" if close else f"Write one of {', '.join(present)}.",
@@ -95,7 +97,7 @@ def _may_be_bare(key: str, value: str, release: Release) -> bool:
 
 def _check_select_parameters(report: Report) -> None:
     where = report.at("selecttypeparameters")
-    options = {name.lower(): name for name, since in _SELECT_OPTIONS.items() if since <= report.release}
+    options = {key: word.name for key, word in _SELECT_OPTIONS.items() if word.since <= report.release < word.until}
     given = report.items("selecttypeparameters")
     unknown = [item for item in given if item.lower() not in options]
     for item in unknown:

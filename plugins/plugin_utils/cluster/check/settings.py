@@ -1,45 +1,24 @@
-"""The cluster-wide settings of slurm.conf: what must be there, fixed choices, accounting, and defaults that bite."""
+"""The cluster-wide settings of slurm.conf: what must be there, values, accounting, and defaults that bite."""
 
 import re
 
 from ....module_utils.slurm.release import Release
 from ....module_utils.slurm.syntax import shorten
 from .known_keys import KEYS
-from .report import REFUSES, Report, Where, nearest
-from .values import TIME_FIX, integer, is_time
+from .refusals import Settings
+from .report import REFUSES, Report, Where
+from .values import SUSPEND_FIX, TIME_FIX, integer, is_suspend_time, is_time, seconds
 
-_TIMES = ("preemptexempttime", "prioritycalcperiod", "prioritydecayhalflife", "prioritymaxage")
-# What any supported release takes.
-_CHOICES = {
-    "accountingstorageenforce": "associations limits safe wckeys qos nojobs nosteps all 1 2",
-    "debugflags": """
-        Accrue Agent AuditRPCs AuditTLS Backfill BackfillMap BurstBuffer cgroup ConMgr CPU_Bind CpuFrequency Data
-        DB_Archive DB_Assoc DB_Event DB_Job DB_QOS DB_Query DB_Reservation DB_Resource DB_Step DB_TRES DB_Usage
-        DB_WCKey DBD_Agent Dependency Elasticsearch Energy ExtSensors Federation FrontEnd Gang GLOB_SILENCE Gres
-        Hetjob Interconnect JAG JobAccountGather JobComp JobContainer License Metrics MPI Namespace Net NetRaw
-        Network NetworkRaw NO_CONF_HASH NodeFeatures Power PowerSave Priority Profile Protocol Reservation Route
-        Sack Script SelectType Steps Switch Task thread threads TimeCray TLS TraceJobs Trigger Triggers WorkQ
-        WorkQueue
-    """,
-    "enforcepartlimits": "ALL ANY NO YES UP DOWN TRUE FALSE 1 0",
-    "preemptmode": "OFF CANCEL REQUEUE SUSPEND GANG WITHIN PRIORITY ON CLUSTER",
-    "priorityusageresetperiod": "NONE NOW DAILY WEEKLY MONTHLY QUARTERLY YEARLY",
-    "prologflags": "Alloc Contain DeferBatch NoHold Serial X11 ForceRequeueOnFail RunInJob",
-    "reconfigflags": "KeepPartInfo KeepPartState KeepPowerSaveSettings KeepNodeStateFuture",
-    "taskpluginparam": """
-        None Cores Sockets Threads Verbose OOMKillStep SlurmdOffSpec SlurmdSpecOverride
-        Autobind=None Autobind=Cores Autobind=Sockets Autobind=Threads
-    """,
-}
-_PROLOG_FLAGS_SINCE = {"forcerequeueonfail": Release(23, 2), "runinjob": Release(24, 5)}
 _LOG_LEVELS = ("quiet", "fatal", "error", "info", "verbose", "debug", "debug2", "debug3", "debug4", "debug5")
+_LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
+_WITHOUT_CGROUPS = ("proctrack/linuxproc", "proctrack/pgid")
 _BUILT_IN_TRES = ("cpu", "mem", "energy", "node", "billing", "fs/disk", "vmem", "pages")
 
 
 def check_settings(report: Report) -> None:
     _check_required(report)
     _check_values(report)
-    _check_combinations(report)
+    _check_pitfalls(report)
     _check_accounting(report)
     _check_defaults(report)
 
@@ -69,17 +48,24 @@ def _check_values(report: Report) -> None:
     def refuse(key: str, value: str, fix: str) -> None:
         report.error(report.at(key), f'{KEYS["slurm.conf"][key].name} cannot be "{shorten(value)}". {REFUSES}', fix)
 
-    for key in _TIMES:
-        if key in settings and not is_time(settings[key]):
+    for key in ("prioritydecayhalflife", "prioritymaxage"):
+        if not is_time(settings.get(key, "1")):
             refuse(key, settings[key], TIME_FIX)
-    for key, choices in _CHOICES.items():
-        for item in report.items(key):
-            if item.lower() not in choices.lower().split():
-                close = nearest(item, choices.split())
-                refuse(key, item, f"Did you mean {close}?" if close else f"Choose from {', '.join(choices.split())}.")
-    for flag in report.items("prologflags"):
-        if report.release < (since := _PROLOG_FLAGS_SINCE.get(flag.lower(), report.release)):
-            refuse("prologflags", flag, f"Remove it: it needs Slurm {since} or later.")
+    if seconds(settings.get("preemptexempttime", "1")) is None:
+        refuse("preemptexempttime", settings["preemptexempttime"], TIME_FIX)
+    if (seconds(settings.get("prioritycalcperiod", "1")) or 0) <= 0:
+        refuse("prioritycalcperiod", settings["prioritycalcperiod"], "Write a number of minutes above 0.")
+    if report.release >= Release(23, 2) and not is_suspend_time(settings.get("suspendtime", "1")):
+        refuse("suspendtime", settings["suspendtime"], SUSPEND_FIX)
+    for item in report.items("bcastexclude"):
+        if not item.startswith("/") and settings["bcastexclude"].lower() != "none":
+            refuse("bcastexclude", item, "Write absolute paths, or none.")
+    # Slurm does not look at the second key if the first is set.
+    key = "propagateresourcelimits" + "except" * ("propagateresourcelimitsexcept" in settings)
+    if settings.get(key, "ALL") not in ("ALL", "NONE"):
+        for item in settings[key].replace(",", " ").split():
+            if item.removeprefix("RLIMIT_") not in _LIMITS:
+                refuse(key, item, f"Write ALL or NONE alone, or some of these, in capitals: {', '.join(_LIMITS)}.")
     for item in report.items("licenses"):
         if not re.fullmatch(r"[^:;\s]*(:[0-9]*)?(;[^:;\s]*(:[0-9]*)?)*", item):
             refuse("licenses", item, "Write name or name:count.")
@@ -90,8 +76,9 @@ def _check_values(report: Report) -> None:
     for key in ("firstjobid", "maxjobcount", "maxstepcount"):
         if integer(settings.get(key, "1")) == 0:
             refuse(key, settings[key], "Write a number above 0.")
-    if not re.fullmatch(r"0*[1-9][0-9]*(-[0-9]+)?", settings.get("slurmctldport", "6817")):
-        refuse("slurmctldport", settings["slurmctldport"], "Write a port such as 6817, or a range of ports.")
+    ports = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", settings.get("slurmctldport", "6817"))
+    if not ports or not int(ports[1]) or (ports[2] and int(ports[2]) <= int(ports[1])):
+        refuse("slurmctldport", settings["slurmctldport"], "Write a port such as 6817, or a rising range of ports.")
     if settings.get("fastschedule") == "1":
         report.warning(report.at("fastschedule"), "FastSchedule is obsolete. Slurm logs that and starts.", "Remove it.")
     elif "fastschedule" in settings:
@@ -99,39 +86,10 @@ def _check_values(report: Report) -> None:
         refuse("fastschedule", settings["fastschedule"], fix)
 
 
-def _check_combinations(report: Report) -> None:
-    settings = report.config.settings
-    modes = {mode.lower() for mode in report.items("preemptmode")}
-    preempts = bool(modes & {"cancel", "requeue", "suspend", "on"})
-    plugin = settings.get("preempttype", "none").removeprefix("preempt/")
-    if modes == {"suspend"}:
-        report.error(report.at("preemptmode"), f"PreemptMode=SUSPEND needs GANG. {REFUSES}", "Write SUSPEND,GANG.")
-    elif preempts and plugin == "none":
-        fix = "Add PreemptType=preempt/partition_prio or preempt/qos."
-        report.error(report.at("preemptmode"), f"PreemptMode preempts, but there is no PreemptType. {REFUSES}", fix)
-    elif not preempts and plugin in ("qos", "partition_prio") and modes <= {"off", "cluster", "gang", "within"}:
-        fix = "Add PreemptMode=REQUEUE, CANCEL or SUSPEND,GANG."
-        report.error(report.at("preempttype"), f"PreemptType is set, but PreemptMode is off. {REFUSES}", fix)
-
-    flags = {flag.lower() for flag in report.items("prologflags")}
-    contains = bool(flags & {"contain", "x11", "runinjob"})
-    if contains and "nohold" in flags:
-        message = f"PrologFlags has NoHold beside Contain or a flag that implies it. {REFUSES}"
-        report.error(report.at("prologflags"), message, "Remove NoHold.")
-    if contains and settings.get("proctracktype") in ("proctrack/linuxproc", "proctrack/pgid"):
-        fatal = "x11" in flags and settings["proctracktype"] == "proctrack/linuxproc"
-        report.add(
-            "error" if fatal else "warning",
-            report.at("prologflags"),
-            f"PrologFlags=X11 does not go with proctrack/linuxproc. {REFUSES}"
-            if fatal
-            else "PrologFlags=Contain lacks proctrack/cgroup, so pam_slurm_adopt cannot put SSH logins into jobs.",
-            "Write ProctrackType=proctrack/cgroup.",
-        )
-    for key in ("jobcontainertype", "namespacetype"):
-        if "tmpfs" in settings.get(key, "") and not contains:
-            message = f"{shorten(settings[key])} needs PrologFlags=Contain. {REFUSES}"
-            report.error(report.at(key), message, "Add Contain to PrologFlags.")
+def _check_pitfalls(report: Report) -> None:
+    if Settings(report).contains_jobs and report.config.settings.get("proctracktype") in _WITHOUT_CGROUPS:
+        message = "PrologFlags=Contain lacks proctrack/cgroup, so pam_slurm_adopt cannot put SSH logins into jobs."
+        report.warning(report.at("prologflags"), message, "Write ProctrackType=proctrack/cgroup.")
     for include in report.config.includes if report.config.configless else ():
         if "/" in include.value:
             report.warning(
@@ -148,7 +106,7 @@ def _check_accounting(report: Report) -> None:
     for tres in tracked:
         if tres in _BUILT_IN_TRES:
             continue
-        if not tres.startswith(("gres/", "license/", "bb/", "fs/", "ic/")):
+        if not re.match(r"(gres|license|bb|fs|ic)/.", tres):
             message = f'"{shorten(tres)}" in AccountingStorageTRES is no kind of TRES. slurmctld refuses to start.'
             report.error(where, message, "Write a GRES as gres/gpu, and a licence as license/<name>.")
         elif not has_database:

@@ -4,10 +4,13 @@ import re
 
 _INTEGER = re.compile(r"\s*([-+]?)(?:0x([0-9a-f]{1,30})|(0[0-7]{0,30})|([1-9][0-9]{0,30}))(k?)", re.I | re.ASCII)
 _FLOAT = re.compile(r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity)", re.I | re.ASCII)
-_TIME = re.compile(r"-1|infinite|unlimited|[0-9]+-|-[0-9]+|(?:[0-9]+-)?[0-9]+(?::[0-9]+){0,2}", re.I | re.ASCII)
+_TIME = re.compile(r"(?:([0-9]{1,18})-)?([0-9]{1,18}(?::[0-9]{1,18}){0,2})|(-?[0-9]{1,18})-?", re.ASCII)
+_LEADING_NUMBER = re.compile(r"\s*([-+]?)0*([0-9]{1,30})", re.ASCII)
 _BOOLEANS = {**dict.fromkeys(("yes", "up", "true", "1"), True), **dict.fromkeys(("no", "down", "false", "0"), False)}
 
-TIME_FIX = "Write minutes, hours:minutes:seconds, days-hours:minutes:seconds or INFINITE."
+TIME_FIX = "Write minutes, hours:minutes:seconds or days-hours:minutes:seconds, up to 24,855 days; or INFINITE."
+SUSPEND_FIX = "Write seconds, or INFINITE."
+INFINITE = -1
 
 
 def integer(text: str, bits: int = 64) -> int | None:
@@ -26,8 +29,35 @@ def boolean(text: str) -> bool | None:
     return _BOOLEANS.get(text.lower())
 
 
+def leading_number(text: str) -> int:
+    """Read as C's atoi does: the digits at the start, or 0."""
+    match = _LEADING_NUMBER.match(text)
+    return int(match[1] + match[2]) if match else 0
+
+
+def seconds(text: str) -> int | None:
+    """Read a time as Slurm does, into a signed 32-bit number that overflows. Return None if it is no time."""
+    if text.lower() in ("-1", "infinite", "unlimited"):
+        return INFINITE
+    match = _TIME.fullmatch(text)
+    if not match:
+        return None
+    parts = [int(part) for part in (match[2] or "0").split(":")]
+    days = match[1] or match[3]
+    units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
+    total = int(days or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
+    return (total + 2**31) % 2**32 - 2**31
+
+
 def is_time(text: str) -> bool:
-    return bool(_TIME.fullmatch(text))
+    """Is it a length of time, or INFINITE?"""
+    total = seconds(text)
+    return total is not None and total >= INFINITE
+
+
+def is_suspend_time(text: str) -> bool:
+    """Slurm reads any word as 0, and refuses only a number that does not fit in 32 bits without a sign."""
+    return text == "-1" or 0 <= leading_number(text) < 2**32
 
 
 def expectation(kind: str, text: str) -> str | None:
