@@ -26,7 +26,8 @@ class ActionModule(Action):
         request = dict(arguments)
         step = request.pop("step")
         if step == "identify":
-            return self._ask(step, task_vars, asker=json.loads(this_run())["machine"])
+            identity = self._ask(step, task_vars, asker=json.loads(this_run())["machine"])
+            return {**identity, **self._preview(task_vars)}
         if step in ("require_no_job", "require_health"):
             return self._ask(step, task_vars, **request)
         if step == "plan":
@@ -52,6 +53,17 @@ class ActionModule(Action):
             raise GpuyardError(result.get("msg", "the module failed."))
         return result
 
+    def _preview(self, task_vars: TaskVars) -> dict[str, Any]:
+        """Ask a node whose driver is not as wanted what the roll would do to it."""
+        host = task_vars["_gpuyard_host"]
+        if not host["driver_pending"]:
+            return {}
+        action = "preview_change" if task_vars.get("_rolling_reboot_driver") else "preview_reboot"
+        result = self.call("_gpu_driver", {"action": action, "wish": host["site"]["gpu_driver"]}, task_vars)
+        if result.get("failed"):
+            return {"faults": [result.get("msg", "its driver could not be read.")]}
+        return {"faults": result.get("faults", []), "steps": result.get("steps", [])}
+
     def _plan(self, driver: bool, task_vars: TaskVars) -> dict[str, Any]:
         looked = task_vars["_gpuyard_control"]
         inventory, view = variables.inventory_of(task_vars, looked["inventory"]), view_from_json(looked["view"])
@@ -71,11 +83,13 @@ class ActionModule(Action):
                 inspected[host]["driver_pending"] if own.get("boot") else "",
                 [part for part, plays in {**parts, "an NFS server": own.get("exports")}.items() if plays],
                 own.get("runs_ansible", False),
+                own.get("faults", []),
             )
         entries = {name: Entry(**entry) for name, entry in self._ask("recall", task_vars)["entries"].items()}
         roll = plan_roll(candidates, view, entries, driver, settings.drain_batch)
         changes = {name: candidates[name].pending for name in roll.nodes if driver and candidates[name].pending}
-        self.say(roll_in_words(roll, view, changes, settings.drain_timeout))
+        steps = {name: identities[candidates[name].host].get("steps", []) for name in roll.nodes}
+        self.say(roll_in_words(roll, view, changes, settings.drain_timeout, steps))
         plan = {
             "batches": roll.batches,
             "left": roll.left,

@@ -9,6 +9,7 @@ description: A private step of the collection's roles. Its arguments may change 
 author: The gpuyard project
 """
 
+import contextlib
 from typing import Any
 
 from ..module_utils.gpu_driver import steps
@@ -17,15 +18,18 @@ from ..module_utils.host import files
 from ..module_utils.serving import serve
 
 _STEPS = {"set_up": steps.set_up, "change": steps.change, "verify": steps.verify}
+_PREVIEWS = {"preview_change": steps.preview_change, "preview_reboot": steps.preview_reboot}
 
 
 def act(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
-    step, wish = _STEPS[arguments["action"]], Wish(**arguments["wish"])
-    if check_mode:
-        return step(wish, True)
-    with files.one_at_a_time("driver"):
-        return step(wish, False)
+    action = arguments["action"]
+    if action in _PREVIEWS:
+        return _PREVIEWS[action](Wish(**arguments["wish"]))
+    with contextlib.nullcontext() if check_mode else files.one_at_a_time("driver"):
+        if action == "turn_off":
+            return steps.turn_off(check_mode)
+        return _STEPS[action](Wish(**arguments["wish"]), check_mode)
 
 
 if __name__ == "__main__":
-    serve({"action": {"choices": list(_STEPS), "required": True}, "wish": {"type": "dict", "required": True}}, act)
+    serve({"action": {"choices": [*_STEPS, *_PREVIEWS, "turn_off"], "required": True}, "wish": {"type": "dict"}}, act)

@@ -1,6 +1,7 @@
 """A signed stand-in for NVIDIA's and AMD's apt repositories. The packages have the vendors' names and hold scripts.
 
-The kernel's side is a folder, /hw: `modprobe` loads a module by writing its version there.
+The folders `archive` and `updates` stand for Ubuntu's own: kernels, and Canonical's prebuilt modules for them.
+A module is a file that holds its version. The kernel's side is a folder, /hw: `modprobe` writes the version there.
 """
 
 import hashlib
@@ -10,14 +11,36 @@ from pathlib import Path
 KERNEL = "6.12.0-1-amd64"
 OLD, PLAIN, NEW = "570.172.08", "580.95.05", "590.48.01"
 
-_MODINFO = '#!/bin/sh\ncat "/lib/modules/$2/updates/$5"\n'
-_MODPROBE = f"""#!/bin/sh
+UBUNTU_KERNEL, NEXT_KERNEL = "6.8.0-45-generic", "6.8.0-50-generic"
+PREBUILT = "linux-modules-nvidia-580-server-open"
+
+# Called as `modinfo -k KERNEL -F FIELD MODULE`. DKMS's module comes first, as it does for depmod.
+_MODINFO = """#!/bin/sh
+for file in /lib/modules/$2/updates/$5 /lib/modules/$2/kernel/$5; do
+    [ -e $file ] || continue
+    if [ $4 = version ]; then cat $file; elif [ -e $file.$4 ]; then cat $file.$4; fi
+    exit 0
+done
+echo "modinfo: ERROR: Module $5 not found." >&2; exit 1
+"""
+_MODPROBE = """#!/bin/sh
 case $1 in nvidia | amdgpu) ;; *) exit 0 ;; esac
 [ ! -e /hw/sys/module/$1 ] || exit 0
-[ ! -e /hw/refuse ] || {{ echo "modprobe: ERROR: could not insert '$1': Key was rejected by service" >&2; exit 1; }}
-mkdir -p /hw/sys/module/$1 && cp /lib/modules/{KERNEL}/updates/$1 /hw/sys/module/$1/version
+[ ! -e /hw/refuse ] || { echo "modprobe: ERROR: could not insert '$1': Key was rejected by service" >&2; exit 1; }
+version=$(modinfo -k $(ls -d /lib/modules/*/kernel | cut -d/ -f4 | sort -V | tail -1) -F version $1) || exit 1
+mkdir -p /hw/sys/module/$1 && echo $version > /hw/sys/module/$1/version
 [ ! -d /hw/with-driver ] || cp -a /hw/with-driver/. /hw/
 """
+# As the real one does, it builds only for kernels whose headers are there, and signs if it has a key.
+_DKMS = """#!/bin/sh
+for headers in /lib/modules/*/build; do for source in /usr/src/dkms/*; do
+    [ -e $headers ] && [ -e $source ] || continue
+    built=${headers%/build}/updates/${source##*/}
+    install -D $source $built
+    [ ! -e /var/lib/shim-signed/mok/MOK.priv ] || echo DKMS > $built.signer
+done; done
+"""
+_BUILD = {"DEBIAN/postinst": "#!/bin/sh\n[ ! -x /usr/sbin/dkms ] || dkms autoinstall\n"}
 
 
 def build(folder: Path) -> str:
@@ -36,11 +59,14 @@ def build(folder: Path) -> str:
                 _fabric_manager(flat, version)
             (flat / "8793F200.pub").write_text(key)
             _index(flat, flat, "Packages", gpg)
+        for name, kernel in (("archive", UBUNTU_KERNEL), ("updates", NEXT_KERNEL)):
+            _archive(folder / name, kernel)
+            _index(folder / name, folder / name, "Packages", gpg)
         for release, version in (("30.10", "1:6.14.14.30100000-2204008"), ("30.20.1", "1:6.16.6.30200100-2255209")):
             top = folder / "amdgpu" / release / "ubuntu"
             _system(top)
             _deb(top, "amdgpu-dkms-firmware", version)
-            module = {f"lib/modules/{KERNEL}/updates/amdgpu": version[2:].rpartition(".")[0]}
+            module = _source("amdgpu", version[2:].rpartition(".")[0])
             _deb(top, "amdgpu-dkms", version, module, Depends=f"dkms, amdgpu-dkms-firmware (= {version})")
             _index(top, top / "dists/noble", "main/binary-amd64/Packages", gpg)
     finally:
@@ -50,8 +76,35 @@ def build(folder: Path) -> str:
 
 def _system(folder: Path) -> None:
     _deb(folder, "kmod", "34-1", {"usr/sbin/modprobe": _MODPROBE, "usr/sbin/modinfo": _MODINFO})
-    _deb(folder, "dkms", "3.2-1")
-    _deb(folder, f"linux-headers-{KERNEL}", "6.12.0-1", {f"lib/modules/{KERNEL}/build/Makefile": ""})
+    _deb(folder, "dkms", "3.2-1", {"usr/sbin/dkms": _DKMS})
+    _deb(folder, f"linux-headers-{KERNEL}", "6.12.0-1", {f"lib/modules/{KERNEL}/build/Makefile": "", **_BUILD})
+
+
+def _source(module: str, version: str) -> dict[str, str]:
+    remove = f"#!/bin/sh\nrm -f /lib/modules/*/updates/{module}*\n"
+    return {f"usr/src/dkms/{module}": version, "DEBIAN/prerm": remove, **_BUILD}
+
+
+def _archive(folder: Path, kernel: str) -> None:
+    version, here = kernel.replace("-generic", ".1"), f"lib/modules/{kernel}"
+    image, driver = f"linux-image-{kernel}", f"{PLAIN}-0ubuntu0.24.04.1"
+    _system(folder)
+    _deb(folder, image, version, {f"{here}/kernel/ext4": "", **_BUILD})
+    _deb(folder, f"linux-headers-{kernel}", version, {f"{here}/build/Makefile": "", **_BUILD})
+    module = {f"{here}/kernel/nvidia": PLAIN, f"{here}/kernel/nvidia.signer": "Canonical"}
+    _deb(folder, f"{PREBUILT}-{kernel}", version, module, Depends=f"{image}, nvidia-kernel-common-580-server")
+    _deb(folder, f"linux-modules-nvidia-fs-{kernel}", version, Depends=image)
+    for name in ("linux-image", "linux-headers", PREBUILT, "linux-modules-nvidia-fs"):
+        _deb(folder, f"{name}-generic", version, Depends=f"{name}-{kernel}")
+    parts = f"linux-image-generic (= {version}), linux-headers-generic (= {version})"
+    _deb(folder, "linux-generic", version, Depends=parts)
+    _deb(folder, "openssh-stand-in", version)
+    for name in ("nvidia-kernel-common", "libnvidia-compute", "nvidia-compute-utils"):
+        contents = _service("nvidia-persistenced", "/bin/true") if "utils" in name else None
+        # The daemon's package has two names, and both hold its unit.
+        rivals = f"{name}-any" + ", nvidia-persistenced" * bool(contents)
+        _deb(folder, f"{name}-580-server", driver, contents, Provides=f"{name}-any", Conflicts=rivals)
+    _deb(folder, "nvidia-fs-dkms", "2.26.6-1", Depends="libnvidia-compute-580-server")
 
 
 def _common(folder: Path) -> None:
@@ -64,7 +117,7 @@ def _common(folder: Path) -> None:
 
 
 def _debian(folder: Path, version: str) -> None:
-    full, module = f"{version}-1", {f"lib/modules/{KERNEL}/updates/nvidia": version}
+    full, module = f"{version}-1", _source("nvidia", version)
     _deb(folder, "firmware-nvidia-gsp", full)
     _deb(folder, "libcuda1", full)
     _deb(folder, "nvidia-persistenced", full, _service("nvidia-persistenced", "/bin/true"))
@@ -83,7 +136,7 @@ def _ubuntu(folder: Path, version: str) -> None:
 
     package("nvidia-kernel-common")
     package("libnvidia-compute", Depends=f"nvidia-kernel-common{branch} (= {full})")
-    module = {f"lib/modules/{KERNEL}/updates/nvidia": version}
+    module = _source("nvidia", version)
     package("nvidia-dkms", module, "-open", Depends=f"dkms, nvidia-kernel-common{branch} (= {full})")
     daemon = "nvidia-compute-utils" if branch else "nvidia-persistenced"
     package(daemon, _service("nvidia-persistenced", "/bin/true"), Depends=f"libnvidia-compute{branch} (= {full})")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import GpuyardError
@@ -13,6 +14,29 @@ from ..process import run
 
 # DKMS builds the module once for each kernel.
 SECONDS = 3600
+# How long a server may stay silent.
+SILENCE_SECONDS = 15
+NO_REPOSITORY = "Check the host's way to it, and gpuyard_driver, gpuyard_driver_repository and gpuyard_driver_key."
+
+
+@dataclass(frozen=True)
+class Request:
+    # Each with its version or, for the newest, "".
+    wanted: dict[str, str]
+    unwanted: list[str]
+    # The versions for whatever `wanted` draws in.
+    pins: dict[str, str]
+    # The holds that are lifted for it.
+    released: list[str]
+    frees_kernel: bool
+
+
+@dataclass(frozen=True)
+class Transaction:
+    """What the package manager would do."""
+
+    installs: dict[str, str]
+    removes: list[str]
 
 
 def must(command: Sequence[str], advice: str = "") -> str:

@@ -10,6 +10,7 @@ import re
 import urllib.request
 
 from ..errors import GpuyardError
+from .installing import SILENCE_SECONDS
 from .vendors import Repository
 
 _BLOCK = re.compile(r"-----BEGIN PGP PUBLIC KEY BLOCK-----(.*?)-----END PGP PUBLIC KEY BLOCK-----", re.S)
@@ -19,12 +20,12 @@ _PRIMARY_KEY = 6
 def fetch(repository: Repository) -> str:
     way_out = "Give the key that signs your repository in gpuyard_driver_key."
     try:
-        with urllib.request.urlopen(repository.key_url, timeout=60) as answer:
+        with urllib.request.urlopen(repository.key_url, timeout=SILENCE_SECONDS) as answer:
             text = answer.read(1 << 20).decode("ascii", "replace")
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise GpuyardError(
-            f"Cannot fetch {repository.key_url}: {error}. Name a mirror in gpuyard_driver_repository, "
-            "or give the key in gpuyard_driver_key."
+            f"gpuyard_driver: cannot fetch {repository.key_url} from the driver's repository: {error}. "
+            "Name a mirror in gpuyard_driver_repository, or give the key in gpuyard_driver_key."
         ) from error
     found = fingerprints(text)
     if set(found) != {repository.fingerprint}:

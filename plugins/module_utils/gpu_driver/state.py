@@ -13,10 +13,10 @@ from ..errors import GpuyardError
 from ..hardware.snapshot import AMD, NVIDIA, PCI, gpu_vendor, is_simulated
 from ..host import files, software, survey
 from ..slurm.gres import AUTODETECT_PLUGINS
-from . import vendors
+from . import change, holds, kernels, vendors
 from .apt import Apt
 from .dnf import Dnf
-from .running import FABRIC_MANAGER_MARK, loaded_version, unit_state
+from .running import FABRIC_MANAGER_MARK, MODULES, loaded_version, unit_state
 from .vendors import Wish
 
 # AMD's packages do not say which release they are of.
@@ -36,6 +36,16 @@ class State:
     foreign: str = ""
     packages: dict[str, str] = field(default_factory=dict)
     held: frozenset[str] = frozenset()
+    # The holds that gpuyard set.
+    ours: frozenset[str] = frozenset()
+    # What has to be held to keep the kernel, and whether new kernels are barred besides (None where holds are enough).
+    kernel_packages: list[str] = field(default_factory=list)
+    bars_kernels: bool | None = None
+    # The packages that would bring DKMS the headers of later kernels.
+    missing_headers: list[str] = field(default_factory=list)
+    # The kernel of the next boot, if it has no module.
+    bare_kernel: str = ""
+    bare_kernel_has_headers: bool = True
     amd_release: str = ""
     loaded: str | None = None
     nouveau: bool = False
@@ -60,7 +70,16 @@ class State:
         return not self.note and (self.wish.baking or self.cards > 0)
 
     @property
+    def has_dkms(self) -> bool:
+        return any(map(vendors.is_dkms, self.packages))
+
+    @property
     def wrong_packages(self) -> str:
+        return self.wrong_driver or self._missing_tool
+
+    @property
+    def wrong_driver(self) -> str:
+        """Why the module and the libraries have to be replaced."""
         wish, packages = self.wish, self.packages
         modules = [name for name in packages if vendors.is_module(name)]
         if wish.vendor == "amd":
@@ -74,10 +93,25 @@ class State:
             return f"{wish.version} is installed only in part"
         if any("open" in name for name in modules) != wish.open_modules:
             return f"the {'open' if wish.open_modules else 'proprietary'} kernel module is wanted"
+        return self.no_next_module if not self.has_dkms else ""
+
+    @property
+    def no_next_module(self) -> str:
+        return self.bare_kernel and f"the kernel {self.bare_kernel}, which boots next, has no module"
+
+    @property
+    def _missing_tool(self) -> str:
+        wish, packages = self.wish, self.packages
+        if self.has_dkms and self.missing_headers:
+            return f"{' and '.join(self.missing_headers)} is wanted, so that later kernels get the module"
+        if not self.bare_kernel_has_headers:
+            return self.no_next_module
+        if wish.vendor == "amd":
+            return ""
         managers = {vendors.upstream(version) for name, version in packages.items() if vendors.is_fabric_manager(name)}
         if self.switches != "none" and managers != {wish.version}:
             return f"Fabric Manager {wish.version} is wanted"
-        if not any(name.startswith(("nvidia-persistenced", "nvidia-compute-utils")) for name in packages):
+        if not any(map(vendors.is_persistence, packages)):
             return "nvidia-persistenced is wanted"
         wanted = [vendors.TOOLKIT, *["nvlsm"] * (self.switches == "nvlink5")]
         return next((f"{name} is wanted" for name in wanted if name not in packages), "")
@@ -93,7 +127,7 @@ class State:
         else:
             right = self.loaded == self.wish.version
         if right and not self.reboot_owed:
-            return ""
+            return self.no_next_module
         return f"the module that was there before ({self.loaded or 'of the kernel'}) runs until a reboot"
 
     @property
@@ -118,8 +152,22 @@ class State:
         return (self.wrong_packages or self.wrong_module) if self.managed and not self.awaited else ""
 
     @property
-    def unheld(self) -> list[str]:
-        return sorted(self.packages.keys() - self.held) if self.managed else []
+    def holds_kernel(self) -> str:
+        """Why a new kernel would get no module."""
+        if not self.managed or not any(map(vendors.is_module, self.packages)):
+            return ""
+        if not self.has_dkms:
+            return "the driver's module is prebuilt"
+        return f"DKMS lacks {' and '.join(self.missing_headers)}" if self.missing_headers else ""
+
+    @property
+    def to_hold(self) -> frozenset[str]:
+        return frozenset([*self.packages, *(self.kernel_packages if self.holds_kernel else ())])
+
+    @property
+    def holds_are_off(self) -> bool:
+        barred = self.bars_kernels in (None, bool(self.holds_kernel))
+        return self.managed and not (barred and self.ours <= self.to_hold <= self.held)
 
     @property
     def needs_mark(self) -> bool:
@@ -129,7 +177,7 @@ class State:
 
     @property
     def has_work(self) -> bool:
-        return self.awaited or bool(self.unheld) or self.marked != self.needs_mark
+        return self.awaited or self.holds_are_off or self.marked != self.needs_mark
 
 
 def manager() -> Apt | Dnf:
@@ -146,8 +194,10 @@ def read_state(wish: Wish) -> State:
     if not cards and not wish.baking:
         return State(wish, marked=FABRIC_MANAGER_MARK.exists())
     tool = manager()
-    packages = vendors.driver_packages(wish.vendor, tool.installed())
+    installed = tool.installed()
+    packages = vendors.driver_packages(wish.vendor, installed)
     loaded = None if wish.baking else loaded_version(root, wish.vendor)
+    bare = kernels.next_without(MODULES[wish.vendor], bool(loaded)) if any(map(vendors.is_module, packages)) else ""
     switches = switches_among(devices) if wish.switches == "auto" else wish.switches
     return State(
         wish,
@@ -156,6 +206,12 @@ def read_state(wish: Wish) -> State:
         foreign=_foreign(packages, loaded) if wish.vendor == "nvidia" else "",
         packages=packages,
         held=tool.held(),
+        ours=holds.ours(),
+        kernel_packages=tool.kernel_packages(installed),
+        bars_kernels=tool.bars_kernels(),
+        missing_headers=tool.missing_headers(installed),
+        bare_kernel=bare,
+        bare_kernel_has_headers=not bare or bare not in kernels.lacking_headers(),
         amd_release=_amd_release(packages) if wish.vendor == "amd" else "",
         loaded=loaded,
         nouveau=any(_driver_of(card) == "nouveau" for card in cards),
@@ -174,7 +230,7 @@ def with_driver(seen: survey.Survey, wish: dict[str, Any], autodetect: bool) -> 
     if vendor and autodetect:
         plugins[AUTODETECT_PLUGINS[vendor]] = software.autodetect_support(AUTODETECT_PLUGINS[vendor])
     return replace(
-        seen,
+        seen.plus(**_phrases(state)),
         driver_vendor=vendor,
         driver_awaited=state.awaited,
         driver_work=state.has_work,
@@ -182,6 +238,27 @@ def with_driver(seen: survey.Survey, wish: dict[str, Any], autodetect: bool) -> 
         driver_note=state.note,
         autodetect=plugins,
     )
+
+
+def _phrases(state: State) -> dict[str, list[str]]:
+    """What site.yml's plan says. The repository is asked only when site.yml itself is about to install from it."""
+    if not state.managed or state.wish.baking:
+        return {}
+    try:
+        change.repository_of(state)
+        steps = change.preview(state, manager()) if state.awaited else []
+    except GpuyardError as error:
+        return {"faults": [str(error)]}
+    if state.awaited and state.wrong_packages:
+        return {"steps": steps}
+    if unheld := sorted(state.to_hold - state.held):
+        steps.append(f"hold {', '.join(unheld)}.")
+    if stale := sorted(state.ours & state.held - state.to_hold):
+        steps.append(f"release the hold on {', '.join(stale)}.")
+    warnings = [state.pending and change.unloadable(state)]
+    if why := state.holds_kernel:
+        warnings.append(f"gpuyard_driver: the kernel is held, since {why}. docs/drivers.md says how to get a new one.")
+    return {"steps": steps, "warnings": [each for each in warnings if each]}
 
 
 def switches_among(devices: list[Path]) -> str:

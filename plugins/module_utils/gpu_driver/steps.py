@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import os
-import re
 import shutil
 import time
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from ..errors import GpuyardError
-from ..host import files, services, software, survey
+from ..host import files, services, survey
 from ..process import run
-from . import keys, running, vendors
+from . import change as changes
+from . import holds, kernels, running, secure_boot, vendors
 from .installing import SECONDS, must
 from .state import REBOOT_OWED, State, manager, note_amd_release, read_state
 from .vendors import Wish
 
-_KERNELS = Path("/lib/modules")
 _NO_NOUVEAU = Path("/etc/modprobe.d/gpuyard-nouveau.conf")
 _AT_BOOT = Path("/etc/modules-load.d/gpuyard-driver.conf")
 # Fabric Manager trains every link before it counts as started.
@@ -31,15 +30,51 @@ def set_up(wish: Wish, check_mode: bool) -> dict[str, Any]:
         return {"changed": state.has_work, "reboot": False}
     awaited = state.awaited
     if awaited:
-        if state.wrong_packages:
-            _install(state)
-        state = _ready_for_boot(read_state(wish))
-    manager().hold(state.unheld)
+        state = _bring_in(state)
+    _hold(state)
     reboot = awaited and not wish.baking and (state.nouveau or state.loaded is not None)
     if awaited and not wish.baking and not reboot:
         _start(state)
     _mark(state)
     return {"changed": True, "reboot": reboot and not state.in_service}
+
+
+def preview_change(wish: Wish) -> dict[str, Any]:
+    """For the plan of the playbook `driver`."""
+    state = read_state(wish)
+    try:
+        return {"steps": changes.preview(state, manager()) if state.pending else []}
+    except GpuyardError as error:
+        return {"faults": [str(error)]}
+
+
+def preview_reboot(wish: Wish) -> dict[str, Any]:
+    """For the plan of a reboot that changes no driver."""
+    state = read_state(wish)
+    if not state.managed or not state.bare_kernel:
+        return {}
+    way = "Install its module, remove that kernel, or run the playbook gpuyard.cluster.driver, which builds one."
+    return {"faults": [f"gpuyard_driver: {state.no_next_module}, so the node would come back without GPUs. {way}"]}
+
+
+def turn_off(check_mode: bool) -> dict[str, Any]:
+    """Undo gpuyard's holds. The packages stay."""
+    tool, ours = manager(), holds.ours()
+    installed = tool.installed()
+    modules = set(filter(vendors.is_module, installed))
+    # A prebuilt module that stays held would be missing from the next kernel.
+    stuck = [] if any(map(vendors.is_dkms, modules)) else sorted(modules & tool.held() - ours)
+    kept = sorted(ours.intersection(tool.kernel_packages(installed))) if stuck else []
+    barred = bool(stuck and tool.bars_kernels())
+    changed = ours != set(kept) or bool(tool.bars_kernels()) != barred or running.FABRIC_MANAGER_MARK.exists()
+    if changed and not check_mode:
+        holds.keep(tool, kept, barred)
+        running.FABRIC_MANAGER_MARK.unlink(missing_ok=True)
+    left = (
+        f"The kernel stays held, since the prebuilt {', '.join(stuck)} is held too, and gpuyard has no record of "
+        "holding that. docs/drivers.md says how to release both."
+    )
+    return {"changed": changed, "left": left if kept or barred else ""}
 
 
 def change(wish: Wish, check_mode: bool) -> dict[str, Any]:
@@ -49,10 +84,8 @@ def change(wish: Wish, check_mode: bool) -> dict[str, Any]:
         return {"changed": bool(state.managed and state.wrong_packages)}
     if survey.runs_jobs():
         raise GpuyardError("A job still runs here, and another driver would break it. Drain the node, and let it end.")
-    if state.wrong_packages:
-        _install(state)
-    after = _ready_for_boot(read_state(wish))
-    manager().hold(after.unheld)
+    after = _bring_in(state)
+    _hold(after)
     _mark(after)
     return {"changed": bool(state.wrong_packages or state.wrong_module)}
 
@@ -70,45 +103,41 @@ def verify(wish: Wish, check_mode: bool) -> dict[str, Any]:
     return {}
 
 
+def _bring_in(state: State) -> State:
+    # The plan has asked this too, but an image has no plan, and a roll's may be hours old.
+    if why := changes.unloadable(state):
+        raise GpuyardError(why)
+    if state.wrong_packages:
+        _install(state)
+    return _ready_for_boot(read_state(state.wish))
+
+
+def _hold(state: State, admins: Collection[str] = ()) -> None:
+    if state.holds_are_off:
+        holds.keep(manager(), state.to_hold, bool(state.holds_kernel), admins)
+
+
 def _install(state: State) -> None:
-    wish, tool, system = state.wish, manager(), software.system()[1]
-    release = re.search(r'^VERSION_ID="?([0-9.]+)', files.read_text(Path("/etc/os-release")) or "", re.M)
-    repository = vendors.repository_of(wish, system, release[1] if release else "", os.uname().machine)
-    with tool.offering(repository, lambda: wish.key or keys.fetch(repository)) as offered:
-        wanted, pins = vendors.choose(wish, system, state.switches, offered), vendors.of_version(wish, offered)
-        rest = {name: version for name, version in state.packages.items() if name not in wanted}
-        follow = {name: pins[name] for name in rest if name in pins and not vendors.is_module(name)}
-        old = [
-            name
-            for name, version in rest.items()
-            if name not in follow
-            and (vendors.is_module(name) or vendors.is_library(name) or vendors.is_fabric_manager(name))
-        ]
-        tools = tool.build_tools([kernel for kernel in _kernels() if not (_KERNELS / kernel / "build").exists()])
-        missing = dict.fromkeys(sorted(set(tools) - tool.installed().keys()), "")
-        tool.release(sorted(state.held & state.packages.keys()))
+    wish, tool = state.wish, manager()
+    tool.prepare(changes.repository_of(state))
+    with changes.planned(state, tool) as (source, request, _):
+        tool.release(request.released)
         try:
-            tool.install({**missing, **follow, **wanted}, old, pins, list(state.packages))
+            source.install(request)
         finally:
             now = vendors.driver_packages(wish.vendor, tool.installed())
             if now != state.packages and state.loaded is not None:
                 files.write(REBOOT_OWED, "")
-            tool.hold(sorted(now.keys() - tool.held()))
+            _hold(read_state(wish), admins=state.held - state.ours)
     if wish.vendor == "amd":
         note_amd_release(wish.version, now.get("amdgpu-dkms", ""))
     if fault := read_state(wish).wrong_packages:
         raise GpuyardError(f"gpuyard_driver: the packages went in, and still {fault}. Remove the other driver's.")
 
 
-def _kernels() -> list[str]:
-    """The one that runs, unless it is a container's host's, and the one that the next boot will take."""
-    present = sorted((path.parent.name for path in _KERNELS.glob("*/kernel")), key=vendors.numbers_in)
-    return sorted({*present[-1:], *(name for name in present if name == os.uname().release)})
-
-
 def _ready_for_boot(state: State) -> State:
     wish, module = state.wish, running.MODULES[state.wish.vendor]
-    for kernel in _kernels():
+    for kernel in kernels.in_use():
         if not _is_built(state, kernel):
             built = run(["dkms", "autoinstall", "-k", kernel], SECONDS)
             if not _is_built(state, kernel):
@@ -116,13 +145,19 @@ def _ready_for_boot(state: State) -> State:
                     f"gpuyard_driver: DKMS built no {module} {wish.version} for the kernel {kernel}: "
                     f"{built.complaint[-800:]}\nSee make.log below /var/lib/dkms. A new kernel may need a newer driver."
                 )
+        cause = "" if wish.baking else secure_boot.enforcer(Path(wish.root))
+        if cause and not kernels.module_field(kernel, module, "signer").stdout.strip():
+            raise GpuyardError(
+                f"gpuyard_driver: {cause} is on, and {module} for the kernel {kernel} is not signed, so it would not "
+                "load. Mend DKMS's signing (see `man dkms`), and build the module again."
+            )
     modules = [module, *["nvidia_uvm"] * (wish.vendor == "nvidia"), *["ib_umad"] * (state.switches == "nvlink5")]
     files.put({str(_AT_BOOT): "\n".join([files.MARK, *modules, ""])})
     if wish.vendor == "nvidia":
         files.put({str(_NO_NOUVEAU): f"{files.MARK}\nblacklist nouveau\noptions nouveau modeset=0\n"})
     # It may hold nouveau, or the module that was there before.
     rebuild = manager().rebuild_initramfs()
-    if shutil.which(rebuild[0]) and _kernels():
+    if shutil.which(rebuild[0]) and kernels.in_use():
         must(rebuild)
     for unit in _units(state):
         must(["systemctl", "enable", unit])
@@ -130,7 +165,7 @@ def _ready_for_boot(state: State) -> State:
 
 
 def _is_built(state: State, kernel: str) -> bool:
-    found = run(["modinfo", "-k", kernel, "-F", "version", running.MODULES[state.wish.vendor]]).stdout.strip()
+    found = kernels.module_field(kernel, running.MODULES[state.wish.vendor], "version").stdout.strip()
     if state.wish.vendor == "amd":
         return bool(found) and vendors.upstream(state.packages["amdgpu-dkms"]).startswith(found)
     return found == state.wish.version

@@ -25,6 +25,9 @@ _AMD_KEY = "CA8BB4727A47B4D09B4EE8969386B48A1A693C5C"
 
 _FAMILY = re.compile(r"nvidia|^libcuda|^libnv|^cuda-drivers|^libxnvctrl")
 _MODULE = re.compile(r"nvidia-dkms|nvidia-.*kernel.*-dkms|kmod-nvidia|linux-modules-nvidia|amdgpu-dkms$")
+# GPUDirect Storage has modules and versions of its own, and is the site's.
+_STORAGE = re.compile(r"nvidia-(fs|gds)(-|$)")
+_PERSISTENCE = ("nvidia-persistenced", "nvidia-compute-utils")
 _LIBRARY = re.compile(r"libnvidia-(compute|ml)|libcuda1|nvidia-driver-cuda")
 _FABRIC_MANAGER = re.compile(r"nvidia-fabric-?manager(-[0-9]+)?$")
 _COMPANIONS = re.compile(r"nvidia-container-toolkit|libnvidia-container|nvlsm$")
@@ -79,7 +82,21 @@ def upstream(version: str) -> str:
 
 
 def is_module(name: str) -> bool:
-    return bool(_MODULE.match(name))
+    return bool(_MODULE.match(name)) and not _STORAGE.search(name)
+
+
+def is_dkms(name: str) -> bool:
+    """Other modules are prebuilt, each for one kernel."""
+    return is_module(name) and "dkms" in name
+
+
+def is_persistence(name: str) -> bool:
+    return name.startswith(_PERSISTENCE)
+
+
+def is_driver_proper(name: str) -> bool:
+    """Of `driver_packages`, whether one belongs to a single version of the driver."""
+    return not _COMPANIONS.match(name)
 
 
 def is_library(name: str) -> bool:
@@ -90,9 +107,13 @@ def is_fabric_manager(name: str) -> bool:
     return bool(_FABRIC_MANAGER.match(name))
 
 
+def is_vendors(name: str) -> bool:
+    return bool(_FAMILY.search(name) or name.startswith("amdgpu-dkms")) and not _STORAGE.search(name)
+
+
 def has_driver_version(name: str, version: str) -> bool:
     """Whether a package is one of those that NVIDIA releases together."""
-    return bool(_FAMILY.search(name) and _DRIVER_VERSION.fullmatch(upstream(version)))
+    return is_vendors(name) and bool(_DRIVER_VERSION.fullmatch(upstream(version)))
 
 
 def driver_packages(vendor: str, installed: Mapping[str, str]) -> dict[str, str]:
@@ -119,10 +140,17 @@ def numbers_in(text: str) -> list[int]:
     return [int(number) for number in re.findall(r"[0-9]+", text)]
 
 
-def choose(wish: Wish, system: str, switches: str, offered: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """Return the packages to install, each with its version or, for the newest, ""."""
+def choose(
+    wish: Wish, system: str, switches: str, offered: Mapping[str, Sequence[str]], kept: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """Return the packages to install, each with its version or, for the newest, "".
+
+    `kept` has the packages of a driver whose module and libraries are right. Only what it lacks is then chosen.
+    """
     available, chosen = of_version(wish, offered), {}
     for names in _needed(wish, system, switches):
+        if kept is not None and not _lacks(wish, kept, names[0]):
+            continue
         name = next((name for name in names if name in available), None)
         if name is None:
             kin = {re.sub(r"-[0-9]{3}", "", each) for each in names}
@@ -137,8 +165,15 @@ def choose(wish: Wish, system: str, switches: str, offered: Mapping[str, Sequenc
         return chosen
     # These came and went between branches. What they hold is then in one of the others.
     optional = (f"nvidia-utils-{wish.version.partition('.')[0]}", "nvidia-modprobe")
-    chosen.update({name: available[name] for name in optional if name in available})
-    return {**chosen, **dict.fromkeys([TOOLKIT, *(["nvlsm", "infiniband-diags"] if switches == "nvlink5" else [])], "")}
+    chosen.update({name: available[name] for name in optional if name in available and kept is None})
+    tools = [TOOLKIT, *(["nvlsm", "infiniband-diags"] if switches == "nvlink5" else [])]
+    return {**chosen, **{name: "" for name in tools if name not in (kept or ())}}
+
+
+def _lacks(wish: Wish, kept: Mapping[str, str], name: str) -> bool:
+    if is_fabric_manager(name):
+        return {upstream(version) for each, version in kept.items() if is_fabric_manager(each)} != {wish.version}
+    return is_persistence(name) and not any(map(is_persistence, kept))
 
 
 def _needed(wish: Wish, system: str, switches: str) -> list[list[str]]:

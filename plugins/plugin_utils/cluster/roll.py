@@ -9,6 +9,7 @@ from ...module_utils.roll.record import DONE, TAKEN, Entry
 from ...module_utils.runtime.reasons import APPLY, REBOOT
 from ...module_utils.slurm.hostlist import compress
 from ...module_utils.slurm.live import busy_nodes
+from .preflight import grouped
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Candidate:
     # Such as "the controller".
     serves: list[str] = field(default_factory=list)
     runs_ansible: bool = False
+    # Why it would come back without its GPUs, or why its driver cannot be changed.
+    faults: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ def plan_roll(
         )
     going = {name: each for name, each in wanted.items() if name not in left}
     busy = busy_nodes(view.jobs or [])
-    _refuse_servers(going, busy)
+    _refuse(going, busy)
 
     def order(name: str) -> tuple[bool, bool, bool, bool, str]:
         # The first has to be able to pass. A node that failed before is tried before another is put at risk.
@@ -91,8 +94,11 @@ def _obstacle(name: str, candidate: Candidate, view: View) -> str:
     return ""
 
 
-def _refuse_servers(going: Mapping[str, Candidate], busy: set[str]) -> None:
-    errors = []
+def _refuse(going: Mapping[str, Candidate], busy: set[str]) -> None:
+    faulty = {name: " ".join(each.faults) for name, each in going.items() if each.faults}
+    errors = [f"{names}: {why}" for why, names in _grouped(faulty).items()]
+    if faulty and len(faulty) < len(going):
+        errors.append(f"To roll the other nodes, add --limit '{_without(sorted(faulty), going)}'.")
     for name, each in going.items():
         leave_out = f"Leave it out with --limit '{_without([name], going)}'"
         if each.runs_ansible:
@@ -110,8 +116,12 @@ def _without(names: Sequence[str], candidates: Mapping[str, Candidate]) -> str:
     return ",".join(f"!{candidates[name].host}" for name in names)
 
 
-def roll_in_words(roll: Roll, view: View, changes: Mapping[str, str], seconds: int) -> str:
+def roll_in_words(
+    roll: Roll, view: View, changes: Mapping[str, str], seconds: int, steps: Mapping[str, Sequence[str]] | None = None
+) -> str:
+    """`changes` has why each node's driver changes, and `steps` the packages that come and go."""
     lines = [f"Because: on {names} {why}." for why, names in _grouped(changes).items()]
+    lines += grouped((name, step) for name in roll.nodes for step in (steps or {}).get(name, ()))
     if roll.done:
         lines.append(f"An unfinished roll goes on. Through already, within the last day: {compress(roll.done)}.")
     busy = busy_nodes(view.jobs or [])

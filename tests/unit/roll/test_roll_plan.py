@@ -107,6 +107,27 @@ def test_refusals(arguments, words):
         plan(**arguments)
 
 
+def test_a_node_that_would_lose_its_gpus_stops_the_roll_before_it_starts():
+    faulty = {"pending": "580 is wanted", "faults": ["Secure Boot is on."]}
+
+    with pytest.raises(GpuyardError) as caught:
+        plan(driver=True, n1=faulty, n2=faulty, n3={"pending": "580 is wanted"})
+
+    assert str(caught.value).splitlines() == [
+        "No node was touched.",
+        "n[1-2]: Secure Boot is on.",
+        "To roll the other nodes, add --limit '!host-n1,!host-n2'.",
+    ]
+
+
+def test_the_plan_names_the_packages_once_for_nodes_that_are_alike():
+    steps = {"n1": ["install a 2.", "remove b."], "n2": ["install a 2."]}
+
+    words = roll_in_words(plan(names=["n1", "n2"]), view_of(), {}, 600, steps)
+
+    assert "n[1-2]: install a 2.\n  n1: remove b." in words
+
+
 def test_a_server_may_go_alone():
     assert plan(view_of(["n1"]), names=["n1"], n1={"serves": ["the controller"]}).batches == [["n1"]]
 

@@ -4,7 +4,14 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver import apt, dnf, keys, running, steps, vendors
+from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver import (
+    apt,
+    holds,
+    keys,
+    running,
+    steps,
+    vendors,
+)
 from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver.installing import meanwhile
 from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver.state import State, read_state, switches_among
 from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver.vendors import Wish
@@ -86,7 +93,7 @@ def test_bad_variables_are_refused(variables, words):
         ({"wish": AMD, "loaded": "6.16.6", "packages": AMDGPU, "amd_release": "30.20.1"}, False, ""),
     ],
 )
-def test_a_driver_that_may_be_in_use_is_only_reported(found, awaited, pending, monkeypatch):
+def test_a_driver_that_may_be_in_use_is_only_reported(found, awaited, pending, monkeypatch, tmp_path):
     state = State(**{"wish": WISH, "cards": 8, **found})
 
     assert state.awaited == awaited
@@ -98,6 +105,9 @@ def test_a_driver_that_may_be_in_use_is_only_reported(found, awaited, pending, m
         monkeypatch.setattr(steps, "_mark", lambda state: None)
         monkeypatch.setattr(steps, "manager", apt.Apt)
         monkeypatch.setattr(apt, "must", calls.append)
+        monkeypatch.setattr(apt, "_packages", list)
+        monkeypatch.setattr(apt, "_NO_KERNELS", tmp_path / "pin")
+        monkeypatch.setattr(holds, "RECORD", tmp_path / "holds")
         assert not steps.set_up(state.wish, check_mode=False)["reboot"]
         assert calls == ([["apt-mark", "hold", *sorted(state.packages)]] if state.packages else [])
 
@@ -206,11 +216,6 @@ def test_a_key_is_trusted_only_with_no_other_beside_it(tmp_path):
 def test_the_readers_take_anything(data, text):
     assert all(len(each) == 40 for each in keys.fingerprints(armoured(data) + text))
     assert apt.parse_index(f"Package: a\nVersion: 1\n\n{text}")["a"][0] == "1"
-
-
-def test_what_dnf_would_remove_is_read_from_its_table():
-    table = "Installing:\n a x86_64 1 r 1 k\nRemoving dependent packages:\n b x86_64 1 @r 1 k\n long\n    noarch 1\n\n"
-    assert dnf.removals(table) == ["b", "long"]
 
 
 def test_the_sites_file_comes_back_after_a_killed_run(tmp_path):
