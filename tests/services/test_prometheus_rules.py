@@ -35,6 +35,7 @@ CASES = {
     "GpuSilent": ({f"gpuyard_gpu_sample_success{{{CARD}}}": "0 0 1 0x200"}, 8),
     "ExporterDown": ({'up{job="gpuyard"}': "0x200", 'up{job="other"}': "0x200"}, 15),
     "ControllerSilent": ({"gpuyard_slurm_up": "0 1 0x200"}, 7),
+    "DatabaseSilent": ({"gpuyard_slurmdbd_up": "0 1 0x200"}, 7),
 }
 
 

@@ -90,3 +90,41 @@ def test_the_idle_job_is_named_and_a_hung_tool_names_none(slurm, prometheus, job
     eventually(lambda: f'gpuyard_gpu_sample_success{{node="{NODE}",gpu="0000:18:00.0"}} 0\n' in scraped(NODE))
     assert not re.search("utilization|watts|idle", scraped(NODE))
     assert monitor() == (None, None, {})
+
+
+def test_a_node_answers_the_hosts_that_watch_and_refuses_another_node(lab, slurm):
+    """To a node's exporter, another compute node is as much a stranger as any host outside the cluster."""
+    refused = lab.run("compute-02", f"{GET} http://{NODE}:9809/metrics")
+
+    assert "HTTP Error 403" in refused.stderr
+    assert "Add it to gpuyard_metrics_allow" in slurm.sh("journalctl -u gpuyard-metrics", NODE)
+    for asker, host in (("login", NODE), ("controller", NODE), (NODE, "localhost"), ("compute-02", "controller")):
+        assert "# HELP gpuyard_" in slurm.sh(f"{GET} http://{host}:9809/metrics", asker)
+
+
+@pytest.mark.parametrize("unit", ["slurmdbd", pytest.param("mariadb", marks=pytest.mark.slow)])
+def test_a_database_that_is_down_has_a_metric_and_an_alert(slurm, unit):
+    def metric():
+        # A new exporter asks at once.
+        slurm.sh("systemctl reset-failed gpuyard-metrics; systemctl restart gpuyard-metrics")
+        pattern = r"^gpuyard_slurmdbd_up (.)"
+        return eventually(lambda: re.findall(pattern, slurm.sh(f"{GET} http://localhost:9809/metrics"), re.MULTILINE))
+
+    def told():
+        slurm.sh("systemctl start gpuyard-alerts")
+        # No receiver listens, so the events wait.
+        waiting = json.loads(slurm.sh("cat /var/lib/gpuyard/alerts.json"))["waiting"]["webhook"]
+        return [event["kind"] for event in waiting if event["kind"].startswith("database")][-1:]
+
+    job = slurm.start_job(f"--nodelist={NODE} --mem=50M --time=10")
+    slurm.sh(f"systemctl stop {unit}")
+    try:
+        assert metric() == ["0"]
+        eventually(lambda: told() == ["database_silent"], 240)
+        job.assert_alive()
+    finally:
+        slurm.sh("systemctl start mariadb slurmdbd")
+        job.end()
+
+    eventually(lambda: told() == ["database_returned"])
+    assert metric() == ["1"]

@@ -21,6 +21,8 @@ KINDS = {
     "proof_passed": "passed the proof again",
     "controller_silent": "slurmctld does not answer",
     "controller_returned": "slurmctld answers again",
+    "database_silent": "slurmdbd or its database does not answer",
+    "database_returned": "slurmdbd and its database answer again",
     "test": "this is a test",
 }
 _LONGEST_REASON = 1000

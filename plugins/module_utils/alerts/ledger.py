@@ -16,7 +16,8 @@ from ..host import files
 from . import events
 from .events import Event
 
-FORMAT = 1
+# Format 1 had no `database_silences`.
+FORMAT = 2
 MOST_WAITING = 10_000
 SECRETS = Path("/etc/gpuyard/alerts.json")
 
@@ -29,6 +30,8 @@ class Ledger:
     cluster: str = ""
     # Rounds in a row in which it did not.
     silences: int = 0
+    # The same for slurmdbd.
+    database_silences: int = 0
     waiting: dict[str, list[dict[str, str]]] = field(default_factory=dict)
 
     def add(self, news: Iterable[Event], receivers: Iterable[str]) -> None:

@@ -11,9 +11,10 @@ from ..errors import GpuyardError
 from ..host import files
 from ..slurm.live import read_nodes, read_settings
 from . import events, ledger, messages
+from .database import database_trouble, has_database
 from .events import Event
 
-# A change of configuration restarts slurmctld, and that is no news.
+# A change of configuration restarts slurmctld or slurmdbd, and that is no news.
 SILENCES_TO_TELL = 6
 _MOST_IN_A_MESSAGE = 2000
 
@@ -41,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _notice(urls: Mapping[str, str]) -> None:
     try:
-        nodes, cluster = read_nodes(), read_settings().get("clustername", "")
+        nodes, settings = read_nodes(), read_settings()
     except GpuyardError as error:
         print(f"gpuyard-alerts: {error}", file=sys.stderr)
         with ledger.opened() as kept:
@@ -52,8 +53,15 @@ def _notice(urls: Mapping[str, str]) -> None:
     with ledger.opened() as kept:
         back = [Event("controller_returned", "")] if kept.silences >= SILENCES_TO_TELL else []
         news, kept.nodes = events.of_nodes(kept.nodes, nodes)
-        kept.cluster, kept.silences = cluster, 0
+        kept.cluster, kept.silences = settings.get("clustername", ""), 0
         kept.add([*back, *news], urls)
+    trouble = database_trouble() if has_database(settings) else ""
+    with ledger.opened() as kept:
+        if not trouble and kept.database_silences >= SILENCES_TO_TELL and has_database(settings):
+            kept.add([Event("database_returned", "")], urls)
+        kept.database_silences = kept.database_silences + 1 if trouble else 0
+        if kept.database_silences == SILENCES_TO_TELL:
+            kept.add([Event("database_silent", "", trouble)], urls)
 
 
 def _deliver(name: str, url: str) -> bool:

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ..alerts.database import database_trouble, has_database
 from ..alerts.events import is_out, trouble
 from ..process import output_of
 from ..slurm import allocations, gres_text
-from ..slurm.live import NodeState, parse_nodes
+from ..slurm.live import NodeState, parse_nodes, read_settings
 from .exposition import Point
 
 _TIMEOUT = 15
@@ -33,6 +34,11 @@ def read() -> Cluster:
         output_of(["squeue", "--all", "--noheader", "--states=RUNNING", f"--Format={fields}"], _TIMEOUT),
         output_of(["scontrol", "--all", "--details", "--oneliner", "show", "job"], _TIMEOUT),
     )
+
+
+def database_answers() -> bool | None:
+    """Return None on a cluster without accounting."""
+    return not database_trouble() if has_database(read_settings()) else None
 
 
 def parse(node_text: str, queue: str, details: str) -> Cluster:

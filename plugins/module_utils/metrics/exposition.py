@@ -26,6 +26,7 @@ HELP = {
     "node_healthy": "Whether the latest health check found nothing that drains.",
     "node_finding": "A finding of the latest health check.",
     "slurm_up": "Whether slurmctld answers.",
+    "slurmdbd_up": "Whether slurmdbd and its database answer.",
     "node_state": "The node's state in Slurm.",
     "node_out_of_service": "A node that is down, drained, or out for a routine change, and why.",
     "node_gpus": "The GPUs that Slurm has on the node.",

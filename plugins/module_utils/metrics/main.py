@@ -76,8 +76,8 @@ def _load(path: Path) -> dict[str, Any]:
 def _serve(config: Mapping[str, Any]) -> None:
     exporter = Exporter(config)
     with Server(exporter, ("", config["port"])) as server:
-        for reading in exporter.readings:
-            threading.Thread(target=reading.follow, daemon=True).start()
+        for follow in (exporter.allowed.follow, *(reading.follow for reading in exporter.readings)):
+            threading.Thread(target=follow, daemon=True).start()
         # So that a port which is taken fails `systemctl start`.
         if address := os.environ.get("NOTIFY_SOCKET"):
             with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:

@@ -16,12 +16,14 @@ from ..errors import GpuyardError
 from ..host.files import NODE_FILE
 from ..slurm.gres import GresChoices
 from . import cluster, node
+from .access import AllowList, refusal
 from .exposition import Point, render
 from .polling import FORMAT, Reading, fetch
 from .sampling import TOOL_TIMEOUT
 
 _SAMPLE_EVERY = 5
 _ASK_SLURM_EVERY = 15
+_ASK_DATABASE_EVERY = 60
 
 
 class Exporter:
@@ -42,9 +44,13 @@ class Exporter:
         self._cluster: Reading[cluster.Cluster] = Reading(
             lambda _: cluster.read(), _ASK_SLURM_EVERY, 4 * _ASK_SLURM_EVERY
         )
+        self._database: Reading[bool | None] = Reading(
+            lambda _: cluster.database_answers(), _ASK_DATABASE_EVERY, 3 * _ASK_DATABASE_EVERY
+        )
+        self.allowed = AllowList(config.get("allow", ()))
         self.readings: list[Reading[Any]] = []
         if "controller" in self._parts:
-            self.readings.append(self._cluster)
+            self.readings += [self._cluster, self._database]
         if "compute" in self._parts:
             self.readings += [self._node, self._held]
 
@@ -52,6 +58,7 @@ class Exporter:
         points: list[Point] = []
         if "controller" in self._parts:
             points += cluster.points(self._cluster.get())
+            points.append(Point("slurmdbd_up", {}, self._database.get()))
         if "compute" in self._parts:
             points += node.points(self._node.get(), self._held.get())
         return render(points)
@@ -97,7 +104,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         path = self.path.partition("?")[0]
-        if path == "/metrics":
+        if not self.server.exporter.allowed.allows(self.client_address[0]):
+            self._send(403, "text/plain", refusal(self.client_address[0]) + "\n")
+        elif path == "/metrics":
             self._send(200, "text/plain; version=0.0.4", self.server.exporter.metrics())
         elif (data := self.server.exporter.data(path)) is not None:
             self._send(200, "application/json", json.dumps({"format": FORMAT, **data}))

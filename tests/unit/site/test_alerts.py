@@ -155,9 +155,29 @@ def test_only_a_long_silence_of_slurm_is_told_and_it_returns_no_node(site):
     assert site.told() == [[("drained", "a1")], [("controller_silent", "")], [("controller_returned", "")]]
 
 
+def test_only_a_long_silence_of_the_database_is_told(site, monkeypatch):
+    settings = {"clustername": "yard", "accountingstoragetype": "accounting_storage/slurmdbd"}
+    monkeypatch.setattr(main, "read_settings", lambda: settings)
+    for trouble in [*["refused"] * 5, "", *["refused"] * 8, "", ""]:
+        monkeypatch.setattr(main, "database_trouble", lambda trouble=trouble: trouble)
+        tell()
+
+    assert site.told() == [[("database_silent", "")], [("database_returned", "")]]
+    assert site.got["webhook"][0]["events"][0]["reason"] == "refused"
+
+
+def test_a_ledger_of_format_1_keeps_what_was_told_and_what_waits(site):
+    site.nodes = {"a1": "IDLE+DRAIN fan"}
+    waiting = {"webhook": [ledger.entry(Event("down", "a2"))]}
+    old = {"format": 1, "nodes": {"a1": ["drained", "fan"]}, "proofs": {}, "cluster": "yard", "silences": 0}
+    (files.STATE_DIR / "alerts.json").write_text(json.dumps({**old, "waiting": waiting}))
+
+    assert tell() == 0 and site.told() == [[("down", "a2")]]
+
+
 def test_a_later_ledger_is_refused_and_a_damaged_one_begun_again(site, capsys):
     site.nodes = {"a1": "IDLE+DRAIN fan"}
-    (files.STATE_DIR / "alerts.json").write_text('{"format": 2}')
+    (files.STATE_DIR / "alerts.json").write_text('{"format": 3}')
     assert tell() == 1
     assert "later gpuyard" in capsys.readouterr().err
     (files.STATE_DIR / "alerts.json").write_text("{")
