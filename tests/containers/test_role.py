@@ -173,7 +173,7 @@ def test_a_download_is_checked_and_a_pyxis_for_another_slurm_is_not_used(
     assert lab.run(node, f"cmp {foreign_pyxis} {TESTED_COPY}").ok
 
 
-def test_slurmd_starts_when_an_upgrade_has_left_pyxis_behind(lab, slurm, playbook, foreign_pyxis, image, node):
+def test_a_node_is_drained_when_an_upgrade_has_left_pyxis_behind(lab, slurm, playbook, foreign_pyxis, image, node):
     slurm.sh(f"cp {foreign_pyxis} /tmp/own.so", node)
     slurm.sh(f"install -m 644 /tmp/foreign.so {foreign_pyxis}; install -m 644 /tmp/foreign.so {TESTED_COPY}", node)
     try:
@@ -181,7 +181,7 @@ def test_slurmd_starts_when_an_upgrade_has_left_pyxis_behind(lab, slurm, playboo
 
         slurm.sh("systemctl restart slurmd", node)
 
-        assert slurm.sh(f"srun {on(slurm, node)} hostname", user=USER) == node
+        assert slurm.node(node).startswith("drained|gpuyard health: pyxis is not loaded")
         assert "made for Slurm 21.08" in slurm.sh("journalctl -u slurmd --lines=50", node)
         assert "It is not enabled" in playbook("--limit", node).failure
     finally:

@@ -11,7 +11,7 @@ from ..errors import GpuyardError
 from ..host import files
 from ..process import output_of, run
 from . import fitness, plugstack, pyxis
-from .layout import ENROOT_RUNTIME, RECORD, Wish, below, folders, read_record, record_text
+from .layout import DROP_IN, ENROOT_RUNTIME, RECORD, TESTED_COPY, Wish, below, folders, read_record, record_text
 
 _ENROOT_CONF = "/etc/enroot/enroot.conf.d/50-gpuyard.conf"
 _TMPFILES = "/etc/tmpfiles.d/gpuyard-containers.conf"
@@ -23,14 +23,33 @@ _NAMESPACE_MAKERS = {
     "apptainer": "/{usr,usr/local,opt/apptainer}/libexec/apptainer/bin/starter{,-suid}",
 }
 
+OWN_FOLDER = "/usr/local/libexec/gpuyard-enroot-folder"
+# enroot itself would use whatever has the name, and its cache holds the user's tokens for registries.
+_OWN_FOLDER_SCRIPT = f"""#!/bin/sh
+{files.MARK} Prints the caller's own folder below $1, which is open to all, and makes it if need be.
+# That is user-UID, or user-UID.RANDOM where someone else has taken the name.
+PATH=/usr/bin:/bin
+uid=$(id -u)
+name=$1/user-$uid
+own() {{
+    find "$name" "$name".* -maxdepth 0 -type d -uid "$uid" ! -perm /022 -print -quit 2> /dev/null | grep .
+}}
+own && exit
+mkdir -m 700 "$name" 2> /dev/null
+own && exit
+mktemp -d "$name.XXXXXXXXXX" > /dev/null
+# A path that enroot cannot make, since it would take an empty one for its default.
+own || echo "/dev/null$name"
+"""
+
 
 def enroot_conf(scratch: str) -> str:
     # The defaults rest on XDG_RUNTIME_DIR, which jobs lack, and on the home folder, which is shared.
     return (
         f"{files.MARK} Settings in enroot.conf win over these.\n"
-        f"ENROOT_RUNTIME_PATH {ENROOT_RUNTIME}/user-$(id -u)\n"
-        f"ENROOT_CACHE_PATH {scratch}/enroot/cache/user-$(id -u)\n"
-        f"ENROOT_DATA_PATH {scratch}/enroot/data/user-$(id -u)\n"
+        f"ENROOT_RUNTIME_PATH $({OWN_FOLDER} {ENROOT_RUNTIME})\n"
+        f"ENROOT_CACHE_PATH $({OWN_FOLDER} {scratch}/enroot/cache)\n"
+        f"ENROOT_DATA_PATH $({OWN_FOLDER} {scratch}/enroot/data)\n"
         f"ENROOT_TEMP_PATH {scratch}/enroot/tmp\n"
         "ENROOT_TRANSFER_RETRIES 3\n"
     )
@@ -48,13 +67,17 @@ def configure(wish: Wish, baking: bool, dry: bool, root: Path = Path("/")) -> bo
                 "or take enroot out of gpuyard_container_runtimes."
             )
         lines = [f"d {path} {mode:04o} root root -\n" for path, mode in folders(wish.scratch).items()]
-        texts = {_ENROOT_CONF: enroot_conf(wish.scratch), _TMPFILES: "".join([f"{files.MARK}\n", *lines])}
+        texts = {
+            OWN_FOLDER: _OWN_FOLDER_SCRIPT,
+            _ENROOT_CONF: enroot_conf(wish.scratch),
+            _TMPFILES: "".join([f"{files.MARK}\n", *lines]),
+        }
         changed |= _link(below(root, f"/etc/{_PMI_HOOK}"), f"/usr/share/{_PMI_HOOK}", dry)
         # An image's scratch disk is mounted later, and tmpfiles.d makes the folders then.
         changed |= not baking and pyxis.make_folders(wish.scratch, dry, root)
     changed |= _allow_namespaces(wish, baking, dry, root)
     if "pyxis" not in wish.runtimes:
-        texts |= {plugstack.DROP_IN: None, pyxis.TESTED_COPY: None}
+        texts |= {DROP_IN: None, TESTED_COPY: None}
     texts |= _plugstack_edits(wish.plugstack, earlier.get("plugstack"), root)
     record = record_text(runtimes=wish.runtimes, scratch=wish.scratch, plugstack=wish.plugstack)
     texts[RECORD] = record if wish.runtimes or wish.plugstack else None
@@ -72,9 +95,11 @@ def watched(wish: Wish) -> list[str]:
     """The paths whose change brings the role back. Slurm's own programs are watched in any case."""
     programs = ("apptainer", "enroot", "fuse-overlayfs", "fusermount3", "mksquashfs", "skopeo", "squashfuse", "umoci")
     paths = [
-        *(RECORD, _ENROOT_CONF, _TMPFILES, f"/etc/{_PMI_HOOK}", wish.plugstack, plugstack.DROP_IN),
-        *(pyxis.packaged(), pyxis.TESTED_COPY, "/usr/local/libexec/gpuyard-pyxis"),
+        *(RECORD, _ENROOT_CONF, _TMPFILES, f"/etc/{_PMI_HOOK}", wish.plugstack, DROP_IN),
+        *(pyxis.packaged(), TESTED_COPY, "/usr/local/libexec/gpuyard-pyxis"),
         "/etc/systemd/system/slurmd.service.d/gpuyard-pyxis.conf",
+        *(OWN_FOLDER, "/usr/local/libexec/gpuyard-enroot-cache", "/etc/systemd/system/gpuyard-enroot-cache.service"),
+        "/etc/systemd/system/timers.target.wants/gpuyard-enroot-cache.timer",
         *(f"{_APPARMOR}/gpuyard-{runtime}" for runtime in _NAMESPACE_MAKERS),
         *folders(wish.scratch),
         *map(shutil.which, programs),

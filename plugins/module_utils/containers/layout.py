@@ -13,6 +13,9 @@ from ..host.files import read_text
 DEFAULT_SCRATCH = "/var/lib/gpuyard-containers"
 ENROOT_RUNTIME = "/run/enroot"
 PLUGSTACK = "/etc/slurm/plugstack.conf"
+# pyxis's line, and the copy of the plugin that it names.
+DROP_IN = "/etc/slurm/plugstack.conf.d/gpuyard-pyxis.conf"
+TESTED_COPY = "/usr/local/lib/gpuyard/spank_pyxis.so"
 # Present on a host that the role has set up, so that it comes back when containers are turned off.
 RECORD = "/etc/gpuyard/containers.json"
 FORMAT = 1
@@ -40,7 +43,7 @@ def below(root: Path, path: str) -> Path:
 
 
 def folders(scratch: str) -> dict[str, int]:
-    """With their modes. enroot makes each user's own folders as that user, and pyxis as root."""
+    """With their modes. Each user makes their own folders for enroot, and pyxis makes its own as root."""
     shared = [ENROOT_RUNTIME, *(f"{scratch}/enroot/{name}" for name in ("cache", "data", "tmp"))]
     return {f"{scratch}/enroot": 0o755, f"{scratch}/pyxis": 0o755, **dict.fromkeys(shared, 0o1777)}
 

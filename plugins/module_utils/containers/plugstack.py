@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..host.files import read_text
-from .layout import below
+from .layout import DROP_IN, below
 
-DROP_IN = "/etc/slurm/plugstack.conf.d/gpuyard-pyxis.conf"
 _INCLUDE = f"include {DROP_IN}"
 
 

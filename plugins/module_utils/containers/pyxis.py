@@ -2,6 +2,7 @@
 
 The line has to say "required": with "optional", a job whose container fails would run outside it. But slurmd does not
 start without a required plugin. So the line names a copy that has passed, which no package upgrade replaces.
+A node that has this copy and no line has lost pyxis, and is drained for it.
 """
 
 from __future__ import annotations
@@ -15,10 +16,8 @@ from pathlib import Path
 from ..errors import GpuyardError
 from ..host import files
 from ..process import run
-from .layout import RECORD, below, folders, read_record
-from .plugstack import DROP_IN
+from .layout import DROP_IN, RECORD, TESTED_COPY, below, folders, read_record
 
-TESTED_COPY = "/usr/local/lib/gpuyard/spank_pyxis.so"
 _FOLDERS = ("/usr/lib/*-linux-gnu/slurm*", "/usr/lib64/slurm", "/usr/lib/slurm", "/usr/local/lib*/slurm")
 
 
@@ -63,15 +62,21 @@ def settle(scratch: str, dry: bool = False, root: Path = Path("/")) -> tuple[boo
 
 def make_folders(scratch: str, dry: bool = False, root: Path = Path("/")) -> bool:
     wanted = {below(root, path): mode for path, mode in folders(scratch).items()}
-    wrong = {path: mode for path, mode in wanted.items() if not path.is_dir() or path.stat().st_mode & 0o7777 != mode}
+    wrong = {path: mode for path, mode in wanted.items() if not _is_own_folder(path, mode)}
     before = os.umask(0o022)
     try:
         for path, mode in () if dry else wrong.items():
             path.mkdir(parents=True, exist_ok=True)
+            os.chown(path, os.geteuid(), -1)
             path.chmod(mode)
     finally:
         os.umask(before)
     return bool(wrong)
+
+
+def _is_own_folder(path: Path, mode: int) -> bool:
+    """Whoever owns a shared folder can replace what others have in it."""
+    return path.is_dir() and (path.stat().st_uid, path.stat().st_mode & 0o7777) == (os.geteuid(), mode)
 
 
 def main(root: Path = Path("/")) -> int:

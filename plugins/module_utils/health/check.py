@@ -23,6 +23,7 @@ from .finding import FATAL, FAULT, REBOOT, Finding
 from .judge import judge, lasting_reports, ranked
 from .lost import judge_presence
 from .port_errors import check_ports
+from .pyxis import judge_pyxis
 from .reading import read_node
 from .report import Report, keep
 from .site_checks import run_site_checks
@@ -59,7 +60,7 @@ def examine(root: Path, recorded: Hardware, timeout: float, mounts: Sequence[str
     reading = partial(_examine_hardware, root, recorded, timeout if has_nvidia else 0)
     seen = None if stuck else Background(reading, timeout + _DRIVER_ALLOWANCE).result()
     report, found = seen or (_unanswered(root, recorded, STUCK if stuck else _NO_ANSWER), recorded)
-    findings = report.findings + logged
+    findings = report.findings + logged + judge_pyxis(root)
     for part, name in zip(host, ("the disks", "the site's checks")):
         result = part.result()
         findings += [Finding(FAULT, f"{name} gave no answer in time")] if result is None else result

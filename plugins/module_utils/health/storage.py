@@ -12,11 +12,12 @@ from pathlib import Path, PurePosixPath
 from ..hardware.snapshot import is_simulated
 from ..hardware.text import number
 from ..host.files import read_text
+from ..host.mounts import read_mounts, unescaped
 from .background import Background
 from .finding import FAULT, INSPECT, WARNING, Finding
 
-# slurmd writes each job's script below the second.
-_SYSTEM_FOLDERS = ("/", "/var/spool")
+# slurmd writes each job's script below the last, or by Slurm's own default below /var/spool.
+_SYSTEM_FOLDERS = ("/", "/var/spool", "/var/lib/slurm/slurmd")
 # A simulated machine's disk is its host's. Its own free bytes are in this file.
 _SIMULATED_FREE = "disk-free"
 _SIMULATED_SIZE = 100 << 30
@@ -61,8 +62,7 @@ def judge_mounts(root: Path, required: Sequence[str], timeout: float) -> list[Fi
     """Each of `required` must lie on a mount other than the root, and each network mount of fstab must be there."""
     # A simulated machine with no mount table of its own has the mounts of its container.
     base = root if os.path.exists(root / _MOUNT_TABLE) else Path("/")
-    table = [line.split() for line in (read_text(base / _MOUNT_TABLE) or "").splitlines()]
-    mounted = {_unescaped(words[4]) for words in table if len(words) > 4}
+    mounted = {each.path for each in read_mounts(base / _MOUNT_TABLE)}
     wanted = {
         **dict.fromkeys(required, False),
         **dict.fromkeys(network_mounts(read_text(root / "etc/fstab") or ""), True),
@@ -84,7 +84,7 @@ def network_mounts(fstab: str) -> Iterator[str]:
         if len(words) > 2 and not words[0].startswith("#") and words[1].startswith("/"):
             options = "".join(words[3:4]).split(",")
             if (_NETWORK_TYPES.fullmatch(words[2]) or "_netdev" in options) and "noauto" not in options:
-                yield os.path.normpath(_unescaped(words[1]))
+                yield os.path.normpath(unescaped(words[1]))
 
 
 def _trouble(base: Path, path: str, exact: bool, mounted: set[str]) -> str:
@@ -100,7 +100,3 @@ def _trouble(base: Path, path: str, exact: bool, mounted: set[str]) -> str:
         # A server that refuses root has answered.
         return "" if error.errno in (errno.EACCES, errno.EPERM) else f"cannot be reached ({error.strerror})"
     return ""
-
-
-def _unescaped(text: str) -> str:
-    return re.sub(r"\\([0-3][0-7]{2})", lambda match: chr(int(match[1], 8)), text).replace("\0", "")

@@ -1,7 +1,8 @@
-"""The kernel's mount table. Reading it touches no mounted folder, so a server that hangs cannot hang the reader."""
+"""The kernel's mount table, and which file system holds a path."""
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,9 +24,19 @@ class Mount(NamedTuple):
     type: str
 
 
-def read_mounts(table: Path = TABLE) -> list[Mount]:
-    found = _LINE.findall(read_text(table) or "")
+def read_mounts(table: Path | None = None) -> list[Mount]:
+    found = _LINE.findall(read_text(table or TABLE) or "")
     return [Mount(own, parent, unescaped(path), kind) for own, parent, path, kind in found]
+
+
+def type_at(path: str) -> str:
+    """Return the type of the file system that holds `path`, or would hold it."""
+    mount = mount_of(path, read_mounts())
+    # Only now follow links, which would hang on a dead server. Looking inside has the automounter mount the folder.
+    if mount and mount.type in (*LOCAL_TYPES, "autofs"):
+        os.path.lexists(f"{path}/0")
+        mount = mount_of(os.path.realpath(path), read_mounts())
+    return mount.type if mount else "a mount that the kernel does not list"
 
 
 def mount_of(path: str, mounts: Sequence[Mount]) -> Mount | None:

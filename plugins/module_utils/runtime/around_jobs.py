@@ -1,4 +1,4 @@
-"""The checks in Slurm's prolog and epilog, of the cards that the job was given."""
+"""The checks in Slurm's prolog and epilog, of pyxis and of the cards that the job was given."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import re
 from ..errors import GpuyardError
 from ..hardware.model import Gpu
 from ..health.check import fatal_findings
+from ..health.pyxis import judge_pyxis
 from .config import NodeConfig
 from .log import log
 
@@ -18,7 +19,8 @@ _TOOL_TIMEOUT = 5
 
 
 def prolog(config: NodeConfig) -> int:
-    findings = fatal_findings(config.root, config.hardware, {gpu.pci_address for gpu in _own(config)}, _TOOL_TIMEOUT)
+    cards = {gpu.pci_address for gpu in _own(config)}
+    findings = judge_pyxis(config.root) or fatal_findings(config.root, config.hardware, cards, _TOOL_TIMEOUT)
     if not findings:
         return 0
     # Only now, since every job's start waits for these imports.

@@ -11,6 +11,7 @@ from ..hardware.snapshot import Snapshot, read_adapters
 from ..health.check import STUCK, examine
 from ..health.expect import counts_of, shortfalls
 from ..health.finding import FATAL, FAULT, Finding
+from ..health.pyxis import LOST, judge_pyxis
 from ..health.report import Report, keep
 from .cap import drain_within_cap
 from .cards import hold_if_changed, note_fatal_fault
@@ -31,6 +32,15 @@ def check(config: NodeConfig) -> tuple[Report, Hardware]:
     hold_if_changed(config, report, controller)
     act(config, controller, report.findings)
     return report, hardware
+
+
+def check_pyxis(config: NodeConfig) -> None:
+    """Run before slurmd starts. Where the health check is on, it is that which ends the drain."""
+    controller, lost = Controller(config, CONTROLLER_TIMEOUT), judge_pyxis(config.root)
+    if lost and not is_ours(controller.this_node()):
+        act(config, controller, lost)
+    elif not lost and not config.is_checked and finding_of(controller.this_node()) == why_drain([LOST]):
+        act(config, controller, [])
 
 
 def diagnose(config: NodeConfig) -> tuple[Report, Hardware]:

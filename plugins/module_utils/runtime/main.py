@@ -8,14 +8,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import GpuyardError
-from .config import load_config
+from .config import NodeConfig, load_config
 from .log import log
+
+_ACCESS = ("grant-access", "revoke-access", "restore-access")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit with 0 when the check did its work, whatever it found. Only the prolog has a status for a fault."""
     parser = argparse.ArgumentParser(prog="gpuyard-node", description="Check this node's GPUs for Slurm.")
-    parser.add_argument("command", choices=["boot", "health", "watch", "prolog", "epilog"])
+    parser.add_argument("command", choices=["boot", "health", "watch", "pyxis", "prolog", "epilog", *_ACCESS])
     parser.add_argument("--config", type=Path, default=Path("/etc/gpuyard/node.json"), metavar="FILE")
     arguments = parser.parse_args(argv)
     # slurmd gives its scripts no PATH.
@@ -33,7 +35,13 @@ def _run(command: str, node_file: Path) -> int:
         from .around_jobs import epilog, prolog
 
         return (prolog if command == "prolog" else epilog)(load_config(node_file))
-    if command == "boot":
+    if command in _ACCESS:
+        _change_access(command, load_config(node_file))
+    elif command == "pyxis":
+        from .health import check_pyxis
+
+        check_pyxis(load_config(node_file))
+    elif command == "boot":
         from .boot import boot
 
         boot(load_config(node_file))
@@ -44,5 +52,23 @@ def _run(command: str, node_file: Path) -> int:
     else:
         from .health import check
 
-        check(load_config(node_file))
+        config = load_config(node_file)
+        try:
+            check(config)
+        finally:
+            _change_access("restore-access", config)
     return 0
+
+
+def _change_access(command: str, config: NodeConfig) -> None:
+    from . import amd_access
+
+    try:
+        if command == "grant-access":
+            amd_access.grant(config, os.environ["SLURM_JOB_ID"], int(os.environ["SLURM_JOB_UID"]))
+        elif command == "revoke-access":
+            amd_access.revoke(config, os.environ["SLURM_JOB_ID"])
+        else:
+            amd_access.restore(config)
+    except OSError as error:
+        raise GpuyardError(f"Cannot set who may open AMD's device files: {error}") from None

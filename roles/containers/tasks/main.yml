@@ -31,6 +31,36 @@
         daemon_reload: true
       when: _containers_hook is changed and not _gpuyard_host.baking
 
+- name: Keep enroot's cache from filling its disk
+  when: "'enroot' in _gpuyard_host.runtimes"
+  block:
+    - name: Make the folder for programs
+      ansible.builtin.file:
+        path: /usr/local/libexec
+        state: directory
+        mode: "0755"
+
+    - name: Install the program that trims the cache
+      gpuyard.cluster._node_program:
+        entry: containers.enroot_cache
+        dest: /usr/local/libexec/gpuyard-enroot-cache
+
+    - name: Install its service and timer
+      ansible.builtin.copy:
+        src: "{{ item }}"
+        dest: /etc/systemd/system/{{ item }}
+        mode: "0644"
+      loop: [gpuyard-enroot-cache.service, gpuyard-enroot-cache.timer]
+      register: _containers_units
+
+    - name: Start the timer
+      ansible.builtin.systemd_service:
+        name: gpuyard-enroot-cache.timer
+        daemon_reload: "{{ _containers_units is changed and not _gpuyard_host.baking }}"
+        enabled: true
+        state: "{{ omit if _gpuyard_host.baking else 'started' }}"
+      when: not (ansible_check_mode and _containers_units is changed)
+
 # slurmd is not restarted: srun and each job step read plugstack.conf for themselves.
 - name: Configure the runtimes, and enable pyxis if this Slurm loads it
   gpuyard.cluster._containers:

@@ -1,4 +1,9 @@
 ---
+- name: Remove the tmpfiles rule that emptied scratch at boot on any file system
+  ansible.builtin.file:
+    path: /etc/tmpfiles.d/gpuyard-scratch.conf
+    state: absent
+
 - name: Make the folders
   ansible.builtin.file:
     path: "{{ item }}"
@@ -9,13 +14,26 @@
     {{ ['/usr/local/libexec'] + _gpuyard_host.site.job_hooks.folders.values() | list
        + [_gpuyard_host.site.job_hooks.scratch] | select | list }}
 
-- name: Refuse scratch that other nodes see, since a boot would empty it under their jobs
-  ansible.builtin.command:
-    argv: [stat, --file-system, --format=%T, "{{ _gpuyard_host.site.job_hooks.scratch }}"]
-  register: _job_hooks_file_system
-  changed_when: false
-  failed_when: _job_hooks_file_system.stdout is match('nfs|lustre|gpfs|ceph|cifs|smb|fhgfs|panfs|wekafs|fuse')
+- name: Set up scratch
   when: _gpuyard_host.site.job_hooks.scratch | length > 0
+  block:
+    - name: Install the program that makes and removes scratch
+      gpuyard.cluster._node_program:
+        entry: runtime.scratch
+        dest: /usr/local/libexec/gpuyard-scratch
+
+    - name: Install the service that empties scratch at boot
+      ansible.builtin.template:
+        src: gpuyard-scratch.service.j2
+        dest: /etc/systemd/system/gpuyard-scratch.service
+        mode: "0644"
+      register: _job_hooks_unit
+
+    - name: Enable it
+      ansible.builtin.systemd_service:
+        name: gpuyard-scratch
+        enabled: true
+      when: not (ansible_check_mode and _job_hooks_unit is changed)
 
 - name: Install the prolog and the epilog
   ansible.builtin.template:
@@ -25,16 +43,6 @@
   loop: "{{ _gpuyard_host.site.job_hooks.programs | dict2items }}"
   loop_control:
     label: "{{ item.key }}"
-
-# A node that crashes runs no epilog.
-- name: Have scratch made and emptied at boot
-  ansible.builtin.copy:
-    content: |
-      d {{ _gpuyard_host.site.job_hooks.scratch }} 0755 root root
-      R! {{ _gpuyard_host.site.job_hooks.scratch }}/[0-9]*
-    dest: /etc/tmpfiles.d/gpuyard-scratch.conf
-    mode: "0644"
-  when: _gpuyard_host.site.job_hooks.scratch | length > 0
 
 - name: Stop emptying scratch that was turned off
   ansible.builtin.import_tasks: "off.yml"

@@ -22,6 +22,7 @@ NODE = Place("gpu1", ["compute"], {"slurm_controller": ["head"], "slurm_compute"
 def run_hook(key, folder, first="", **variables):
     hooks = job_hooks.for_host(validated({"slurm_job_hooks": True, **variables}), NODE)
     hooks["folders"] = dict.fromkeys(hooks["folders"], str(folder / "d"))
+    hooks |= {name: str(folder / name) for name in ("pyxis_copy", "pyxis_line", "amd_rule")}
     templates = jinja2.Environment(trim_blocks=True, undefined=jinja2.StrictUndefined)
     templates.filters["quote"] = quote
     text = templates.from_string(TEMPLATE.read_text()).render(
@@ -81,27 +82,41 @@ def test_a_failure_stops_a_prolog_but_no_epilog(tmp_path, key, ran):
     assert (done.returncode, done.stdout.splitlines()) == (3, ran) and "d/20 ended with status 3" in done.stderr
 
 
-def test_scratch_is_private_and_goes_without_what_it_links_to(tmp_path):
-    scratch, variables = tmp_path / "gpuyard-jobs" / "7", {"slurm_job_scratch": str(tmp_path)}
-    script(tmp_path / "kept" / "file")
+@pytest.mark.parametrize(("key", "status", "ran"), [("Prolog", 1, ["prolog"]), ("Epilog", 0, ["10", "epilog"])])
+def test_no_job_starts_without_its_scratch_and_what_stays_of_it_drains_no_node(tmp_path, key, status, ran):
+    script(tmp_path / "d" / "10")
+    failing = 'function /usr/local/libexec/gpuyard-scratch { echo "$1"; return 1; }\n'
 
-    assert run_hook("Prolog", tmp_path, **variables).returncode == 0 and scratch.stat().st_mode & 0o777 == 0o700
-    (scratch / "link").symlink_to(tmp_path / "kept")
-    assert run_hook("Epilog", tmp_path, **variables).returncode == 0
-    assert not scratch.exists() and (tmp_path / "kept" / "file").exists()
+    done = run_hook(key, tmp_path, failing, slurm_job_scratch="/scratch")
+
+    assert (done.returncode, done.stdout.split()) == (status, ran)
+
+
+@pytest.mark.parametrize("status", [1, 124, STOP_THE_JOB])
+def test_no_job_starts_without_pyxis_even_with_the_checks_off_or_broken(tmp_path, status):
+    variables = {"slurm_health_check_interval": 0, "slurm_job_hooks": False, "gpuyard_container_runtimes": ["pyxis"]}
+    check = f"timeout() {{ return {status}; }}\n"
+    (tmp_path / "pyxis_copy").touch()
+    assert run_hook("Prolog", tmp_path, check, **variables).returncode == status
+
+    (tmp_path / "pyxis_line").touch()
+    assert run_hook("Prolog", tmp_path, check, **variables).returncode == 0
+
+
+@pytest.mark.parametrize(("key", "gpus", "status"), [("Prolog", "0", 1), ("Prolog", "", 0), ("Epilog", "0", 0)])
+def test_only_a_job_that_could_not_open_its_amd_gpu_is_stopped(tmp_path, key, gpus, status):
+    (tmp_path / "amd_rule").touch()
+    failing = f'SLURM_JOB_GPUS={gpus}; function /usr/local/libexec/gpuyard-node {{ echo "$1"; return 1; }}\n'
+
+    done = run_hook(key, tmp_path, failing, slurm_health_check_interval=0)
+
+    assert (done.returncode, done.stdout) == (status, "grant-access\n" if key == "Prolog" else "revoke-access\n")
 
 
 @pytest.mark.parametrize("path", ["scratch", "/", "/a b", "/a/../b", "/a*"])
 def test_an_odd_scratch_folder_is_refused(path):
     with pytest.raises(GpuyardError, match="slurm_job_scratch: found"):
         table.for_slurm(validated({"slurm_job_scratch": path}), NODE.groups)
-
-
-def test_what_a_user_leaves_stuck_in_scratch_drains_no_node(tmp_path):
-    """As a mount does, which rm cannot remove."""
-    done = run_hook("Epilog", tmp_path, "rm() { return 1; }\n", slurm_job_scratch=str(tmp_path))
-
-    assert done.returncode == 0
 
 
 @pytest.mark.parametrize("configless", [False, True])

@@ -3,7 +3,9 @@
 import re
 from typing import Any
 
+from ....module_utils.containers.layout import DROP_IN, TESTED_COPY
 from ....module_utils.errors import GpuyardError
+from ....module_utils.runtime.amd_access import RULE
 from ..values import conf_values
 from .part import Groups, Place, SlurmNeeds, Variables
 
@@ -16,6 +18,11 @@ _PROGRAMS = {
 # comment, so that a name arrives, and is rolled back, together with its file.
 _CHAINED = "# gpuyard also runs "
 _FOLDERS = {"Prolog": "/etc/slurm/prolog.d", "Epilog": "/etc/slurm/epilog.d"}
+_FOR_SCRATCH = [
+    "/usr/local/libexec/gpuyard-scratch",
+    "/etc/systemd/system/multi-user.target.wants/gpuyard-scratch.service",
+    "/etc/tmpfiles.d/gpuyard-scratch.conf",
+]
 
 
 def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:
@@ -30,7 +37,15 @@ def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:
         "folders": folders,
         "programs": {key: _PROGRAMS[key] for key in keys},
         "chained": _CHAINED,
-        "watched": [*(_PROGRAMS[key] for key in keys), *folders.values(), *filter(None, [scratch])],
+        "pyxis_copy": TESTED_COPY,
+        "pyxis_line": DROP_IN,
+        "amd_rule": str(RULE),
+        "watched": [
+            *(_PROGRAMS[key] for key in keys),
+            *folders.values(),
+            str(RULE),
+            *([scratch, *_FOR_SCRATCH] if scratch else []),
+        ],
     }
 
 
@@ -43,7 +58,10 @@ def for_slurm(variables: Variables, groups: Groups) -> SlurmNeeds:
 
 
 def _keys(variables: Variables) -> list[str]:
-    return list(_PROGRAMS) if _scratch(variables) or variables["slurm_job_hooks"] or _checks(variables) else []
+    # The prolog keeps jobs off a node that has lost pyxis.
+    has_pyxis = "pyxis" in (variables["gpuyard_container_runtimes"] or ())
+    is_on = _scratch(variables) or variables["slurm_job_hooks"] or _checks(variables) or has_pyxis
+    return list(_PROGRAMS) if is_on else []
 
 
 def _checks(variables: Variables) -> bool:
