@@ -8,10 +8,12 @@ from typing import Any
 
 from ..module_utils.control.transition import transition_from_json
 from ..module_utils.errors import GpuyardError
+from ..module_utils.host.scripts import named_by
 from ..plugin_utils.cluster.playbook import accounts, variables
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
 from ..plugin_utils.cluster.playbook.gather import results_of
 from ..plugin_utils.cluster.playbook.runner import this_run
+from ..plugin_utils.cluster.values import conf_values
 
 
 class ActionModule(Action):
@@ -40,8 +42,12 @@ class ActionModule(Action):
         names = list(dict.fromkeys([*servers, *map(inventory.address_of, sorted(inventory.members["compute"]))]))
         if action == "look" and accounts.is_on(task_vars, inventory.controller):
             request["books"] = True
+        given = variables.value_of("slurm_conf_extra", task_vars, self._templar.template)
+        # Its faults are the inspection's to name.
+        settings = conf_values("", given if isinstance(given, dict) else None, [])
+        scripts = [path for _, path in named_by((key, value) for key, values in settings.items() for value in values)]
         before = time.time()
-        result = self._ask(action, {**request, "resolve": names}, task_vars)
+        result = self._ask(action, {**request, "resolve": names, "scripts": scripts}, task_vars)
         clock = result.pop("clock", 0)
         known = {"inventory": recorded, "server_names": servers, "all_names": names}
         return {**result, **known, "ahead": [clock - time.time(), clock - before]}

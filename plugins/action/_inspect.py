@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..module_utils.containers.layout import record_text
+from ..module_utils.errors import GpuyardError
 from ..module_utils.host.survey import Survey
 from ..plugin_utils.cluster.containers import tcpx_images, wish_of
 from ..plugin_utils.cluster.playbook import variables
@@ -21,12 +22,24 @@ from ..plugin_utils.cluster.situation import PARTS
 
 class ActionModule(Action):
     def perform(self, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
-        for warning in variables.misspelt(task_vars):
-            self.warn(warning)
+        slips = []
+        try:
+            for warning in variables.misspelt(task_vars):
+                self.warn(warning)
+        except GpuyardError as error:
+            # For the preflight, which stops the other hosts too.
+            slips = str(error).splitlines()
         given = variables.of_host(task_vars, self._templar.template)
+        if slips and given["packer_build"]:
+            raise GpuyardError("\n".join(slips))
+        shared = variables.digests({name: value for name, value in given.items() if name in task_vars})
+        hints = json.loads(task_vars.get("_gpuyard_control", {}).get("hints", "{}"))
+        if kept := hints.get("kept_settings"):
+            given["slurm_conf_extra"] = kept | (given["slurm_conf_extra"] or {})
         settings, baking = host_settings(given), given["packer_build"]
         parts = [part for part in PARTS if f"slurm_{part}" in task_vars["group_names"]]
         request: dict[str, Any] = {"resolve": _names_to_resolve(task_vars, parts)}
+        request |= {"scripts": hints.get("scripts", []), "own_record": not hints.get("has_record", True)}
         played = parts or given["gpuyard_image_parts"]
         has_login = bool(task_vars["groups"].get("slurm_login"))
         wish = wish_of(given, played, has_login, task_vars.get("inventory_dir") or ".")
@@ -52,14 +65,15 @@ class ActionModule(Action):
         result = self.call("_inspect", request, task_vars)
         if "survey" not in result:
             return result
-        survey = Survey(**json.loads(result["survey"]))
+        survey = Survey(**json.loads(result["survey"])).plus(faults=slips)
         if baking and survey.driver_note:
             self.warn(f"gpuyard_driver: {survey.driver_note}")
         report = {
             "survey": survey,
             "settings": settings,
             "ahead": (survey.clock - time.time(), survey.clock - before),
-            "shared": variables.digests({name: value for name, value in given.items() if name in task_vars}),
+            "shared": shared,
+            "runtimes_had": result.get("had_runtimes", []),
             "site_had": result.get("had_site", []),
         }
         return {

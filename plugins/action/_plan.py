@@ -17,6 +17,7 @@ from ..plugin_utils.cluster.playbook.gather import situation_of
 from ..plugin_utils.cluster.playbook.runner import require_free, this_run
 from ..plugin_utils.cluster.playbook.variables import code_digest
 from ..plugin_utils.cluster.preparation import choose_key, hosts_to_prepare, proof_ids, slurm_ids
+from ..plugin_utils.cluster.removals import refusal, removals_of
 from ..plugin_utils.cluster.site.foresight import after_roles
 from ..plugin_utils.cluster.situation import Situation
 
@@ -38,7 +39,7 @@ class ActionModule(Action):
             return _step_result(plan.rollback())
         step = plan.step(arguments["batch"])
         deferred = words.unfinished(plan, arguments["batch"])
-        return {**_step_result(step), **_diff(situation, step.transition.files), "deferred": deferred}
+        return {**_step_result(step), **_diff(plan.situation, step.transition.files), "deferred": deferred}
 
     def _preview(self, situation: Situation, task_vars: TaskVars) -> dict[str, Any]:
         require_free(situation.view.lock, this_run(), situation.settings.break_lock)
@@ -53,13 +54,22 @@ class ActionModule(Action):
             task_vars, self._templar.template, situation.inventory.controller, plan.goal.needs.changes
         )
         actions = words.steps_of(plan, rounds, prepare, steps)
-        self.say(in_words := words.plan_in_words(plan, actions))
+        for warning in fair_use.pop("warnings", ()):
+            self.warn(warning)
+        removals = [*removals_of(plan, prepare), *fair_use.pop("removals", ())]
+        if kept := words.kept_in_words(plan):
+            self.say(kept)
+        if removals and not situation.settings.confirmed:
+            if not self._task.check_mode:
+                raise GpuyardError(refusal(removals))
+            self.warn("This plan takes something away, so its run needs -e gpuyard_confirm=true.")
+        self.say(in_words := words.plan_in_words(plan, actions, removals))
         result = {
             "needed": bool(rounds or prepare),
             "prepare": prepare,
             "steps": actions,
             "because": list(plan.goal.needs.changes),
-            "undone": [],
+            "undone": words.undone(plan, bool(actions)),
             "generation": situation.view.lock.generation,
             "key_source": plan.key.source,
             "generate_key": plan.key.fingerprint is None,
@@ -68,7 +78,7 @@ class ActionModule(Action):
             **fair_use,
         }
         if self._task.check_mode:
-            result |= {**_diff(situation, plan.goal.files.texts), "changed": bool(rounds or steps)}
+            result |= {**_diff(plan.situation, plan.goal.files.texts), "changed": bool(rounds or steps)}
             result["words"] = in_words
         return result
 

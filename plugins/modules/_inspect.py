@@ -12,9 +12,10 @@ author: The gpuyard project
 import json
 import os
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from ..module_utils.containers.layout import RECORD, Wish
+from ..module_utils.containers.layout import RECORD, Wish, read_record
 from ..module_utils.host import files
 from ..module_utils.host.packages import with_packages
 from ..module_utils.host.survey import take_survey
@@ -48,7 +49,8 @@ def inspect(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
         survey = with_scratch(survey, scratch)
     survey = with_packages(survey, packages)
     had_site = (files.read_text(files.STATE_DIR / "site-parts") or "").split()
-    return {"survey": json.dumps(vars(survey)), "had_containers": os.path.exists(RECORD), "had_site": had_site}
+    had = {"had_containers": os.path.exists(RECORD), "had_runtimes": read_record(Path(RECORD)).get("runtimes", [])}
+    return {"survey": json.dumps(vars(survey)), "had_site": had_site, **had}
 
 
 if __name__ == "__main__":
@@ -58,6 +60,8 @@ if __name__ == "__main__":
             "hardware_root": {"type": "path"},
             "ports": {"type": "bool", "default": False},
             "devices": {"type": "list", "elements": "str", "default": []},
+            "scripts": {"type": "list", "elements": "str", "default": []},
+            "own_record": {"type": "bool", "default": False},
             "autodetect": {"type": "bool", "default": False},
             "containers": {"type": "str"},
             "packages": {"type": "str", "required": True},

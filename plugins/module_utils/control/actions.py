@@ -29,14 +29,20 @@ def _renew(run: str) -> None:
         pass
 
 
-def look(resolve: list[str], books: bool = False, proofs: bool = False) -> dict[str, Any]:
-    found = view.look(resolve)
+def look(resolve: list[str], scripts: list[str], books: bool = False, proofs: bool = False) -> dict[str, Any]:
+    found = view.look(resolve, scripts)
     seen = {"view": found.to_json(), **({"books": keeper.look().to_json()} if books else {})}
     if proofs and found.answers:
         # Without them the run asks again later, which gives the cause.
         with contextlib.suppress(GpuyardError):
             seen["proofs"] = overview(Fleet(found.stored, found.nodes)).to_json()
-    return {**seen, "clock": time.time()}
+    # Apart from the view, which is too large for each host's inspection to read.
+    hints = {
+        "scripts": list(found.survey.scripts),
+        "has_record": bool(found.stored.good or found.stored.pending),
+        "kept_settings": found.stored.kept.get("settings", {}),
+    }
+    return {**seen, "hints": json.dumps(hints), "clock": time.time()}
 
 
 def take_lock(run: str, generation: int) -> dict[str, Any]:
@@ -46,19 +52,19 @@ def take_lock(run: str, generation: int) -> dict[str, Any]:
     return {}
 
 
-def revive(run: str, resolve: list[str]) -> dict[str, Any]:
+def revive(run: str, resolve: list[str], scripts: list[str]) -> dict[str, Any]:
     with _holding_lock(run):
-        return {"changed": daemon.revive(store.load()), **look(resolve)}
+        return {"changed": daemon.revive(store.load()), **look(resolve, scripts)}
 
 
-def drain(run: str, nodes: list[str], seconds: float, resolve: list[str]) -> dict[str, Any]:
+def drain(run: str, nodes: list[str], seconds: float, resolve: list[str], scripts: list[str]) -> dict[str, Any]:
     _renew(run)
     with daemon.client(store.load()) as env:
         if env is None:
             raise GpuyardError("slurmctld has stopped answering, so no node can be drained.")
         # The wait holds nothing, so that it ends by itself once a later run has the lock.
         drains.drain_and_wait(nodes, seconds, env, on_poll=lambda: _renew(run))
-    return {"changed": True, **look(resolve)}
+    return {"changed": True, **look(resolve, scripts)}
 
 
 def accounts(run: str, declared: str, last: bool) -> dict[str, Any]:
@@ -74,7 +80,8 @@ def begin(run: str, change: str) -> dict[str, Any]:
 def activate(run: str, change: str) -> dict[str, Any]:
     with _holding_lock(run):
         parsed = transition.transition_from_json(change)
-        return {"changed": parsed.slurmctld != transition.KEEP, "problem": transition.activate(parsed)}
+        problem, notes = transition.activate(parsed)
+    return {"changed": parsed.slurmctld != transition.KEEP, "problem": problem, "notes": notes}
 
 
 def settle(run: str, change: str, reported: dict[str, str], seconds: float) -> dict[str, Any]:

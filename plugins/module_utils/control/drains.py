@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from ..process import output_of
 from ..runtime.reasons import APPLY, HARDWARE, HEALTH, PROOF, REBOOT
 from ..slurm.hostlist import compress
-from ..slurm.live import NodeState, busy_nodes, read_jobs, read_nodes
+from ..slurm.live import NO_REASON, NodeState, busy_nodes, read_jobs, read_nodes
 
 _FOR_A_CHANGE = APPLY + "waiting to be idle for a change of configuration"
 
@@ -51,7 +51,12 @@ def release(names: Iterable[str], restarted: Iterable[str], env: Mapping[str, st
     nodes, fresh = read_nodes(env), set(restarted)
     sound = [name for name in names if name in nodes and not nodes[name].invalid]
     mended = {name for name in sound if name in fresh and nodes[name].out_by_slurm and nodes[name].registered}
-    update([name for name in sound if name in mended or is_ours_to_resume(nodes[name])], env)
+    due = [name for name in sound if name in mended or is_ours_to_resume(nodes[name])]
+    busy = [name for name in due if nodes[name].flags[0] in ("ALLOCATED", "MIXED")]
+    update([name for name in due if name not in busy], env)
+    if busy:
+        # Slurm would go on showing a busy node's reason until it is idle, and takes no empty one.
+        output_of(["scontrol", "update", f"NodeName={compress(busy)}", "State=RESUME", f"Reason={NO_REASON}"], env=env)
 
 
 def give_back(names: Iterable[str], unfit: Mapping[str, str], env: Mapping[str, str]) -> None:

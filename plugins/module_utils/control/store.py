@@ -9,8 +9,8 @@ from typing import Any
 from ..errors import GpuyardError
 from ..host import files
 
-# Format 1 lacks `proof`.
-FORMAT = 2
+# Format 2 lacks `kept`, `features` and `admin`, and format 1 also lacks `proof`.
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,17 @@ class Stored:
     behind: list[str] = field(default_factory=list)
     # The files of a cluster that is being taken over, until that is done.
     original: dict[str, str] | None = None
-    # The keys that a cluster which was taken over keeps.
+    # The keys that say where a cluster which was taken over has its jobs and records. They are kept for good.
     inherited: dict[str, str] = field(default_factory=dict)
     key: str | None = None
     # How the controller tests nodes by itself: the fields of proof.settings.Settings.
     proof: dict[str, Any] = field(default_factory=dict)
+    # All else that a takeover found and the inventory does not name yet: the fields of takeover.Kept.
+    kept: dict[str, Any] = field(default_factory=dict)
+    # The features that the inventory has turned on, by their variables.
+    features: list[str] = field(default_factory=list)
+    # The fields of admin_state.AdminState that are not empty.
+    admin: dict[str, Any] = field(default_factory=dict)
 
 
 def load() -> Stored:
@@ -43,7 +49,7 @@ def load() -> Stored:
         return Stored(**data)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise GpuyardError(
-            f"{path} is damaged ({error}). Restore it, or move it away and run site.yml with every node reachable."
+            f"{path} is damaged ({error}). Restore it, or move it away: with every node in reach, site.yml rebuilds it."
         ) from error
 
 

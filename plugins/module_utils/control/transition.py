@@ -7,6 +7,7 @@ import json
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ..errors import GpuyardError
 from ..host import delivery, files, services
@@ -14,9 +15,11 @@ from ..process import run
 from ..proof import standing
 from ..runtime.reasons import NEW
 from ..slurm.guard import Demands, conflicts
-from ..slurm.live import NodeState, read_jobs, read_nodes
+from ..slurm.live import NodeState, read_jobs, read_nodes, read_partitions
 from ..slurm.reservations import HOLD, reservations
-from . import daemon, drains, store
+from . import admin_state, daemon, drains, store
+from .admin_state import AdminState
+from .trial import hook_failures
 
 # What slurmctld does: nothing, `scontrol reconfigure`, restart once the hosts have their files,
 # or stay stopped while every slurmd restarts.
@@ -47,6 +50,16 @@ class Transition:
     # Nodes that take no user's job until they have passed the proof: those that Slurm does not know yet, and others.
     new: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
+    # For `begin` to store: the fields of a record that was lost.
+    rebuilt: dict[str, Any] | None = None
+    # Nodes' new names by their old ones, and the partitions whose state the inventory changes.
+    renamed: dict[str, str] = field(default_factory=dict)
+    states: dict[str, str] = field(default_factory=dict)
+    # Whether jobs have to get through the prologs and epilogs before the change stands.
+    tried: bool = False
+    # Nodes on which one of those had failed before the change.
+    tripped: list[str] = field(default_factory=list)
+    undoing: bool = False
 
     def to_json(self) -> str:
         return json.dumps(self, default=vars)
@@ -60,10 +73,16 @@ def transition_from_json(text: str) -> Transition:
 def begin(change: Transition) -> bool:
     """Check the queue for the last time, note the change as unfinished, and put the controller's files in place."""
     before = store.load()
-    if change.slurmctld != KEEP:
-        pending = [*(each for each in before.pending if each != change.files), change.files]
-        store.save(replace(before, pending=pending, original=before.original or change.original))
+    if change.rebuilt and not (before.good or before.pending):
+        before = store.Stored(**change.rebuilt)
+        store.save(before)
     with daemon.client(before) as env:
+        admin = AdminState(**before.admin)
+        if change.slurmctld != KEEP:
+            if env is not None:
+                admin = admin_state.record(admin, change.demands.nodes, change.renamed, env)
+            pending = [*(each for each in before.pending if each != change.files), change.files]
+            store.save(replace(before, pending=pending, original=before.original or change.original, admin=vars(admin)))
         if env is not None:
             try:
                 _guard(change.demands, env)
@@ -74,6 +93,8 @@ def begin(change: Transition) -> bool:
             drains.hold(change.hold, env)
             for name in change.changed:
                 reservations(env).make(HOLD, name)
+            if change.slurmctld != KEEP:
+                admin_state.shield(admin, env)
     for name in change.new:
         standing.save(name, standing.Standing(held=standing.NEW))
     if change.slurmctld == STOP_FIRST:
@@ -85,18 +106,20 @@ def begin(change: Transition) -> bool:
     return bool(written or change.hold) or change.slurmctld != KEEP
 
 
-def activate(change: Transition) -> str | None:
-    """Have slurmctld read the files. Return its complaint, if it has one."""
+def activate(change: Transition) -> tuple[str | None, list[str]]:
+    """Have slurmctld read the files. Return its complaint, if it has one, and what was put back for the admin."""
     services.enable("slurmctld")
     if change.slurmctld == KEEP:
-        return None
+        return None, []
     daemon.forget_id_before_accounting(store.load())
     running = services.is_active("slurmctld")
     complaint = daemon.reconfigure() if change.slurmctld == RECONFIGURE and running else daemon.start()
     daemon.cancel_timer()
-    if not complaint:
-        _drain_new_nodes()
-    return complaint and f"slurmctld refused the files: {complaint}"
+    if complaint:
+        return f"slurmctld refused the files: {complaint}", []
+    notes = admin_state.put_back(AdminState(**store.load().admin), change.states)
+    _drain_new_nodes()
+    return None, notes
 
 
 def settle(change: Transition, reported: Mapping[str, str], seconds: float) -> tuple[bool, dict[str, str]]:
@@ -113,9 +136,16 @@ def settle(change: Transition, reported: Mapping[str, str], seconds: float) -> t
         failed.update(_await({name: old for name, old in change.awaited.items() if name not in failed}, seconds))
     if to_be_undone():
         return False, failed
+    if change.tried and (broken := hook_failures(change.outcome, {*failed, *change.tripped})):
+        return False, {**failed, **broken}
     # A node that failed may still run on its old files, so the next run has to restart it before it is resumed.
     hosts = (change.outcome.nodes[name]["host"] if name in change.outcome.nodes else name for name in failed)
-    store.save(replace(change.outcome, behind=sorted({*change.outcome.behind, *hosts})))
+    admin = store.load().admin
+    owed = vars(admin_state.still_owed(AdminState(**admin))) if admin else {}
+    behind = sorted({*change.outcome.behind, *hosts})
+    store.save(replace(change.outcome, behind=behind, admin={key: each for key, each in owed.items() if each}))
+    if change.undoing:
+        drains.update([name for name, node in read_nodes().items() if node.tripped and name not in change.tripped], {})
     drains.hold(change.hold, {})
     drains.release((name for name in change.release if name not in failed), change.awaited, {})
     return True, failed
@@ -132,9 +162,7 @@ def _drain_new_nodes() -> None:
 
 def _guard(demands: Demands, env: Mapping[str, str]) -> None:
     # Closed first, or a job could arrive between this look at the queue and the new files.
-    listed = run(["sinfo", "--all", "--noheader", "--format=%R %a"], env=env).stdout
-    states = dict(line.split() for line in listed.splitlines())
-    doomed = {name: state for name, state in states.items() if name not in demands.partitions}
+    doomed = {name: state for name, state in read_partitions(env).items() if name not in demands.partitions}
     for name in doomed:
         run(["scontrol", "update", f"PartitionName={name}", "State=INACTIVE"], env=env)
     with contextlib.ExitStack() as undo:

@@ -13,7 +13,10 @@ UNITS = ("munge", "slurmctld", "slurmd", "slurmdbd", "mariadb")
 
 _FAULT = re.compile(r"\b(fatal|error): .*")
 # Logged by healthy daemons too.
-_NOISE = re.compile(r"MailProg|pmix|PMIx|pidfile|state file|state save file|old state|may be lost|Could not open")
+_NOISE = re.compile(
+    r"MailProg|pmix|PMIx|pidfile|state file|state save file|old state|may be lost|Could not open"
+    r"|PersistInit|persistent connection"
+)
 
 
 def states() -> dict[str, list[str]]:
@@ -45,12 +48,17 @@ def enable(unit: str) -> bool:
 
 
 def complaint(unit: str, since: float, log_file: str | None = None, about: str = "") -> str:
-    """Return the daemon's last faults after `since`, from the journal and from its log."""
+    """Return the daemon's last faults after `since`."""
+    relevant = [line for line in logged(unit, since, log_file) if about in line]
+    return faults(relevant) or f"it logged no error; see `journalctl -u {unit}`"
+
+
+def logged(unit: str, since: float, log_file: str | None = None) -> list[str]:
+    """Return the daemon's last lines after `since`, from the journal and from its log."""
     lines = run(["journalctl", "--unit", unit, f"--since=@{int(since)}", "--output=cat", "--lines=200"]).stdout
     stamp = time.strftime("[%Y-%m-%dT%H:%M:%S", time.localtime(since))
-    logged = [line for line in _tail(Path(log_file or f"/var/log/slurm/{unit}.log")) if line >= stamp]
-    relevant = [line for line in (*lines.splitlines(), *logged) if about in line]
-    return faults(relevant) or f"it logged no error; see `journalctl -u {unit}`"
+    written = [line for line in _tail(Path(log_file or f"/var/log/slurm/{unit}.log")) if line >= stamp]
+    return [*lines.splitlines(), *written]
 
 
 def faults(lines: Sequence[str]) -> str:
@@ -58,7 +66,9 @@ def faults(lines: Sequence[str]) -> str:
     found = dict.fromkeys(
         match[0] for match in matches if match and (match[1] == "fatal" or not _NOISE.search(match[0]))
     )
-    return "; ".join(list(found)[-4:])
+    # A line that names a place in a file is the cause, however many of its effects follow.
+    causes = [line for line in found if re.search(r"\.\w+:[0-9]+: |, line [0-9]+", line)]
+    return "; ".join(dict.fromkeys([*causes[:2], *list(found)[-4:]]))
 
 
 def _tail(path: Path) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import glob
+import json
 import os
 import pwd
 import re
@@ -23,6 +24,7 @@ from ..proof.settings import PROOF_USER
 from ..slurm.config import MAIN_FILES
 from ..slurm.gres import AUTODETECT_PLUGINS
 from . import files, munge_key, receipt, services, software
+from .scripts import obstacle_of
 
 _DEVICE_PATTERNS = ("/dev/nvidia[0-9]*", "/dev/nvidia-caps/*", "/dev/dri/renderD*")
 
@@ -75,6 +77,10 @@ class Survey:
     steps: list[str] = field(default_factory=list)
     removals: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # For each script that slurm.conf names or may come to name, why it cannot run, or "".
+    scripts: dict[str, str] = field(default_factory=dict)
+    # The node's name and accepted hardware, from its own record. Read only where the controller's is lost.
+    own_record: dict[str, Any] | None = None
     # The packages that the roles have to install.
     install: dict[str, Any] = field(default_factory=dict)
 
@@ -96,6 +102,8 @@ def take_survey(
     devices: Sequence[str] = (),
     autodetect: bool = False,
     ports: bool = False,
+    scripts: Sequence[str] = (),
+    own_record: bool = False,
 ) -> Survey:
     """`hardware_root` is None on a host that is no compute node."""
     hardware = read_hardware(hardware_root, ports) if hardware_root else None
@@ -135,6 +143,8 @@ def take_survey(
         hardware=asdict(hardware) if hardware else None,
         devices=[*(path for each in _DEVICE_PATTERNS for path in glob.glob(each)), *filter(os.path.exists, devices)],
         autodetect={plugin: software.autodetect_support(plugin) for plugin in plugins},
+        scripts={path: obstacle_of(path) for path in scripts},
+        own_record=_own_record() if own_record else None,
         clock=time.time(),
     )
 
@@ -149,6 +159,13 @@ def read_hardware(root: str, ports: bool = False) -> Hardware:
 
 def is_foreign(path: Path) -> bool:
     return not files.is_ours(files.read_text(path) or "") and not software.is_package_sample(path)
+
+
+def _own_record() -> dict[str, Any] | None:
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        record = json.loads(files.read_text(files.NODE_FILE) or "")
+        return {"name": record["name"], "hardware": record["hardware"]}
+    return None
 
 
 def _real_memory_mib() -> int:

@@ -32,8 +32,8 @@ def reconcile(fleet: Fleet) -> None:
         put_back_admins_drain(fleet, name)
     for name in left_over:
         close_test(name)
-    # A change that is under way may be about to add a node.
-    if not fleet.stored.pending:
+    # A change that is under way may be about to add a node, and a record that is lost will be rebuilt.
+    if fleet.stored.good and not fleet.stored.pending:
         for name in fleet.standings.keys() - fleet.stored.nodes.keys():
             _free(HOLD, name)
             standing.remove(name)

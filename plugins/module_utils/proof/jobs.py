@@ -17,7 +17,7 @@ from ..accounting.changes import UNCAPPED
 from ..errors import GpuyardError
 from ..hardware.text import number
 from ..process import run
-from ..slurm.config import Config
+from ..slurm.config import Config, node_gres
 from ..slurm.live import NodeState
 from .probe import MARK
 
@@ -42,6 +42,7 @@ class Submitter:
         partition = open_partition(node, config)
         self.options = [f"--nodelist={name}", f"--partition={partition}"]
         self.options += [f"--reservation={reservation}"] if reservation else []
+        self.options += _share_of_memory(name, partition, config)
         uncapped = _past_the_cap(user, partition, config.settings)
         self.options += uncapped
         shared = [each for each, described in config.partitions.items() if name in described.nodes]
@@ -82,6 +83,17 @@ def open_partition(node: NodeState, config: Config) -> str:
         raise Refused("it is in no partition, so no job can use it. Add it to slurm_partitions.")
     by_tier = _preemption(config) == "partition_prio"
     return min(node.partitions, key=lambda name: (by_tier and _tier(name, config), restrictions(name)))
+
+
+def _share_of_memory(node: str, partition: str, config: Config) -> list[str]:
+    """With no default, as on many a cluster that was taken over, Slurm gives the first job all of a node's memory."""
+    options = config.partitions[partition].options if partition in config.partitions else {}
+    described = config.nodes.get(node, {})
+    memory = (number(described.get("realmemory", "")) or 0) - (number(described.get("memspeclimit", "")) or 0)
+    if memory <= 0 or any(key.startswith(("defmemper", "maxmemper")) for key in (*options, *config.settings)):
+        return []
+    gpus = sum(count for (kind, _), count in node_gres(described.get("gres", "")).items() if kind == "gpu")
+    return [f"--mem={memory // (gpus + 2)}M"]
 
 
 def _preemption(config: Config) -> str:

@@ -20,6 +20,9 @@ class Demands:
     # Changes that lose every job, and changes that lose the running ones.
     empty_queue: list[str] = field(default_factory=list)
     nothing_running: list[str] = field(default_factory=list)
+    # What the cluster has now, and will not have.
+    lost_features: list[str] = field(default_factory=list)
+    lost_licenses: list[str] = field(default_factory=list)
 
 
 def conflicts(jobs: Sequence[Job], demands: Demands) -> list[str]:
@@ -41,6 +44,12 @@ def conflicts(jobs: Sequence[Job], demands: Demands) -> list[str]:
         for name in job.gres:
             if name not in gres and not job.nodes:
                 yield f"No node would offer {name}, which {{}} asked for. Wait, or change the request."
+        for name in job.features:
+            if name in demands.lost_features and not job.nodes:
+                yield f'No node would have the feature "{name}", which {{}} asked for. Wait, or change the request.'
+        for name in job.licenses:
+            if name in demands.lost_licenses and not job.nodes:
+                yield f'The license "{name}" would go, and {{}} would run without it. Wait, or change the request.'
         for change in [*demands.empty_queue, *(demands.nothing_running if job.nodes else [])]:
             yield f"{change} would lose {{}}. Drain the cluster first."
 

@@ -11,6 +11,8 @@ from ..process import output_of
 from .hostlist import expand
 
 WAITING_JOB = "gpuyard-proof-wait"
+# What sinfo shows for a node that has no reason.
+NO_REASON = "none"
 
 # Listed by what is over, so that a state that a later Slurm adds counts as a job to protect.
 _FINISHED = re.compile("BOOT_FAIL|CANCELLED|COMPLETED|DEADLINE|FAILED|NODE_FAIL|OUT_OF_MEMORY|PREEMPTED|TIMEOUT")
@@ -37,6 +39,9 @@ class Job:
     required_nodes: list[str] = field(default_factory=list)
     # As "gpu" or "gpu:a100".
     gres: list[str] = field(default_factory=list)
+    # The names in its --constraint and --licenses.
+    features: list[str] = field(default_factory=list)
+    licenses: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -83,6 +88,11 @@ class NodeState:
         return bool(_DRAINED_BY_SLURM.match(self.reason))
 
     @property
+    def tripped(self) -> bool:
+        """A prolog or an epilog has failed on it."""
+        return self.reason.startswith(("Prolog error", "Epilog error", "Prolog/Epilog failure", "Job env setup error"))
+
+    @property
     def out_by_admin(self) -> bool:
         """Only an admin may resume it, which also holds where `drained_by_slurm` does."""
         return bool(self.reason) and not self.out_by_slurm and not self.reason.startswith("gpuyard ")
@@ -98,7 +108,8 @@ class NodeState:
 
 def read_jobs(env: Mapping[str, str] | None = None, node: str | None = None) -> list[Job]:
     """Return the jobs that have not ended, but for those in which the proof waits for a GPU: no change spares them."""
-    fields = ",".join(f"{name}:0|" for name in _JOB_FIELDS)
+    # The last two may hold a "|" themselves.
+    fields = ",".join([*(f"{name}:0|" for name in _JOB_FIELDS), "Licenses:0^", "Feature:0"])
     only = [f"--nodelist={node}"] if node else []
     jobs = parse_jobs(
         output_of(["squeue", "--all", "--noheader", "--states=all", f"--Format={fields}", *only], env=env)
@@ -117,8 +128,15 @@ def read_nodes(
     return parse_nodes(output_of(["scontrol", *options, "show", "node", *([node] if node else [])], env=env))
 
 
+def read_partitions(env: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Return each partition's state: UP, DOWN, DRAIN or INACTIVE."""
+    listed = output_of(["sinfo", "--all", "--noheader", "--format=%R %a"], env=env)
+    states = re.findall(r"^(\S+) (up|down|drain|inact)", listed, re.MULTILINE)
+    return {name: "INACTIVE" if state == "inact" else state.upper() for name, state in states}
+
+
 def read_partitions_up() -> set[str]:
-    return set(re.findall(r"^(\S+) up$", output_of(["sinfo", "--all", "--noheader", "--format=%R %a"]), re.MULTILINE))
+    return {name for name, state in read_partitions().items() if state == "UP"}
 
 
 def read_settings(env: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -137,9 +155,11 @@ def parse_jobs(text: str) -> list[Job]:
         cells = [_given(cell.strip()) for cell in line.split("|")]
         if len(cells) < len(_JOB_FIELDS):
             raise GpuyardError(f'squeue printed "{line[:200]}", which is not a job, so the queue is unknown.')
-        job_id, state, partitions, nodes, required, *requests = cells
+        job_id, state, partitions, nodes, required, *requests = cells[: len(_JOB_FIELDS)]
+        licenses, _, features = "|".join(cells[len(_JOB_FIELDS) :]).partition("^")
         if not is_finished(state):
-            jobs.append(Job(job_id, state, partitions.split(","), expand(nodes), expand(required), _gres(requests)))
+            asked = _gres(requests), _names(features), _names(licenses)
+            jobs.append(Job(job_id, state, partitions.split(","), expand(nodes), expand(required), *asked))
     return jobs
 
 
@@ -149,9 +169,10 @@ def parse_nodes(text: str) -> dict[str, NodeState]:
         flags = _flags(_field(r"^\s+State=(\S+)", block))
         # Without accounting, 24.11 goes on showing the reason of a node that has been resumed.
         reason = _field(r"^\s+Reason=(.*)", block) if _OUT_OF_SERVICE.intersection(flags) else ""
+        reason = re.sub(r" \[[^\[\]]*@[^\[\]]*\]$", "", reason)
         nodes[block.split()[0]] = NodeState(
             flags=flags,
-            reason=re.sub(r" \[[^\[\]]*@[^\[\]]*\]$", "", reason),
+            reason="" if reason == NO_REASON and "DRAIN" not in flags else reason,
             gres=re.sub(r"\(S:[^)]*\)", "", _field(r"^\s+Gres=(\S+)", block)),
             partitions=[name for name in _field(r"^\s+Partitions=(\S+)", block).split(",") if name],
             started=_field(r"\sSlurmdStartTime=(\S+)", block),
@@ -185,6 +206,11 @@ def _field(pattern: str, block: str) -> str:
 
 def _given(value: str) -> str:
     return "" if value in ("N/A", "(null)", "None") else value
+
+
+def _names(expression: str) -> list[str]:
+    """Read "[a*2&b]|c" and "matlab:2,ansys@db"."""
+    return sorted(set(re.findall(r"[^\s&|,()\[\]!]+", re.sub(r"[*:=][0-9]+\b", "", _given(expression.strip())))))
 
 
 def _gres(requests: list[str]) -> list[str]:

@@ -14,6 +14,8 @@ from ..process import output_of, run
 
 # How their names start. HOLD lasts until the node has passed, TEST for one run of the proof's jobs.
 HOLD, TEST, REBOOT = "gpuyard-hold-", "gpuyard-test-", "gpuyard-reboot-"
+# Of the nodes of closed partitions, while slurmctld reads new files.
+CLOSED = "gpuyard-closed-"
 
 
 class Reservations:
@@ -24,10 +26,11 @@ class Reservations:
         shown = self._scontrol("show", "reservation")
         return set(re.findall(rf"^ReservationName=(?:{'|'.join(kinds)})(\S+)", shown, flags=re.MULTILINE))
 
-    def make(self, kind: str, node: str, user: str = "root") -> None:
-        """One that is there already stays as it is."""
+    def make(self, kind: str, node: str, user: str = "root", nodes: str = "") -> None:
+        """One that is there already stays as it is. It is named after `node`, and holds that or else `nodes`."""
         # MAINT also keeps out the jobs of other reservations on the node.
-        terms = ["StartTime=now", "Duration=UNLIMITED", "Flags=MAINT,IGNORE_JOBS", f"Nodes={node}", f"Users={user}"]
+        terms = ["StartTime=now", "Duration=UNLIMITED", "Flags=MAINT,IGNORE_JOBS", f"Users={user}"]
+        terms.append(f"Nodes={nodes or node}")
         try:
             self._scontrol("create", "reservation", f"ReservationName={kind}{node}", *terms)
         except GpuyardError:

@@ -1,15 +1,16 @@
 """Rendered and checked files, and what the cluster as it is would need to take them. Pure."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ...module_utils.errors import GpuyardError
 from ...module_utils.slurm.config import Config, load, node_gres
 from ...module_utils.slurm.hostlist import compress
 from ...module_utils.slurm.release import OLDEST, Release
+from . import takeover
 from .check import check_config
-from .describe import Node
+from .describe import Node, stored_nodes
 from .needs import (
     JOB_BOUND_KEYS,
     QUEUE_BOUND_KEYS,
@@ -20,8 +21,12 @@ from .needs import (
     needs_of,
     spelling,
 )
+from .preflight import backup_faults, grouped
 from .render import DEFAULT_CLUSTER_NAME, Cluster, render
+from .scripts import script_faults
+from .settings import ClusterSettings, cluster_settings
 from .situation import Situation
+from .takeover import Kept
 
 # Where a cluster's jobs, state and records are, and how its parts find and trust each other.
 _KEPT_ON_TAKEOVER = (
@@ -41,13 +46,15 @@ class Draft:
 
 
 class Drafter:
-    def __init__(self, situation: Situation) -> None:
-        self._situation = situation
+    def __init__(self, situation: Situation, nodes: Mapping[str, Node]) -> None:
+        """`nodes` are those of the goal."""
+        self._situation, self._nodes = situation, nodes
         self._loaded: list[Files] = []
 
-    @property
+    @cached_property
     def release(self) -> Release:
-        return next(iter(self._situation.releases.values()), OLDEST)
+        """Of the oldest host, which has to be able to read the files."""
+        return min(self._situation.releases.values(), default=OLDEST)
 
     @cached_property
     def current(self) -> Files | None:
@@ -57,11 +64,49 @@ class Drafter:
 
     @cached_property
     def inherited(self) -> dict[str, str]:
-        if not (self._situation.original and self.current):
-            return self._situation.view.stored.inherited
+        situation = self._situation
+        if not ((situation.original or situation.rebuilt) and self.current):
+            return situation.view.stored.inherited
         config = self.current.config
         kept = {spelling(key, config): v for key, v in config.settings.items() if key.startswith(_KEPT_ON_TAKEOVER)}
+        if situation.rebuilt:
+            return {key: value for key, value in kept.items() if self._plain.config.settings.get(key.lower()) != value}
         return {key: value for key, value in _DEFAULTS_ON_TAKEOVER.items() if key.lower() not in config.settings} | kept
+
+    @cached_property
+    def kept(self) -> Kept:
+        """What else the cluster had when it was taken over, as far as the inventory does not name it."""
+        situation = self._situation
+        kept = Kept(**situation.view.stored.kept)
+        if (situation.original or situation.rebuilt) and self.current:
+            found, plain = (takeover.found_in(files, situation) for files in (self.current, self._plain))
+            kept = takeover.beyond(found, plain, with_partitions=not situation.rebuilt)
+            kept = replace(
+                kept, settings={key: each for key, each in kept.settings.items() if key not in self.inherited}
+            )
+        return takeover.unnamed(kept, situation, self._nodes) if kept.to_dict() else kept
+
+    @cached_property
+    def _plain(self) -> Files:
+        """The files as the inventory alone gives them. With a lost record, for the nodes as they were."""
+        situation = self._situation
+        nodes = self._nodes
+        if situation.rebuilt and self.current:
+            nodes = {
+                name: node
+                for name, node in {**nodes, **stored_nodes(situation)}.items()
+                if name in self.current.config.nodes
+            }
+        settings = replace(situation.settings, partitions=[]) if situation.settings.partitions else situation.settings
+        return self.load(render(self._cluster(settings, {}, Kept()), nodes))
+
+    @cached_property
+    def _settings(self) -> ClusterSettings:
+        situation = self._situation
+        if not self.kept.to_dict():
+            return situation.settings
+        variables = {**situation.variables, **takeover.merged(self.kept, situation, self._nodes)}
+        return cluster_settings(variables, situation.inventory.groups)
 
     def load(self, texts: Mapping[str, str]) -> Files:
         """Parse each distinct set of files once."""
@@ -72,18 +117,23 @@ class Drafter:
     def draft(self, nodes: Mapping[str, Node]) -> Draft:
         if not nodes:
             raise GpuyardError("No compute node is in reach, and the controller knows of none. Include at least one.")
-        files = self.load(render(self._cluster(), nodes))
-        findings = check_config(files.config, self.release)
-        errors = [str(finding) for finding in findings if finding.severity == "error"]
-        if errors:
-            raise GpuyardError("\n".join([f"The variables give files that Slurm {self.release} cannot use:", *errors]))
+        files = self.load(render(self._cluster(self._settings, self.inherited, self.kept), nodes))
+        warnings: list[str] = []
+        for release in sorted({self.release, *self._situation.releases.values()}):
+            findings = check_config(files.config, release)
+            if errors := [str(finding) for finding in findings if finding.severity == "error"]:
+                raise GpuyardError("\n".join([f"The variables give files that Slurm {release} cannot use:", *errors]))
+            warnings += map(str, findings)
         self._refuse_blind_removal(files.config)
-        return Draft(nodes, files, self._needs(files, nodes), [str(finding) for finding in findings])
+        faults = [*script_faults(self._situation, self.current, files), *backup_faults(self._situation, files.config)]
+        if faults:
+            raise GpuyardError("\n".join(grouped(faults)))
+        return Draft(nodes, files, self._needs(files, nodes), list(dict.fromkeys(warnings)))
 
-    def _cluster(self) -> Cluster:
+    def _cluster(self, settings: ClusterSettings, inherited: Mapping[str, str], kept: Kept) -> Cluster:
         situation, inventory = self._situation, self._situation.inventory
         compute = inventory.members["compute"]
-        named = {name for partition in situation.settings.partitions for name in partition.nodes or ()}
+        named = {name for partition in settings.partitions for name in partition.nodes or ()}
         aliases = {name: [inventory.node_name_of(name)] for name in named & compute}
         aliases |= {name: [name] for name in named.intersection(inventory.node_names.values())}
         for group in named.intersection(inventory.groups):
@@ -93,10 +143,12 @@ class Drafter:
             release=self.release,
             controller_hostname=situation.view.survey.hostname,
             controller_address=inventory.address_of(inventory.controller),
-            settings=situation.settings,
+            settings=settings,
             database_address=inventory.database and inventory.address_of(inventory.database),
-            inherited=self.inherited,
+            inherited=inherited,
             aliases=aliases,
+            kept_nodes=kept.nodes,
+            controller_release=situation.releases.get(inventory.controller),
         )
 
     def _name(self) -> str:
@@ -113,7 +165,9 @@ class Drafter:
         situation, inventory = self._situation, self._situation.inventory
         before = self.load(situation.view.on_disk).config
         unseen = {inventory.node_name_of(host) for host in situation.unseen if host in inventory.members["compute"]}
-        dropped = (before.nodes.keys() if inventory.limited and situation.original else unseen) - new.nodes.keys()
+        dropped = (
+            before.nodes.keys() if inventory.limited and (situation.original or situation.rebuilt) else unseen
+        ) - new.nodes.keys()
         if dropped & before.nodes.keys():
             raise GpuyardError(
                 f"{compress(dropped & before.nodes.keys())} is in the present slurm.conf, but out of reach and not yet "
@@ -134,6 +188,8 @@ class Drafter:
             self._compare_own_gres(new, nodes, needs)
         elif not view.stored.pending and (self.current or view.on_disk.get("slurm.conf", "").strip()):
             needs.add(self._needs_after_edit(new))
+        if self._situation.rebuilt:
+            needs.note(Level.NOTHING, "the controller's record is lost, and is rebuilt")
         if not self.current:
             needs.note(Level.RESTART, "the cluster is new")
         return needs

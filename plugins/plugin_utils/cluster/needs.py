@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from ...module_utils.host.scripts import chained_in
 from ...module_utils.slurm.config import Config, node_gres
 from ...module_utils.slurm.guard import Demands
 from ...module_utils.slurm.hostlist import compress
@@ -37,7 +38,7 @@ _RESTART_BEFORE_23_11 = re.compile(
     r".*(types?|plugins?)|accountingstorage.*|plugindir|prologflags|maxjobcount"
     r"|(selecttype|slurmctld|slurmd|authalt|communication)parameters"
 )
-_LAYOUT_KEYS = ("boards", "sockets", "socketsperboard", "corespersocket", "threadspercore", "cpus", "procs")
+LAYOUT_KEYS = ("boards", "sockets", "socketsperboard", "corespersocket", "threadspercore", "cpus", "procs")
 _ADDRESS_KEYS = ("nodeaddr", "nodehostname", "port")
 
 
@@ -50,6 +51,8 @@ class Needs:
     # Keys of slurm.conf, in lower case, whose change loses jobs.
     bound_keys: set[str] = field(default_factory=set)
     removes_partition: bool = False
+    lost_features: set[str] = field(default_factory=set)
+    lost_licenses: set[str] = field(default_factory=set)
     # What changes, in words, as an ordered set.
     changes: dict[str, None] = field(default_factory=dict)
 
@@ -63,11 +66,13 @@ class Needs:
         self.restart |= other.restart
         self.bound_keys |= other.bound_keys
         self.removes_partition |= other.removes_partition
+        self.lost_features |= other.lost_features
+        self.lost_licenses |= other.lost_licenses
         self.changes |= other.changes
 
     @property
     def can_cost_jobs(self) -> bool:
-        return bool(self.idle or self.bound_keys or self.removes_partition)
+        return bool(self.idle or self.bound_keys or self.removes_partition or self.lost_features or self.lost_licenses)
 
 
 @dataclass(frozen=True)
@@ -81,14 +86,23 @@ def needs_of(old: Files, new: Files, release: Release) -> Needs:
     if old.texts == new.texts:
         return needs
     _compare_settings(old.config, new.config, release, needs)
+    for key, path in sorted(
+        {*chained_in(old.texts.get("slurm.conf", ""))} ^ {*chained_in(new.texts.get("slurm.conf", ""))}
+    ):
+        verb = "is added" if f"{key}={path}\n" in new.texts.get("slurm.conf", "") else "is removed"
+        needs.note(Level.RECONFIGURE, f"{key} {verb} ({path})")
     _compare_partitions(old.config, new.config, needs)
     _compare_nodes(old.config, new.config, release, needs)
+    needs.lost_features = _features(old.config) - _features(new.config)
+    needs.lost_licenses = _licenses(old.config) - _licenses(new.config)
     explained = bool(needs.changes)
     for name in sorted({*old.texts, *new.texts}):
         before, after = old.texts.get(name, ""), new.texts.get(name, "")
         if before != after and not (explained and name in ("slurm.conf", "gres.conf")):
             # A script is read each time that it runs. Any other text counts: hosts compare slurm.conf by checksum.
-            needs.note(Level.NOTHING if (after or before).startswith("#!") else Level.RECONFIGURE, f"{name} changes")
+            level = Level.NOTHING if (after or before).startswith("#!") and name[-4:] != ".lua" else Level.RECONFIGURE
+            verb = "is added" if name not in old.texts else "changes" if name in new.texts else "is removed"
+            needs.note(level, f"{name} {verb}")
     return needs
 
 
@@ -102,7 +116,47 @@ def demands_of(needs: Needs, new: Config) -> Demands:
         idle=needs.idle,
         empty_queue=[change for key, change in changes.items() if key in QUEUE_BOUND_KEYS],
         nothing_running=[change for key, change in changes.items() if key in JOB_BOUND_KEYS],
+        lost_features=sorted(needs.lost_features),
+        lost_licenses=sorted(needs.lost_licenses),
     )
+
+
+def offers_of(config: Config) -> dict[str, set[str]]:
+    """Return for each partition its nodes, its GRES with and without types, and each "feature NAME"."""
+    offers = {}
+    for name, partition in config.partitions.items():
+        nodes = {id(config.nodes[node]): config.nodes[node] for node in partition.nodes}.values()
+        kinds = {kind for node in nodes for kind in node_gres(node.get("gres", ""))}
+        features = {f"feature {feature}" for node in nodes for feature in features_of(node)}
+        offers[name] = {
+            *partition.nodes,
+            *features,
+            *(gres for gres, _ in kinds),
+            *(f"{gres}:{kind}" for gres, kind in kinds),
+        }
+    return offers
+
+
+def declared_states(old: Config, new: Config) -> dict[str, str]:
+    """Return the partitions whose State the new files change, each with that state."""
+    before, after = (
+        {name: each.options.get("state", "up").upper() for name, each in config.partitions.items()}
+        for config in (old, new)
+    )
+    return {name: state for name, state in after.items() if before.get(name, "UP") != state}
+
+
+def features_of(node: Mapping[str, str]) -> set[str]:
+    return set(filter(None, node.get("feature", node.get("features", "")).split(",")))
+
+
+def _features(config: Config) -> set[str]:
+    # Nodes of one line share one mapping.
+    return {name for node in {id(each): each for each in config.nodes.values()}.values() for name in features_of(node)}
+
+
+def _licenses(config: Config) -> set[str]:
+    return set(re.findall(r"(?:^|[,;])([^,;:=]+)", config.settings.get("licenses", "")))
 
 
 def spelling(key: str, *configs: Config) -> str:
@@ -125,7 +179,9 @@ def _compare_settings(old: Config, new: Config, release: Release, needs: Needs) 
             continue
         restart = key in _ALWAYS_RESTART or (release < Release(23, 11) and _RESTART_BEFORE_23_11.fullmatch(key))
         verb = "is added" if before is None else "is removed" if after is None else "changes"
-        needs.note(Level.RESTART_ALL if restart else Level.RECONFIGURE, f"{spelling(key, new, old)} {verb}")
+        values = " to ".join(value.replace("\n", ", ") for value in (before, after) if value is not None)
+        shown = "" if key.endswith("pass") else f" ({values})"
+        needs.note(Level.RESTART_ALL if restart else Level.RECONFIGURE, f"{spelling(key, new, old)} {verb}{shown}")
         if key in defaults and (before, after) != ("select/cons_res", "select/cons_tres"):
             needs.bound_keys.add(key)
     if old.configless != new.configless:
@@ -180,7 +236,7 @@ def _compare_nodes(old: Config, new: Config, release: Release, needs: Needs) -> 
 
 def _layout(node: Mapping[str, str]) -> tuple[int, ...]:
     """Sockets, cores per socket, threads per core and CPUs, however they are spelled."""
-    given = {key: int(node[key]) for key in _LAYOUT_KEYS if node.get(key, "").isdecimal()}
+    given = {key: int(node[key]) for key in LAYOUT_KEYS if node.get(key, "").isdecimal()}
     cores, threads = given.get("corespersocket", 1), given.get("threadspercore", 1)
     implied = given.get("cpus", given.get("procs", 1)) // max(1, cores * threads)
     sockets = given.get("sockets") or given.get("socketsperboard", 0) * given.get("boards", 1) or max(1, implied)

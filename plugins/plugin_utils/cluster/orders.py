@@ -54,7 +54,7 @@ class Orders:
             return set()
         # A slurmctld that is stopped may still have nodes, of which its own files are the only sign.
         serving = view.nodes.keys() if view.answers else load(view.on_disk).nodes.keys() if view.jobs is None else ()
-        names = self.draft.nodes.keys() - view.stored.nodes.keys() - set(serving)
+        names = self.draft.nodes.keys() - set(() if situation.rebuilt else view.stored.nodes) - set(serving)
         hosts = {name: situation.hosts.get(self.draft.nodes[name].host) for name in names}
         return {name for name, host in hosts.items() if host and host.settings.is_tested and not host.survey.runs_jobs}
 

@@ -18,15 +18,17 @@ from ...module_utils.host import delivery as slurmd
 from ...module_utils.host.delivery import Order
 from ...module_utils.host.files import NODE_FILE
 from ...module_utils.runtime.reasons import HARDWARE, reason
-from ...module_utils.slurm.guard import conflicts
+from ...module_utils.slurm.guard import conflicts, name_jobs
 from ...module_utils.slurm.hostlist import natural_order
-from ...module_utils.slurm.live import busy_nodes
+from ...module_utils.slurm.live import Job, busy_nodes
 from . import preflight
 from .describe import describe, stored_nodes
 from .draft import Draft, Drafter
-from .needs import Level, demands_of, needs_of
+from .needs import Level, declared_states, demands_of, needs_of, offers_of
 from .orders import RESTARTS, Orders
 from .preparation import choose_key
+from .rebuild import with_record
+from .scripts import need_trying
 from .situation import Situation
 
 
@@ -44,13 +46,13 @@ class Plan:
     """Constructing it runs the preflight; the rest is worked out when it is asked for."""
 
     def __init__(self, situation: Situation) -> None:
-        self.situation = situation
+        self.situation = situation = with_record(situation)
         self.description = describe(situation)
         errors = preflight.errors_of(situation, self.description)
         if errors:
             raise GpuyardError("\n".join(errors))
         self.key = choose_key(situation)
-        self.drafter = Drafter(situation)
+        self.drafter = Drafter(situation, self.description.nodes)
         self.goal = self.drafter.draft(self.description.nodes)
 
     @cached_property
@@ -63,6 +65,29 @@ class Plan:
         running = busy_nodes(self.situation.view.jobs or [])
         return [name for name in self.to_drain if name in running]
 
+    @cached_property
+    def renamed(self) -> dict[str, str]:
+        """Nodes' new names by their old ones."""
+        names = {node.host: name for name, node in self.goal.nodes.items()}
+        earlier = self.situation.view.stored.nodes
+        return {old: names[node["host"]] for old, node in earlier.items() if names.get(node["host"], old) != old}
+
+    @cached_property
+    def stranded(self) -> list[str]:
+        """Pending jobs that ask for something which their partition has now, and will not have."""
+        current = self.drafter.current
+        jobs = [job for job in self.situation.view.jobs or [] if not job.nodes]
+        if not (jobs and current and self.goal.needs.changes):
+            return []
+        before, after = offers_of(current.config), offers_of(self.goal.files.config)
+
+        def fits(job: Job, offers: Mapping[str, set[str]]) -> bool:
+            asked = {*job.required_nodes, *job.gres, *(f"feature {name}" for name in job.features)}
+            had = set().union(*(before.get(name, ()) for name in job.partitions))
+            return any(offers.get(name, set()) >= asked & had for name in job.partitions)
+
+        return [job.id for job in jobs if fits(job, before) and not fits(job, after)]
+
     @property
     def batch_size(self) -> int:
         return self.situation.settings.drain_batch or max(1, len(self.goal.nodes) // 4)
@@ -72,6 +97,11 @@ class Plan:
         draining = set(self.busy)
         jobs = [job for job in self.situation.view.jobs or [] if draining.isdisjoint(job.nodes)]
         _refuse(conflicts(jobs, demands_of(self.goal.needs, self.goal.files.config)))
+        if self.situation.original and self.stranded:
+            raise GpuyardError(
+                f"The takeover would strand {name_jobs(self.stranded)}: a node, feature or GPU type that was asked for "
+                "would not be in the partition. Keep it there, wait, or change the request."
+            )
         idle = [name for name in self.to_drain if name not in draining]
         if not draining:
             return [idle] if self.whole.needed else []
@@ -122,9 +152,11 @@ class Plan:
         orders = Orders(situation, Draft(nodes, back, needs, []), tried.files.texts, frozenset(held), undoing=True)
         stored = situation.view.stored
         behind = {*stored.behind, *(situation.unseen if stored.pending else ())} - situation.hosts.keys()
+        stored = Stored(**self._rebuilt(self.whole.transition.outcome)) if situation.rebuilt else stored
         outcome = replace(stored, pending=[], original=None, behind=sorted(behind))
         change = self._transition(orders, outcome, held, spared=())
-        return Step(replace(change, from_backup=situation.original is not None), orders.by_host, needed=True)
+        change = replace(change, from_backup=situation.original is not None, undoing=True)
+        return Step(change, orders.by_host, needed=True)
 
     def _without(self, waiting: Collection[str]) -> Draft:
         known = stored_nodes(self.situation)
@@ -151,6 +183,9 @@ class Plan:
             inherited=self.drafter.inherited,
             key=self.key.fingerprint,
             proof=self._proof_settings(draft),
+            kept=self.drafter.kept.to_dict(),
+            features=situation.settings.features,
+            admin=view.stored.admin,
         )
         change = replace(
             self._transition(orders, outcome, held, spared),
@@ -158,10 +193,21 @@ class Plan:
             reversible=changes and current is not None,
             new=sorted(orders.new),
             changed=[name for name in self._returning(draft) if name in outcome.proof["testers"]],
+            rebuilt=self._rebuilt(outcome) if situation.rebuilt else None,
+            renamed=self.renamed,
+            states=declared_states(current.config, draft.files.config) if current and changes else {},
+            tried=changes and current is not None and need_trying(situation, current, draft.files),
         )
         unit = view.survey.units.get("slurmctld", ())
         needed = bool(orders.by_host or change.hold or change.release) or change.slurmctld != controller.KEEP
-        return Step(change, orders.by_host, needed or outcome != view.stored or "enabled" not in unit)
+        return Step(
+            change, orders.by_host, needed or outcome != view.stored or situation.rebuilt or "enabled" not in unit
+        )
+
+    def _rebuilt(self, outcome: Stored) -> dict[str, Any]:
+        return vars(
+            replace(self.situation.view.stored, inherited=outcome.inherited, kept=outcome.kept, proof=outcome.proof)
+        )
 
     def _proof_settings(self, draft: Draft) -> dict[str, Any]:
         settings, hosts = self.situation.settings, self.situation.hosts
@@ -219,6 +265,7 @@ class Plan:
             release=[name for name in free if name in awaited or (name in live and is_ours_to_resume(live[name]))],
             awaited=awaited,
             excused=sorted((ailing | self._stopped(draft)) - draft.needs.restart),
+            tripped=[name for name, node in live.items() if node.tripped],
         )
 
     def _stopped(self, draft: Draft) -> set[str]:

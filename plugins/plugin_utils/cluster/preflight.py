@@ -5,9 +5,10 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 
 from ...module_utils.proof.settings import PROOF_USER
+from ...module_utils.slurm.config import Config
 from ...module_utils.slurm.gres import AUTODETECT_PLUGINS
 from ...module_utils.slurm.hostlist import compress
-from ...module_utils.slurm.release import NEWEST, OLDEST
+from ...module_utils.slurm.release import NEWEST, OLDEST, RELEASES, Release
 from .describe import Description
 from .situation import Situation
 from .values import check_name
@@ -128,12 +129,42 @@ def _versions(situation: Situation) -> _Faults:
     for host, release in releases.items():
         if release < OLDEST:
             yield host, f"Slurm {release} is too old: gpuyard needs {OLDEST}. Name newer packages in slurm_packages."
-    # slurmdbd is upgraded first, so it alone may be ahead.
-    daemons = {
-        host: release for host, release in releases.items() if situation.inventory.parts_of(host) != ["database"]
-    }
-    if len(set(daemons.values())) > 1 or min(releases.values(), default=OLDEST) < min(daemons.values(), default=(0, 0)):
-        yield "", f"The hosts have differing Slurm releases ({_by_value(releases)}). Give them all the same one."
+    inventory = situation.inventory
+    ours = releases.get(inventory.controller)
+    if ours is None:
+        return
+    for host, release in releases.items():
+        bare = host in situation.surveys and not situation.surveys[host].slurm_version
+        if release == ours or release < OLDEST:
+            continue
+        if bare or not situation.view.survey.slurm_version:
+            fix = "Give them one release, by slurm_packages or by installing it first."
+            yield "", f"The hosts would get differing Slurm releases ({_by_value(releases)}). {fix}"
+        # Slurm is upgraded in this order: slurmdbd, slurmctld, all else.
+        elif host == inventory.database and release < ours:
+            yield host, f"slurmdbd {release} does not serve the controller's Slurm {ours}. Upgrade it first."
+        elif release > ours and inventory.parts_of(host) != ["database"]:
+            yield (
+                host,
+                f"its Slurm {release} is ahead of the controller's {ours}, which does not work. Upgrade that first.",
+            )
+        elif not _work_together(*sorted((release, ours))):
+            yield host, f"its Slurm {release} is too far from the controller's {ours} to work with it."
+
+
+def _work_together(older: Release, newer: Release) -> bool:
+    """A daemon serves the two releases before its own, and from 24.11 three."""
+    return sum(older < each <= newer for each in RELEASES) <= (3 if newer >= Release(24, 11) else 2)
+
+
+def backup_faults(situation: Situation, config: Config) -> _Faults:
+    """gpuyard runs one slurmctld, so a second SlurmctldHost has to be the site's own work."""
+    for entry in config.settings.get("slurmctldhost", "").split("\n")[1:]:
+        name = entry.partition("(")[0]
+        for host, survey in situation.surveys.items():
+            if name in (host, survey.hostname) and "active" not in survey.units.get("slurmctld", ()):
+                fix = "gpuyard sets up no failover: run one there yourself, or remove it from slurm_conf_extra."
+                yield host, f"SlurmctldHost names it as a backup controller, but it runs no slurmctld. {fix}"
 
 
 def _uids(situation: Situation) -> _Faults:

@@ -7,6 +7,8 @@ from ...module_utils.accounting.books import minutes
 from ...module_utils.errors import GpuyardError
 from ...module_utils.hardware.model import Cpus, Gpu
 from ...module_utils.host.files import MARK
+from ...module_utils.host.scripts import CHAINED
+from ...module_utils.slurm.config import node_gres
 from ...module_utils.slurm.gres import autodetect_lines, gres_lines, gres_value
 from ...module_utils.slurm.hostlist import compress
 from ...module_utils.slurm.release import Release
@@ -20,6 +22,7 @@ from .values import Values, overlay, pair
 DEFAULT_CLUSTER_NAME = "gpuyard"
 HEALTH_CHECK = "/usr/local/libexec/gpuyard-health"
 
+_HEALTH_KEY = "HealthCheckProgram"
 _HEADER = f"{MARK} Set variables and run site.yml: it undoes edits made here."
 
 
@@ -36,6 +39,10 @@ class Cluster:
     inherited: Mapping[str, str] = field(default_factory=dict)
     # What a partition may name besides nodes: inventory hosts and groups, each with its nodes' names.
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # By node, the keys that a takeover kept.
+    kept_nodes: Mapping[str, Values] = field(default_factory=dict)
+    # Where the controller is ahead of `release`, which is that of the oldest host.
+    controller_release: Release | None = None
 
 
 @dataclass(frozen=True)
@@ -53,7 +60,7 @@ def render(cluster: Cluster, nodes: Mapping[str, Node]) -> dict[str, str]:
     shapes: dict[str, _Shape] = {}
     groups: dict[_Shape, list[str]] = {}
     for name in sorted(nodes):
-        shape = _shape(name, nodes[name], cluster.settings)
+        shape = _shape(name, nodes[name], cluster.settings, cluster.kept_nodes.get(name, {}))
         members = groups.setdefault(shape, [])
         shapes[name] = shapes[members[0]] if members else shape
         members.append(name)
@@ -78,14 +85,14 @@ def _settings_lines(cluster: Cluster, keys: Values) -> list[str]:
     if cluster.settings.pyxis and cluster.settings.configless:
         # A change of this file is what makes slurmctld hand out its plugstack.conf anew.
         comments.append("# plugstack.conf includes pyxis.")
-    return [*_lines(keys), *comments, *(line for needs in cluster.settings.site for line in needs.comments)]
+    return [*_lines(keys), *comments, *(line for needs in _needs(cluster) for line in needs.comments)]
 
 
 def _settings(cluster: Cluster, gres_names: Sequence[str]) -> Values:
     settings = cluster.settings
     address = "" if cluster.controller_address == cluster.controller_hostname else f"({cluster.controller_address})"
     # From 23.11 the unit runs as SlurmUser, with a folder of its own in /run.
-    pid_folder = "/run/slurmctld" if cluster.release >= Release(23, 11) else "/run"
+    pid_folder = "/run/slurmctld" if (cluster.controller_release or cluster.release) >= Release(23, 11) else "/run"
     keys = {
         "ClusterName": cluster.name,
         "SlurmctldHost": cluster.controller_hostname + address,
@@ -100,7 +107,7 @@ def _settings(cluster: Cluster, gres_names: Sequence[str]) -> Values:
         "SelectType": "select/cons_tres",
         "SelectTypeParameters": "CR_Core_Memory",
         # Also with no GPU yet, so that the first one needs no restart of every daemon.
-        "GresTypes": "gpu,shard" if "shard" in gres_names else "gpu",
+        "GresTypes": ",".join(dict.fromkeys(["gpu", *(name.partition(":")[0] for name in gres_names)])),
         "ProctrackType": "proctrack/cgroup",
         "TaskPlugin": "task/cgroup,task/affinity" if settings.bind_cpus else "task/cgroup",
         "JobAcctGatherType": "jobacct_gather/cgroup",
@@ -121,19 +128,30 @@ def _settings(cluster: Cluster, gres_names: Sequence[str]) -> Values:
             "AccountingStorageHost": cluster.database_address,
             "AccountingStorageTRES": ",".join(f"gres/{name}" for name in dict.fromkeys(["gpu", *gres_names])),
         }
-    merged = with_needs(keys, [*settings.site, *_requeue_needs(cluster)], settings.conf_extra)
+    merged = with_needs(keys, _needs(cluster), settings.conf_extra)
     if settings.configless:
         own = [value for key, values in merged.items() if key.lower() == "slurmctldparameters" for value in values]
         merged = overlay({}, merged, {"SlurmctldParameters": [",".join(["enable_configless", *own])]})
     return merged
 
 
-def _requeue_needs(cluster: Cluster) -> list[SlurmNeeds]:
-    """A job that the prolog stops for a bad card goes back to the queue, before it has started on any node."""
-    if not cluster.settings.health_interval:
-        return []
-    flags = ["Alloc", *["ForceRequeueOnFail"] * (cluster.release >= Release(23, 2))]
-    return [SlurmNeeds(flags={"PrologFlags": flags, "SchedulerParameters": ["nohold_on_prolog_fail"]})]
+def _needs(cluster: Cluster) -> list[SlurmNeeds]:
+    settings = cluster.settings
+    # A partition that an admin has closed stays so when slurmctld reads its files again.
+    needs = [*settings.site, SlurmNeeds(flags={"ReconfigFlags": ["KeepPartState"]})]
+    if settings.health_interval:
+        # A job that the prolog stops for a bad card goes back to the queue, before it has started on any node.
+        flags = ["Alloc", *["ForceRequeueOnFail"] * (cluster.release >= Release(23, 2))]
+        needs.append(SlurmNeeds(flags={"PrologFlags": flags, "SchedulerParameters": ["nohold_on_prolog_fail"]}))
+        # Slurm takes one health check, so ours runs the site's.
+        own = [
+            each for key, values in settings.conf_extra.items() if key.lower() == _HEALTH_KEY.lower() for each in values
+        ]
+        if own and own != [HEALTH_CHECK]:
+            needs.append(
+                SlurmNeeds(fixed={_HEALTH_KEY: [HEALTH_CHECK]}, comments=[f"{CHAINED}{_HEALTH_KEY}={own[-1]}"])
+            )
+    return needs
 
 
 def _cgroup(cluster: Cluster) -> Values:
@@ -142,7 +160,7 @@ def _cgroup(cluster: Cluster) -> Values:
     return overlay(keys, cluster.settings.cgroup_extra)
 
 
-def _shape(name: str, node: Node, settings: ClusterSettings) -> _Shape:
+def _shape(name: str, node: Node, settings: ClusterSettings, kept: Values) -> _Shape:
     gpus, cpus = node.gpus(), Cpus(**node.hardware["cpus"])
     shards = node.gres["shards_per_gpu"] if gpus else 0
     keys = {
@@ -155,9 +173,15 @@ def _shape(name: str, node: Node, settings: ClusterSettings) -> _Shape:
         **({"Gres": gres_value(gpus, shards)} if gpus else {}),
     }
     # The admin's features add to ours; any other key replaces ours.
-    own = {key: values for key, values in node.options.items() if key.lower() not in ("feature", "features")}
-    features = [*_features(gpus), *(value for key in node.options if key not in own for value in node.options[key])]
-    merged = overlay(keys, own, {"Features": features})
+    options = kept | node.options
+    own = {key: values for key, values in options.items() if key.lower() not in ("feature", "features")}
+    added = ",".join(value for key in options if key not in own for value in options[key])
+    merged = overlay(keys, own, {"Features": list(dict.fromkeys(filter(None, [*_features(gpus), *added.split(",")])))})
+    # So do GRES that are only counted, such as bandwidth.
+    counted = [value for key, values in own.items() if key.lower() == "gres" for value in values]
+    others = {kind for kind, _ in node_gres(",".join(counted))}
+    if "Gres" in keys and others and others.isdisjoint({"gpu", "shard"}):
+        merged = overlay({}, merged, {"Gres": [keys["Gres"], *counted]})
     final = {key.lower(): values[0] for key, values in merged.items()}
     layout = Cpus(
         _number(name, final, "sockets"), _number(name, final, "corespersocket"), _number(name, final, "threadspercore")
@@ -171,7 +195,7 @@ def _shape(name: str, node: Node, settings: ClusterSettings) -> _Shape:
     return _Shape(
         keys=tuple(pair(key, ",".join(values)) for key, values in merged.items()),
         gres=(*lines, *([f"Name=shard Count={shards * len(gpus)}"] if shards else [])),
-        gres_names=(*sorted({f"gpu:{gpu.type}" for gpu in gpus}), *(["shard"] if shards else [])),
+        gres_names=(*sorted({f"gpu:{gpu.type}" for gpu in gpus}), *["shard"] * bool(shards), *sorted(others - {"gpu"})),
         # Whole cores, since Slurm rounds a job up to them.
         cpus_per_gpu=cores // len(gpus) * layout.threads_per_core if gpus else 0,
         memory_per_cpu=max(1, memory // max(1, cores * layout.threads_per_core)),

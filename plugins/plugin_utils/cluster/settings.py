@@ -53,6 +53,15 @@ HOST_VARIABLES = frozenset(
     }
 )
 
+# Variables whose loss would turn something off that no host's list of parts shows.
+_FEATURES = (
+    "gpuyard_alerts_slack",
+    "gpuyard_alerts_webhook",
+    "gpuyard_load_test_interval",
+    "slurm_job_hooks",
+    "slurm_job_scratch",
+)
+
 
 @dataclass(frozen=True)
 class PartitionSettings:
@@ -83,6 +92,9 @@ class ClusterSettings:
     drain_batch: int | None = None
     register_timeout: int = 60
     break_lock: bool = False
+    confirmed: bool = False
+    # Those of _FEATURES that are on.
+    features: list[str] = field(default_factory=list)
     pyxis: bool = False
     tcpx: bool = False
     site: list[SlurmNeeds] = field(default_factory=list)
@@ -145,6 +157,8 @@ def cluster_settings(variables: Mapping[str, Any], groups: Groups | None = None)
         drain_batch=variables["gpuyard_drain_batch"],
         register_timeout=variables["gpuyard_register_timeout"],
         break_lock=variables["gpuyard_break_lock"],
+        confirmed=variables["gpuyard_confirm"],
+        features=[name for name in _FEATURES if variables[name]],
         pyxis="pyxis" in runtimes_of(variables),
         tcpx=variables["gpuyard_tcpx"],
         site=for_slurm(variables, groups or {}),

@@ -4,10 +4,12 @@ import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from ...module_utils.control.view import View
 from ...module_utils.errors import GpuyardError
 from ...module_utils.host.survey import Survey
+from ...module_utils.slurm.config import load
 from ...module_utils.slurm.hostlist import compress
 from ...module_utils.slurm.release import Release, parse_release
 from .settings import ClusterSettings, HostSettings
@@ -84,6 +86,7 @@ class Host:
     shared: Mapping[str, str] = field(default_factory=dict)
     # The parts of the site that its last set-up had on.
     site_had: Sequence[str] = ()
+    runtimes_had: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,10 @@ class Situation:
     controller_ahead: tuple[float, float] = (0, 0)
     # Digests of the cluster-wide variables as the controller has them.
     shared: Mapping[str, str] = field(default_factory=dict)
+    # Those variables themselves, which `settings` was made from.
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    # Whether the controller's record is not the one on its disk, which is lost.
+    rebuilt: bool = False
 
     @cached_property
     def unseen(self) -> list[str]:
@@ -114,7 +121,14 @@ class Situation:
             name: survey.slurm_version or (None if name in own else survey.offered_version)
             for name, survey in self.surveys.items()
         }
+        for name, node in self.view.stored.nodes.items():
+            if node["host"] not in versions and name in self.view.nodes:
+                versions[node["host"]] = self.view.nodes[name].version
         return {name: parse_release(version) for name, version in versions.items() if version}
+
+    @cached_property
+    def nodes_on_disk(self) -> Mapping[str, Mapping[str, str]]:
+        return load(self.view.on_disk).nodes
 
     @property
     def original(self) -> dict[str, str] | None:

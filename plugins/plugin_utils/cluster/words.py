@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 
 from ...module_utils.control import transition as controller
 from ...module_utils.host import delivery as slurmd
-from ...module_utils.host.files import TAKEOVER_BACKUP
+from ...module_utils.host.files import CONF_DIR, TAKEOVER_BACKUP
 from ...module_utils.runtime.reasons import PROOF, REBOOT
-from ...module_utils.slurm.config import node_gres
 from ...module_utils.slurm.hostlist import compress
 from .plan import Plan, Step
 from .preflight import grouped
 from .site.table import PARTS
+from .takeover import as_inventory
 
 _SLURMCTLD = {
     controller.RECONFIGURE: "Reconfigure: run `scontrol reconfigure`.",
@@ -25,24 +25,65 @@ def steps_of(
     hosts = plan.situation.hosts
     actions = list(_switched_parts(plan, prepare))
     actions += grouped((name, step) for name in prepare for step in hosts[name].survey.steps)
-    actions += [f"Set up packages, the munge key, folders and units on {compress(prepare)}."] if prepare else []
+    actions += _roles(plan, prepare)
     actions += _container_actions(plan, prepare)
     actions += accounts
     actions += _actions(plan, plan.whole) if rounds else []
     return actions
 
 
-def plan_in_words(plan: Plan, actions: Sequence[str]) -> str:
+def plan_in_words(plan: Plan, actions: Sequence[str], removals: Sequence[str] = ()) -> str:
     if not actions:
         return f"Plan for Slurm {plan.drafter.release}: nothing to do."
-    reasons = [f"  Because: {'; '.join(plan.goal.needs.changes)}."] if plan.goal.needs.changes else []
+    changes = [f"{change}." for change in plan.goal.needs.changes]
+    reasons = [f"  Because: {changes[0]}"] if len(changes) == 1 else _listed("Because:", changes)
     steps = [f"  {number}. {action}" for number, action in enumerate(actions, 1)]
-    return "\n".join([f"Plan for Slurm {plan.drafter.release}:", *reasons, *steps])
+    return "\n".join(
+        [f"Plan for Slurm {plan.drafter.release}:", *reasons, *_listed("It takes away:", removals), *steps]
+    )
+
+
+def kept_in_words(plan: Plan) -> str:
+    """For a takeover, and for a rebuilt record that shows an earlier one."""
+    situation, drafter = plan.situation, plan.drafter
+    if not (situation.original or (situation.rebuilt and drafter.kept.to_dict())):
+        return ""
+    return (
+        "The cluster keeps the following, whether or not the inventory has it. To manage it from there, paste it in:\n"
+        f"---\n{as_inventory(drafter.kept, drafter.inherited, situation, plan.goal.nodes)}..."
+    )
+
+
+def undone(plan: Plan, changes_something: bool) -> list[str]:
+    """What this run leaves to another one."""
+    situation = plan.situation
+    if not situation.unseen:
+        return []
+    where = "is outside --limit or out of reach" if situation.inventory.limited else "is out of reach"
+    what = "gets none of this run's changes, to users and keys too" if changes_something else "was not checked"
+    return [f"{compress(situation.unseen)} {where}, and {what}. Run site.yml there."]
+
+
+def _listed(heading: str, items: Sequence[str]) -> list[str]:
+    return [f"  {heading}", *(f"    - {item}" for item in items)] if items else []
+
+
+def _roles(plan: Plan, prepare: Collection[str]) -> list[str]:
+    hosts: dict[str, list[str]] = {}
+    for name in prepare:
+        survey = plan.situation.hosts[name].survey
+        if not survey.proof_ids:
+            what = "Set up munge, Slurm's folders and gpuyard's checks on {}."
+        elif survey.key != plan.key.fingerprint:
+            what = "Give the cluster's munge key to {}."
+        else:
+            what = "Bring gpuyard's programs and the site's features up to date on {}."
+        hosts.setdefault(what, []).append(name)
+    return [what.format(compress(names)) for what, names in hosts.items()]
 
 
 def _switched_parts(plan: Plan, prepare: Collection[str]) -> Iterator[str]:
-    """What goes comes first, since a misspelt variable is enough to turn a part off."""
-    if "AccountingStorageEnforce is removed" in plan.goal.needs.changes:
+    if any(change.startswith("AccountingStorageEnforce is removed") for change in plan.goal.needs.changes):
         yield "Turn off accounts' limits, such as the cap on GPUs of slurm_fair_use."
     hosts = {name: plan.situation.hosts[name] for name in prepare}
     for verb, on in (("off", False), ("on", True)):
@@ -87,14 +128,20 @@ def notices(plan: Plan) -> Iterator[str]:
             f"{name}: {'; '.join(faults)}. The health check drains a node for that. "
             f"Mend it, or pass -e gpuyard_accept_hardware={name}."
         )
-    stranded = _stranded(plan) if plan.goal.needs.changes else []
-    if stranded:
+    if stranded := plan.stranded:
         yield (
-            f"{len(stranded)} pending job(s), such as {stranded[0]}, ask for a node or a GPU type that their partition "
-            "will not have. They stay queued; move them with `scontrol update JobId=ID Partition=NAME`."
+            f"{len(stranded)} pending job(s), such as {stranded[0]}, ask for a node, feature or GPU type that their "
+            "partition will not have. They stay queued; move them with `scontrol update JobId=ID Partition=NAME`."
         )
     if situation.view.jobs is None:
         yield "slurmctld does not answer, so the plan has not been checked against the queue yet."
+    if len(set(situation.releases.values())) > 1:
+        yield f"The hosts have differing Slurm releases, so the files are written for {plan.drafter.release}."
+    if situation.original and plan.drafter.current:
+        included = {line.value for line in plan.drafter.current.config.includes}
+        for path in sorted(included):
+            if path.removeprefix(f"{CONF_DIR}/") not in plan.goal.files.texts:
+                yield f"What {path} says moves into the files that gpuyard writes. It stays, but is no longer read."
     if not situation.releases:
         yield f"No host has Slurm yet, so the files are shown for {plan.drafter.release}."
     yield from plan.goal.warnings
@@ -108,24 +155,6 @@ def unfinished(plan: Plan, batch: Collection[str]) -> list[str]:
         "Run again when it is idle, or raise gpuyard_drain_timeout."
         for name in plan.waiting
         if name in batch
-    ]
-
-
-def _stranded(plan: Plan) -> list[str]:
-    config = plan.goal.files.config
-    offered = {}
-    for name, partition in config.partitions.items():
-        kinds = {
-            kind
-            for gres in {config.nodes[node].get("gres", "") for node in partition.nodes}
-            for kind in node_gres(gres)
-        }
-        offered[name] = {*partition.nodes, *(gres for gres, _ in kinds), *(f"{gres}:{kind}" for gres, kind in kinds)}
-    return [
-        job.id
-        for job in plan.situation.view.jobs or []
-        if not job.nodes
-        and not any(offered.get(name, set()) >= {*job.required_nodes, *job.gres} for name in job.partitions)
     ]
 
 
@@ -153,7 +182,10 @@ def _actions(plan: Plan, step: Step) -> Iterator[str]:
     if change.slurmctld == controller.STOP_FIRST:
         yield "Stop slurmctld. Running jobs go on."
     if step.orders:
-        yield f"Bring the files up to date on {compress(step.orders)}."
+        before = plan.drafter.current.texts if plan.drafter.current else {}
+        names = [name for name in {**change.files, **before} if before.get(name) != change.files.get(name)]
+        names = [name for name in names if name in change.files or name in change.obsolete]
+        yield f"Bring the files up to date on {compress(step.orders)}" + (f": {', '.join(names)}." if names else ".")
     yield from on("Stop slurmd on {}.", slurmd.STOP, slurmd.CYCLE)
     yield from on("Restart slurmd on {}.", slurmd.BEFORE)
     if change.slurmctld != controller.KEEP:
@@ -165,6 +197,18 @@ def _actions(plan: Plan, step: Step) -> Iterator[str]:
     ours = {name for name in ours if not view.nodes[name].reason.startswith((REBOOT, PROOF))}
     if ours:
         yield f"Resume {compress(ours)}."
+    admin = view.stored.admin
+    owed = {
+        *admin.get("drains", ()),
+        *(name for each in admin.get("reservations", {}).values() for name in each["nodes"]),
+    }
+    if back := owed & plan.goal.nodes.keys() - view.nodes.keys():
+        yield f"Put back the drain or reservation that {compress(back)} had on leaving."
+    closed = [name for name, state in view.partitions.items() if state != "UP" and name not in change.states]
+    if closed and change.slurmctld != controller.KEEP:
+        yield f"Keep the partition{'s' * (len(closed) > 1)} {', '.join(closed)} closed."
+    if change.tried:
+        yield "Run a job through the prologs and epilogs, and go back if one fails."
     if held := [*change.new, *change.changed]:
         yield f"Keep users' jobs off {compress(held)} until the proof has passed there."
     if not step.orders and change.slurmctld == controller.KEEP and not change.hold and not ours:

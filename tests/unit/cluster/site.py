@@ -14,6 +14,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.host import delive
 from ansible_collections.gpuyard.cluster.plugins.module_utils.host.files import (
     CONF_DIR,
     CONFIGLESS_DROP_IN,
+    NODE_FILE,
     digest,
     is_ours,
     signature,
@@ -27,6 +28,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster import wor
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.orders import RESTARTS
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.plan import Plan
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import validated
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.removals import removals_of
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.settings import cluster_settings, host_settings
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.situation import Host, Inventory, Situation
 
@@ -58,6 +60,9 @@ class Computer:
 
     def conf(self, name="slurm.conf"):
         return self.disk.get(str(CONF_DIR / name), "")
+
+    def confs(self):
+        return {path.removeprefix(f"{CONF_DIR}/"): text for path, text in self.disk.items() if f"{CONF_DIR}/" in path}
 
     def put(self, files):
         if not is_ours(self.conf()):
@@ -127,17 +132,20 @@ class Site:
             for name in inventory.hosts
             if name not in self.unreachable and name in (self.limit or [name])
         }
-        on_disk = {name: self["head"].conf(name) for name in MAIN_FILES if self["head"].conf(name)}
-        view = View(self._survey("head"), self.stored, on_disk=on_disk or {"slurm.conf": ""})
+        on_disk = self._read_by_slurm()
+        beside = {name: text for name, text in self["head"].confs().items() if name not in MAIN_FILES}
+        view = View(self._survey("head"), self.stored, on_disk=on_disk or {"slurm.conf": ""}, beside=beside)
         if "active" in self["head"].units.get("slurmctld", ()):
             defaults = {"slurmctldport": "6817", "slurmdport": "6818"}
+            view = replace(view, partitions=dict.fromkeys(self.config.partitions, "UP"))
             view = replace(
                 view, answers=True, nodes=self.nodes, jobs=self.jobs, settings=defaults | self.config.settings
             )
         elif self.in_force:
             view = replace(view, jobs=None)
-        settings = cluster_settings(self._variables("head"), self.groups)
-        return Situation(inventory, settings, view_from_json(view.to_json()), hosts)
+        variables = self._variables("head")
+        settings = cluster_settings(variables, self.groups)
+        return Situation(inventory, settings, view_from_json(view.to_json()), hosts, variables=variables)
 
     def plan(self):
         return Plan(self.situation())
@@ -145,6 +153,9 @@ class Site:
     def words(self):
         plan = self.plan()
         return "\n".join([words.plan_in_words(plan, words.steps_of(plan, plan.rounds(), ())), *words.notices(plan)])
+
+    def removals(self):
+        return removals_of(self.plan(), self.situation().hosts)
 
     def run(self, jobs_end=False, **variables):
         """Do what site.yml does. With `jobs_end`, the jobs of a drained node end within the time limit."""
@@ -178,6 +189,8 @@ class Site:
 
     def _begin(self, change, orders):
         assert not conflicts(self.jobs, change.demands)
+        if change.rebuilt and not (self.stored.good or self.stored.pending):
+            self.stored = Stored(**change.rebuilt)
         if change.slurmctld != transition.KEEP:
             pending = [*(each for each in self.stored.pending if each != change.files), change.files]
             self.stored = replace(self.stored, pending=pending, original=self.stored.original or change.original)
@@ -219,9 +232,14 @@ class Site:
         else:
             self[host].put({**dict.fromkeys(change.obsolete), **change.files, **own_files})
 
+    def _read_by_slurm(self):
+        confs = self["head"].confs()
+        included = [line.value.removeprefix(f"{CONF_DIR}/") for line in load(confs).includes]
+        return {name: text for name, text in confs.items() if name in (*MAIN_FILES, *included)}
+
     def _start_slurmctld(self):
         self["head"].units["slurmctld"] = _RUNNING
-        self.in_force = {name: self["head"].conf(name) for name in MAIN_FILES}
+        self.in_force = self._read_by_slurm()
         defined = self.config.nodes
         assert busy_nodes(self.jobs) <= defined.keys(), "a job lost its node"
         self.nodes = {
@@ -264,6 +282,7 @@ class Site:
             foreign=["slurm.conf"] * foreign,
             foreign_gres=host.conf("gres.conf") if foreign else None,
             restart_owed=host.restart_owed,
+            own_record=json.loads(host.disk.get(str(NODE_FILE), "null")),
             runs_jobs=host.variables.get("slurm_compute_node_name", name) in busy_nodes(self.jobs),
             hardware=facts(host.machine, host.silent_tool) if computes else None,
             devices=list(device_files(host.machine)) if host.machine else [],

@@ -51,7 +51,9 @@ def test_a_misspelt_group_is_named_unless_its_hosts_are_in_the_right_one_too(nam
     ("survey", "cause"),
     [
         ({"slurm_ids": [990, 990]}, "differing uids (64030 on head,n1; 990 on n2)"),
-        ({"slurm_version": "22.05.8"}, "differing Slurm releases (24.11 on head,n1; 22.05 on n2)"),
+        ({"slurm_version": "22.05.8"}, "n2: its Slurm 22.05 is too far from the controller's 24.11"),
+        ({"slurm_version": "25.05.1"}, "n2: its Slurm 25.05 is ahead of the controller's 24.11"),
+        ({"slurm_version": None, "offered_version": "24.05.4"}, "would get differing Slurm releases"),
         ({"slurm_version": None, "offered_version": "21.08.5-2ubuntu1"}, "n2: Slurm 21.08 is too old"),
         ({"resolved": {"head": None}}, 'n2: the name "head" does not resolve'),
         ({"resolved": {"head": "127.0.1.1"}}, 'n2: the name "head" resolves to 127.0.1.1'),
@@ -125,7 +127,23 @@ def test_only_the_database_may_be_ahead(site):
     assert str(site.plan().drafter.release) == "24.11"
 
     site["db"].survey = {"slurm_version": "24.05.1"}
-    assert "differing Slurm releases" in refusal(site)
+    assert "slurmdbd 24.05 does not serve the controller's Slurm 24.11" in refusal(site)
+
+
+def test_a_cluster_in_mid_upgrade_is_managed_with_files_that_its_oldest_node_reads(site):
+    site["head"].survey = {"slurm_version": "23.11.4"}
+    site["n1"].survey = site["n2"].survey = {"slurm_version": "22.05.8"}
+
+    keys = site.run().config.settings
+
+    assert (keys["prologflags"], keys["slurmctldpidfile"]) == ("Alloc", "/run/slurmctld/slurmctld.pid")
+    assert "differing Slurm releases, so the files are written for 22.05" in site.words()
+
+
+def test_a_backup_controller_that_runs_no_slurmctld_is_refused(site):
+    site.variables["slurm_conf_extra"] = {"SlurmctldHost": ["head", "n1"]}
+
+    assert "n1: SlurmctldHost names it as a backup controller, but it runs no slurmctld" in refusal(site)
 
 
 def test_the_sites_own_packages_are_not_judged_by_the_distributions(site):

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,14 @@ def test_a_store_of_format_1_still_describes_its_cluster(folder):
 
     assert (config.nodes["n1"]["gres"], config.nodes["n1"]["weight"]) == ("gpu:t4:1", "5")
     assert (config.settings["clustername"], config.settings["slurmctldport"]) == ("alps", "7000")
+
+
+def test_a_store_of_format_2_is_read_whole(folder):
+    stored = running(n1=A100).stored
+    fields = {name: value for name, value in vars(stored).items() if name not in ("kept", "features", "admin")}
+    (folder / "cluster.json").write_text(json.dumps({"format": 2, **fields}))
+
+    assert store.load() == replace(stored, features=[])
 
 
 @pytest.mark.parametrize(

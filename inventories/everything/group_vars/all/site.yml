@@ -39,6 +39,7 @@ slurm_fair_use:
 gpuyard_login_tools: true
 
 # docs/alerts.md. A webhook's URL is a secret: put these two variables in a file of `ansible-vault create`.
-gpuyard_alerts_slack: "{{ vault_slack_webhook | default(none) }}"
-gpuyard_alerts_webhook: "{{ vault_alerts_webhook | default(none) }}"
+# Delete the line that you do not need. With a variable missing, a run stops.
+gpuyard_alerts_slack: "{{ vault_slack_webhook }}"
+gpuyard_alerts_webhook: "{{ vault_alerts_webhook }}"
 gpuyard_metrics: true

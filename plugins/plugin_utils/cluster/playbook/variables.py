@@ -3,11 +3,13 @@
 import difflib
 import functools
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
+from ansible.errors import AnsibleUndefinedVariable
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
 from ....module_utils.errors import GpuyardError
@@ -19,6 +21,7 @@ from .base import TaskVars
 COLLECTION = Path(__file__).parents[4]
 Template = Callable[[Any], Any]
 
+_PREFIXES = ("gpuyard", "slurm")
 _JOB_ROLES = ("nccl", "models", "pipeline", "burn_in")
 _FACTS = frozenset({"gpuyard_hardware", *(f"gpuyard_{role}_result" for role in _JOB_ROLES)})
 
@@ -57,7 +60,16 @@ def _slips(given: Any, options: Mapping[str, Any], where: str) -> Iterator[str]:
 
 
 def of_host(task_vars: TaskVars, template: Template) -> dict[str, Any]:
-    return validated({name: template(task_vars[name]) for name in specification() if name in task_vars})
+    return validated({name: value_of(name, task_vars, template) for name in specification() if name in task_vars})
+
+
+def value_of(name: str, task_vars: TaskVars, template: Template) -> Any:
+    try:
+        # Ansible fills in the items of a list or mapping only as they are read.
+        return json.loads(json.dumps(template(task_vars.get(name)), default=str))
+    except AnsibleUndefinedVariable as error:
+        what = error.message.rpartition(": ")[2]
+        raise GpuyardError(f"{name}: {what}. If that is a secret, the inventory lacks its vault file.") from None
 
 
 def of_cluster(task_vars: TaskVars, template: Template, controller: str) -> dict[str, Any]:
@@ -69,7 +81,7 @@ def of_cluster(task_vars: TaskVars, template: Template, controller: str) -> dict
         if here.get(name) != there.get(name):
             given[name] = there.get(name)
         elif name in task_vars:
-            given[name] = template(task_vars[name])
+            given[name] = value_of(name, task_vars, template)
     return validated(given)
 
 
@@ -77,12 +89,41 @@ def digests(variables: Mapping[str, Any]) -> dict[str, str]:
     return {name: digest(json.dumps(variables[name], sort_keys=True)) for name in variables.keys() - HOST_VARIABLES}
 
 
-def misspelt(task_vars: TaskVars) -> Iterator[str]:
+def misspelt(task_vars: TaskVars) -> list[str]:
+    """Refuse a near miss of one of our variables. Return a warning for any other that only has our prefix."""
     known = {name for role in ("slurm_cluster", *_JOB_ROLES) for name in specification(role)}
+    errors, warnings = [], []
     for name in task_vars:
-        if name.startswith(("slurm_", "gpuyard_")) and name not in known and name not in _FACTS:
+        lower = name.lower()
+        if (
+            name in known
+            or name in _FACTS
+            or not any(_slips_between(lower[: len(each)], each) <= 1 for each in _PREFIXES)
+        ):
+            continue
+        meant = min(known, key=lambda each: (_slips_between(name.lower(), each), each))
+        meant = next((each for each in sorted(known) if _words(each) == _words(name)), meant)
+        if _slips_between(name.lower(), meant) <= 2 or _words(meant) == _words(name):
+            errors.append(f"{name} is not a variable of gpuyard, but is close to {meant}. Correct it, or rename it.")
+        elif name.startswith(tuple(f"{each}_" for each in _PREFIXES)):
             nearest = difflib.get_close_matches(name, known, 1, 0)[0]
-            yield f"gpuyard does not know the variable {name}. The nearest one is {nearest}."
+            warnings.append(f"gpuyard does not know the variable {name}. The nearest one is {nearest}.")
+    if errors:
+        raise GpuyardError("\n".join(errors))
+    return warnings
+
+
+def _slips_between(typed: str, meant: str) -> int:
+    """Return how many letters are wrong, missing or too many. Two that are swapped count as one."""
+    if abs(len(typed) - len(meant)) > 2:
+        return len(meant)
+    same = sum(block.size for block in difflib.SequenceMatcher(None, typed, meant).get_matching_blocks())
+    return max(len(typed), len(meant)) - same
+
+
+def _words(name: str) -> list[str]:
+    """The same under the other prefix, or in another order."""
+    return sorted(re.split("[_-]", name.lower())[1:])
 
 
 def read_inventory(task_vars: TaskVars) -> dict[str, Any]:
