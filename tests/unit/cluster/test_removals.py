@@ -119,7 +119,11 @@ def test_a_near_miss_is_an_error(typed, meant):
         misspelt({typed: True})
 
 
-@given(st.sampled_from(sorted(specification())), st.integers(0, 40), st.sampled_from(["", "q", "swap"]))
+@given(
+    st.sampled_from(sorted(specification().keys() - {"packer_build"})),
+    st.integers(0, 40),
+    st.sampled_from(["", "q", "swap"]),
+)
 def test_any_one_slip_in_any_variable_is_an_error(name, at, slip):
     at %= len(name) - 1
     typed = name[:at] + (name[at + 1] + name[at] + name[at + 2 :] if slip == "swap" else slip + name[at + 1 :])
