@@ -1,4 +1,4 @@
-"""An admin's mistakes, each under a running job. Every test starts from a cluster with a second partition and a file."""
+"""An admin's mistakes, each under a running job, on a cluster with a second partition and an extra file."""
 
 import json
 
