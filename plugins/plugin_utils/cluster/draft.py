@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ...module_utils.errors import GpuyardError
-from ...module_utils.slurm.config import Config, load, node_gres
+from ...module_utils.slurm.config import TOPOLOGY_FILE, TOPOLOGY_YAML, Config, load, node_gres
 from ...module_utils.slurm.hostlist import compress
 from ...module_utils.slurm.release import OLDEST, Release
 from . import takeover
@@ -87,6 +87,13 @@ class Drafter:
         return takeover.unnamed(kept, situation, self._nodes) if kept.to_dict() else kept
 
     @cached_property
+    def _unmanaged(self) -> dict[str, str]:
+        """A topology that the admin keeps on the hosts by other means."""
+        view = self._situation.view
+        ours = {name for texts in (view.stored.good or {}, *view.stored.pending) for name in texts}
+        return {name: view.on_disk[name] for name in view.on_disk.keys() & {TOPOLOGY_FILE, TOPOLOGY_YAML} - ours}
+
+    @cached_property
     def _plain(self) -> Files:
         """The files as the inventory alone gives them. With a lost record, for the nodes as they were."""
         situation = self._situation
@@ -120,7 +127,7 @@ class Drafter:
         files = self.load(render(self._cluster(self._settings, self.inherited, self.kept), nodes))
         warnings: list[str] = []
         for release in sorted({self.release, *self._situation.releases.values()}):
-            findings = check_config(files.config, release)
+            findings = check_config(self.load({**self._unmanaged, **files.texts}).config, release)
             if errors := [str(finding) for finding in findings if finding.severity == "error"]:
                 raise GpuyardError("\n".join([f"The variables give files that Slurm {release} cannot use:", *errors]))
             warnings += map(str, findings)
@@ -198,9 +205,10 @@ class Drafter:
         """The controller's files may have been edited by hand, and the edit may or may not be in force."""
         view = self._situation.view
         base = self.current.texts if self.current else new.texts
-        if all(base.get(name) == text for name, text in view.on_disk.items()):
+        on_disk = {name: text for name, text in view.on_disk.items() if name not in self._unmanaged}
+        if all(base.get(name) == text for name, text in on_disk.items()):
             return Needs()
-        edit = needs_of(self.load({**base, **view.on_disk}), new, self.release)
+        edit = needs_of(self.load({**base, **on_disk}), new, self.release)
         edit.changes = {"the controller's files were edited by hand": None}
         edit.level = max(edit.level, Level.RECONFIGURE)
         defaults = {**JOB_BOUND_KEYS, **QUEUE_BOUND_KEYS}

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ...module_utils.control.store import Stored
 from ...module_utils.host.files import MARK
+from ...module_utils.slurm.config import TOPOLOGY_FILE, TOPOLOGY_YAML
 from .describe import Node
 from .situation import Situation
 
@@ -26,6 +27,11 @@ def with_record(situation: Situation) -> Situation:
     if not (has_files or nodes):
         return situation
     extra = {name: text for name, text in view.beside.items() if name in situation.settings.extra_files}
-    good = {name: text for name, text in view.on_disk.items() if "/" not in name} | extra if has_files else None
+    good = {name: text for name, text in view.on_disk.items() if _is_ours(name)} | extra if has_files else None
     stored = Stored(nodes, good, key=view.survey.key if has_files else None)
     return replace(situation, view=replace(view, stored=stored), rebuilt=True)
+
+
+def _is_ours(name: str) -> bool:
+    """slurm.conf includes only files that gpuyard has written, but Slurm reads a topology whoever put it there."""
+    return "/" not in name and name not in (TOPOLOGY_FILE, TOPOLOGY_YAML)

@@ -26,8 +26,7 @@
   ansible.builtin.include_tasks: rollback.yml
   when: not _gpuyard_settled.stands | default(false)
 
-- name: Keep what is left undone, and what was put back, for the end of the run
+- name: Keep what is left undone for the end of the run
   ansible.builtin.set_fact:
     _gpuyard_unfinished: "{{ _gpuyard_unfinished | default([]) + _gpuyard_step.deferred + _gpuyard_settled.failures }}"
-    _gpuyard_put_back: "{{ _gpuyard_put_back | default([]) + _gpuyard_activated.notes }}"
   run_once: true

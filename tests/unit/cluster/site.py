@@ -235,7 +235,7 @@ class Site:
     def _read_by_slurm(self):
         confs = self["head"].confs()
         included = [line.value.removeprefix(f"{CONF_DIR}/") for line in load(confs).includes]
-        return {name: text for name, text in confs.items() if name in (*MAIN_FILES, *included)}
+        return {name: text for name, text in confs.items() if name in (*MAIN_FILES, *included, "topology.conf")}
 
     def _start_slurmctld(self):
         self["head"].units["slurmctld"] = _RUNNING

@@ -252,3 +252,15 @@ def test_a_listed_gpu_that_fell_off_the_bus_is_not_put_into_service():
 
     with pytest.raises(GpuyardError, match=r"0000:3b:00\.0"):
         running(variables=listed, n1=with_state(RTX, 1, "fallen"))
+
+
+def test_a_topology_that_the_admin_keeps_by_hand_is_checked_and_left_alone():
+    site = running(n1=A100)
+    site["head"].put({"topology.conf": "SwitchName=s Nodes=n1\n"})
+
+    site.run(slurm_conf_extra={"TopologyPlugin": "topology/tree"})
+
+    assert (site.plan().rounds(), site.removals(), site["n1"].conf("topology.conf")) == ([], [], "")
+    site["head"].put({"topology.conf": "Bad=1\n"})
+    with pytest.raises(GpuyardError, match=r"topology\.conf"):
+        site.plan()

@@ -213,10 +213,10 @@ def test_a_bad_variable_is_named(given, said):
     assert said in str(caught.value)
 
 
-def test_site_yml_knows_the_variables_and_warns_of_a_misspelt_one():
-    warnings = list(site.misspelt({"gpuyard_nccl_image": "x", "gpuyard_nccl_imgae": "x"}))
-
-    assert len(warnings) == 1 and "The nearest one is gpuyard_nccl_image" in warnings[0]
+def test_site_yml_knows_the_variables_and_refuses_a_misspelt_one():
+    assert site.misspelt({"gpuyard_nccl_image": "x"}) == []
+    with pytest.raises(GpuyardError, match="is close to gpuyard_nccl_image"):
+        site.misspelt({"gpuyard_nccl_imgae": "x"})
 
 
 def watched(script, shown="few", shell="sh", **env):
