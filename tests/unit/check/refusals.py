@@ -47,6 +47,9 @@ REFUSALS = [
     setting("MaxJobCount=0", "above 0", "No jobs permitted"),
     setting("MaxStepCount=0", "above 0", "No steps permitted"),
     setting("MaxNodeCount=65537", "above 65536", "higher than the maximum", since="24.11"),
+    setting("MaxNodeCount=1\nNodeName=n2", "below the number of nodes", "past MaxNodeCount"),
+    setting("MaxNodeCount=1"),
+    setting("MaxNodeCount=0", "allows no node", "past MaxNodeCount", since="23.02"),
     setting("MCSParameters=enforced", "no MCSPlugin", "used and no MCSPlugin"),
     setting("MCSPlugin=mcs/group", "needs MCSParameters", "and no MCSParameters"),
     setting("PluginDir=/tmp\nAccountingStorageType=accounting_storage/mysql", "not a plugin", "only permitted in"),
@@ -162,6 +165,10 @@ TaskPluginParam=Cores,Autobind=Threads,Verbose
     setting("SlurmdLogFile= KillWait=3", "KillWait is lost", silent=True),
     partition("TRESBillingWeights = CPU=1"),
     Case("no-break space after a list", "U+00A0 (no-break space)", partition="PartitionName=main Nodes=n1\u00a0"),
-    setting("NodeName=n2\u200b\nPartitionName=other Nodes=n2", "U+200B (zero width space)", "Invalid node names"),
+    setting(
+        "NodeName=n2\u200b NodeAddr=127.0.0.1\nPartitionName=other Nodes=n2",
+        "U+200B (zero width space)",
+        "Invalid node names",
+    ),
     Case("no-break space in quotes and comments", extra='NodeName=n2 Reason="bad\u00a0fan" # a\u00a0b'),
 ]

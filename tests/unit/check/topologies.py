@@ -84,6 +84,7 @@ TOPOLOGIES = [
     block("empty file", "", "No block is defined", "No blocks configured", since="25.11"),
     block("switches", TREE, "with TopologyPlugin=topology/tree", "something wrong"),
     block("block twice", BLOCKS.replace("b2", "b1"), "defined again", "already been defined"),
+    block("bracket in a name", BLOCKS.replace("b1", "b[1"), "BlockName cannot be", "BlockName: b[1", since="24.11"),
     block("bare block", f"{BLOCKS}\nBlockName=b3", "has no Nodes", "hasn't got nodes", until="25.05"),
     block(
         "small block",

@@ -1,6 +1,6 @@
 """The limits on slurm.conf's settings, and the combinations of them, on which Slurm stops.
 
-Each row is one check in Slurm's src/common/read_config.c or src/slurmctld/read_config.c.
+Each row is one check that Slurm makes as it reads the file, most of them in src/common/read_config.c.
 """
 
 from collections.abc import Callable
@@ -22,6 +22,7 @@ class Settings:
     def __init__(self, report: Report) -> None:
         self._given = report.config.settings
         self.select_type = report.select_type
+        self.node_count = len(report.config.nodes)
 
     def __contains__(self, key: str) -> bool:
         return key in self._given
@@ -131,6 +132,19 @@ _WRONG = (
         "MaxNodeCount is above 65536",
         "Write 65536 or less.",
         Release(24, 11),
+    ),
+    Refusal(
+        "maxnodecount",
+        lambda s: 0 < s.number("maxnodecount", 0) < s.node_count,
+        "MaxNodeCount is below the number of nodes",
+        "Raise it, or remove it.",
+    ),
+    Refusal(
+        "maxnodecount",
+        lambda s: s.number("maxnodecount", 1) == 0 and s.node_count,
+        "MaxNodeCount is 0, which allows no node",
+        "Remove it.",
+        Release(23, 2),
     ),
     Refusal(
         "preemptmode",

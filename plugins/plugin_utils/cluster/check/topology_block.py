@@ -15,7 +15,11 @@ def check_blocks(topology: Topology) -> None:
     _check_levels(topology)
     size = _base_size(topology)
     may_be_short = report.release >= Release(25, 5)
+    # Slurm names a larger block after those in it, and reads that name as a list.
+    joins_names = len(blocks) > 1 and report.release >= Release(24, 11)
     for name, block in blocks.items():
+        if joins_names and name.count("[") != name.count("]"):
+            report.error(block.line, f'BlockName cannot be "{shorten(name)}". {STOPS}', "Remove the bracket.")
         if "nodes" not in block.options:
             if topology.complete and not may_be_short:
                 message = f"The block {shorten(name)} has no Nodes. {STOPS}"
