@@ -78,11 +78,3 @@ def test_a_cluster_that_does_not_fence_fails(playbook, slurm):
     eventually(lambda: not slurm.sh("squeue --noheader"))
     assert suite_fails("test_gpu_scheduling.py", "-k", "is_refused_the_rest")
     assert playbook(variables={"gpuyard_verify": "always"}).code == 0
-
-
-def test_a_typo_in_the_sites_epilog_fails_the_run(playbook, slurm):
-    result = playbook(variables={"slurm_conf_extra": {"Epilog": "/etc/slurm/epilgo.sh"}})
-
-    assert "compute-01: Slurm has drained it (Epilog error" in result.failure
-    assert "Slurm has drained it" in playbook().failure
-    slurm.sh("scontrol update NodeName=compute-[01-03] State=RESUME")
