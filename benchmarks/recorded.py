@@ -18,9 +18,9 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.host.files import 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.host.survey import Survey
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import NodeState
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.plan import Plan
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import code_digest
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import code_digest, validated
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.preparation import hosts_to_prepare
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.settings import ClusterSettings, HostSettings
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.settings import HostSettings, cluster_settings
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site import job_hooks
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site.part import Place
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.situation import Host, Inventory, Situation
@@ -29,8 +29,6 @@ from gpuyard.lab.simulation import Card, Machine, device_files, files, nvidia_sm
 
 CONTROLLER = "head"
 _MACHINE = Machine((Card("h100"),) * 8, cores=48, memory_mib=2_000_000)
-# The defaults, under which the prolog and the epilog are the one part of a site that is on.
-_HOOKS = {"slurm_health_check_interval": 300, "slurm_job_hooks": False, "slurm_job_scratch": "", "slurm_conf_extra": {}}
 
 
 def provisioned(count: int, all_differ: bool = False) -> Situation:
@@ -42,9 +40,11 @@ def provisioned(count: int, all_differ: bool = False) -> Situation:
         devices = [path for gpu in hardware["gpus"] for path in gpu["devices"]]
         surveys[name] = replace(_survey(name, "slurmd", [CONTROLLER]), hardware=hardware, devices=devices)
     inventory = Inventory({"slurm_controller": [CONTROLLER], "slurm_compute": names})
-    hooked = HostSettings(site={"job_hooks": job_hooks.for_host(_HOOKS, Place(names[0], ["compute"]))})
+    # Under the defaults, the prolog and the epilog are the one part of a site that is on.
+    defaults = validated({})
+    hooked = HostSettings(site={"job_hooks": job_hooks.for_host(defaults, Place(names[0], ["compute"]))})
     hosts = {CONTROLLER: Host(surveys[CONTROLLER])} | {name: Host(surveys[name], hooked) for name in names}
-    settings = ClusterSettings(site=[job_hooks.for_slurm(_HOOKS, inventory.groups)])
+    settings = cluster_settings(defaults, inventory.groups)
     bare = Situation(inventory, settings, View(surveys[CONTROLLER]), hosts)
     plan = Plan(bare)
     step, config = plan.step([]), plan.goal.files.config

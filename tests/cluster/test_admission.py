@@ -177,7 +177,7 @@ def test_no_waiting_job_starts_on_a_new_node_before_it_has_passed(playbook, slur
         slurm.cancel_all()
         for name in machines.keys() & set(lab.nodes()):
             lab.remove_node(name)
-        assert playbook().code == 0
+        assert playbook(variables={"gpuyard_confirm": True}).code == 0
     assert "gpuyard-" not in slurm.sh("scontrol show reservation")
 
 

@@ -85,7 +85,7 @@ def test_shards_amd_partitions_and_mixed_types_are_scheduled(playbook, slurm, tm
 def test_mig_instances_are_scheduled_and_come_back_at_boot(playbook, slurm, lab):
     slurm.set_cards("compute-02", [Card("a100", mig=("3g.20gb", "2g.10gb", "1g.5gb")), Card("a100")])
     slurm.set_cards("compute-03", [Card("h100")])
-    accept = {"gpuyard_accept_hardware": ["compute-02", "compute-03"]}
+    accept = {"gpuyard_accept_hardware": ["compute-02", "compute-03"], "gpuyard_confirm": True}
     shared = accept | {"slurm_gres_shared": True}
     if slurm.release == "22.05":
         assert "takes each file of a MultipleFiles GPU" in playbook(variables=shared).failure
