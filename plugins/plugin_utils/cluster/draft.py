@@ -80,7 +80,7 @@ class Drafter:
         kept = Kept(**situation.view.stored.kept)
         if (situation.original or situation.rebuilt) and self.current:
             found, plain = (takeover.found_in(files, situation) for files in (self.current, self._plain))
-            kept = takeover.beyond(found, plain, with_partitions=not situation.rebuilt)
+            kept = takeover.beyond(found, plain, whole_partitions=not situation.rebuilt)
             kept = replace(
                 kept, settings={key: each for key, each in kept.settings.items() if key not in self.inherited}
             )
@@ -104,8 +104,7 @@ class Drafter:
                 for name, node in {**nodes, **stored_nodes(situation)}.items()
                 if name in self.current.config.nodes
             }
-        settings = replace(situation.settings, partitions=[]) if situation.settings.partitions else situation.settings
-        return self.load(render(self._cluster(settings, {}, Kept()), nodes))
+        return self.load(render(self._cluster(situation.settings, {}, Kept()), nodes))
 
     @cached_property
     def _settings(self) -> ClusterSettings:

@@ -83,18 +83,25 @@ def found_in(files: Files, situation: Situation) -> Kept:
     )
 
 
-def beyond(found: Kept, plain: Kept, with_partitions: bool) -> Kept:
+def beyond(found: Kept, plain: Kept, whole_partitions: bool) -> Kept:
     """Leave out what `plain`, the files that the inventory gives by itself, has anyway."""
 
     def differing(values: Values, others: Values) -> Values:
         same = {key.lower(): each for key, each in others.items()}
         return {key: each for key, each in values.items() if same.get(key.lower()) != each}
 
+    partitions = found.partitions
+    if not whole_partitions:
+        partitions = {
+            name: each | {"options": differing(each["options"], plain.partitions.get(name, {}).get("options", {}))}
+            for name, each in found.partitions.items()
+            if found.partitions != plain.partitions
+        }
     return replace(
         found,
         settings=differing(found.settings, plain.settings),
         cgroup=differing(found.cgroup, plain.cgroup),
-        partitions=found.partitions if with_partitions or found.partitions != plain.partitions else {},
+        partitions=partitions,
         nodes={name: differing(keys, plain.nodes.get(name, {})) for name, keys in found.nodes.items()},
     )
 

@@ -11,7 +11,10 @@ from tests.unit.cluster.site import running
 
 @pytest.fixture
 def site():
-    return running(variables={"slurm_extra_files": {"x.conf": "1\n"}}, n1=A100, n2=A100, n3=CPU)
+    partitions = [{"name": "gpu"}, {"name": "long", "nodes": ["n1"]}]
+    return running(
+        variables={"slurm_extra_files": {"x.conf": "1\n"}, "slurm_partitions": partitions}, n1=A100, n2=A100, n3=CPU
+    )
 
 
 def test_it_comes_back_as_it_was_and_no_daemon_is_touched(site):
