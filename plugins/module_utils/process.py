@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -29,8 +30,17 @@ class Outcome:
         return self.stderr.strip() or self.stdout.strip() or f"exit status {self.code}"
 
 
-def run(argv: Sequence[str], timeout: float = 60, env: Mapping[str, str] | None = None, stdin: str = "") -> Outcome:
-    """Run `argv` with `env` added to the environment. Never raises, and never waits past `timeout`."""
+def run(
+    argv: Sequence[str],
+    timeout: float = 60,
+    env: Mapping[str, str] | None = None,
+    stdin: str = "",
+    sign_of_life: tuple[str, float] | None = None,
+) -> Outcome:
+    """Run `argv` with `env` added to the environment. Never raises, and never waits past `timeout`.
+
+    `sign_of_life` is a pattern and a shorter limit, which holds until the pattern is in the standard output.
+    """
     try:
         child = subprocess.Popen(
             argv,
@@ -45,15 +55,24 @@ def run(argv: Sequence[str], timeout: float = 60, env: Mapping[str, str] | None 
     except OSError as error:
         return Outcome(127, stderr=f"{argv[0]}: {error.strerror}")
     try:
-        stdout, stderr = child.communicate(stdin, timeout)
-    except subprocess.TimeoutExpired:
+        stdout, stderr = _wait(child, stdin, timeout, sign_of_life)
+    except subprocess.TimeoutExpired as late:
         with contextlib.suppress(OSError):
             os.killpg(child.pid, signal.SIGKILL)
         # A tool stuck in a dead GPU's driver ignores SIGKILL, so the wait is bounded too.
         with contextlib.suppress(subprocess.TimeoutExpired):
             child.communicate(timeout=1)
-        return Outcome(None, stderr=f"{argv[0]} gave no answer within {timeout:g} s")
+        return Outcome(None, stderr=f"{argv[0]} gave no answer within {late.timeout:g} s")
     return Outcome(child.returncode, stdout, stderr)
+
+
+def _wait(child: subprocess.Popen[str], stdin: str, timeout: float, sign: tuple[str, float] | None) -> tuple[str, str]:
+    try:
+        return child.communicate(stdin, sign[1] if sign else timeout)
+    except subprocess.TimeoutExpired as late:
+        if not sign or not re.search(sign[0].encode(), late.output or b""):
+            raise
+        return child.communicate(timeout=timeout - sign[1])
 
 
 def output_of(argv: Sequence[str], timeout: float = 60, env: Mapping[str, str] | None = None, stdin: str = "") -> str:

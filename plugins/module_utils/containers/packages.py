@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..errors import GpuyardError
 from ..host import files, software
-from ..process import output_of, run
+from ..process import run
 from . import pyxis
 from .layout import read_record, record_text
 from .sources import Source, System
@@ -18,8 +18,10 @@ from .sources import Source, System
 STAGING = "/var/cache/gpuyard-packages"
 # A pyxis that is rebuilt for a new Slurm keeps its name and version, so files are known by their sums.
 _LEDGER = files.STATE_DIR / "container-packages.json"
-_SECONDS = 1800
-_APT = ("apt-get", "--yes", "--quiet", "-o", "DPkg::Lock::Timeout=120", "-o", "Dpkg::Options::=--force-confold")
+_ADVICE = (
+    "Name packages that fit this system in gpuyard_container_packages. pyxis has no public one: build it "
+    "for your Slurm, or take it out of gpuyard_container_runtimes, since enroot serves without it."
+)
 
 
 def this_system() -> System:
@@ -44,29 +46,33 @@ def sha256_of(path: str) -> str:
 
 
 def missing(sources: Sequence[Source], family: str) -> list[Source]:
+    from ..packages.installer import manager_of
+
+    version_of = manager_of(family).version
     known = {entry["sha256"]: (name, entry["version"]) for name, entry in _ledger().items()}
 
     def is_installed(source: Source) -> bool:
         if source.kind == "name":
             name, _, version = source.location.partition("=")
-            found = _version(name, family)
+            found = version_of(name)
             return found is not None and version in ("", found)
-        return source.sha256 in known and _version(known[source.sha256][0], family) == known[source.sha256][1]
+        return source.sha256 in known and version_of(known[source.sha256][0]) == known[source.sha256][1]
 
     return [source for source in sources if not is_installed(source)]
 
 
 def install(sources: Sequence[Source], extras: Sequence[str], family: str) -> None:
     """The files among `sources` have been put at their `staged_path`."""
+    # Here, since every inspection of a host with containers loads this file.
+    from ..packages.installer import Installer
+    from ..packages.manager import Request
+
     try:
         staged = {staged_path(source): source for source in sources if source.kind != "name"}
         identities = {path: _identity(source, family) for path, source in staged.items()}
         names = [source.location for source in sources if source.kind == "name"]
-        if family == "debian":
-            _with_apt(names, list(staged), extras)
-        else:
-            again = [path for path, (name, version) in identities.items() if _version(name, family) == version]
-            _with_dnf([*names, *(path for path in staged if path not in again)], again, extras)
+        from_epel = [name for name in names if name in ("apptainer", "squashfuse") and family == "el"]
+        Installer(family).install(Request(names, files=list(staged)), _ADVICE, from_epel, extras)
         ledger = _ledger()
         for path, (name, version) in identities.items():
             ledger[name] = {"version": version, "sha256": str(staged[path].sha256)}
@@ -77,15 +83,6 @@ def install(sources: Sequence[Source], extras: Sequence[str], family: str) -> No
 
 def _ledger() -> dict[str, dict[str, str]]:
     return dict(read_record(_LEDGER).get("packages", {}))
-
-
-def _version(name: str, family: str) -> str | None:
-    if family == "debian":
-        shown = run(["dpkg-query", "--show", "--showformat=${db:Status-Status} ${Version}", name])
-    else:
-        shown = run(["rpm", "--query", "--queryformat=installed %{VERSION}-%{RELEASE}", name])
-    state, _, version = shown.stdout.partition(" ")
-    return version if shown.ok and state == "installed" else None
 
 
 def _identity(source: Source, family: str) -> tuple[str, str]:
@@ -100,34 +97,3 @@ def _identity(source: Source, family: str) -> tuple[str, str]:
         raise GpuyardError(f"gpuyard_container_packages: {source.file_name} is not a package: {shown.complaint}")
     name, _, version = shown.stdout.partition(" ")
     return name, version
-
-
-def _with_apt(names: Sequence[str], paths: Sequence[str], extras: Sequence[str]) -> None:
-    # One source that is down fails the update, although the others may have all that is needed.
-    run([*_APT, "update"], _SECONDS)
-    # A pyxis made for other Slurm packages would have apt remove this host's.
-    options = ["--no-remove", "--no-install-recommends", "--reinstall", "--allow-downgrades"]
-    _manage([*_APT, "install", *options, *names, *paths, *_offered(extras, "debian")])
-
-
-def _with_dnf(new: Sequence[str], again: Sequence[str], extras: Sequence[str]) -> None:
-    if new:
-        output_of(["dnf", "--assumeyes", "makecache"], _SECONDS)
-        _manage(["dnf", "--assumeyes", "install", *new, *_offered(extras, "el")])
-    if again:
-        _manage(["dnf", "--assumeyes", "reinstall", *again])
-
-
-def _offered(extras: Sequence[str], family: str) -> list[str]:
-    return [name for name in extras if _version(name, family) is None and software.candidate(name)]
-
-
-def _manage(command: Sequence[str]) -> None:
-    outcome = run(command, _SECONDS, {"DEBIAN_FRONTEND": "noninteractive"})
-    if not outcome.ok:
-        said = "\n".join([*outcome.stdout.splitlines()[-6:], *outcome.stderr.splitlines()[-8:]])
-        raise GpuyardError(
-            f"{command[0]} could not install the packages for containers:\n{said}\n"
-            "Name packages that fit this system in gpuyard_container_packages. pyxis has no public one: build it "
-            "for your Slurm, or take it out of gpuyard_container_runtimes, since enroot serves without it."
-        )

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import glob
+import os
 import re
 import shutil
 from pathlib import Path
 
 from ..process import run
-from .files import read_text
+from .files import read_text, staged
 
 # For a bare host whose package lists have never been fetched.
 _SHIPPED = {"debian 11": "20.11", "debian 12": "22.05", "debian 13": "24.11", "ubuntu 20.04": "19.05"}
 _SHIPPED.update({"ubuntu 22.04": "21.08", "ubuntu 24.04": "23.11", "el 8": "20.11", "el 9": "22.05"})
 
+SLURM_PROGRAMS = ("slurmd", "slurmctld", "slurmdbd", "sinfo")
+# The PATH of a systemd service, which is all that our programs on a host can count on. EL has MariaDB in the last.
+_PROGRAM_DIRS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/usr/libexec")
+_OTHER_PREFIXES = ("/opt/slurm*", "/opt/slurm*/*", "/usr/local/slurm*", "/usr/local/slurm*/*")
+_UNIT_DIRS = ("/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib")
+_PAM_DIRS = ("/usr/lib/*/security", "/usr/lib*/security", "/lib/*/security", "/lib*/security")
 _LIBRARY_DIRS = ("/usr/lib/*-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/local/lib", "/usr/local/lib64")
 _VENDOR_LIBRARIES = {"nvml": "libnvidia-ml.so*", "rsmi": "librocm_smi64.so*"}
 
@@ -28,17 +35,45 @@ def system() -> tuple[str, str]:
     return ("debian" if kin & {"debian", "ubuntu"} else ""), f"{values.get('ID', 'unknown')} {version}".strip()
 
 
+def find(program: str) -> str | None:
+    return next(iter(find_all(program)), None)
+
+
+def find_all(program: str) -> list[str]:
+    return [path for folder in _PROGRAM_DIRS if os.path.isfile(path := f"{folder}/{program}")]
+
+
+def has_unit(name: str) -> bool:
+    """By its file, since an image is baked without systemd."""
+    return any(os.path.exists(f"{folder}/systemd/system/{name}.service") for folder in _UNIT_DIRS)
+
+
+def has_pam_slurm_adopt() -> bool:
+    return any(glob.glob(f"{folder}/pam_slurm_adopt.so") for folder in _PAM_DIRS)
+
+
 def installed_slurm() -> str | None:
-    # The daemons print their version without a slurm.conf; some clients look for one first.
-    for program in ("slurmd", "slurmctld", "slurmdbd", "sinfo"):
-        if shutil.which(program):
-            match = re.search(r"[0-9]+\.[0-9]+\.[0-9]+", run([program, "-V"], env={"SLURM_CONF": "/dev/null"}).stdout)
-            if match:
-                return match[0]
-    family = system()[0]
-    query = ["dpkg-query", "-W", "-f=${Version}", "slurm-client"] if family == "debian" else ["rpm", "-q", "slurm"]
-    match = re.search(r"[0-9]+\.[0-9]+\.[0-9]+", run(query).stdout) if shutil.which("sinfo") else None
+    programs = filter(None, (find(name) or shutil.which(name) for name in SLURM_PROGRAMS))
+    return next(filter(None, map(slurm_version, programs)), None)
+
+
+def slurm_version(program: str) -> str | None:
+    if program.endswith("sinfo"):
+        # The daemons print their version without a slurm.conf, but the clients read one first.
+        with staged({"slurm.conf": "ClusterName=none\nSlurmctldHost=localhost\n"}) as env:
+            shown = run([program, "-V"], env=env)
+    else:
+        shown = run([program, "-V"], env={"SLURM_CONF": "/dev/null"})
+    match = re.search(r"[0-9]+\.[0-9]+\.[0-9]+", shown.stdout)
     return match[0] if match else None
+
+
+def slurm_elsewhere() -> str | None:
+    """Return a program of a Slurm in a place of its own: on this PATH, named by a unit, or below a common prefix."""
+    started = run(["systemctl", "show", "--property=ExecStart", "slurmd", "slurmctld", "slurmdbd"]).stdout
+    paths = [*map(shutil.which, SLURM_PROGRAMS), *re.findall(r"path=(\S+/slurm(?:ctl|db)?d) ", started)]
+    paths += [path for prefix in _OTHER_PREFIXES for path in sorted(glob.glob(f"{prefix}/bin/sinfo"))]
+    return next((path for path in paths if path and os.path.isfile(path)), None)
 
 
 def offered_slurm() -> str | None:
@@ -64,9 +99,14 @@ def autodetect_support(plugin: str) -> list[str]:
         found.append("library")
     if any(glob.glob(f"{folder}/slurm*/gpu_{plugin}.so") for folder in _LIBRARY_DIRS):
         found.append("plugin")
-    elif system()[0] == "debian" and candidate(f"slurm-wlm-{plugin}-plugin"):
+    elif system()[0] == "debian" and _takes_debians_plugins() and candidate(f"slurm-wlm-{plugin}-plugin"):
         found.append("package")
     return found
+
+
+def _takes_debians_plugins() -> bool:
+    state = run(["dpkg-query", "--show", "--showformat=${db:Status-Status}", "slurm-wlm-basic-plugins"]).stdout
+    return state == "installed" or not any(map(find, SLURM_PROGRAMS))
 
 
 def is_package_sample(path: Path) -> bool:

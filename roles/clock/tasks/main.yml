@@ -10,12 +10,8 @@
   when: not _clock_found.kept_by
   block:
     - name: Install chrony
-      ansible.builtin.import_role:
-        name: gpuyard.cluster.slurm_common
-        tasks_from: packages.yml
-      vars:
-        _slurm_common_part: clock
-        _slurm_common_packages: {debian: [chrony, procps], el: [chrony, procps-ng]}
+      gpuyard.cluster._packages:
+        only: clock
 
     - name: Serve the time from the controller
       gpuyard.cluster._basics: &chrony

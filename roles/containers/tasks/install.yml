@@ -1,9 +1,4 @@
 ---
-- name: Add EPEL, which has Apptainer and squashfuse for EL
-  ansible.builtin.dnf:
-    name: epel-release
-  when: _gpuyard_host.family == 'el' and 'squashfuse' in _containers_found.missing | map(attribute='name')
-
 - name: Make a folder for the package files
   ansible.builtin.file:
     path: "{{ _containers_found.staging }}"

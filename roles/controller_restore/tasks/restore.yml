@@ -14,12 +14,8 @@
   when: inventory_hostname == _gpuyard_restore.parts.get('database')
   block:
     - name: Install MariaDB
-      ansible.builtin.import_role:
-        name: gpuyard.cluster.slurm_common
-        tasks_from: packages.yml
-      vars:
-        _slurm_common_part: mariadb
-        _slurm_common_packages: {debian: [mariadb-server], el: [mariadb-server]}
+      gpuyard.cluster._packages:
+        only: mariadb
 
     - name: Load the dump
       gpuyard.cluster._restore:

@@ -1,16 +1,13 @@
 ---
 argument_specs:
   main:
-    short_description: Install munge with the cluster's key
+    short_description: Run munge with the cluster's key
     description:
       - A step of the role slurm_cluster, which documents every variable.
     options:
       packer_build:
         description: Install only packages, tools and folders, for an image.
         type: bool
-      slurm_packages:
-        description: The site's own packages, under the key "munge".
-        type: dict
       slurm_munge_key:
         description: The munge key in base64, from a vault.
         type: str

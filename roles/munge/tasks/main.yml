@@ -1,28 +1,4 @@
 ---
-- name: Fetch the cluster's key, or generate it if no host has one
-  gpuyard.cluster._munge_key:
-    generate: "{{ _gpuyard_plan.generate_key }}"
-  delegate_to: "{{ _gpuyard_plan.key_source | default(none) or inventory_hostname }}"
-  run_once: true
-  no_log: true
-  when: not _gpuyard_host.baking and _gpuyard_plan.key_source is not none
-  register: _munge_fetched
-
-# First, so that the package does not generate a key of its own.
-- name: Give this host the key
-  gpuyard.cluster._munge_key:
-    key: "{{ _munge_fetched.key | default(slurm_munge_key) }}"
-  no_log: true
-  when: not _gpuyard_host.baking
-
-- name: Install munge
-  ansible.builtin.import_role:
-    name: gpuyard.cluster.slurm_common
-    tasks_from: packages.yml
-  vars:
-    _slurm_common_part: munge
-    _slurm_common_packages: {debian: [munge], el: [munge]}
-
 - name: Leave no key in an image
   ansible.builtin.file:
     path: /etc/munge/munge.key
@@ -30,7 +6,7 @@
   when: _gpuyard_host.baking
 
 - name: Put the key to use
-  when: not _gpuyard_host.baking and not _slurm_common_found is changed
+  when: not _gpuyard_host.baking and not (ansible_check_mode and 'munge' in _slurm_common_packages.installed)
   block:
     - name: Hand the key to the user munge
       gpuyard.cluster._munge_key:

@@ -13,16 +13,6 @@
   vars:
     _shared_home_given: "{{ _gpuyard_host.site.shared_home }}"
   block:
-    - name: Install NFS
-      ansible.builtin.import_role:
-        name: gpuyard.cluster.slurm_common
-        tasks_from: packages.yml
-      vars:
-        _slurm_common_part: shared_home
-        _slurm_common_packages:
-          debian: "{{ ['nfs-kernel-server' if _shared_home_given.serves else 'nfs-common'] }}"
-          el: [nfs-utils]
-
     - name: Export the home to the cluster's hosts
       gpuyard.cluster._basics:
         step: home_serve

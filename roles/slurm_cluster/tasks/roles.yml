@@ -8,18 +8,25 @@
   loop_control:
     loop_var: _slurm_cluster_site_part
 
+- name: Hand out the munge key
+  ansible.builtin.include_role:
+    name: gpuyard.cluster.munge
+    tasks_from: key.yml
+    rolespec_validate: false
+
+- name: Set up Slurm's user, folders and packages
+  ansible.builtin.include_role:
+    name: gpuyard.cluster.slurm_common
+
 - name: Set up munge
   ansible.builtin.include_role:
     name: gpuyard.cluster.munge
 
-- name: Set up Slurm's user and folders
-  ansible.builtin.include_role:
-    name: gpuyard.cluster.slurm_common
-
+# A login host needs only its packages.
 - name: Set up each part that the host plays
   ansible.builtin.include_role:
     name: gpuyard.cluster.slurm_{{ _slurm_cluster_part }}
-  loop: [database, controller, compute, login]
+  loop: [database, controller, compute]
   loop_control:
     loop_var: _slurm_cluster_part
   when: _slurm_cluster_part in _gpuyard_host.parts

@@ -26,11 +26,16 @@ _slurm_cluster_watched:
   - /usr/bin/lshw
   - /usr/bin/lspci
   - /usr/bin/srun
+  - /usr/local/bin/srun
   - /usr/local/libexec/gpuyard-health
   - /usr/local/libexec/gpuyard-load
   - /usr/local/libexec/gpuyard-node
   - /usr/local/libexec/gpuyard-tcpx
   - /usr/local/sbin/gpuyard-proof
+  - /usr/local/sbin/munged
+  - /usr/local/sbin/slurmctld
+  - /usr/local/sbin/slurmd
+  - /usr/local/sbin/slurmdbd
   - /usr/sbin/logrotate
   - /usr/sbin/munged
   - /usr/sbin/slurmctld

@@ -63,7 +63,6 @@
     owner: "{{ omit if ansible_check_mode else 'slurm' }}"
     mode: "0755"
 
-- name: Add EPEL, which has Slurm for EL
-  ansible.builtin.dnf:
-    name: epel-release
-  when: _gpuyard_host.family == 'el' and _gpuyard_host.parts | reject('in', _gpuyard_host.packages) | length > 0
+- name: Install the packages that this host lacks
+  gpuyard.cluster._packages:
+  register: _slurm_common_packages

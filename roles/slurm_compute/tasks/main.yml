@@ -1,14 +1,4 @@
 ---
-- name: Install slurmd and the hardware tools
-  ansible.builtin.import_role:
-    name: gpuyard.cluster.slurm_common
-    tasks_from: packages.yml
-  vars:
-    _slurm_common_part: compute
-    _slurm_common_packages: {debian: [slurmd, slurm-client], el: [slurm, slurm-slurmd]}
-    _slurm_common_tools: >-
-      {{ ['pciutils', 'lshw', 'logrotate'] + _gpuyard_host.plugins | map('regex_replace', '(.+)', 'slurm-wlm-\1-plugin') }}
-
 - name: Make the folders
   ansible.builtin.file:
     path: "{{ item }}"

@@ -1,13 +1,4 @@
 ---
-- name: Install slurmctld
-  ansible.builtin.import_role:
-    name: gpuyard.cluster.slurm_common
-    tasks_from: packages.yml
-  vars:
-    _slurm_common_part: controller
-    _slurm_common_packages: {debian: [slurmctld, slurm-client], el: [slurm, slurm-slurmctld]}
-    _slurm_common_tools: [logrotate]
-
 - name: Make the folder for the queue's state
   ansible.builtin.file:
     path: /var/lib/slurm/slurmctld

@@ -1,9 +1,11 @@
 ---
+# One that holds other databases keeps the site's settings, and is not restarted.
 - name: Tune MariaDB for slurmdbd
   ansible.builtin.template:
     src: mariadb.cnf.j2
     dest: "{{ '/etc/mysql/mariadb.conf.d' if _gpuyard_host.family == 'debian' else '/etc/my.cnf.d' }}/90-gpuyard.cnf"
     mode: "0644"
+  when: not _slurm_common_packages.shares_mariadb
   register: _slurm_database_tuning
 
 # Not a handler: slurmdbd needs it now.
