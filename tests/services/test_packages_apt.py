@@ -178,7 +178,7 @@ def test_a_slurm_from_source_that_the_roles_cannot_use_is_refused_by_name(host):
 
 def test_the_sites_own_munge_and_database_stay(host):
     host.sh("cp /usr/sbin/munged /usr/local/sbin; cp /usr/lib/systemd/system/munge.service /etc/systemd/system")
-    host.sh("dpkg --purge slurmd slurmctld slurm-client munge")
+    host.sh("dpkg --purge slurmd slurmctld slurm-client slurm-wlm-basic-plugins munge")
     assert "would put the package munge beside /usr/local/sbin/munged" in host.refusal(["login"])
 
     host.sh("sed -i s,/etc/munge/munge.key,/opt/munge/munge.key, /usr/local/sbin/munged")
@@ -223,7 +223,8 @@ def test_a_dead_server_is_named_and_stops_only_what_needs_it(images):
 
     def beside_a_live_one():
         with host_of(images[0]) as host:
-            host.sh(f"echo 'deb [trusted=yes] {DEAD['dropped']} ./' >> /etc/apt/sources.list")
+            # Under another name, since apt has one queue for each.
+            host.sh("echo 'deb [trusted=yes] http://localhost:8001 ./' >> /etc/apt/sources.list")
             return host.call("install", ["login"])
 
     # All at once, since each waits out a time limit.
@@ -232,5 +233,5 @@ def test_a_dead_server_is_named_and_stops_only_what_needs_it(images):
         errors = dict(zip([*DEAD.values(), MIRROR], [*pool.map(alone, DEAD.values()), stale.result()], strict=True))
 
     for url, error in errors.items():
-        assert error.startswith(f"no package server answered ({url}: ") and "secret" not in error
+        assert error.startswith(f"a package server does not answer ({url}: ") and "secret" not in error
     assert mixed.result()["installed"] == {"munge": ["munge"], "login": ["slurm-client"]}

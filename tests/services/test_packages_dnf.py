@@ -93,7 +93,7 @@ def test_openhpcs_slurm_gets_openhpcs_packages_although_one_repository_is_dead(h
 
 def test_a_package_that_makes_another_obsolete_is_refused(host):
     host.sh(rpm("old", "1-1", folder="/tmp") + rpm("newer", "1-1", folder="/repo/base", Obsoletes="old"))
-    host.sh("rpm --install /tmp/noarch/*; createrepo_c --quiet /repo/base")
+    host.sh("rpm --install /tmp/noarch/*; rm -r /repo/base/repodata; createrepo_c --quiet /repo/base")
 
     assert "would remove old." in host.refusal([], {"munge": ["munge", "newer"]})
 
@@ -101,7 +101,7 @@ def test_a_package_that_makes_another_obsolete_is_refused(host):
 def test_a_dead_server_is_named(host):
     host.sh(repository("base", DEAD["refused"]))
 
-    assert "no package server answered (base: Connection refused)" in host.call("install", ["login"])["error"]
+    assert "a package server does not answer (base: Connection refused)" in host.call("install", ["login"])["error"]
 
 
 def test_a_runtimes_file_is_installed_again_when_it_is_rebuilt_under_the_same_version(host):

@@ -87,7 +87,8 @@ class Apt(Manager):
 
     @contextlib.contextmanager
     def _installing(self, request: Request) -> Iterator[list[str]]:
-        command = self._apt(*_INSTALL, *(["--reinstall", "--allow-downgrades"] if request.files else []))
+        is_exact = bool(request.files) or any("=" in name for name in request.names)
+        command = self._apt(*_INSTALL, *["--reinstall", "--allow-downgrades"] * is_exact)
         with tempfile.NamedTemporaryFile("w", encoding="utf-8") as pins:
             if request.slurm_version:
                 # A pin also reaches the packages that the named ones draw in. The first one for a package wins.

@@ -135,7 +135,7 @@ def _unreachable(repositories: Mapping[str, Sequence[str]]) -> dict[str, str]:
         try:
             if address:
                 port = int(address[3] or (443 if address[1] == "https" else 80))
-                socket.create_connection((address[2], port), _CONNECT_SECONDS / 4).close()
+                socket.create_connection((address[2], port), _CONNECT_SECONDS / 3).close()
             reasons[url] = ""
         except OSError as error:
             reasons[url] = error.strerror or str(error)

@@ -59,8 +59,13 @@ class Installer:
         if from_epel and self.manager.absent([EPEL]) and self.manager.simulate(Request(from_epel)).problem:
             self._carry_out(Request([EPEL]), f"EPEL has {from_epel[0]}. On RHEL, install {EPEL} yourself.")
             self.manager.refresh()
-        offered = [name for name in self.manager.absent(extras) if software.candidate(name)]
+        offered = [name for name in self.manager.absent(extras) if self._can_be_had(name)]
         self._carry_out(replace(request, names=[*request.names, *offered]), advice)
+
+    def _can_be_had(self, name: str) -> bool:
+        manager, request = self.manager, Request([name])
+        is_cut_off = manager.dead and (manager.simulate(request).problem or manager.needs_dead_source(request))
+        return not is_cut_off and bool(software.candidate(name))
 
     def _carry_out(self, request: Request, advice: str) -> None:
         self._check(self.manager, request, advice)
@@ -79,7 +84,7 @@ class Installer:
             dead = "; ".join(f"{source}: {reason}" for source, reason in manager.dead.items())
             also = f" Without it, {manager.name} says: {transaction.problem}." if transaction.problem else ""
             raise GpuyardError(
-                f"no package server answered ({dead}), so {what} cannot be installed.{also} "
+                f"a package server does not answer ({dead}), so {what} cannot be installed.{also} "
                 "Give this host a mirror or a proxy that it reaches, or start it from a baked image."
             )
         if transaction.problem:

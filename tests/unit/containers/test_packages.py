@@ -1,9 +1,12 @@
-"""What is asked of dnf, which is a stand-in here. tests/containers has the real apt."""
+"""The record of installed files. rpm and the installer are stand-ins here; tests/services has the real ones."""
+
+from pathlib import Path
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.containers import packages
 from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.sources import Source
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.packages import installer
 
 
 @pytest.fixture
@@ -12,10 +15,21 @@ def stage(host, monkeypatch):
     monkeypatch.setattr(packages, "STAGING", str(host["/staging"]))
     monkeypatch.setattr(packages, "_LEDGER", host["/ledger.json"])
     installed = host.write("/db/.keep").parent
-    query = f'[ "$2" = --package ] && head -1 "$4" | tr -d "\\n" || printf "installed %s" "$(cat {installed}/"$3")"'
-    host.program("rpm", f'[ "$2" = --package ] || [ -e {installed}/"$3" ] || exit 1\n{query}')
-    record = f'for each; do [ ! -f "$each" ] || {{ read -r n v < "$each"; echo "$v" > {installed}/"$n"; }}; done'
-    host.program("dnf", f'echo "$2" >> {host["/calls"]}; [ ! -e {host["/down"]} ] || exit 1\n{record}')
+    query = f'[ "$2" = --package ] && head -1 "$4" | tr -d "\\n" || cat {installed}/"$3"'
+    host.program("rpm", query)
+
+    class Installer:
+        def __init__(self, _family):
+            host.write("/calls")
+
+        def install(self, request, *_):
+            if host["/down"].exists():
+                raise GpuyardError("dnf could not install")
+            for path in request.files:
+                name, version = Path(path).read_text().split()[:2]
+                (installed / name).write_text(version)
+
+    monkeypatch.setattr(installer, "Installer", Installer)
 
     def put(text):
         source = Source("/site/pyxis.rpm", packages.sha256_of(str(host.write("/upload", text))))
@@ -35,7 +49,6 @@ def test_a_file_is_installed_once_and_again_when_it_is_rebuilt_or_removed(host, 
     assert packages.missing([rebuilt], "el") == [rebuilt]
     packages.install([rebuilt], [], "el")
 
-    assert host["/calls"].read_text().split() == ["makecache", "install", "reinstall"]
     assert packages.missing([first, rebuilt], "el") == [first]
     host["/db/pyxis"].unlink()
     assert packages.missing([rebuilt], "el") == [rebuilt]
