@@ -223,8 +223,7 @@ def test_a_dead_server_is_named_and_stops_only_what_needs_it(images):
 
     def beside_a_live_one():
         with host_of(images[0]) as host:
-            # Under another name, since apt has one queue for each.
-            host.sh("echo 'deb [trusted=yes] http://localhost:8001 ./' >> /etc/apt/sources.list")
+            host.sh(f"echo 'deb [trusted=yes] {DEAD['dropped']} ./' >> /etc/apt/sources.list")
             return host.call("install", ["login"])
 
     # All at once, since each waits out a time limit.

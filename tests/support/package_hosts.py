@@ -29,12 +29,12 @@ except GpuyardError as error:
     print(json.dumps({"error": str(error)}))
 """
 
-# Port 8001 drops every connection, since its queue is full. Port 8002 accepts and says nothing, and so does the
-# name server. Nothing listens on port 8003.
+# Port 8001 drops every connection, since its queue is full. It has an address of its own, since apt asks one address
+# for one thing at a time. Port 8002 accepts and says nothing, and so does the name server. Nothing listens on 8003.
 _SERVERS = """
 import functools, http.server, os, socket
-full, silent = socket.create_server(("127.0.0.1", 8001), backlog=0), socket.create_server(("127.0.0.1", 8002))
-filler = socket.create_connection(("127.0.0.1", 8001))
+full, silent = socket.create_server(("127.0.0.2", 8001), backlog=0), socket.create_server(("127.0.0.1", 8002))
+filler = socket.create_connection(("127.0.0.2", 8001))
 names = socket.socket(type=socket.SOCK_DGRAM)
 names.bind(("127.0.0.1", 53))
 handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory="/repo")
@@ -45,7 +45,7 @@ if not os.fork():
 """
 DEAD = {
     "refused": "http://127.0.0.1:8003",
-    "dropped": "http://127.0.0.1:8001",
+    "dropped": "http://127.0.0.2:8001",
     "silent": "http://127.0.0.1:8002",
     "no-dns": "http://mirror.test",
 }
