@@ -121,6 +121,22 @@ def test_schedmds_packages_stay_and_a_missing_piece_comes_from_their_build_or_no
     assert {version for name, version in smd.packages().items() if "slurm" in name} == {own}
 
 
+def test_a_container_runtime_that_needs_another_slurm_is_refused_and_its_rebuild_is_installed(smd):
+    def install(*programs, needs):
+        build = deb("pyxis", "0.24", *programs, Depends=needs)
+        smd.sh(f"mv /repo /kept; {build} mv /repo/pyxis_0.24.deb /; rm -r /repo; mv /kept /repo")
+        return smd.install_runtime("/pyxis_0.24.deb")
+
+    before = smd.packages()
+    assert "would remove slurm-smd, " in install(needs="slurm-client")
+    assert smd.packages() == before
+
+    for program in ("/usr/bin/first", "/usr/bin/second"):
+        assert not install(program, needs="slurm-smd")
+        assert smd.sh("dpkg --listfiles pyxis | grep /bin/") == program
+    assert smd.packages() == {**before, "pyxis": "0.24", "lshw": "1"}
+
+
 def test_the_stand_ins_for_schedmds_packages_can_be_undone(host):
     before = host.packages()
     as_slurm_smd(host, None)

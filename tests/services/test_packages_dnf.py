@@ -10,14 +10,6 @@ from tests.support.engine import require_engine
 from tests.support.package_hosts import DEAD, MIRROR, host_of, image_from, rpm
 
 EPELS, OWN, NEW = "22.05.9-1.el9", "24.11.5-1.el9", "25.05.1-1.el9"
-INSTALL_FILE = """
-import shutil, sys
-from plugins.module_utils.containers import packages, sources
-source = sources.Source(sys.argv[1], packages.sha256_of(sys.argv[1]))
-shutil.os.makedirs(packages.STAGING)
-shutil.copy(sys.argv[1], packages.staged_path(source))
-packages.install([source], [], "el")
-"""
 
 
 def slurm(version, folder, suffix=""):
@@ -107,6 +99,6 @@ def test_a_dead_server_is_named(host):
 def test_a_runtimes_file_is_installed_again_when_it_is_rebuilt_under_the_same_version(host):
     for program in ("/usr/bin/first", "/usr/bin/second"):
         host.sh(rpm("pyxis", "0.24-1", program, folder="/tmp"))
-        host.python(INSTALL_FILE, "/tmp/noarch/pyxis-0.24-1.noarch.rpm")
+        assert not host.install_runtime("/tmp/noarch/pyxis-0.24-1.noarch.rpm")
 
         assert host.sh("rpm --query --list pyxis | grep /bin/") == program

@@ -29,6 +29,19 @@ except GpuyardError as error:
     print(json.dumps({"error": str(error)}))
 """
 
+_INSTALL_RUNTIME = """
+import os, shutil, sys
+from plugins.module_utils.containers import packages, sources
+from plugins.module_utils.errors import GpuyardError
+source = sources.Source(sys.argv[1], packages.sha256_of(sys.argv[1]))
+os.makedirs(packages.STAGING)
+shutil.copy(sys.argv[1], packages.staged_path(source))
+try:
+    packages.install([source], ["lshw", "not-offered"], packages.this_system().family)
+except GpuyardError as error:
+    print(error)
+"""
+
 # Port 8001 drops every connection, since its queue is full. It has an address of its own, since apt asks one address
 # for one thing at a time. Port 8002 accepts and says nothing, and so does the name server. Nothing listens on 8003.
 _SERVERS = """
@@ -73,6 +86,10 @@ class Host:
         """`step` is "inspect", "install" or "bake"."""
         on = site if isinstance(site, dict) else {name: {} for name in site}
         return json.loads(self.python(_CALL, step, json.dumps([parts, named or {}, on])))
+
+    def install_runtime(self, path):
+        """Install a file as the role `containers` does, and return the error, if any."""
+        return self.python(_INSTALL_RUNTIME, path)
 
     def refusal(self, *request, **more):
         """Return the preflight's fault, having seen that the installation is refused alike and nothing changes."""
