@@ -51,10 +51,11 @@ class ActionModule(Action):
             [PROOF_USER, self._templar.template(task_vars.get("gpuyard_verify_user")) or PROOF_USER]
         )
         result = self.call("_ssh_adoption", {"request": request, "testers": list(testers)}, task_vars)
-        if result.get("failed"):
+        if result.get("failed") or "fault" in result:
+            outcome = "the earlier guard stays untried" if result.get("guarded") else self._undo(task_vars)
             raise GpuyardError(
                 f"gpuyard_ssh_guard: the trial with a user's login to {task_vars['inventory_hostname']} failed, so "
-                f"{self._undo(task_vars)}. The cause: {result['msg']} See sshd's journal there."
+                f"{outcome}. The cause: {result.get('fault') or result['msg']} See sshd's journal there."
             )
         return result
 

@@ -56,6 +56,9 @@ def begin(request: guard.Request, testers: Sequence[str]) -> dict[str, Any]:
             raise PutOffError(refusal)
     except PutOffError as reason:
         return {"waiting": str(reason), "guarded": guard.is_guarded()}
+    except GpuyardError as error:
+        # A guard that an earlier release put there stays if the trial has not come as far as a login.
+        return {"fault": str(error), "guarded": guard.is_guarded() and not guard.is_on_trial()}
 
 
 def is_adopted(job: str, login: str) -> bool:
@@ -111,17 +114,17 @@ def _is_exempt(user: str, request: guard.Request) -> bool:
 def _try_as(user: str, request: guard.Request, node: NodeState) -> dict[str, Any]:
     _require_no_other_job(user, request.node)
     job, said = _start_job(user, request.node, node)
-    try:
-        with trial_login.logins(user) as log_in:
-            if not guard.is_guarded() and not (plain := log_in()).ok:
-                raise GpuyardError(f"sshd does not let {user} in even without the guard: {_last_words(plain)}.")
-            begun = guard.start_trial(request)
-            _judge(user, request.node, log_in, job, said)
-    except BaseException:
-        guard.undo()
-        raise
-    finally:
-        jobs.finish([job])
+    with contextlib.ExitStack() as on_failure:
+        try:
+            with trial_login.logins(user) as log_in:
+                if not guard.is_guarded() and not (plain := log_in()).ok:
+                    raise GpuyardError(f"sshd does not let {user} in even without the guard: {_last_words(plain)}.")
+                on_failure.callback(guard.undo)
+                begun = guard.start_trial(request)
+                _judge(user, request.node, log_in, job, said)
+        finally:
+            jobs.finish([job])
+        on_failure.pop_all()
     return begun
 
 

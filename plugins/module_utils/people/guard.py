@@ -46,7 +46,7 @@ def begin(request: Request, check_mode: bool) -> dict[str, Any]:
     """Start the trial, unless it needs a job: then the result has "unproven", and `adoption.begin` has to start it."""
     if request.by_default and pam.has_sites_guard(_read("sshd")):
         return {}
-    cut_short = (PAM / _WAY_BACK).exists()
+    cut_short = is_on_trial()
     if not cut_short and all(_read(name) == text for name, text in _wanted(request).items()):
         return {}
     if check_mode:
@@ -63,6 +63,10 @@ def begin(request: Request, check_mode: bool) -> dict[str, Any]:
 
 def is_guarded() -> bool:
     return pam.unguarded(_read("sshd")) != _read("sshd")
+
+
+def is_on_trial() -> bool:
+    return (PAM / _WAY_BACK).exists()
 
 
 def start_trial(request: Request) -> dict[str, Any]:
