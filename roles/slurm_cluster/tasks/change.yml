@@ -68,10 +68,11 @@
       register: _gpuyard_accounts_last
 
     # Last, since it needs PrologFlags=Contain. The lock keeps the proof away, so a new node is still without users.
-    - name: Guard SSH, if a user's login joins their job and the admin still gets in
-      gpuyard.cluster._guard_ssh:
+    - name: Guard SSH
+      ansible.builtin.import_tasks: guard.yml
+      vars:
+        _slurm_cluster_locked: true
       when: "'ssh_guard' in _gpuyard_host.site"
-      register: _gpuyard_guard_changed
   always:
     - name: Give back the lock, and nodes that were drained in vain
       gpuyard.cluster._control:

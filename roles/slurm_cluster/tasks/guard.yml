@@ -1,6 +1,5 @@
 ---
-# A run that changes the cluster has done this already, under its lock.
+# A run that changes the cluster does this under its lock, and not again afterwards.
 - name: Guard SSH, if a user's login joins their job and the admin still gets in
   gpuyard.cluster._guard_ssh:
-  when: ansible_check_mode or not _gpuyard_plan.needed
-  register: _gpuyard_guard
+  when: _slurm_cluster_locked | default(false) or ansible_check_mode or not _gpuyard_plan.needed
