@@ -32,7 +32,6 @@
       delegate_to: "{{ _slurm_cluster_controller }}"
       run_once: true
       when: _gpuyard_leavers.users | length > 0
-      register: _gpuyard_leavers_jobs
 
     # After the users exist, and before slurm.conf makes Slurm hold the jobs of those who have no account.
     - name: Bring accounts, users and QOS up to date
@@ -43,7 +42,6 @@
       delegate_to: "{{ _slurm_cluster_controller }}"
       run_once: true
       when: _gpuyard_plan.accounts is defined
-      register: _gpuyard_accounts
 
     - name: Divide the change into rounds
       gpuyard.cluster._plan:
@@ -65,7 +63,6 @@
       delegate_to: "{{ _slurm_cluster_controller }}"
       run_once: true
       when: _gpuyard_plan.accounts is defined
-      register: _gpuyard_accounts_last
 
     # Last, since it needs PrologFlags=Contain. The lock keeps the proof away, so a new node is still without users.
     - name: Guard SSH
