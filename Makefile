@@ -3,7 +3,7 @@
 IN_ENV := scripts/in-env
 SUBMAKE := $(MAKE) --no-print-directory
 HARNESS := tests/test-gpu-gres-framework.sh
-SCENARIOS ?= slurm-24.11 slurm-22.05 packer containers site
+SCENARIOS ?= slurm-24.11 changes slurm-22.05 packer containers site
 # Choose tests by their markers, as with pytest's -m, and by their names, as with its -k. The defaults choose all.
 MARKS ?= slow or not slow
 ONLY ?= test
@@ -30,16 +30,16 @@ demo-nccl: ## Provision a cluster with containers, and run an all-reduce between
 test: ## What CI runs: everything but what is left to test-slow
 	@scripts/set-up dev python39 ptxas sh-lint lab images minio azurite kubernetes argo chromium prometheus apptainer peers
 	@GPUYARD_CONTAINER_PACKAGES= scripts/name-failures scripts/side-by-side \
-		'$(QUICK) test-molecule SCENARIOS=slurm-24.11' \
-		'$(QUICK) test-oldest-slurm test-molecule SCENARIOS="site containers" test-services test-kubernetes' \
-		'nice $(QUICK) lint test-unit test-images test-benchmarks test-installed test-real-slurm'
+		'$(QUICK) test-molecule SCENARIOS=slurm-24.11 test-oldest-slurm' \
+		'$(QUICK) test-molecule SCENARIOS="changes site containers"' \
+		'nice $(QUICK) lint test-unit test-images test-benchmarks test-installed test-real-slurm test-services test-kubernetes'
 
 # With the packages of enroot and pyxis, every test of containers has cases that `make test` skips.
 test-slow: ## Only what `make test` leaves out: the tests marked slow, the rest on Slurm 22.05, and the heavy set-ups
 	@scripts/set-up dev python39 ptxas sh-lint lab images minio azurite kubernetes argo chromium prometheus gcloud
 	$(IN_ENV) pytest -m slow $(addprefix tests/,unit real_slurm images services kubernetes installed)
 	@$(SUBMAKE) test-collective test-frameworks test-qemu
-	@$(SUBMAKE) test-molecule SCENARIOS='slurm-24.11 site' MARKS=slow
+	@$(SUBMAKE) test-molecule SCENARIOS='slurm-24.11 changes site' MARKS=slow
 	@$(SUBMAKE) test-molecule SCENARIOS=containers $(if $(GPUYARD_CONTAINER_PACKAGES),,MARKS=slow)
 	@$(SUBMAKE) test-molecule SCENARIOS=slurm-22.05 MARKS='slow or not every_release'
 	@$(SUBMAKE) test-molecule SCENARIOS=packer
@@ -86,7 +86,7 @@ test-enroot: ## Our images against real enroot's; name its packages' folder in G
 
 test-molecule: ## Whole clusters; choose with SCENARIOS=
 	@scripts/set-up dev lab $(filter packer,$(SCENARIOS)) $(if $(filter containers,$(SCENARIOS)),apptainer images azurite) \
-		$(if $(filter site,$(SCENARIOS)),prometheus) $(if $(filter slurm-%,$(SCENARIOS)),peers)
+		$(if $(filter site,$(SCENARIOS)),prometheus) $(if $(filter changes slurm-22.05,$(SCENARIOS)),peers)
 	@GPUYARD_MARKS='$(MARKS)' GPUYARD_TESTS='$(ONLY)' scripts/name-failures sh -c \
 		'for each; do $(IN_ENV) molecule test -s $$each < /dev/null || code=1; done; exit $${code:-0}' - $(SCENARIOS)
 

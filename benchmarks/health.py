@@ -63,10 +63,11 @@ def _srun(lab: Lab) -> float:
 
 
 def _drain(lab: Lab) -> float:
+    _sh(lab, _NODE, _IDLE)
     logged, drained = _sh(lab, _NODE, _XID).split()
     mend = f": > {HARDWARE_ROOT}/kernel.log; /usr/local/libexec/gpuyard-health"
     # The watch goes on to a whole health check, which may still see the line.
-    _sh(lab, _NODE, f"sleep 2; {mend}; {_IDLE}")
+    _sh(lab, _NODE, f"sleep 2; {mend}")
     return float(drained) - float(logged)
 
 

@@ -22,5 +22,5 @@ verifier:
   name: testinfra
   directory: ../../tests/cluster
   options:
-    m: not baked_image and (${GPUYARD_MARKS:-slow or not slow})
+    m: not baked_image and not changes and (${GPUYARD_MARKS:-slow or not slow})
     k: ${GPUYARD_TESTS:-test}

@@ -7,7 +7,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import
 from gpuyard.lab.cluster import USER
 from tests.cluster.slurm import eventually
 
-pytestmark = [pytest.mark.last, pytest.mark.usefixtures("older_job")]
+pytestmark = [pytest.mark.changes, pytest.mark.last, pytest.mark.usefixtures("older_job")]
 
 
 @pytest.fixture(scope="module")

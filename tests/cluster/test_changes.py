@@ -9,6 +9,8 @@ import pytest
 from gpuyard.lab.simulation import Card, Machine
 from tests.cluster.slurm import eventually
 
+pytestmark = pytest.mark.changes
+
 NODES = ("compute-01", "compute-02", "compute-03")
 NO_PROOF = {"gpuyard_verify": "never"}
 TWO_HOURS = [{"name": "gpu", "max_time": "2:00:00"}]

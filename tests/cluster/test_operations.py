@@ -6,7 +6,7 @@ import pytest
 
 from gpuyard.lab.cluster import USER
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.changes, pytest.mark.slow]
 
 NODES = ("compute-01", "compute-02", "compute-03")
 
