@@ -50,6 +50,7 @@ printf 'ID=rocky\nID_LIKE=rhel\nVERSION_ID="9.6"\n' > /etc/os-release
 mkdir -p /etc/yum.repos.d /etc/dnf/plugins; touch /etc/dnf/plugins/versionlock.list
 printf '[main]\nenabled=1\nlocklist=/etc/dnf/plugins/versionlock.list\n' > /etc/dnf/plugins/versionlock.conf
 printf '[main]\nbest=True\ngpgcheck=0\n' > /etc/dnf/dnf.conf
+printf '[main]\nenabled=0\n' > /etc/dnf/plugins/local.conf
 mkdir -p /etc/dnf/vars; echo 9 > /etc/dnf/vars/releasever
 """
 
@@ -81,7 +82,8 @@ def offer(machine, name):
 
 def test_a_prebuilt_module_keeps_its_kernel_until_dkms_replaces_it(machine):
     offer(machine, "base")
-    assert "once EPEL's dkms is there" in machine.call("survey")["steps"][0]
+    survey = machine.call("survey")
+    assert survey["faults"] == [] and "install dkms, and then the driver" in survey["steps"][0]
     names = f"kernel kmod python3-dnf-plugin-versionlock nvidia-container-toolkit site-tool {PREBUILT}"
     machine.sh(f"dnf -y install {names} /mirror/rhel9/x86_64/*/nvidia-*-{PLAIN}-1.*; modprobe nvidia")
     machine.enter_service()
@@ -93,7 +95,7 @@ def test_a_prebuilt_module_keeps_its_kernel_until_dkms_replaces_it(machine):
     machine.sh("dnf -y upgrade")
     assert machine.sh("rpm -q kernel-core") == f"kernel-core-{FIRST}.x86_64"
 
-    assert "needs EPEL's dkms" in machine.call("preview_change", NEW)["faults"][0]
+    assert "needs the package dkms" in machine.call("preview_change", NEW)["faults"][0]
     offer(machine, "epel")
     before = machine.sh("rpm -qa | sort; cat /etc/dnf/plugins/versionlock.list")
     assert "dnf would remove site-tool" in machine.call("preview_change", NEW)["faults"][0]

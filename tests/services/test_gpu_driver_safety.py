@@ -68,7 +68,7 @@ def held(machine):
 
 
 def everything(machine):
-    places = "/etc/apt /etc/mod* /var/lib/apt/lists /var/lib/dpkg/status /var/lib/gpuyard /tmp/gpuyard-*"
+    places = "/etc/apt /etc/mod* /var/lib/apt/lists /var/lib/dpkg/status /var/lib/gpuyard /var/tmp"
     return machine.sh(f"find {places} -type f 2>/dev/null | sort | xargs sha256sum")
 
 
@@ -197,4 +197,4 @@ def test_the_preflight_names_a_first_driver_or_what_stops_it(bare):
     bare.sh("""sed -i s/26.04/24.04/ /etc/os-release; apt-get remove -y 'linux-headers-*'
         sed -i s/127.0.0.1/127.0.0.2/ /etc/apt/sources.list
         cd /var/lib/apt/lists; for name in *8000*; do mv $name $(echo $name | sed s/127.0.0.1/127.0.0.2/); done""")
-    assert f"A package server is out of reach: {closed}" in fault()
+    assert f"a package server does not answer ({closed}" in fault()

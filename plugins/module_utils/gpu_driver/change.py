@@ -1,20 +1,16 @@
-"""Which packages a change of the driver installs and removes, and what speaks against it."""
+"""What a change of the driver asks of the package manager, and what speaks against it beforehand."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import GpuyardError
 from ..host import files, software
-from . import kernels, keys, secure_boot, vendors
-from .apt import Apt, AptSource
-from .dnf import Dnf, DnfSource
-from .installing import Request, Transaction
+from . import kernels, secure_boot, vendors
+from .installing import Change
 
 if TYPE_CHECKING:
     from .state import State
@@ -36,40 +32,6 @@ def unloadable(state: State) -> str:
     return why and f"gpuyard_driver: {why}"
 
 
-def preview(state: State, tool: Apt | Dnf) -> list[str]:
-    """Return the change as the plan's phrases, or raise what stops it. Changes nothing on the host."""
-    repository = repository_of(state)
-    if why := unloadable(state):
-        raise GpuyardError(why)
-    if not state.wrong_packages:
-        return []
-    if missing := tool.prerequisite(repository, builds=bool(state.wrong_driver)):
-        if not state.awaited:
-            raise GpuyardError(f"gpuyard_driver: {state.wish.version} needs {missing}. Install that first.")
-        return [f"install the driver {state.wish.version}, whose packages can be listed only once {missing} is there."]
-    with planned(state, tool) as (_, _, transaction):
-        installs = ", ".join(f"{name} {version}" for name, version in sorted(transaction.installs.items()))
-        removes = ", ".join(sorted(transaction.removes))
-    return [f"{verb} {names}." for verb, names in (("install", installs), ("remove", removes)) if names]
-
-
-@contextlib.contextmanager
-def planned(state: State, tool: Apt | Dnf) -> Iterator[tuple[AptSource | DnfSource, Request, Transaction]]:
-    """Ask the package manager what it would do, and refuse to remove anything but the driver that is replaced."""
-    repository = repository_of(state)
-    with tool.source(repository, lambda: state.wish.key or keys.fetch(repository)) as source:
-        request = request_for(state, software.system()[1], source.offered, tool.build_tools())
-        transaction = source.simulate(request)
-        # A module that failed to build is half installed, and must not bar the way back.
-        broken = set(filter(vendors.is_vendors, transaction.removes)) - tool.installed().keys()
-        if others := sorted(set(transaction.removes) - {*replaceable(state), *broken}):
-            raise GpuyardError(
-                f"gpuyard_driver: {tool.name} would remove {', '.join(others)} to install {state.wish.version}, and "
-                "only the old driver's packages may go. No package was changed. Remove or replace them yourself."
-            )
-        yield source, request, transaction
-
-
 def replaceable(state: State) -> list[str]:
     """A module that is right stays, so a signed one is not swapped for DKMS's just to add a tool."""
     if state.wrong_driver:
@@ -78,7 +40,7 @@ def replaceable(state: State) -> list[str]:
     return sorted(name for name in managers if vendors.upstream(state.packages[name]) != state.wish.version)
 
 
-def request_for(state: State, system: str, offered: Mapping[str, Sequence[str]], tools: Sequence[str]) -> Request:
+def change_for(state: State, system: str, offered: Mapping[str, Sequence[str]], tools: Sequence[str]) -> Change:
     """`tools` are what DKMS still needs to build a module."""
     wish, pins = state.wish, vendors.of_version(state.wish, offered)
     wanted = vendors.choose(wish, system, state.switches, offered, None if state.wrong_driver else state.packages)
@@ -90,7 +52,7 @@ def request_for(state: State, system: str, offered: Mapping[str, Sequence[str]],
     companions = (name for name in state.packages if not vendors.is_driver_proper(name))
     # Headers may draw in a kernel, which then gets its module.
     kernel_holds = state.ours - state.packages.keys() if builds else ()
-    return Request(
+    return Change(
         wanted={**dict.fromkeys(tools if builds else (), ""), **follow, **wanted},
         unwanted=old,
         pins=pins if state.wrong_driver else {name: version for name, version in wanted.items() if version},

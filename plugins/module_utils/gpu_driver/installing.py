@@ -16,11 +16,10 @@ from ..process import run
 SECONDS = 3600
 # How long a server may stay silent.
 SILENCE_SECONDS = 15
-NO_REPOSITORY = "Check the host's way to it, and gpuyard_driver, gpuyard_driver_repository and gpuyard_driver_key."
 
 
 @dataclass(frozen=True)
-class Request:
+class Change:
     # Each with its version or, for the newest, "".
     wanted: dict[str, str]
     unwanted: list[str]
@@ -31,12 +30,20 @@ class Request:
     frees_kernel: bool
 
 
-@dataclass(frozen=True)
-class Transaction:
-    """What the package manager would do."""
+def out_of_reach(tool: str, url: str, why: str) -> GpuyardError:
+    return GpuyardError(
+        f"gpuyard_driver: {tool} got no packages from {url}:\n{why}\n"
+        "Check the host's way to it, and gpuyard_driver, gpuyard_driver_repository and gpuyard_driver_key."
+    )
 
-    installs: dict[str, str]
-    removes: list[str]
+
+def install_plainly(family: str, name: str) -> None:
+    """Install a package of the system's own, or of EPEL's."""
+    # Here, since a run with nothing to do does not need them.
+    from ..packages.installer import Installer
+    from ..packages.manager import Request
+
+    Installer(family).install(Request([name]), "gpuyard_driver needs it.", from_epel=[name] * (name == "dkms"))
 
 
 def must(command: Sequence[str], advice: str = "") -> str:

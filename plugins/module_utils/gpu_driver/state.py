@@ -246,7 +246,12 @@ def _phrases(state: State) -> dict[str, list[str]]:
         return {}
     try:
         change.repository_of(state)
-        steps = change.preview(state, manager()) if state.awaited else []
+        steps = []
+        if state.awaited:
+            # Here, since a run with nothing to do does not need it.
+            from .transaction import preview
+
+            steps = preview(state, manager())
     except GpuyardError as error:
         return {"faults": [str(error)]}
     if state.awaited and state.wrong_packages:

@@ -11,8 +11,8 @@ from typing import Any
 from ..errors import GpuyardError
 from ..host import files, services, survey
 from ..process import run
-from . import change as changes
-from . import holds, kernels, running, secure_boot, vendors
+from . import holds, kernels, running, secure_boot, transaction, vendors
+from .change import unloadable
 from .installing import SECONDS, must
 from .state import REBOOT_OWED, State, manager, note_amd_release, read_state
 from .vendors import Wish
@@ -43,7 +43,7 @@ def preview_change(wish: Wish) -> dict[str, Any]:
     """For the plan of the playbook `driver`."""
     state = read_state(wish)
     try:
-        return {"steps": changes.preview(state, manager()) if state.pending else []}
+        return {"steps": transaction.preview(state, manager()) if state.pending else []}
     except GpuyardError as error:
         return {"faults": [str(error)]}
 
@@ -105,7 +105,7 @@ def verify(wish: Wish, check_mode: bool) -> dict[str, Any]:
 
 def _bring_in(state: State) -> State:
     # The plan has asked this too, but an image has no plan, and a roll's may be hours old.
-    if why := changes.unloadable(state):
+    if why := unloadable(state):
         raise GpuyardError(why)
     if state.wrong_packages:
         _install(state)
@@ -119,11 +119,11 @@ def _hold(state: State, admins: Collection[str] = ()) -> None:
 
 def _install(state: State) -> None:
     wish, tool = state.wish, manager()
-    tool.prepare(changes.repository_of(state))
-    with changes.planned(state, tool) as (source, request, _):
-        tool.release(request.released)
+    transaction.prepare(state, tool)
+    with transaction.planned(state, tool) as plan:
+        tool.release(plan.change.released)
         try:
-            source.install(request)
+            plan.carry_out()
         finally:
             now = vendors.driver_packages(wish.vendor, tool.installed())
             if now != state.packages and state.loaded is not None:

@@ -12,6 +12,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver import 
     steps,
     vendors,
 )
+from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver.apt_source import parse_index
 from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver.installing import meanwhile
 from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver.state import State, read_state, switches_among
 from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver.vendors import Wish
@@ -106,7 +107,7 @@ def test_a_driver_that_may_be_in_use_is_only_reported(found, awaited, pending, m
         monkeypatch.setattr(steps, "manager", apt.Apt)
         monkeypatch.setattr(apt, "must", calls.append)
         monkeypatch.setattr(apt, "_packages", list)
-        monkeypatch.setattr(apt, "_NO_KERNELS", tmp_path / "pin")
+        monkeypatch.setattr(apt, "NO_KERNELS", tmp_path / "pin")
         monkeypatch.setattr(holds, "RECORD", tmp_path / "holds")
         assert not steps.set_up(state.wish, check_mode=False)["reboot"]
         assert calls == ([["apt-mark", "hold", *sorted(state.packages)]] if state.packages else [])
@@ -215,7 +216,7 @@ def test_a_key_is_trusted_only_with_no_other_beside_it(tmp_path):
 @given(st.binary(max_size=40), st.text(max_size=40))
 def test_the_readers_take_anything(data, text):
     assert all(len(each) == 40 for each in keys.fingerprints(armoured(data) + text))
-    assert apt.parse_index(f"Package: a\nVersion: 1\n\n{text}")["a"][0] == "1"
+    assert parse_index(f"Package: a\nVersion: 1\n\n{text}")["a"][0] == "1"
 
 
 def test_the_sites_file_comes_back_after_a_killed_run(tmp_path):

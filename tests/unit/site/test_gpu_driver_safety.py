@@ -7,15 +7,13 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver import (
-    apt,
     change,
-    dnf,
     kernels,
     secure_boot,
     state,
     vendors,
 )
-from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver.installing import Transaction
+from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver.apt_source import without_holds
 from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver.state import State
 from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver.vendors import Wish
 from ansible_collections.gpuyard.cluster.plugins.module_utils.host import software
@@ -150,7 +148,7 @@ def test_only_a_driver_that_is_replaced_may_go():
     right = State(WISH, cards=1, packages={**PREBUILT, "nvidia-fabricmanager-570": "570.1-1"}, switches="nvswitch")
 
     assert change.replaceable(right) == ["nvidia-fabricmanager-570"]
-    assert change.request_for(right, "ubuntu 24.04", {"nvidia-fabricmanager": [VERSION]}, ["headers"]).wanted == {
+    assert change.change_for(right, "ubuntu 24.04", {"nvidia-fabricmanager": [VERSION]}, ["headers"]).wanted == {
         "nvidia-fabricmanager": VERSION
     }
     other = replace(right, wish=replace(WISH, version="590.48.01"))
@@ -180,24 +178,13 @@ def test_site_yml_asks_no_repository_for_a_change_that_it_leaves_to_the_roll(mon
     assert survey.driver_pending and (survey.faults, survey.steps, survey.driver_work) == ([], [], False)
 
 
-def test_what_dnf_would_do_is_read_from_its_table():
-    table = (
-        "Installing:\n a x86_64 3:2-1 r 1 k\n     replacing  old.x86_64 1-1\nDowngrading:\n c x86_64 1-1 r 1 k\n"
-        "Removing dependent packages:\n b x86_64 1 @r 1 k\n long\n    noarch 1 @r 1 k\n\nTransaction Summary\n"
-    )
-    assert dnf.parse_table(table) == Transaction({"a": "3:2-1", "c": "1-1"}, ["old", "b", "long"])
-
-
 NAMES = st.from_regex(r"[a-z][a-z0-9.+-]{1,8}", fullmatch=True)
 
 
-@given(st.dictionaries(NAMES, st.booleans(), max_size=5), st.text(max_size=30))
-def test_the_readers_of_apt(lifted, noise):
+@given(st.dictionaries(NAMES, st.booleans(), max_size=5))
+def test_only_the_named_holds_are_lifted_for_a_simulation(lifted):
     def status(is_held):
         return "\n\n".join(f"Package: {n}\nStatus: {'hold' if is_held(n) else 'install'} ok installed" for n in lifted)
 
     names = [name for name in lifted if lifted[name]]
-    assert apt.without_holds(status(lambda name: True), names) == status(lambda name: name not in names)
-    lines = [f"Inst {n}:amd64 [1] (2:3-4 Origin [all])" if lifted[n] else f"Remv {n} [1] [other ]" for n in lifted]
-    found = apt.parse_simulation("\n".join([*lines, " " + noise.replace("\n", "")]))
-    assert found == Transaction(dict.fromkeys(names, "2:3-4"), [name for name in lifted if name not in names])
+    assert without_holds(status(lambda name: True), names) == status(lambda name: name not in names)
