@@ -14,6 +14,7 @@ from ..errors import GpuyardError
 from ..host.files import one_at_a_time
 from ..proof.fleet import Fleet
 from ..proof.overview import overview
+from ..slurm.hostlist import compress
 from . import daemon, drains, lock, store, transition, view
 
 
@@ -86,8 +87,12 @@ def activate(run: str, change: str) -> dict[str, Any]:
 
 def settle(run: str, change: str, reported: dict[str, str], seconds: float) -> dict[str, Any]:
     with _holding_lock(run):
-        stands, failures = transition.settle(transition.transition_from_json(change), reported, seconds)
-    return {"changed": stands, "stands": stands, "failures": [f"{name}: {why}" for name, why in failures.items()]}
+        stands, failures, untried = transition.settle(transition.transition_from_json(change), reported, seconds)
+    said = [f"{name}: {why}" for name, why in failures.items()]
+    notes = (
+        [f"No job could try the prologs and epilogs on {compress(untried)}: busy or out of service."] if untried else []
+    )
+    return {"changed": stands, "stands": stands, "failures": said, "warnings": notes}
 
 
 def unlock(run: str, drained: list[str], unfit: dict[str, str]) -> dict[str, Any]:

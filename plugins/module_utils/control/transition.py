@@ -10,20 +10,26 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..errors import GpuyardError
-from ..host import delivery, files, services
+from ..host import delivery, services
 from ..process import run
 from ..proof import standing
 from ..runtime.reasons import NEW
 from ..slurm.guard import Demands, conflicts
+from ..slurm.hostlist import compress
 from ..slurm.live import NodeState, read_jobs, read_nodes, read_partitions
 from ..slurm.reservations import HOLD, reservations
 from . import admin_state, daemon, drains, store
 from .admin_state import AdminState
-from .trial import hook_failures
+from .trial import try_hooks
 
 # What slurmctld does: nothing, `scontrol reconfigure`, restart once the hosts have their files,
 # or stay stopped while every slurmd restarts.
 KEEP, RECONFIGURE, RESTART, STOP_FIRST = "keep", "reconfigure", "restart", "stop first"
+
+_NO_ROOM = (
+    "no job of the proof could start, so the new prolog or epilog is untried, and could drain every node. "
+    "Run again when a node has a free core, or take the risk with -e gpuyard_confirm=true."
+)
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,8 @@ class Transition:
     states: dict[str, str] = field(default_factory=dict)
     # Whether jobs have to get through the prologs and epilogs before the change stands.
     tried: bool = False
+    # Whether it is undone if no node has room for such a job.
+    must_be_tried: bool = False
     # Nodes on which one of those had failed before the change.
     tripped: list[str] = field(default_factory=list)
     undoing: bool = False
@@ -102,7 +110,7 @@ def begin(change: Transition) -> bool:
     if change.from_backup:
         return delivery.restore_backup()
     delivery.back_up_foreign_files()
-    written = files.put({**dict.fromkeys(change.obsolete), **change.files})
+    written = delivery.put_files({**dict.fromkeys(change.obsolete), **change.files}, change.undoing)
     return bool(written or change.hold) or change.slurmctld != KEEP
 
 
@@ -122,9 +130,10 @@ def activate(change: Transition) -> tuple[str | None, list[str]]:
     return None, notes
 
 
-def settle(change: Transition, reported: Mapping[str, str], seconds: float) -> tuple[bool, dict[str, str]]:
-    """Wait for the nodes, then store the outcome. Return whether the change stands, and each node's failure.
+def settle(change: Transition, reported: Mapping[str, str], seconds: float) -> tuple[bool, dict[str, str], list[str]]:
+    """Wait for the nodes, then store the outcome.
 
+    Return whether the change stands, each node's failure, and the nodes on which no job could try the prologs.
     `reported` holds the failures that hosts have reported themselves, by node or host name.
     """
     failed = dict(reported)
@@ -135,9 +144,14 @@ def settle(change: Transition, reported: Mapping[str, str], seconds: float) -> t
     if not to_be_undone():
         failed.update(_await({name: old for name, old in change.awaited.items() if name not in failed}, seconds))
     if to_be_undone():
-        return False, failed
-    if change.tried and (broken := hook_failures(change.outcome, {*failed, *change.tripped})):
-        return False, {**failed, **broken}
+        return False, failed, []
+    untried: list[str] = []
+    if change.tried:
+        broken, untried = try_hooks(change.outcome, {*failed, *change.tripped})
+        if change.must_be_tried and untried and len(untried) == len(change.outcome.proof["testers"]):
+            broken.setdefault(compress(untried), _NO_ROOM)
+        if broken:
+            return False, {**failed, **broken}, []
     # A node that failed may still run on its old files, so the next run has to restart it before it is resumed.
     hosts = (change.outcome.nodes[name]["host"] if name in change.outcome.nodes else name for name in failed)
     admin = store.load().admin
@@ -148,7 +162,7 @@ def settle(change: Transition, reported: Mapping[str, str], seconds: float) -> t
         drains.update([name for name, node in read_nodes().items() if node.tripped and name not in change.tripped], {})
     drains.hold(change.hold, {})
     drains.release((name for name in change.release if name not in failed), change.awaited, {})
-    return True, failed
+    return True, failed, untried
 
 
 def _drain_new_nodes() -> None:

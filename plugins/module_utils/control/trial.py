@@ -19,9 +19,9 @@ _SECONDS = 300
 _SAID_BY_SRUN = re.compile(r"^.*(error|failed).*(pro|epi)log.*$|^.*(pro|epi)log.*(error|fail).*$", re.I | re.M)
 
 
-def hook_failures(stored: Stored, excused: Collection[str]) -> dict[str, str]:
-    """Return each node on which one has failed, under our job or a user's. A node with no room gets no job."""
-    fleet = Fleet(stored, read_nodes())
+def try_hooks(stored: Stored, excused: Collection[str]) -> tuple[dict[str, str], list[str]]:
+    """Return each node on which one has failed, under our job or a user's, and those on which no job got through."""
+    fleet, passed = Fleet(stored, read_nodes()), set[str]()
     able = [
         name
         for name in fleet.names
@@ -32,7 +32,7 @@ def hook_failures(stored: Stored, excused: Collection[str]) -> dict[str, str]:
     # One node first, since a script that fails everywhere drains every node that it runs on.
     for wave in [able[:1], *(able[start : start + _AT_ONCE] for start in range(1, len(able), _AT_ONCE))]:
         since = time.time()
-        failures = _run(fleet, wave)
+        failures = _run(fleet, wave, passed)
         for name, node in read_nodes().items():
             if node.tripped and name not in excused:
                 failures[name] = f"a job met \"{node.reason}\" there. Its slurmd's log has the script's exit status."
@@ -40,11 +40,11 @@ def hook_failures(stored: Stored, excused: Collection[str]) -> dict[str, str]:
         if said := services.faults([line for line in logged if re.search("(?i)(pro|epi)log_?slurmctld", line)]):
             failures["slurmctld"] = said
         if failures:
-            return failures
-    return {}
+            return failures, []
+    return {}, [name for name in fleet.settings.testers if name not in passed]
 
 
-def _run(fleet: Fleet, names: Collection[str]) -> dict[str, str]:
+def _run(fleet: Fleet, names: Collection[str], passed: set[str]) -> dict[str, str]:
     spawned, failures = {}, {}
     for name in names:
         with contextlib.suppress(jobs.Refused):
@@ -60,7 +60,9 @@ def _run(fleet: Fleet, names: Collection[str]) -> dict[str, str]:
             job.terminate()
             failures[name] = f"a job that does nothing had not ended after {_SECONDS} s, so a prolog seems to hang."
             continue
-        if job.returncode and (said := _SAID_BY_SRUN.search(output)):
+        if job.returncode == 0:
+            passed.add(name)
+        elif said := _SAID_BY_SRUN.search(output):
             failures[name] = f"a job failed there: {said[0].strip()}"
     if spawned:
         jobs.await_end(",".join(spawned), _SECONDS)

@@ -8,6 +8,7 @@ import shutil
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from ..errors import GpuyardError
 from ..process import run
@@ -32,6 +33,7 @@ class Order:
     # How many GPUs `slurmd -G` has to list, or None where it is not to be asked.
     gpus: int | None = None
     from_backup: bool = False
+    undoing: bool = False
 
 
 def validate(order: Order, cluster_files: Mapping[str, str | None]) -> None:
@@ -59,7 +61,7 @@ def install(order: Order, cluster_files: Mapping[str, str | None]) -> bool:
         written = [*files.put(order.own_files), *(["backup"] if restore_backup() else [])]
     else:
         back_up_foreign_files()
-        written = files.put({**cluster_files, **order.own_files})
+        written = put_files({**cluster_files, **order.own_files}, order.undoing)
     if str(files.CONFIGLESS_DROP_IN) in written or order.slurmd in (BEFORE, AFTER, CYCLE):
         services.systemctl("daemon-reload")
     if order.slurmd in (STOP, CYCLE):
@@ -70,6 +72,32 @@ def install(order: Order, cluster_files: Mapping[str, str | None]) -> bool:
     if order.slurmd == BEFORE:
         _restart(order)
     return bool(written) or order.slurmd not in (KEEP, DEFER)
+
+
+def put_files(wanted: Mapping[str, str | None], undoing: bool) -> list[str]:
+    """Keep a copy of each extra file that is replaced, since it may hold the admin's own work.
+
+    A rollback puts that back in place of a file that it would delete, and keeps what it undoes as NAME.refused.
+    """
+    extra = {name: text for name, text in wanted.items() if name not in MAIN_FILES and "/" not in name}
+    saved = {name: files.REPLACED / name for name in extra}
+    restored = [name for name, text in extra.items() if undoing and text is None and saved[name].exists()]
+    for name in files.differing(extra, files.CONF_DIR):
+        path, copy = files.CONF_DIR / name, files.REPLACED / (f"{name}.refused" if undoing else name)
+        if not path.exists():
+            copy.unlink(missing_ok=True)
+        elif not (name in restored and path.read_bytes() == saved[name].read_bytes()):
+            _copy(path, copy)
+    for name in restored:
+        _copy(saved[name], files.CONF_DIR / name)
+    return [
+        *restored,
+        *files.put({name: text for name, text in wanted.items() if name not in restored}, files.CONF_DIR),
+    ]
+
+
+def _copy(source: Path, target: Path) -> None:
+    files.write(target, source.read_bytes(), source.stat().st_mode & 0o777)
 
 
 def confirm(order: Order, since: float) -> bool:
@@ -122,5 +150,5 @@ def restore_backup() -> bool:
         return False
     files.put(dict.fromkeys(MAIN_FILES))
     for path in files.TAKEOVER_BACKUP.glob("*"):
-        files.write(files.CONF_DIR / path.name, path.read_bytes(), path.stat().st_mode & 0o777)
+        _copy(path, files.CONF_DIR / path.name)
     return True

@@ -16,6 +16,8 @@ STATE_DIR = Path("/var/lib/gpuyard")
 NODE_FILE = Path("/etc/gpuyard/node.json")
 CONFIGLESS_DROP_IN = Path("/etc/systemd/system/slurmd.service.d/gpuyard-configless.conf")
 TAKEOVER_BACKUP = STATE_DIR / "before-takeover"
+# The last text of each extra file that a run replaced or deleted.
+REPLACED = STATE_DIR / "replaced"
 # Present from before a host's files change until its slurmd has read them.
 RESTART_OWED = STATE_DIR / "restart-owed"
 

@@ -1,16 +1,16 @@
 """One description of the cluster's nodes: what was accepted before, brought up to date by what is seen now."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from ...module_utils.hardware.compare import losses, moves
 from ...module_utils.hardware.model import Gpu, Hardware, hardware_from_dict
+from ...module_utils.hardware.text import number
 from ...module_utils.health import links
 from ...module_utils.runtime.reasons import HARDWARE
-from ...module_utils.slurm.config import node_gres
 from ...module_utils.slurm.gres import GresChoices, relevant_problems, scheduled_gpus
+from .needs import gpus_in, layout_of
 from .ports import Sighting, port_records
 from .situation import Host, Situation
 from .values import Values
@@ -104,7 +104,7 @@ def _describe_node(
         return
     if old is None or accept or (old.gres["enabled"], old.gres["devices"]) != (choices.enabled, choices.devices):
         description.errors += _refusals(host, name, found, choices, accept)
-    if old is None and situation.rebuilt and not accept:
+    if old is None and (situation.rebuilt or situation.original) and not accept:
         description.errors += _shortfalls(host, name, found, choices, situation)
     if old:
         # A loss that is accepted, or no longer Slurm's concern, is still one until the new description is in force.
@@ -162,18 +162,16 @@ def _refusals(host: str, name: str, found: Hardware, choices: GresChoices, accep
 
 
 def _shortfalls(host: str, name: str, found: Hardware, choices: GresChoices, situation: Situation) -> list[str]:
-    """With neither the controller's record nor its own, a node still answers for what slurm.conf gives it."""
+    """With no record of it, as in a takeover, a node still answers for what slurm.conf gives it."""
     keys = situation.nodes_on_disk.get(name, {})
-    gpus = sum(count for (kind, _), count in node_gres(keys.get("gres", "")).items() if kind == "gpu")
     cpus = found.cpus.sockets * found.cpus.cores_per_socket * found.cpus.threads_per_core if found.cpus else 0
-    had_cpus = math.prod(int(keys.get(key, 0)) for key in ("sockets", "corespersocket", "threadspercore"))
     return [
         f"{host}: it has {now} {what}, and slurm.conf gives it {then}. "
         f"Mend it, or pass -e gpuyard_accept_hardware={name}."
         for what, now, then in (
-            ("GPUs", len(scheduled_gpus(found, choices)), gpus if choices.enabled else 0),
-            ("CPUs", cpus, had_cpus),
-            ("MiB of memory", found.memory_mib or 0, int(keys.get("realmemory", 0))),
+            ("GPUs", len(scheduled_gpus(found, choices)), gpus_in(keys) if choices.enabled else 0),
+            ("CPUs", cpus, layout_of(keys)[-1]),
+            ("MiB of memory", found.memory_mib or 0, number(keys.get("realmemory", "")) or 0),
         )
         if now < then
     ]

@@ -5,26 +5,29 @@ from collections.abc import Iterator, Mapping
 
 from ...module_utils.slurm.config import RECORD_KEYS, node_gres
 from ...module_utils.slurm.hostlist import compress
-from .needs import LAYOUT_KEYS, Files, features_of
+from ...module_utils.slurm.release import Release
+from .needs import LAYOUT_KEYS, Files, features_of, gpus_in, layout_of
 from .preflight import grouped
 from .takeover import settings_of
 
-# Each of these keeps somebody out. Dropping one needs a yes in any run.
+# Each of these keeps somebody out or within a limit. Dropping one needs a yes in any run.
 _ACCESS = {
     "privatedata": "every user can then see the others' jobs and usage",
     "jobsubmitplugins": "the site's rules for submitted jobs then no longer apply",
+    "licenses": "jobs that ask for one are then refused",
+    "qos": "its limits then no longer apply",
     "(allow|deny)(groups|accounts|qos)|rootonly|allocnodes|reqresv": "others may then use the partition",
 }
 _EFFECTS = {
     **_ACCESS,
     "prologflags": "without Contain, pam_slurm_adopt locks users out of the nodes",
-    "licenses": "jobs that ask for one are then refused",
     "(task|srun|resv)?(pro|epi)log.*|.*program|.*prog": "that script then no longer runs",
     "selecttype.*": "jobs then share nodes by cores, memory and GPUs, and get only what they ask for",
     "proctracktype|taskplugin|constraindevices": "jobs are then tracked and fenced by cgroups",
-    "slurmctldhost|backup.*|control.*": "Slurm then has one controller, under its name in the inventory",
+    "slurmctldhost": "Slurm then goes by the inventory's controller and its slurm_host_address",
     "accountingstorage.*": "jobs' records and limits then come from elsewhere, or from nowhere",
-    "max.*|.*time|qos": "that limit then changes",
+    "max.*|.*time": "that limit then changes",
+    "default": "jobs that name no partition then go elsewhere",
     "nodeset": "partitions keep their nodes, but commands no longer know that name",
     "downnodes": "those nodes stay as they are now, but are not set down again at each start",
     "features?": "jobs with such a --constraint no longer run there",
@@ -33,9 +36,9 @@ _EFFECTS = {
 _SAME = {("selecttype", "select/cons_res"), ("taskplugin", "task/none"), ("healthcheckinterval", "0")}
 
 
-def dropped(old: Files, new: Files, everything: bool) -> list[str]:
-    """Without `everything`, only the rules that keep somebody out."""
-    losses = [*_settings(old, new), *_partitions(old, new), *(_lines(old, new) if everything else ())]
+def dropped(old: Files, new: Files, release: Release, everything: bool) -> list[str]:
+    """Without `everything`, only the rules of _ACCESS."""
+    losses = [*_settings(old, new), *_partitions(old, new), *(_rest(old, new, release) if everything else ())]
     wanted = _EFFECTS if everything else _ACCESS
     phrases = []
     for key, what in losses:
@@ -47,10 +50,10 @@ def dropped(old: Files, new: Files, everything: bool) -> list[str]:
 
 def _settings(old: Files, new: Files) -> Iterator[tuple[str, str]]:
     after = {key.lower(): ",".join(values) for key, values in settings_of(new).items()}
-    primary = re.split("[(),]", after.get("slurmctldhost", ""))
     for key, values in settings_of(old).items():
-        same = (key.lower(), values[0].lower()) in _SAME or (key.lower().startswith("control") and values[0] in primary)
-        if not same and (what := _loss(key, ",".join(values), after.get(key.lower()))):
+        if (key.lower(), values[0].lower()) not in _SAME and (
+            what := _loss(key, ",".join(values), after.get(key.lower()))
+        ):
             yield key.lower(), what
     for line in old.config.lines["cgroup.conf"]:
         if what := _loss(line.pairs[0][0], line.value, new.config.cgroup.get(line.key)):
@@ -67,13 +70,19 @@ def _partitions(old: Files, new: Files) -> Iterator[tuple[str, str]]:
     for name, before in old.config.partitions.items():
         if after := new.config.partitions.get(name):
             for key, value in before.options.items():
-                if key != "nodes" and (what := _loss(spelled[key], value, after.options.get(key))):
+                if key not in ("nodes", "default") and (what := _loss(spelled[key], value, after.options.get(key))):
                     yield key, f"{what} in the partition {name}"
+            if {before.options.get("default", "").upper(), after.options.get("default", "").upper()} == {"YES", "NO"}:
+                yield "default", f"Default={before.options['default']} in the partition {name}"
             if gone := (before.nodes - after.nodes) & new.config.nodes.keys():
                 yield "nodes", f"The place of {compress(gone)} in the partition {name}"
 
 
-def _lines(old: Files, new: Files) -> Iterator[tuple[str, str]]:
+def _rest(old: Files, new: Files, release: Release) -> Iterator[tuple[str, str]]:
+    if "selecttype" not in old.config.settings and release < Release(23, 11):
+        yield "selecttype", "Whole nodes for each job, which is this Slurm's default"
+    if "constraindevices" not in old.config.cgroup:
+        yield "constraindevices", "Jobs' access to GPUs that they did not ask for"
     for line in old.config.lines["slurm.conf"]:
         if line.key in RECORD_KEYS - {"nodename", "partitionname"}:
             yield line.key, f"The line {line.pairs[0][0]}={line.value}"
@@ -94,6 +103,10 @@ def _nodes(old: Files, new: Files) -> Iterator[tuple[str, str]]:
                 yield name, f"{what}."
         if lost := features_of(before) - features_of(after):
             yield name, f"the features {', '.join(sorted(lost))}: {_EFFECTS['features?']}."
+        if (had := layout_of(before)[-1]) != (has := layout_of(after)[-1]):
+            yield name, f"the count of {had} CPUs, which becomes {has}. slurm_node_options can keep it."
+        if (had := gpus_in(before)) != (has := gpus_in(after)):
+            yield name, f"the count of {had} GPUs, which becomes {has}. slurm_gres_gpu_devices can keep it."
         offered = {*node_gres(after.get("gres", "")), *((kind, None) for kind, _ in node_gres(after.get("gres", "")))}
         for kind, gres_type in node_gres(before.get("gres", "")).keys() - offered:
             gres = f"{kind}:{gres_type}" if gres_type else kind

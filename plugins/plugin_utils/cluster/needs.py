@@ -146,6 +146,10 @@ def declared_states(old: Config, new: Config) -> dict[str, str]:
     return {name: state for name, state in after.items() if before.get(name, "UP") != state}
 
 
+def gpus_in(node: Mapping[str, str]) -> int:
+    return sum(count for (kind, _), count in node_gres(node.get("gres", "")).items() if kind == "gpu")
+
+
 def features_of(node: Mapping[str, str]) -> set[str]:
     return set(filter(None, node.get("feature", node.get("features", "")).split(",")))
 
@@ -213,7 +217,7 @@ def _compare_nodes(old: Config, new: Config, release: Release, needs: Needs) -> 
             level, change, idle = membership, "is added", False
         elif after is None:
             level, change, idle = membership, "is removed", True
-        elif _layout(before) != _layout(after):
+        elif layout_of(before) != layout_of(after):
             level, change, idle = max(membership, Level.RESTART), "changes its CPU layout", True
         elif _gres_differs(old, new, name):
             level, change, idle = Level.RESTART, "changes its GPUs", True
@@ -234,7 +238,7 @@ def _compare_nodes(old: Config, new: Config, release: Release, needs: Needs) -> 
         needs.note(level, f"node {compress(names)} {change}")
 
 
-def _layout(node: Mapping[str, str]) -> tuple[int, ...]:
+def layout_of(node: Mapping[str, str]) -> tuple[int, ...]:
     """Sockets, cores per socket, threads per core and CPUs, however they are spelled."""
     given = {key: int(node[key]) for key in LAYOUT_KEYS if node.get(key, "").isdecimal()}
     cores, threads = given.get("corespersocket", 1), given.get("threadspercore", 1)

@@ -114,10 +114,10 @@ class Orders:
         if quiet and enabled and not differs and not self.undoing:
             return None
         if name is None or action == slurmd.STOP:
-            return Order(action, own_files=own, from_backup=self._from_backup)
+            return Order(action, own_files=own, from_backup=self._from_backup, undoing=self.undoing)
         asked = action not in (slurmd.KEEP, slurmd.DEFER) and name not in self.held and not self.undoing
         gpus = len(self.draft.nodes[name].gpus()) if asked else None
-        return Order(action, name, own, self._devices(name), gpus, self._from_backup)
+        return Order(action, name, own, self._devices(name), gpus, self._from_backup, self.undoing)
 
     def _slurmd(self, host: str, name: str | None, fetches: bool, mode_changes: bool) -> str:
         survey, needs = self.situation.hosts[host].survey, self.draft.needs

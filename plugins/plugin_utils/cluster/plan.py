@@ -28,7 +28,7 @@ from .needs import Level, declared_states, demands_of, needs_of, offers_of
 from .orders import RESTARTS, Orders
 from .preparation import choose_key
 from .rebuild import with_record
-from .scripts import need_trying
+from .scripts import hooks_change, need_trying
 from .situation import Situation
 
 
@@ -197,6 +197,9 @@ class Plan:
             renamed=self.renamed,
             states=declared_states(current.config, draft.files.config) if current and changes else {},
             tried=changes and current is not None and need_trying(situation, current, draft.files),
+            must_be_tried=not (situation.original or situation.settings.confirmed)
+            and current is not None
+            and hooks_change(current, draft.files),
         )
         unit = view.survey.units.get("slurmctld", ())
         needed = bool(orders.by_host or change.hold or change.release) or change.slurmctld != controller.KEEP

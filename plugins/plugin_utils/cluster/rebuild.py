@@ -4,9 +4,11 @@ from dataclasses import replace
 
 from ...module_utils.control.store import Stored
 from ...module_utils.host.files import MARK
-from ...module_utils.slurm.config import TOPOLOGY_FILE, TOPOLOGY_YAML
+from ...module_utils.slurm.config import TOPOLOGY_FILE, TOPOLOGY_YAML, load
 from .describe import Node
+from .needs import Files
 from .situation import Situation
+from .takeover import found_in
 
 
 def with_record(situation: Situation) -> Situation:
@@ -26,12 +28,16 @@ def with_record(situation: Situation) -> Situation:
             nodes[record["name"]] = vars(node)
     if not (has_files or nodes):
         return situation
-    extra = {name: text for name, text in view.beside.items() if name in situation.settings.extra_files}
-    good = {name: text for name, text in view.on_disk.items() if _is_ours(name)} | extra if has_files else None
+    good = _files(situation) if has_files else None
     stored = Stored(nodes, good, key=view.survey.key if has_files else None)
     return replace(situation, view=replace(view, stored=stored), rebuilt=True)
 
 
-def _is_ours(name: str) -> bool:
-    """slurm.conf includes only files that gpuyard has written, but Slurm reads a topology whoever put it there."""
-    return "/" not in name and name not in (TOPOLOGY_FILE, TOPOLOGY_YAML)
+def _files(situation: Situation) -> dict[str, str]:
+    """Return those on the controller that gpuyard has written, or that it is about to keep."""
+    view = situation.view
+    # slurm.conf includes only such files, but Slurm reads a topology whoever put it there.
+    read = [name for name in view.on_disk if "/" not in name and name not in (TOPOLOGY_FILE, TOPOLOGY_YAML)]
+    kept = found_in(Files(view.on_disk, load(view.on_disk)), situation).files
+    texts = view.beside | view.on_disk
+    return {name: texts[name] for name in (*read, *kept, *situation.settings.extra_files) if name in texts}

@@ -15,6 +15,7 @@ from .site.table import PARTS
 _PART_EFFECTS = {
     "ssh_guard": "users can then log in to any node and use all of its GPUs",
     "alerts": "nobody then hears of a drain or a failed proof",
+    "gpu_driver": "its packages and the kernel are then no longer held, and an upgrade of it breaks running jobs",
     "metrics": "the exporters stop",
     "job_hooks": "jobs then get no check of their GPUs, no scratch and none of the site's hooks",
     "users": "gpuyard then no longer keeps the users and their keys",
@@ -127,4 +128,4 @@ def _keys(plan: Plan) -> list[str]:
     current = plan.drafter.current
     if current is None or current.texts == plan.goal.files.texts:
         return []
-    return dropped(current, plan.goal.files, everything=plan.situation.original is not None)
+    return dropped(current, plan.goal.files, plan.drafter.release, everything=plan.situation.original is not None)

@@ -19,6 +19,9 @@ def script_faults(situation: Situation, old: Files | None, new: Files) -> Iterat
     for key, path in _scripts(new):
         name = posixpath.relpath(path, CONF_DIR)
         hosts = {host for part in PLACES[key.lower()] for host in inventory.members[part]}
+        if key.lower() == "mailprog" and (key, path) in before:
+            # Slurm only logs that it is missing, and no job suffers.
+            continue
         if name in new.texts:
             if why := text_obstacle(new.texts[name]):
                 yield "", f"{key} names {path}, which {why}. Correct it in slurm_extra_files."
@@ -36,10 +39,22 @@ def script_faults(situation: Situation, old: Files | None, new: Files) -> Iterat
 
 def need_trying(situation: Situation, old: Files, new: Files) -> bool:
     """Any file may be one that a site's prolog or epilog reads."""
-    hooks = [key for key, _ in _scripts(new) if "prolog" in key.lower() or "epilog" in key.lower()]
     folders = "slurm_job_hooks" in situation.settings.features
     ours = any(old.config.settings.get(key) != new.config.settings.get(key) for key in ("prolog", "epilog"))
-    return bool(hooks) or folders or ours
+    return bool(_hooks(new)) or folders or ours
+
+
+def hooks_change(old: Files, new: Files) -> bool:
+    """Whether the new files bring a prolog or an epilog of the site's that has never run."""
+
+    def hooks(files: Files) -> set[tuple[str, str | None]]:
+        return {(path, files.texts.get(posixpath.relpath(path, CONF_DIR))) for path in _hooks(files)}
+
+    return any(text is not None or path not in _hooks(old) for path, text in hooks(new) - hooks(old))
+
+
+def _hooks(files: Files) -> list[str]:
+    return [path for key, path in _scripts(files) if "prolog" in key.lower() or "epilog" in key.lower()]
 
 
 def _scripts(files: Files) -> list[tuple[str, str]]:

@@ -128,7 +128,7 @@ class Situation:
 
     @cached_property
     def nodes_on_disk(self) -> Mapping[str, Mapping[str, str]]:
-        return load(self.view.on_disk).nodes
+        return load(self.original or self.view.on_disk).nodes
 
     @property
     def original(self) -> dict[str, str] | None:

@@ -16,14 +16,16 @@ from ...module_utils.host.files import CONF_DIR, signature
 from ...module_utils.host.scripts import OURS, chained_in, named_by
 from ...module_utils.slurm.config import RECORD_KEYS, REPEATABLE_KEYS, Config, node_gres
 from ...module_utils.slurm.hostlist import compress
+from ...module_utils.slurm.release import OLDEST, Release
 from ...module_utils.slurm.syntax import Line
 from .describe import Node
 from .needs import LAYOUT_KEYS, Files
+from .settings import ClusterSettings
 from .situation import Situation
 from .values import Values, conf_values, overlay
 
-# Set by gpuyard: the cluster's name has a variable, the others schedule and fence GPUs or name the controller.
-_NOT_KEPT = ("clustername", "selecttype", "proctracktype", "grestypes", "controlmachine", "controladdr")
+# Set by gpuyard: the cluster's name has a variable, and the others schedule and fence GPUs.
+_NOT_KEPT = ("clustername", "selecttype", "proctracktype", "grestypes")
 # Keys that gpuyard sets or adds to. An included file that has one cannot stay included.
 _SHARED = re.compile(
     "(cluster|control|select|proctrack|gres|task|jobacctgather|return|unkillable|health|prolog|epilog|accounting|auth"
@@ -58,6 +60,12 @@ def settings_of(files: Files) -> Values:
         if not value.startswith(OURS):
             earlier = found[key.lower()][1] if key.lower() in found.keys() & REPEATABLE_KEYS else []
             found[key.lower()] = key, list(dict.fromkeys([*earlier, value]))
+    # Slurm ignores these older keys beside a SlurmctldHost.
+    older = [
+        found.pop(key, ("", [""]))[1][0] for key in ("controlmachine", "controladdr", "backupcontroller", "backupaddr")
+    ]
+    if hosts := [name + f"({address})" * bool(address) for name, address in (older[:2], older[2:]) if name]:
+        found.setdefault("slurmctldhost", ("SlurmctldHost", hosts))
     return dict(found.values())
 
 
@@ -71,8 +79,9 @@ def found_in(files: Files, situation: Situation) -> Kept:
     inside = {key.lower() for line in config.lines["slurm.conf"] if line.file in included for key, _ in line.pairs}
     settings = {key: values for key, values in settings.items() if key.lower() not in inside}
     cgroup = {key: [value] for line in config.lines["cgroup.conf"] for key, value in line.pairs}
-    # Jobs that take more memory than they asked for would begin to be killed.
-    cgroup = overlay({"ConstrainRAMSpace": "no"}, cgroup, {"ConstrainDevices": []})
+    # Slurm's defaults, where gpuyard has others. Jobs that take more than they asked for would begin to be killed.
+    settings = overlay({"ReturnToService": "0"}, settings)
+    cgroup = overlay({"ConstrainRAMSpace": "no", "ConstrainCores": "no"}, cgroup, {"ConstrainDevices": []})
     spelled = {key.lower(): key for line in config.lines["slurm.conf"] for key, _ in line.pairs}
     return Kept(
         settings=({"Include": included} if included else {}) | settings,
@@ -109,6 +118,7 @@ def beyond(found: Kept, plain: Kept, whole_partitions: bool) -> Kept:
 def unnamed(kept: Kept, situation: Situation, nodes: Mapping[str, Node]) -> Kept:
     """Return what the inventory leaves unsaid."""
     variables, addresses = situation.variables, situation.inventory.addresses
+    decided = list(_decided_by(situation.settings))
     partitions = kept.partitions
     if declared := variables["slurm_partitions"]:
         rests = {
@@ -116,7 +126,7 @@ def unnamed(kept: Kept, situation: Situation, nodes: Mapping[str, Node]) -> Kept
         }
         partitions = {name: rest for name, rest in rests.items() if any(rest.values())}
     own = {
-        name: _without(keys, [*nodes[name].options, *["NodeAddr"] * (nodes[name].host in addresses)])
+        name: _without(keys, [*nodes[name].options, *decided, *["NodeAddr"] * (nodes[name].host in addresses)])
         for name, keys in kept.nodes.items()
         if name in nodes
     }
@@ -124,13 +134,24 @@ def unnamed(kept: Kept, situation: Situation, nodes: Mapping[str, Node]) -> Kept
     primary = next((each[0] for key, each in kept.settings.items() if key.lower() == "slurmctldhost"), "")
     moved = primary.partition("(")[0] != situation.view.survey.hostname or situation.inventory.controller in addresses
     return Kept(
-        settings=_without(kept.settings, [*(variables["slurm_conf_extra"] or ()), *["SlurmctldHost"] * moved]),
-        cgroup=_without(kept.cgroup, variables["slurm_cgroup_conf_extra"] or ()),
+        settings=_without(
+            kept.settings, [*(variables["slurm_conf_extra"] or ()), *["SlurmctldHost"] * moved, *decided]
+        ),
+        cgroup=_without(kept.cgroup, [*(variables["slurm_cgroup_conf_extra"] or ()), *decided]),
         partitions=partitions,
         # That of a node which has left waits for its return.
         nodes={name: keys for name, keys in (kept.nodes | own).items() if keys},
         files=[name for name in kept.files if name not in (variables["slurm_extra_files"] or ())],
     )
+
+
+def _decided_by(settings: ClusterSettings) -> Iterator[str]:
+    """Yield the keys that the inventory sets through variables of their own."""
+    usual = ClusterSettings()
+    yield from (key for needs in settings.site for key in needs.defaults)
+    yield from ["HealthCheckInterval"] * (settings.health_interval not in (0, usual.health_interval))
+    yield from ["RealMemory"] * (settings.memory_percent != usual.memory_percent)
+    yield from ["ConstrainCores"] * (settings.bind_cpus != usual.bind_cpus)
 
 
 def merged(kept: Kept, situation: Situation, nodes: Collection[str]) -> dict[str, Any]:
@@ -168,6 +189,12 @@ def as_inventory(kept: Kept, inherited: Mapping[str, str], situation: Situation,
     settings |= variables["slurm_conf_extra"]
     # A password stays on the controller.
     variables["slurm_conf_extra"] = _plain({key: each for key, each in settings.items() if key.lower()[-4:] != "pass"})
+    secret = [
+        name for name in kept.files if re.search(r"(?i)pass(word)?\s*=", variables["slurm_extra_files"].get(name, ""))
+    ]
+    variables["slurm_extra_files"] = {
+        name: text for name, text in variables["slurm_extra_files"].items() if name not in secret
+    }
     variables["slurm_cgroup_conf_extra"] = _plain(variables["slurm_cgroup_conf_extra"])
     variables["slurm_partitions"] = [
         {key: value for key, value in each.items() if value or (key, value) == ("nodes", [])}
@@ -215,8 +242,15 @@ def _keepable(settings: Values, config: Config, situation: Situation) -> Values:
     if situation.inventory.database:
         dropped += ["AccountingStorageType", "AccountingStorageHost"]
     kept = _without(settings, dropped)
+    runs_one = min(situation.releases.values(), default=OLDEST) < Release(24, 5)
     for key, (value, *_) in list(kept.items()):
-        if key.lower() == "taskplugin" and "cgroup" not in value:
+        if (
+            runs_one
+            and key.lower() in ("prolog", "epilog")
+            and not config.settings.get(key.lower(), "").startswith(OURS)
+        ):
+            kept[key] = kept[key][-1:]
+        elif key.lower() == "taskplugin" and "cgroup" not in value:
             kept[key] = [",".join(["task/cgroup", *(each for each in value.split(",") if "none" not in each)])]
         elif key.lower() == "slurmctldparameters":
             # slurm_configless says that.
@@ -226,10 +260,15 @@ def _keepable(settings: Values, config: Config, situation: Situation) -> Values:
 
 def _partition(name: str, config: Config, spelled: Mapping[str, str]) -> dict[str, Any]:
     found = config.partitions[name]
-    default = found.options.get("default", "no").lower() in ("yes", "true", "up", "1")
+    said = {each: partition.options.get("default", "no").lower() for each, partition in config.partitions.items()}
+    defaults = [each for each, word in said.items() if word in ("yes", "true", "up", "1")]
+    default = defaults[-1:] == [name]
     # Such a partition takes in the nodes that are added later.
-    has_all = found.options.get("nodes", "").upper() == "ALL" or (default and len(found.nodes) == len(config.nodes))
+    has_all = found.options.get("nodes", "").upper() == "ALL" or (
+        (default or not defaults) and len(found.nodes) == len(config.nodes)
+    )
     options = _without({spelled[key]: [value] for key, value in found.options.items()}, ("Nodes", "Default"))
+    options |= {} if defaults else {"Default": ["NO"]}
     # gpuyard's own defaults would change what jobs get that ask for nothing.
     unset: Values = {key: [] for key in ("DefCpuPerGPU", "DefMemPerCPU") if key.lower() not in found.options}
     return {
@@ -257,6 +296,7 @@ def _is_counted(gres: str) -> bool:
 
 def _rest(kept: Mapping[str, Any], declared: Mapping[str, Any]) -> dict[str, Any]:
     named = [*(declared["options"] or ()), *["MaxTime"] * (declared["max_time"] is not None)]
+    named += ["Default"] * declared["default"]
     return {
         "nodes": kept["nodes"] if declared["nodes"] is None else None,
         "default": kept["default"] and not declared["default"],

@@ -172,7 +172,12 @@ def _actions(plan: Plan, step: Step) -> Iterator[str]:
     idle = set(plan.to_drain) - set(plan.busy)
     if idle:
         yield f"Drain {compress(idle)} first (idle now)."
-    if plan.busy:
+    if plan.busy and len(plan.rounds()) == 1:
+        yield (
+            f"Drain {compress(plan.busy)} first (busy now), all at once, and wait up to "
+            f"{plan.situation.settings.drain_timeout} s for the jobs to end. If one stays busy, no file changes."
+        )
+    elif plan.busy:
         yield (
             f"Drain {compress(plan.busy)} first (busy now), {plan.batch_size} at a time, and wait up to "
             f"{plan.situation.settings.drain_timeout} s for the jobs to end. A node that stays busy is left as it is."

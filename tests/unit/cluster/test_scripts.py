@@ -2,6 +2,7 @@
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.host import delivery, files
 from ansible_collections.gpuyard.cluster.plugins.module_utils.host.scripts import PRIVATE, obstacle_of, paths_in
 
 from tests.unit.cluster.machines import A100
@@ -34,12 +35,12 @@ def test_a_program_runs_a_folder_does_not_and_a_pattern_may_match_nothing(tmp_pa
 
 
 def test_scripts_are_found_behind_ours_in_included_files_and_with_arguments():
-    files = {
+    texts = {
         "slurm.conf": "Prolog=/usr/local/libexec/gpuyard-job-prolog\n# gpuyard also runs Prolog=/a\nInclude more\n",
         "more": 'RebootProgram="/sbin/shutdown -r now" Epilog=e.sh\n',
     }
 
-    assert paths_in(files) == ["/sbin/shutdown", "/etc/slurm/e.sh", "/a"]
+    assert paths_in(texts) == ["/sbin/shutdown", "/etc/slurm/e.sh", "/a"]
 
 
 @pytest.mark.parametrize(
@@ -73,3 +74,33 @@ def test_an_extra_file_counts_as_there_until_it_is_to_go_and_each_change_is_then
         site.run(slurm_extra_files={"e.sh": "exit 0\n"})
     with pytest.raises(GpuyardError, match="is about to go"):
         site.run(slurm_extra_files={})
+
+
+def test_only_a_script_that_has_never_run_has_to_get_a_job():
+    site = running(n1=A100)
+    changes = [
+        {"slurm_conf_extra": {"Epilog": "/etc/slurm/e.sh"}, "slurm_extra_files": {"e.sh": "#!/bin/sh\n"}},
+        {"slurm_memory_percent": 90},
+        {"slurm_extra_files": {"e.sh": "#!/bin/sh\ntrue\n"}},
+        {"slurm_extra_files": {"e.sh": "#!/bin/sh\n:\n"}, "gpuyard_confirm": True},
+    ]
+
+    assert [site.run(**each).steps[0].transition.must_be_tried for each in changes] == [True, False, True, False]
+
+
+def test_a_rollback_loses_no_text_that_the_admin_wrote(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "CONF_DIR", tmp_path)
+    monkeypatch.setattr(files, "REPLACED", tmp_path / "replaced")
+    (tmp_path / "own.conf").write_text("by hand")
+    (tmp_path / "edited.lua").write_text("an edit")
+    delivery.put_files({"own.conf": "from the inventory", "edited.lua": "an edit", "new.sh": "new"}, undoing=False)
+
+    # The controller is given the files twice.
+    for _ in range(2):
+        delivery.put_files({"own.conf": None, "edited.lua": "good", "new.sh": None}, undoing=True)
+
+    assert {path.name: path.read_text() for path in tmp_path.glob("*.*")} == {
+        "own.conf": "by hand",
+        "edited.lua": "good",
+    }
+    assert (tmp_path / "replaced/edited.lua.refused").read_text() == "an edit"

@@ -156,6 +156,8 @@ def test_a_kept_file_follows_its_edits_on_the_controller():
         ("", {"slurm_node_options": {"Features": "ib"}}, "n1: the features rack7: jobs with such a --constraint"),
         ("", {"slurm_gres_gpu_type": "fast"}, "n[1-2]: the GRES gpu:rtx4090: jobs that ask for it"),
         ("", {"slurm_extra_files": {"notes.txt": "mine\n"}}, "The present text of /etc/slurm/notes.txt on head,n[1-2]"),
+        ("", {"slurm_node_options": {"ThreadsPerCore": 1}}, "n[1-2]: the count of 16 CPUs, which becomes 8"),
+        ("", {"slurm_memory_percent": 50}, "realmemory=900, which becomes"),
         ("NodeSet=fast Nodes=n1\n", {}, "The line NodeSet=fast: partitions keep their nodes"),
         ("ProctrackType=proctrack/pgid\n", {}, "ProctrackType=proctrack/pgid, which becomes proctrack/cgroup: jobs"),
     ],
@@ -199,3 +201,70 @@ def test_what_was_kept_outlasts_the_loss_of_the_controllers_record():
     assert (after.settings, after.nodes) == (load(before.good).settings, load(before.good).nodes)
     assert (after.partitions, after.cgroup) == (load(before.good).partitions, load(before.good).cgroup)
     assert site.plan().rounds() == []
+
+
+def edited(old, new, name="slurm.conf", version="24.11.5"):
+    site = Site(version, {"slurm_takeover": True}, n1=RTX, n2=RTX)
+    site.start_by_hand(FILES | {name: FILES[name].replace(old, new)})
+    return site
+
+
+def test_hardware_that_slurm_conf_has_and_the_node_lacks_is_not_accepted():
+    with pytest.raises(GpuyardError, match=r"n2: it has 2 GPUs, and slurm\.conf gives it 4"):
+        edited("gpu:rtx4090:2 Features", "gpu:rtx4090:4 Features", "nodes.conf").plan()
+
+
+@pytest.mark.parametrize(
+    ("edit", "said"),
+    [
+        (
+            ("gpu:rtx4090:2 Features", "gpu:rtx4090:1 Features", "nodes.conf"),
+            "n2: the count of 1 GPUs, which becomes 2",
+        ),
+        (("ConstrainDevices=yes", "", "cgroup.conf"), "Jobs' access to GPUs that they did not ask for"),
+        (("SelectType=select/cons_tres", "", "slurm.conf", "22.05.8"), "Whole nodes for each job"),
+    ],
+)
+def test_what_the_site_held_back_or_left_to_slurms_defaults_needs_a_yes(edit, said):
+    assert [each for each in edited(*edit).removals() if not each.startswith(said)] == [] != edited(*edit).removals()
+
+
+def test_the_older_keys_for_controllers_keep_their_meaning():
+    site = edited("SlurmctldHost=head(10.0.0.1)", "ControlMachine=head\nControlAddr=10.0.0.1\nBackupController=spare")
+
+    assert site.removals() == []
+    assert site.run().config.settings["slurmctldhost"] == "head(10.0.0.1)\nspare"
+    assert "Backup" not in site["head"].conf()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "default"), [(" Default=YES", "", []), ("Tier=5", "Tier=5 Default=YES", ["big"])]
+)
+def test_the_default_partition_is_the_one_that_slurm_took(old, new, default):
+    partitions = edited(old, new).run().config.partitions
+
+    assert [name for name, each in partitions.items() if each.options["default"] == "YES"] == default
+
+
+def test_a_file_with_a_password_is_kept_and_not_printed():
+    site = edited("Licenses=matlab:2", "Licenses=matlab:2\nJobCompUser=x\nJobCompPass=hunter3", "licenses.conf")
+
+    assert "hunter" not in words.kept_in_words(site.plan())
+    assert "hunter3" in site.run().stored.good["licenses.conf"]
+
+
+def test_a_variable_of_its_own_wins_over_a_kept_key():
+    site = by_hand().run()
+
+    assert site.run(slurm_health_check_interval=600).config.settings["healthcheckinterval"] == "600"
+
+
+def test_a_rollback_after_the_record_was_lost_deletes_no_kept_file():
+    site = by_hand().run()
+    site.stored, site.variables = Stored(), {"slurm_conf_extra": {"KillWait": 50}}
+    plan = site.plan()
+    site.apply(plan.step([]), until="confirm")
+
+    site.apply(plan.rollback())
+
+    assert site["n1"].conf("prolog.sh") == FILES["prolog.sh"]
