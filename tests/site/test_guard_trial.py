@@ -75,8 +75,8 @@ def test_a_guard_that_adopts_no_login_is_not_kept(slurm, ssh_as, guard, stand_in
 
 def test_on_a_full_or_drained_node_the_trial_is_put_off_and_reported(slurm, guard):
     before = pam(slurm)
-    free = slurm.sh(f"sinfo --noheader --nodes={NODE} --format=%C").split("/")[1]
-    filler = slurm.start_job(f"--nodelist={NODE} --mem=50M --cpus-per-task={free}")
+    memory = int(slurm.sh(f"sinfo --noheader --Node --nodes={NODE} --format=%m | head -1"))
+    filler = slurm.start_job(f"--nodelist={NODE} --mem={memory - 50}M")
 
     full = guard()
     filler.end()
