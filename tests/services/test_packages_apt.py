@@ -164,7 +164,8 @@ def test_a_slurm_from_source_is_used_and_gets_no_second_one(host):
     seen = host.call("inspect", ["controller", "compute"])
     assert seen["slurm_version"].startswith("24.11.") and seen["steps"] == ["install logrotate, pciutils, lshw"]
     assert "slurmdbd is missing from the installed Slurm 24.11" in host.refusal(["database"])
-    assert "pam_slurm_adopt.so is missing" in host.refusal(["compute"], site=["ssh_guard"])
+    fault = host.refusal(["compute"], site=["ssh_guard"])
+    assert "pam_slurm_adopt.so is missing" in fault and "gpuyard_ssh_guard: false" in fault
     assert "(/usr/local/sbin/slurmd, from no package)" in host.refusal(["login"], {"login": ["slurm-client"]})
 
     host.write("/usr/lib/security/pam_slurm_adopt.so", "")

@@ -14,6 +14,7 @@ from .series import OF_DISTRIBUTION, SERIES, series_of, slurm_in
 
 # Debian's time daemons exclude each other. gpuyard_clock asks for chrony, and yields to a timesyncd that is configured.
 _REPLACED_BY_CHRONY = "systemd-timesyncd"
+_WITHOUT_GUARD = " To do without pam_slurm_adopt, set gpuyard_ssh_guard: false."
 
 
 class Work:
@@ -65,7 +66,8 @@ class Work:
 
     def _advice(self) -> str:
         if self.slurm and self._of_slurm:
-            return f"This host has {self.slurm}. Offer the same build's packages in a repository, or install them."
+            offer = "Offer the same build's packages in a repository, or install them."
+            return f"This host has {self.slurm}. {offer}{_WITHOUT_GUARD * ('ssh_guard' in self.by_part)}"
         return (
             "Check slurm_packages and this host's repositories." if self._named else "Check this host's repositories."
         )
@@ -92,7 +94,7 @@ class Work:
         name_it = f", or name its package in slurm_packages.{key}" if self.slurm.package else ""
         raise GpuyardError(
             f"{need.piece} is missing from the installed {self.slurm}, and gpuyard installs no other Slurm beside it. "
-            f"Install {need.piece} from the same build{name_it}."
+            f"Install {need.piece} from the same build{name_it}.{_WITHOUT_GUARD * (need.part == 'ssh_guard')}"
         )
 
 
