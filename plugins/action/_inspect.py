@@ -8,6 +8,7 @@ from typing import Any
 
 from ..module_utils.containers.layout import record_text
 from ..module_utils.errors import GpuyardError
+from ..module_utils.host import packages
 from ..module_utils.host.survey import Survey
 from ..plugin_utils.cluster.containers import tcpx_images, wish_of
 from ..plugin_utils.cluster.playbook import variables
@@ -47,7 +48,7 @@ class ActionModule(Action):
         names = json.loads(task_vars.get("_gpuyard_control", {}).get("inventory", "{}"))
         on = site.for_host(given, Place(task_vars["inventory_hostname"], played, task_vars["groups"], baking, **names))
         settings = replace(settings, containers=vars(wish) if wish else None, tcpx=images, site=on)
-        request["packages"] = json.dumps({"parts": played, "named": settings.packages, "site": list(on)})
+        request["packages"] = packages.request(played, settings.packages, on)
         if "users" in on:
             request["users"] = json.dumps(on["users"]["wish"])
         if wish and not baking:

@@ -73,10 +73,12 @@ def test_files_that_a_nodes_own_slurmd_refuses_replace_nothing(playbook):
 
 
 @pytest.mark.slow
-def test_no_file_changes_once_a_role_has_failed_on_the_controller(playbook, tmp_path):
-    (tmp_path / "more.yml").write_text("all: {hosts: {controller: {slurm_packages: {controller: [no-such-package]}}}}")
-
-    result = playbook("-i", tmp_path / "more.yml", variables={"slurm_conf_extra": {"KillWait": 41}})
+def test_no_file_changes_once_a_role_has_failed_on_the_controller(playbook, slurm):
+    slurm.sh("mv /var/lib/gpuyard-proof /var/lib/gpuyard-proof.kept; touch /var/lib/gpuyard-proof")
+    try:
+        result = playbook(variables={"slurm_conf_extra": {"KillWait": 41}})
+    finally:
+        slurm.sh("rm /var/lib/gpuyard-proof; mv /var/lib/gpuyard-proof.kept /var/lib/gpuyard-proof")
 
     assert "The controller or the database host could not be set up" in result.failure
 

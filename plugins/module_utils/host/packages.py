@@ -30,6 +30,9 @@ def with_packages(survey: Survey, given: Mapping[str, Any]) -> Survey:
         return survey
     plugins = [plugin for plugin, found in survey.autodetect.items() if "package" in found]
     wanted = Wanted(survey.family, plugins=plugins, **given)
+    if wanted.named.keys() - {"munge"}:
+        # What the distribution offers says nothing of the site's own packages.
+        survey = replace(survey, offered_version=None)
     needs = needs_of(wanted)
     # A receipt says that the roles have worked with this very software.
     if survey.receipt and _are_met(needs, wanted.family):

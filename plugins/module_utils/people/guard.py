@@ -12,6 +12,7 @@ from typing import Any
 
 from ..errors import GpuyardError
 from ..host import files, services
+from ..host.software import has_pam_slurm_adopt
 from ..process import output_of
 from ..slurm.live import read_settings
 from . import pam
@@ -23,7 +24,6 @@ PAM = Path("/etc/pam.d")
 # Exists during a trial. Keeping removes it and undoing renames it, so only one of the two can succeed.
 _WAY_BACK = ".sshd.unguarded"
 _UNIT = Path("/etc/systemd/system/gpuyard-ssh-guard-undo.service")
-_MODULES = ("/usr/lib/*/security", "/usr/lib*/security", "/lib/*/security", "/lib*/security")
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ def _read(name: str) -> str:
 
 
 def _require_support() -> None:
-    if not any(glob.glob(f"{folder}/pam_slurm_adopt.so") for folder in _MODULES):
+    if not has_pam_slurm_adopt():
         raise GpuyardError(
             "gpuyard_ssh_guard: pam_slurm_adopt.so is absent. Add its package to slurm_packages.compute."
         )

@@ -80,7 +80,7 @@ def hosts_to_prepare(situation: Situation, key: Key, code: str, due: Collection[
         optional = [sorted(survey.autodetect), vendors_of(survey), settings.containers, settings.tcpx, settings.site]
         inputs = digest(json.dumps([*given, *optional], sort_keys=True))
         lacks_plugin = any("plugin" not in found and "package" in found for found in survey.autodetect.values())
-        unfinished = lacks_plugin or survey.driver_work
+        unfinished = lacks_plugin or survey.driver_work or bool(survey.install)
         if name in due or survey.receipt != inputs or not survey.key or survey.key != key.fingerprint or unfinished:
             stale[name] = inputs
     return stale

@@ -115,12 +115,8 @@ class Situation:
 
     @cached_property
     def releases(self) -> dict[str, Release]:
-        """Each host's Slurm, installed or about to be. The site's own packages are unknown until they are there."""
-        own = {name for name, host in self.hosts.items() if host.settings.packages.keys() - {"munge"}}
-        versions = {
-            name: survey.slurm_version or (None if name in own else survey.offered_version)
-            for name, survey in self.surveys.items()
-        }
+        """Each host's Slurm, installed or about to be, where that is known."""
+        versions = {name: survey.slurm_version or survey.offered_version for name, survey in self.surveys.items()}
         for name, node in self.view.stored.nodes.items():
             if node["host"] not in versions and name in self.view.nodes:
                 versions[node["host"]] = self.view.nodes[name].version

@@ -146,8 +146,8 @@ def test_a_backup_controller_that_runs_no_slurmctld_is_refused(site):
     assert "n1: SlurmctldHost names it as a backup controller, but it runs no slurmctld" in refusal(site)
 
 
-def test_the_sites_own_packages_are_not_judged_by_the_distributions(site):
-    site["n2"].survey = {"slurm_version": None, "offered_version": "21.08.5"}
+def test_a_host_whose_release_is_not_known_yet_holds_nobody_up(site):
+    site["n2"].survey = {"slurm_version": None, "offered_version": None}
     site["n2"].variables = {"slurm_packages": {"compute": ["slurm-smd-slurmd"]}}
 
     assert "n2" in site.plan().goal.nodes
