@@ -18,7 +18,6 @@
 
         - name: Stop
           gpuyard.cluster._blame:
-            hosts: []
 
 - name: Take the inventory to a proven Slurm cluster
   # Packer's host is in no group. A pattern for the others, since naming an absent group draws a warning.

@@ -17,7 +17,6 @@
 
         - name: Stop
           gpuyard.cluster._blame:
-            hosts: []
 
 - name: Prove that Slurm schedules and fences every GPU
   hosts: slurm_compute

@@ -33,6 +33,10 @@
         hosts: "{{ _gpuyard_plan.blamed | default([]) }}"
       any_errors_fatal: true
 
+    # Reached only if none of those hosts is here, as in a play with `serial`.
+    - name: Stop all the same
+      gpuyard.cluster._blame:
+
 # One task for both steps, so that a guard which is off costs nothing.
 - name: Carry out the plan
   ansible.builtin.include_tasks: "{{ _slurm_cluster_step }}"

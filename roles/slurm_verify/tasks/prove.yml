@@ -21,3 +21,7 @@
       gpuyard.cluster._blame:
         hosts: "{{ _gpuyard_report.blamed | default([]) }}"
       any_errors_fatal: true
+
+    # Reached only if none of those hosts is here, as in a play with `serial`.
+    - name: Stop all the same
+      gpuyard.cluster._blame:

@@ -142,3 +142,15 @@ def test_verify_looks_for_misspelt_variables_too(cluster):
 
     (line,) = [line for line in result.output.splitlines() if "gpuyard_verfy_user" in line]
     assert "gpu[0000-0002]: " in line and "gpuyard_verify_user" in line
+
+
+def test_a_failed_proof_stops_a_play_in_batches_at_its_first(cluster, tmp_path):
+    cluster.prove({"gpu0002": "GPU 1 gave a wrong answer."})
+    (tmp_path / "play.yml").write_text(
+        "- {hosts: slurm_compute, serial: 1, gather_facts: false, roles: [gpuyard.cluster.slurm_verify],"
+        " tasks: [debug: {msg: onwards}]}"
+    )
+
+    result = cluster.play(name=tmp_path / "play.yml")
+
+    assert result.code == 2 and result.summary.startswith("the run FAILED.") and "onwards" not in result.output
