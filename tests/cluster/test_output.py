@@ -27,6 +27,6 @@ def test_a_change_of_one_users_key_takes_under_40_lines(lab, slurm, playbook, do
 
     assert result.code == 0 and len(result.output.splitlines()) < 40
     summary = result.output.partition("\nSummary: the run succeeded.\nChanged:\n")[2]
-    assert "Nodes: 3 passed" in summary and "Left undone" not in summary
+    assert "change the user dora" in summary and " passed, 0 failed" in summary and "Left undone" not in summary
     assert KEYS[1] in slurm.sh("cat /etc/ssh/gpuyard-keys/dora")
     job.assert_alive()

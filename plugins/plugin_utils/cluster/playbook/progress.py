@@ -39,6 +39,7 @@ class Progress(CallbackBase):
         self._seen_lines: set[str] = set()
         # For a host that ran a task for all: the hosts that its failure is about.
         self._blamed: dict[str, list[str]] = {}
+        self._changed: set[str] = set()
         self._summary_owed = self._summary_is_last = False
 
     def v2_playbook_on_start(self, playbook: Any) -> None:
@@ -78,6 +79,8 @@ class Progress(CallbackBase):
 
     def v2_runner_on_ok(self, result: Any) -> None:
         self._finish(result)
+        if result.is_changed() and not _is_for_the_cluster(result.task):
+            self._changed.add(result.host.get_name())
         if result.task.action == f"{_OURS}_summary":
             self._summary_owed, self._summary_is_last = False, True
         for each in _items(result):
@@ -139,9 +142,8 @@ class Progress(CallbackBase):
         def blamed(counts: Mapping[str, int]) -> list[str]:
             return [name for host, count in counts.items() if count for name in self._blamed.get(host, [host])]
 
-        changed = [host for host, count in stats.changed.items() if count]
         verb = "Would change" if self._play and self._play.check_mode else "Changed"
-        facts = (("Failed", blamed(stats.failures)), ("Unreachable", blamed(stats.dark)), (verb, changed))
+        facts = (("Failed", blamed(stats.failures)), ("Unreachable", blamed(stats.dark)), (verb, [*self._changed]))
         result = "FAILED" if facts[0][1] or facts[1][1] else "succeeded"
         return " ".join([f"\nThe run {result}.", *(f"{what}: {compress(hosts)}." for what, hosts in facts if hosts)])
 
