@@ -12,7 +12,9 @@ settings.load_profile("seeded")
 
 # No test reads, or acts on, the config of whoever runs it.
 os.environ["GPUYARD_CONFIG"] = os.devnull
-# Nor does one reach Slack: this names no protocol that could.
+# Tests read Ansible's own output, unless they ask for the callback of the checkout's ansible.cfg.
+os.environ["ANSIBLE_STDOUT_CALLBACK"] = "default"
+# No test reaches Slack: this names no protocol that could.
 os.environ["GPUYARD_SLACK_URL"] = "nowhere://slack"
 
 # Not handed down: the sabotage tests start a pytest that is meant to fail.

@@ -26,9 +26,6 @@ class ActionModule(Action):
     _requires_connection = False
 
     def perform(self, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
-        if arguments["stage"] == "repeat":
-            self.say(task_vars["_gpuyard_plan"]["words"])
-            return {}
         situation = situation_of(task_vars, self._templar.template)
         if arguments["stage"] == "preview":
             return self._preview(situation, task_vars)
@@ -63,7 +60,7 @@ class ActionModule(Action):
             if not self._task.check_mode:
                 raise GpuyardError(refusal(removals))
             self.warn("This plan takes something away, so its run needs -e gpuyard_confirm=true.")
-        self.say(in_words := words.plan_in_words(plan, actions, removals))
+        self.say(words.plan_in_words(plan, actions, removals))
         result = {
             "needed": bool(rounds or prepare),
             "prepare": prepare,
@@ -79,7 +76,6 @@ class ActionModule(Action):
         }
         if self._task.check_mode:
             result |= {**_diff(plan.situation, plan.goal.files.texts), "changed": bool(rounds or steps)}
-            result["words"] = in_words
         return result
 
     def _rounds(self, plan: Plan) -> dict[str, Any]:

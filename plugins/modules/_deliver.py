@@ -15,7 +15,7 @@ from typing import Any
 
 from ..module_utils.errors import GpuyardError
 from ..module_utils.host import delivery, files
-from ..module_utils.serving import serve
+from ..module_utils.serving import in_words, serve
 
 
 def deliver(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def deliver(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
                 result["changed"] = delivery.confirm(order, arguments["since"])
     except (GpuyardError, OSError) as error:
         # Not a failed task: the host has to stay in the play for the rollback.
-        result["problem"] = str(error)
+        result["problem"] = in_words(error)
     return result
 
 

@@ -54,7 +54,7 @@ def test_all_parts_go_and_come_back_and_no_job_is_lost(lab, slurm, playbook, ssh
     planned = playbook("--check", variables=off | {"gpuyard_confirm": True}).output
     plan = planned.rpartition("Plan for Slurm")[2]
     going = " ".join(line for line in plan.splitlines() if "Turn off" in line)
-    assert [part for part in PARTS if part not in going] == [] and planned.count("Plan for Slurm") == 2
+    assert [part for part in PARTS if part not in going] == [] and planned.count("Plan for Slurm") == 1
     assert playbook(variables=off | {"gpuyard_confirm": True}).code == 0
 
     assert parts_that_are_on() == set()

@@ -38,8 +38,7 @@ slurm_fair_use:
 # docs/login-nodes.md
 gpuyard_login_tools: true
 
-# docs/alerts.md. A webhook's URL is a secret: put these two variables in a file of `ansible-vault create`.
-# Delete the line that you do not need. With a variable missing, a run stops.
+# docs/alerts.md. A webhook's URL is a secret: put vault_slack_webhook in a file of `ansible-vault create`.
+# Without that file a run stops. For a receiver of your own, there is gpuyard_alerts_webhook.
 gpuyard_alerts_slack: "{{ vault_slack_webhook }}"
-gpuyard_alerts_webhook: "{{ vault_alerts_webhook }}"
 gpuyard_metrics: true

@@ -1,6 +1,6 @@
 ---
 # What the lab changes in the example. A test listens on the controller.
-vault_alerts_webhook: http://127.0.0.1:9810/webhook/lab-secret-7f3a
+gpuyard_alerts_webhook: http://127.0.0.1:9810/webhook/lab-secret-7f3a
 vault_slack_webhook: http://127.0.0.1:9810/slack/lab-secret-7f3a
 # Containers cannot serve NFS, and the lab's /home is shared already.
 gpuyard_shared_home: controller:/home
