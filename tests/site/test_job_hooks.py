@@ -7,6 +7,12 @@ HOOK = "/etc/slurm/epilog.d/50-test"
 JOBS = "/scratch/gpuyard-jobs"
 
 
+def past_its_prolog(slurm):
+    job = slurm.start_job(f"--mem=50M --time=5 -w {NODE}")
+    job.assert_alive()
+    return job
+
+
 def test_a_job_has_scratch_of_its_own_until_the_sites_epilog_has_run(alice, slurm):
     saves = 'cp /scratch/gpuyard-jobs/"$SLURM_JOB_ID"/note /run/note-"$SLURM_JOB_ID" || :'
     slurm.sh(f"printf '#!/bin/sh\\n%s\\n' '{saves}' > {HOOK}; chmod +x {HOOK}", NODE)
@@ -23,7 +29,7 @@ def test_a_job_has_scratch_of_its_own_until_the_sites_epilog_has_run(alice, slur
 
 def test_nothing_touches_a_mount_that_is_not_known_to_be_local(lab, slurm, playbook):
     """ramfs stands for a shared file system that gpuyard has never heard of."""
-    ending, running = (slurm.start_job(f"--mem=50M --time=5 -w {NODE}") for _ in range(2))
+    ending, running = (past_its_prolog(slurm) for _ in range(2))
     result = f"{JOBS}/{ending.id}/result-of-another-node"
     slurm.sh(f"mount -t ramfs none /scratch && install -D /dev/null {result}", NODE)
     try:
@@ -43,7 +49,7 @@ def test_nothing_touches_a_mount_that_is_not_known_to_be_local(lab, slurm, playb
 
 
 def test_a_folder_that_is_mounted_into_scratch_outlasts_the_job(slurm):
-    job = slurm.start_job(f"--mem=50M --time=5 -w {NODE}")
+    job = past_its_prolog(slurm)
     inside = f"{JOBS}/{job.id}/data"
     slurm.sh(f"install -D /dev/null /scratch/data/set && mkdir {inside} && mount --bind /scratch/data {inside}", NODE)
     try:
