@@ -24,7 +24,7 @@ def turn_on(playbook, slurm, tmp_path):
         result = playbook("-i", tmp_path / "more.yml", variables={"slurm_fair_use": FAIR_USE})
 
         assert result.code == 0
-        assert slurm.sh(f"squeue --noheader --jobs={queued} --format='%r %l'") == "Dependency UNLIMITED"
+        eventually(lambda: slurm.sh(f"squeue --noheader --jobs={queued} --format='%r %l'") == "Dependency UNLIMITED")
         assert "QOSMaxGRESPerUser" in slurm.lab.run("controller", "sbatch -N2 --gres=gpu:2 --wrap true", USER).stderr
         running.assert_alive()
         running.end()

@@ -67,7 +67,8 @@ def test_they_come_together_to_a_new_database_and_again_to_the_used_one(box):  #
 
         assert "Traceback" not in said and ("Add user ada, ben in team" in said) == (database == "new")
         assert "associations,limits,qos,safe" in sh(box, "scontrol show config")
-        assert sh(box, f"squeue --noheader --jobs={queued} --format='%r %l'") == "Dependency UNLIMITED"
+        eventually(lambda job=queued: state(box, job) == "PENDING Dependency")
+        assert sh(box, f"squeue --noheader --jobs={queued} --format=%l") == "UNLIMITED"
         assert "QOSMaxGRESPerUser" in submit(box, "ada", "--gres=gpu:3")
         sh(box, f"touch /tmp/{database}")
         eventually(lambda job=queued: state(box, job) == "COMPLETED None")

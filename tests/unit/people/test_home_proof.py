@@ -26,7 +26,7 @@ def test_a_node_that_is_proven_anew_does_not_pass_on_its_old_home(tmp_path, monk
     idle = NodeState(["IDLE"], partitions=["all"], started="today")
     monkeypatch.setattr(home, "_STAMP", tmp_path / "stamp")
     monkeypatch.setattr(home.files, "CONF_DIR", tmp_path)
-    monkeypatch.setattr(home, "load", lambda texts: SimpleNamespace(partitions={}, settings={}))
+    monkeypatch.setattr(home, "load", lambda texts: SimpleNamespace(nodes={}, partitions={}, settings={}))
     monkeypatch.setattr(home, "read_folder", lambda folder: {})
     monkeypatch.setattr(home, "read_nodes", lambda: dict.fromkeys("abc", idle))
     monkeypatch.setattr(home, "_has_jobs", lambda node: False)
