@@ -27,6 +27,8 @@ def serve(options: dict[str, Any], work: Callable[[dict[str, Any], bool], dict[s
     except (GpuyardError, OSError) as error:
         problem = in_words(error)
     else:
+        for warning in result.pop("warnings", ()):
+            module.warn(warning)
         module.exit_json(**{"changed": False, **result})
     # Outside the handler, or Ansible would add the exception's own text.
     module.fail_json(msg=problem)

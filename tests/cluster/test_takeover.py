@@ -104,7 +104,7 @@ def test_it_is_taken_over_only_when_asked_and_with_nothing_lost(by_hand, playboo
 
     result = playbook(variables=ASKED)
 
-    assert result.code == 0 and "Nodes: 3 passed" in result.output
+    assert result.code == 0 and "Nodes: 2 passed, 0 failed" in result.output
     job.assert_alive()
     assert slurm.sh(IN_FORCE) == in_force and "slurm-smd-slurmdbd" in in_force
     assert slurm.sh("cat /etc/slurm/slurmdbd.conf; systemctl show --property=MainPID slurmdbd") == database

@@ -70,7 +70,6 @@ class Survey:
     # A change that needs a drain and a reboot, and why the driver is left alone.
     driver_pending: str = ""
     driver_note: str = ""
-    user_faults: list[str] = field(default_factory=list)
     # What the roles would do here, as phrases that read well after the host's name: what stops the run before any
     # change, the plan's steps, what the admin has to confirm because it would go, and warnings.
     faults: list[str] = field(default_factory=list)

@@ -192,6 +192,12 @@ class Drafter:
             needs.note(Level.RESTART_ALL, "an earlier run did not finish")
         if self._situation.original:
             self._compare_own_gres(new, nodes, needs)
+            # The site's other files stay where they are.
+            stays = [
+                *(f"{name} is added" for name in self.kept.files),
+                *(f"{name} is removed" for name in self._situation.original),
+            ]
+            needs.changes = {change: None for change in needs.changes if change not in stays}
         elif not view.stored.pending and (self.current or view.on_disk.get("slurm.conf", "").strip()):
             needs.add(self._needs_after_edit(new))
         if self._situation.rebuilt:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from ...module_utils.host.scripts import chained_in
+from ...module_utils.host.scripts import OURS, chained_in
 from ...module_utils.slurm.config import Config, node_gres
 from ...module_utils.slurm.guard import Demands
 from ...module_utils.slurm.hostlist import compress
@@ -86,11 +86,7 @@ def needs_of(old: Files, new: Files, release: Release) -> Needs:
     if old.texts == new.texts:
         return needs
     _compare_settings(old.config, new.config, release, needs)
-    for key, path in sorted(
-        {*chained_in(old.texts.get("slurm.conf", ""))} ^ {*chained_in(new.texts.get("slurm.conf", ""))}
-    ):
-        verb = "is added" if f"{key}={path}\n" in new.texts.get("slurm.conf", "") else "is removed"
-        needs.note(Level.RECONFIGURE, f"{key} {verb} ({path})")
+    _compare_chained(old, new, needs)
     _compare_partitions(old.config, new.config, needs)
     _compare_nodes(old.config, new.config, release, needs)
     needs.lost_features = _features(old.config) - _features(new.config)
@@ -185,6 +181,8 @@ def _compare_settings(old: Config, new: Config, release: Release, needs: Needs) 
         verb = "is added" if before is None else "is removed" if after is None else "changes"
         values = " to ".join(value.replace("\n", ", ") for value in (before, after) if value is not None)
         shown = "" if key.endswith("pass") else f" ({values})"
+        if before and after and after.startswith(OURS):
+            verb, shown = "changes", f" (to gpuyard's own, which also runs {before.splitlines()[-1]})"
         needs.note(Level.RESTART_ALL if restart else Level.RECONFIGURE, f"{spelling(key, new, old)} {verb}{shown}")
         if key in defaults and (before, after) != ("select/cons_res", "select/cons_tres"):
             needs.bound_keys.add(key)
@@ -195,15 +193,27 @@ def _compare_settings(old: Config, new: Config, release: Release, needs: Needs) 
         needs.note(Level.RECONFIGURE, "cgroup.conf changes")
 
 
+def _compare_chained(old: Files, new: Files, needs: Needs) -> None:
+    """The site's scripts that ours run. One that Slurm ran by itself before, or runs by itself now, is no news."""
+    for verb, files, others in (("is added", new, old), ("is removed", old, new)):
+        known = chained_in(others.texts.get("slurm.conf", ""))
+        for key, path in chained_in(files.texts.get("slurm.conf", "")):
+            if (key, path) not in known and path not in others.config.settings.get(key.lower(), "").split("\n"):
+                needs.note(Level.RECONFIGURE, f"{key} {verb} ({path})")
+
+
 def _compare_partitions(old: Config, new: Config, needs: Needs) -> None:
     for name in {**old.partitions, **new.partitions}:
         before, after = old.partitions.get(name), new.partitions.get(name)
         if before != after:
             verb = "is added" if before is None else "is removed" if after is None else "changes"
             if before and after:
-                keys = {key for key, _ in before.options.items() ^ after.options.items()}
+                said = [{"default": "NO"} | each.options | {"nodes": compress(each.nodes)} for each in (before, after)]
+                keys = {key for key, _ in said[0].items() ^ said[1].items()}
+                if not keys:
+                    continue
                 written = {key.lower(): key for each in (before, after) for key, _ in each.line.pairs}
-                verb += f" ({', '.join(sorted(written.get(key, key) for key in keys or ['nodes']))})"
+                verb += f" ({', '.join(sorted(written.get(key, key) for key in keys))})"
             needs.note(Level.RECONFIGURE, f"partition {name} {verb}")
             needs.removes_partition |= after is None
 

@@ -64,6 +64,9 @@ def _features(plan: Plan) -> Iterator[str]:
         return
     if "shard" in _gres_types(current.config) - _gres_types(plan.goal.files.config) and not situation.original:
         yield "Shared GPUs (slurm_gres_shared): jobs that ask for a shard are then refused."
+    flags = (each.settings.get("prologflags", "").lower() for each in (current.config, plan.goal.files.config))
+    if ["contain" in each for each in flags] == [True, False] and not situation.original:
+        yield "PrologFlags=Contain: a node that still has an SSH guard then locks its users out."
     for program, what in (
         ("health", "The health check (slurm_health_check_interval)"),
         ("tcpx", "TCPX (gpuyard_tcpx)"),

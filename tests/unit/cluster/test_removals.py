@@ -143,4 +143,4 @@ def test_the_variables_of_other_roles_and_the_admins_own_draw_at_most_a_warning(
         "slurmd_port",
     ]
 
-    assert len(misspelt(dict.fromkeys(names))) == 4
+    assert len(misspelt(dict.fromkeys([*names, "_gpuyard_users"]))) == 4

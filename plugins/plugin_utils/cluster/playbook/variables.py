@@ -98,6 +98,7 @@ def misspelt(task_vars: TaskVars) -> list[str]:
         if (
             name in known
             or name in _FACTS
+            or name.startswith("_")
             or not any(_slips_between(lower[: len(each)], each) <= 1 for each in _PREFIXES)
         ):
             continue
