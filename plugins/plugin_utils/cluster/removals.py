@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from ...module_utils.control import transition as controller
-from ...module_utils.host.files import CONF_DIR, digest
+from ...module_utils.host.files import CONF_DIR, NODE_FILE, digest
 from ...module_utils.host.scripts import OURS
 from ...module_utils.slurm.config import MAIN_FILES, Config
 from ...module_utils.slurm.hostlist import compress
@@ -117,10 +117,14 @@ def _parts(plan: Plan) -> Iterator[tuple[str, str]]:
     # The guard comes by default with users' keys. On a cluster in use, it ends logins that people may rely on.
     asks_for_guard = in_use and not any("ssh_guard" in host.site_had for host in hosts.values())
     for name, host in hosts.items():
+        # An image brings the parts of every kind of host, and they have served nobody yet.
+        has_served = host.survey.cluster_name is not None or str(NODE_FILE) in host.survey.signatures
         for part in PARTS:
-            if part in host.site_had and part not in host.settings.site:
+            if has_served and part in host.site_had and part not in host.settings.site:
                 yield name, f"the feature {part}" + (f": {_PART_EFFECTS[part]}." if part in _PART_EFFECTS else ".")
-        for runtime in set(host.runtimes_had) - set((host.settings.containers or {}).get("runtimes", ())):
+        for runtime in set(host.runtimes_had if has_served else ()) - set(
+            (host.settings.containers or {}).get("runtimes", ())
+        ):
             yield name, f"the container runtime {runtime} (gpuyard_container_runtimes)."
         if asks_for_guard and host.settings.site.get("ssh_guard", {}).get("by_default"):
             way = "To leave those open, set gpuyard_ssh_guard: false."

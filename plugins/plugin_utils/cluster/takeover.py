@@ -10,12 +10,9 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import yaml
-
 from ...module_utils.host.files import CONF_DIR, signature
 from ...module_utils.host.scripts import OURS, chained_in, named_by
 from ...module_utils.slurm.config import RECORD_KEYS, REPEATABLE_KEYS, Config, node_gres
-from ...module_utils.slurm.hostlist import compress
 from ...module_utils.slurm.release import OLDEST, Release
 from ...module_utils.slurm.syntax import Line
 from .describe import Node
@@ -126,7 +123,7 @@ def unnamed(kept: Kept, situation: Situation, nodes: Mapping[str, Node]) -> Kept
         }
         partitions = {name: rest for name, rest in rests.items() if any(rest.values())}
     own = {
-        name: _without(keys, [*nodes[name].options, *decided, *["NodeAddr"] * (nodes[name].host in addresses)])
+        name: without(keys, [*nodes[name].options, *decided, *["NodeAddr"] * (nodes[name].host in addresses)])
         for name, keys in kept.nodes.items()
         if name in nodes
     }
@@ -134,10 +131,8 @@ def unnamed(kept: Kept, situation: Situation, nodes: Mapping[str, Node]) -> Kept
     primary = next((each[0] for key, each in kept.settings.items() if key.lower() == "slurmctldhost"), "")
     moved = primary.partition("(")[0] != situation.view.survey.hostname or situation.inventory.controller in addresses
     return Kept(
-        settings=_without(
-            kept.settings, [*(variables["slurm_conf_extra"] or ()), *["SlurmctldHost"] * moved, *decided]
-        ),
-        cgroup=_without(kept.cgroup, [*(variables["slurm_cgroup_conf_extra"] or ()), *decided]),
+        settings=without(kept.settings, [*(variables["slurm_conf_extra"] or ()), *["SlurmctldHost"] * moved, *decided]),
+        cgroup=without(kept.cgroup, [*(variables["slurm_cgroup_conf_extra"] or ()), *decided]),
         partitions=partitions,
         # That of a node which has left waits for its return.
         nodes={name: keys for name, keys in (kept.nodes | own).items() if keys},
@@ -180,59 +175,6 @@ def merged(kept: Kept, situation: Situation, nodes: Collection[str]) -> dict[str
     }
 
 
-def as_inventory(kept: Kept, inherited: Mapping[str, str], situation: Situation, nodes: Mapping[str, Node]) -> str:
-    """Return YAML that says the same as the inventory and `kept` together, in each variable that `kept` adds to."""
-    variables = merged(kept, situation, nodes)
-    if situation.inventory.database:
-        inherited = {key: value for key, value in inherited.items() if not key.lower().startswith("accountingstorage")}
-    settings = _without({key: [value] for key, value in inherited.items()}, variables["slurm_conf_extra"])
-    settings |= variables["slurm_conf_extra"]
-    # A password stays on the controller.
-    variables["slurm_conf_extra"] = _plain({key: each for key, each in settings.items() if key.lower()[-4:] != "pass"})
-    secret = [
-        name for name in kept.files if re.search(r"(?i)pass(word)?\s*=", variables["slurm_extra_files"].get(name, ""))
-    ]
-    variables["slurm_extra_files"] = {
-        name: text for name, text in variables["slurm_extra_files"].items() if name not in secret
-    }
-    variables["slurm_cgroup_conf_extra"] = _plain(variables["slurm_cgroup_conf_extra"])
-    variables["slurm_partitions"] = [
-        {key: value for key, value in each.items() if value or (key, value) == ("nodes", [])}
-        | ({"nodes": [compress(each["nodes"])]} if each["nodes"] and "[" not in "".join(each["nodes"]) else {})
-        | ({"options": _plain(each["options"])} if each["options"] else {})
-        for each in variables["slurm_partitions"]
-    ]
-    hosts = {}
-    for name in filter(kept.nodes.__contains__, nodes):
-        options = _plain(kept.nodes[name] | nodes[name].options)
-        address = {"slurm_host_address": options.pop("NodeAddr")} if "NodeAddr" in options else {}
-        hosts[nodes[name].host] = address | ({"slurm_node_options": options} if options else {})
-    document = {"vars": {name: value for name, value in variables.items() if value}, "hosts": hosts}
-    return yaml.dump({"all": {key: each for key, each in document.items() if each}}, None, _Dumper, sort_keys=False)
-
-
-class _Dumper(yaml.SafeDumper):
-    """Writes a file as a block, and keeps Ansible from taking text for a template."""
-
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-_Dumper.add_representer(
-    str,
-    lambda dumper, text: dumper.represent_scalar(
-        "!unsafe" if re.search("{[{%#]", text) else "tag:yaml.org,2002:str", text, "|" if "\n" in text else None
-    ),
-)
-
-
-def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: next(iter(each), None) if isinstance(each, list) and len(each) < 2 else each
-        for key, each in values.items()
-    }
-
-
 def _keepable(settings: Values, config: Config, situation: Situation) -> Values:
     dropped = list(_NOT_KEPT)
     if "cons_" not in config.settings.get("selecttype", "select/cons_tres"):
@@ -241,7 +183,7 @@ def _keepable(settings: Values, config: Config, situation: Situation) -> Values:
         dropped += ["HealthCheckProgram", "HealthCheckInterval", "HealthCheckNodeState"]
     if situation.inventory.database:
         dropped += ["AccountingStorageType", "AccountingStorageHost"]
-    kept = _without(settings, dropped)
+    kept = without(settings, dropped)
     runs_one = min(situation.releases.values(), default=OLDEST) < Release(24, 5)
     for key, (value, *_) in list(kept.items()):
         if (
@@ -267,7 +209,7 @@ def _partition(name: str, config: Config, spelled: Mapping[str, str]) -> dict[st
     has_all = found.options.get("nodes", "").upper() == "ALL" or (
         (default or not defaults) and len(found.nodes) == len(config.nodes)
     )
-    options = _without({spelled[key]: [value] for key, value in found.options.items()}, ("Nodes", "Default"))
+    options = without({spelled[key]: [value] for key, value in found.options.items()}, ("Nodes", "Default"))
     options |= {} if defaults else {"Default": ["NO"]}
     # gpuyard's own defaults would change what jobs get that ask for nothing.
     unset: Values = {key: [] for key in ("DefCpuPerGPU", "DefMemPerCPU") if key.lower() not in found.options}
@@ -282,7 +224,7 @@ def _node(name: str, keys: Mapping[str, str], spelled: Mapping[str, str]) -> Val
     detected = (*LAYOUT_KEYS, "nodehostname", "nodeaddr", "gres", "feature", "features")
     kept = {spelled[key]: [value] for key, value in keys.items() if key not in detected}
     if keys.get("state", "unknown").lower() in ("unknown", "idle"):
-        kept = _without(kept, ["State"])
+        kept = without(kept, ["State"])
     if features := keys.get("feature", keys.get("features")):
         kept["Features"] = [features]
     if others := [each for each in keys.get("gres", "").split(",") if each and _is_counted(each)]:
@@ -300,7 +242,7 @@ def _rest(kept: Mapping[str, Any], declared: Mapping[str, Any]) -> dict[str, Any
     return {
         "nodes": kept["nodes"] if declared["nodes"] is None else None,
         "default": kept["default"] and not declared["default"],
-        "options": _without(kept["options"], named),
+        "options": without(kept["options"], named),
     }
 
 
@@ -329,7 +271,7 @@ def _pairs(values: Values) -> list[tuple[str, str]]:
     return [(key, value) for key, each in values.items() for value in each]
 
 
-def _without(values: Values, keys: Collection[str]) -> Values:
+def without(values: Values, keys: Collection[str]) -> Values:
     named = {"features" if key.lower() == "feature" else key.lower() for key in keys}
     return {key: each for key, each in values.items() if key.lower() not in named}
 

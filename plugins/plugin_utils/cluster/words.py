@@ -10,7 +10,7 @@ from ...module_utils.slurm.hostlist import compress
 from .plan import Plan, Step
 from .preflight import grouped
 from .site.table import PARTS
-from .takeover import as_inventory
+from .takeover_yaml import as_inventory
 
 _SLURMCTLD = {
     controller.RECONFIGURE: "Reconfigure: run `scontrol reconfigure`.",

@@ -84,6 +84,10 @@ def test_a_hosts_parts_and_runtimes_are_listed_once_for_all_hosts(site):
     ]
 
 
+def test_what_a_new_host_has_from_its_image_goes_unasked():
+    assert with_hosts(Site(n1=A100), site_had=["job_hooks"], runtimes_had=["apptainer"]) == []
+
+
 def test_the_guard_that_comes_with_users_keys_needs_a_yes_only_on_a_cluster_in_use(site):
     guarded = replace(site.situation().hosts["n1"].settings, site={"ssh_guard": {"by_default": True}})
 
