@@ -35,6 +35,14 @@ class Site(qemu_machine.Pair):
         return subprocess.run(command, cwd=ROOT, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=3600)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def default_output():
+    """These tests read Ansible's own recap, which the checkout's callback leaves out."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ANSIBLE_STDOUT_CALLBACK", "default")
+        yield
+
+
 @pytest.fixture(scope="session")
 def emulator():
     if missing := [tool for tool in qemu_machine.TOOLS if not shutil.which(tool)]:
