@@ -45,8 +45,6 @@ class ActionModule(Action):
             self.warn(warning)
         plan = Plan(situation)
         rounds, prepare = plan.rounds(), hosts_to_prepare(situation, plan.key, code_digest(), due)
-        for notice in words.notices(plan):
-            self.warn(notice)
         steps, fair_use = accounts.preview(
             task_vars, self._templar.template, situation.inventory.controller, plan.goal.needs.changes
         )
@@ -60,6 +58,9 @@ class ActionModule(Action):
             if not self._task.check_mode:
                 raise GpuyardError(refusal(removals))
             self.warn("This plan takes something away, so its run needs -e gpuyard_confirm=true.")
+        # Only now, since they speak of what is about to happen.
+        for notice in words.notices(plan):
+            self.warn(notice)
         self.say(words.plan_in_words(plan, actions, removals))
         result = {
             "needed": bool(rounds or prepare),

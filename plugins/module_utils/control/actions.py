@@ -90,7 +90,9 @@ def settle(run: str, change: str, reported: dict[str, str], seconds: float) -> d
         stands, failures, untried = transition.settle(transition.transition_from_json(change), reported, seconds)
     said = [f"{name}: {why}" for name, why in failures.items()]
     notes = (
-        [f"No job could try the prologs and epilogs on {compress(untried)}: busy or out of service."] if untried else []
+        [f"No job could try the prologs and epilogs on {compress(untried)}: full, closed or out of service."]
+        if untried
+        else []
     )
     return {"changed": stands, "stands": stands, "failures": said, "warnings": notes}
 

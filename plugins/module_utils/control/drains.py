@@ -51,12 +51,13 @@ def release(names: Iterable[str], restarted: Iterable[str], env: Mapping[str, st
     nodes, fresh = read_nodes(env), set(restarted)
     sound = [name for name in names if name in nodes and not nodes[name].invalid]
     mended = {name for name in sound if name in fresh and nodes[name].out_by_slurm and nodes[name].registered}
-    due = [name for name in sound if name in mended or is_ours_to_resume(nodes[name])]
-    busy = [name for name in due if nodes[name].flags[0] in ("ALLOCATED", "MIXED")]
-    update([name for name in due if name not in busy], env)
-    if busy:
-        # Slurm would go on showing a busy node's reason until it is idle, and takes no empty one.
-        output_of(["scontrol", "update", f"NodeName={compress(busy)}", "State=RESUME", f"Reason={NO_REASON}"], env=env)
+    resume([name for name in sound if name in mended or is_ours_to_resume(nodes[name])], env)
+
+
+def resume(names: Sequence[str], env: Mapping[str, str]) -> None:
+    """Slurm would go on showing the reason of a node that is not idle, and takes no empty one."""
+    if names:
+        output_of(["scontrol", "update", f"NodeName={compress(names)}", "State=RESUME", f"Reason={NO_REASON}"], env=env)
 
 
 def give_back(names: Iterable[str], unfit: Mapping[str, str], env: Mapping[str, str]) -> None:

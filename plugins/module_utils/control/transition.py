@@ -28,7 +28,8 @@ KEEP, RECONFIGURE, RESTART, STOP_FIRST = "keep", "reconfigure", "restart", "stop
 
 _NO_ROOM = (
     "no job of the proof could start, so the new prolog or epilog is untried, and could drain every node. "
-    "Run again when a node has a free core, or take the risk with -e gpuyard_confirm=true."
+    "Run again when a node is in service, in an open partition and not full, or go without any proof by passing "
+    "-e gpuyard_verify=never."
 )
 
 
@@ -159,7 +160,7 @@ def settle(change: Transition, reported: Mapping[str, str], seconds: float) -> t
     behind = sorted({*change.outcome.behind, *hosts})
     store.save(replace(change.outcome, behind=behind, admin={key: each for key, each in owed.items() if each}))
     if change.undoing:
-        drains.update([name for name, node in read_nodes().items() if node.tripped and name not in change.tripped], {})
+        drains.resume([name for name, node in read_nodes().items() if node.tripped and name not in change.tripped], {})
     drains.hold(change.hold, {})
     drains.release((name for name in change.release if name not in failed), change.awaited, {})
     return True, failed, untried

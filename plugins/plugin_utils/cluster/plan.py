@@ -197,7 +197,8 @@ class Plan:
             renamed=self.renamed,
             states=declared_states(current.config, draft.files.config) if current and changes else {},
             tried=changes and current is not None and need_trying(situation, current, draft.files),
-            must_be_tried=not (situation.original or situation.settings.confirmed)
+            # Nodes that a script has drained take no job, and the new one is what mends them.
+            must_be_tried=not (situation.original or any(node.tripped for node in view.nodes.values()))
             and current is not None
             and hooks_change(current, draft.files),
         )

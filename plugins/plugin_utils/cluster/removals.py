@@ -13,7 +13,7 @@ from .preflight import grouped
 from .site.table import PARTS
 
 _PART_EFFECTS = {
-    "ssh_guard": "users can then log in to any node and use all of its GPUs",
+    "ssh_guard": "users can then log in to any node and use all of its GPUs (gpuyard_ssh_guard: true keeps it)",
     "alerts": "nobody then hears of a drain or a failed proof",
     "gpu_driver": "its packages and the kernel are then no longer held, and an upgrade of it breaks running jobs",
     "metrics": "the exporters stop",

@@ -57,11 +57,13 @@ def kept_in_words(plan: Plan) -> str:
 def undone(plan: Plan, changes_something: bool) -> list[str]:
     """What this run leaves to another one."""
     situation = plan.situation
-    if not situation.unseen:
-        return []
-    where = "is outside --limit or out of reach" if situation.inventory.limited else "is out of reach"
-    what = "gets none of this run's changes, to users and keys too" if changes_something else "was not checked"
-    return [f"{compress(situation.unseen)} {where}, and {what}. Run site.yml there."]
+    where = "outside --limit or out of reach" if situation.inventory.limited else "out of reach"
+    hosts: dict[str, list[str]] = {}
+    for host in situation.unseen:
+        but = " but those of Slurm's files and accounts" * (host == situation.inventory.controller)
+        what = f"gets none of this run's changes{but}, not even to users and keys"
+        hosts.setdefault(what if changes_something else "was not checked", []).append(host)
+    return [f"{compress(names)} is {where}, and {what}. Run site.yml there." for what, names in hosts.items()]
 
 
 def _listed(heading: str, items: Sequence[str]) -> list[str]:
@@ -190,7 +192,8 @@ def _actions(plan: Plan, step: Step) -> Iterator[str]:
         before = plan.drafter.current.texts if plan.drafter.current else {}
         names = [name for name in {**change.files, **before} if before.get(name) != change.files.get(name)]
         names = [name for name in names if name in change.files or name in change.obsolete]
-        yield f"Bring the files up to date on {compress(step.orders)}" + (f": {', '.join(names)}." if names else ".")
+        hosts = {*step.orders, *[plan.situation.inventory.controller] * bool(names)}
+        yield f"Bring the files up to date on {compress(hosts)}" + (f": {', '.join(names)}." if names else ".")
     yield from on("Stop slurmd on {}.", slurmd.STOP, slurmd.CYCLE)
     yield from on("Restart slurmd on {}.", slurmd.BEFORE)
     if change.slurmctld != controller.KEEP:
@@ -213,7 +216,7 @@ def _actions(plan: Plan, step: Step) -> Iterator[str]:
     if closed and change.slurmctld != controller.KEEP:
         yield f"Keep the partition{'s' * (len(closed) > 1)} {', '.join(closed)} closed."
     if change.tried:
-        yield "Run a job through the prologs and epilogs, and go back if one fails."
+        yield "Try the prologs and epilogs with a job on each node that has room, and go back if one fails."
     if held := [*change.new, *change.changed]:
         yield f"Keep users' jobs off {compress(held)} until the proof has passed there."
     if not step.orders and change.slurmctld == controller.KEEP and not change.hold and not ours:

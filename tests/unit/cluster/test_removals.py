@@ -79,7 +79,8 @@ def test_a_hosts_parts_and_runtimes_are_listed_once_for_all_hosts(site):
     said = with_hosts(site, site_had=["ssh_guard"], runtimes_had=["apptainer"])
 
     assert said == [
-        "n[1-3]: the feature ssh_guard: users can then log in to any node and use all of its GPUs.",
+        "n[1-3]: the feature ssh_guard: users can then log in to any node and use all of its GPUs "
+        "(gpuyard_ssh_guard: true keeps it).",
         "n[1-3]: the container runtime apptainer (gpuyard_container_runtimes).",
     ]
 
@@ -100,9 +101,10 @@ def test_hosts_outside_a_limit_are_named():
     site = running(n1=A100, n2=A100, n3=A100)
     site.limit = ["n1"]
 
-    assert words.undone(site.plan(), True)[0].startswith(
-        "head,n[2-3] is outside --limit or out of reach, and gets none"
-    )
+    controller, nodes = words.undone(site.plan(), True)
+
+    assert controller.startswith("head is outside --limit") and "but those of Slurm's files" in controller
+    assert nodes.startswith("n[2-3] is outside --limit or out of reach, and gets none of this run's changes, not")
 
 
 @pytest.mark.parametrize(

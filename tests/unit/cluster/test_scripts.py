@@ -81,11 +81,12 @@ def test_only_a_script_that_has_never_run_has_to_get_a_job():
     changes = [
         {"slurm_conf_extra": {"Epilog": "/etc/slurm/e.sh"}, "slurm_extra_files": {"e.sh": "#!/bin/sh\n"}},
         {"slurm_memory_percent": 90},
-        {"slurm_extra_files": {"e.sh": "#!/bin/sh\ntrue\n"}},
-        {"slurm_extra_files": {"e.sh": "#!/bin/sh\n:\n"}, "gpuyard_confirm": True},
+        {"slurm_extra_files": {"e.sh": "#!/bin/sh\ntrue\n"}, "gpuyard_confirm": True},
     ]
 
-    assert [site.run(**each).steps[0].transition.must_be_tried for each in changes] == [True, False, True, False]
+    assert [site.run(**each).steps[0].transition.must_be_tried for each in changes] == [True, False, True]
+    site.take_out("n1", "Epilog error")
+    assert not site.run(slurm_extra_files={"e.sh": "#!/bin/sh\n:\n"}).steps[0].transition.must_be_tried
 
 
 def test_a_rollback_loses_no_text_that_the_admin_wrote(tmp_path, monkeypatch):
