@@ -50,7 +50,7 @@ def test_every_cause_is_named_at_once(playbook, slurm, lab, tmp_path):
     for cause in (
         'the name "no..where" does not resolve',
         "compute-02: Slurm 21.08 is too old",
-        "differing Slurm releases",
+        "compute-02: it has two Slurms",
         'The user "slurm" has differing uids',
         "compute-02: /etc/slurm/slurm.conf was not written by gpuyard",
         "compute-03: AutoDetect=nvml needs",

@@ -38,9 +38,9 @@ BESIDE = {
 # What Slurm itself says, but for what gpuyard adds to.
 IN_FORCE = """
 scontrol show config | grep -E '^(ClusterName|StateSave|PrivateData|JobSubmitPl|AccountingStorage(Type|Host))'
-scontrol --oneliner show partition
+scontrol --oneliner show partition | sed 's/ NodeSets=ALL//'
 scontrol --oneliner show licenses
-sinfo --noheader --Node --format='%N %R %w %m'
+sinfo --noheader --Node --format='%N %R %w %m' | sort
 dpkg-query --show '*slurm*'
 """
 

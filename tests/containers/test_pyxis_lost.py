@@ -54,7 +54,7 @@ def with_pyxis(lab, slurm, playbook, node, build_for):
     finally:
         slurm.sh(f"systemctl disable --now gpuyard-enroot-cache.timer; rm -r {PLUGIN} {ENROOT} /usr/share/enroot", node)
         slurm.sh(f"rm -rf /etc/enroot {DEFAULT_SCRATCH}/enroot", node)
-        assert playbook("--limit", node).code == 0
+        assert playbook("--limit", node, variables={"gpuyard_confirm": True}).code == 0
 
 
 def test_the_node_takes_no_job_until_pyxis_is_mended(lab, slurm, with_pyxis, node, build_for):

@@ -158,10 +158,10 @@ def test_the_playbook_fails_with_a_stage_and_resumes(gpuyard, image, tmp_path):
         variables = json.dumps({f"gpuyard_pipeline_{name}": value for name, value in given.items()})
         return gpuyard("playbooks/pipeline.yml", "-e", variables, *flags, program="ansible-playbook")
 
-    checked = play("false", "--check", resum=True)
+    checked, misspelt = play("false", "--check"), play("true", resum=True)
 
     assert checked.returncode == 0 and "docker run" in checked.stdout and not list(gpuyard.home.glob("runs/*"))
-    assert "gpuyard_pipeline_resume" in checked.stderr
+    assert misspelt.returncode == 2 and "is close to gpuyard_pipeline_resume" in misspelt.stdout
 
     failed, resumed = play("false"), play("true", resume=True)
 
