@@ -6,7 +6,8 @@ if [ "$PPID" != 1 ] || [ "$0" != /.gpuyard/start.sh ]; then
     echo "gpuyard: start.sh cannot run outside a container of its own."
     exit 1
 fi
-_everyone() { kill -s "$1" -- -1 2> /dev/null || kill "-$1" -1 2> /dev/null; }
+# Without "--", which busybox takes for a bad number: it would send the signal, and still fail.
+_everyone() { kill "-$1" -1 2> /dev/null; }
 _told=''
 trap '_told=stop; _everyone TERM' TERM
 trap '_told=stop; _everyone INT' INT

@@ -6,7 +6,8 @@ if [ "$0" != /.gpuyard/start.sh ] || { [ "$$" != 1 ] && [ "$PPID" != 1 ]; }; the
     echo "gpuyard: start.sh cannot run outside a container of its own."
     exit 1
 fi
-_everyone() { kill -s "$1" -- -1 2> /dev/null || kill "-$1" -1 2> /dev/null; }
+# Without "--", which busybox takes for a bad number: it would send the signal, and still fail.
+_everyone() { kill "-$1" -1 2> /dev/null; }
 _pause() { sleep 0.25 2> /dev/null || sleep 1; }
 _tick() { read -r _now _ < /proc/uptime && _now=${_now%.*}${_now#*.} && _now=${_now#0}; }
 _is_past() { _tick && [ $((_now - $1)) -ge $(($2 * 100)) ]; }
