@@ -102,7 +102,7 @@ def test_pyxis_goes_and_comes_under_a_running_job_with_no_restart(lab, slurm, pl
     require_runtime("pyxis")
     job, pids = slurm.start_job(on(slurm, node)), slurm.pids()
 
-    off = playbook("--limit", node, variables={"gpuyard_container_runtimes": []})
+    off = playbook("--limit", node, variables={"gpuyard_container_runtimes": [], "gpuyard_confirm": True})
     options = slurm.sh("srun --help", node)
     checked = playbook("--limit", node, "--check")
     absent_after_check = not lab.run(node, f"test -e {DROP_IN}").ok
