@@ -92,7 +92,8 @@ def quiet_conf(conf: str, own: Mapping[str, object]) -> str:
         key = line.partition("=")[0].strip().lower()
         if key == "partitionname":
             lines.append(re.sub(r"(?i)\sState=\S+", "", re.sub(r"(?<!\\)#.*", "", line)) + " State=DOWN")
-        elif key not in map(str.lower, own):
+        # With KeepPartState, the saved states would open them again.
+        elif key not in ("reconfigflags", *map(str.lower, own)):
             lines.append(line)
     return "\n".join([*lines, *(f"{key}={value}" for key, value in own.items()), ""])
 
@@ -110,6 +111,8 @@ def _quiet_controller(new: Path, conf: str, first_id: int, user: pwd.struct_pass
     # It may be a link to the site's own file.
     Path(env["SLURM_CONF"]).unlink()
     Path(env["SLURM_CONF"]).write_text(quiet_conf(conf, own), errors="surrogateescape")
+    # This start saves every partition as down, and the real one has to find them as they were.
+    partitions = {path: path.read_bytes() for path in (new / "state").glob("part_state")}
     with log.open("wb") as output:
         child = subprocess.Popen(
             ["slurmctld", "-D"],
@@ -137,6 +140,8 @@ def _quiet_controller(new: Path, conf: str, first_id: int, user: pwd.struct_pass
         except subprocess.TimeoutExpired:
             child.kill()
             raise GpuyardError("slurmctld did not save the backup's state, so none was put in place.") from None
+    for path, saved in partitions.items():
+        path.write_bytes(saved)
 
 
 def _spare(hold: Sequence[str], ended: Sequence[str], env: Mapping[str, str]) -> None:
