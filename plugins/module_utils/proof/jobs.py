@@ -17,7 +17,7 @@ from ..accounting.changes import UNCAPPED
 from ..errors import GpuyardError
 from ..hardware.text import number
 from ..process import run
-from ..slurm.config import Config, node_gres
+from ..slurm.config import Config, gpus_in
 from ..slurm.live import NodeState
 from .probe import MARK
 
@@ -92,8 +92,7 @@ def _share_of_memory(node: str, partition: str, config: Config) -> list[str]:
     memory = (number(described.get("realmemory", "")) or 0) - (number(described.get("memspeclimit", "")) or 0)
     if memory <= 0 or any(key.startswith(("defmemper", "maxmemper")) for key in (*options, *config.settings)):
         return []
-    gpus = sum(count for (kind, _), count in node_gres(described.get("gres", "")).items() if kind == "gpu")
-    return [f"--mem={memory // (gpus + 2)}M"]
+    return [f"--mem={memory // (gpus_in(described) + 2)}M"]
 
 
 def _preemption(config: Config) -> str:

@@ -125,6 +125,10 @@ def node_gres(text: str) -> dict[tuple[str, str | None], int]:
     return counts
 
 
+def gpus_in(node: Mapping[str, str]) -> int:
+    return sum(count for (kind, _), count in node_gres(node.get("gres", "")).items() if kind == "gpu")
+
+
 def parse_count(text: str) -> int | None:
     """Read a GRES count such as "8" or "4G". Return None if it is not one."""
     match = _COUNT.fullmatch(text)

@@ -9,8 +9,9 @@ from ...module_utils.hardware.model import Gpu, Hardware, hardware_from_dict
 from ...module_utils.hardware.text import number
 from ...module_utils.health import links
 from ...module_utils.runtime.reasons import HARDWARE
+from ...module_utils.slurm.config import gpus_in
 from ...module_utils.slurm.gres import GresChoices, relevant_problems, scheduled_gpus
-from .needs import gpus_in, layout_of
+from .needs import layout_of
 from .ports import Sighting, port_records
 from .situation import Host, Situation
 from .values import Values

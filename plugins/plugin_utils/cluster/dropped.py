@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from ...module_utils.slurm.config import RECORD_KEYS, node_gres
+from ...module_utils.slurm.config import RECORD_KEYS, gpus_in, node_gres
 from ...module_utils.slurm.hostlist import compress
 from ...module_utils.slurm.release import Release
-from .needs import LAYOUT_KEYS, Files, features_of, gpus_in, layout_of
+from .needs import LAYOUT_KEYS, Files, features_of, layout_of
 from .preflight import grouped
 from .takeover import settings_of
 

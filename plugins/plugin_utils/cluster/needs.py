@@ -142,10 +142,6 @@ def declared_states(old: Config, new: Config) -> dict[str, str]:
     return {name: state for name, state in after.items() if before.get(name, "UP") != state}
 
 
-def gpus_in(node: Mapping[str, str]) -> int:
-    return sum(count for (kind, _), count in node_gres(node.get("gres", "")).items() if kind == "gpu")
-
-
 def features_of(node: Mapping[str, str]) -> set[str]:
     return set(filter(None, node.get("feature", node.get("features", "")).split(",")))
 
