@@ -78,8 +78,11 @@ def test_a_shell_has_a_terminal_and_a_gpu_and_outlives_ctrl_c(shell, gpuyard):
     with shell("--gpus=1", "--env=A=b c") as terminal:
         run = terminal.expect(r"Starting (\S+)\.")[1]
         terminal.expect(r"@compute-\d+.*\$ ")
-        terminal.type('[ -t 0 ] && echo "<$A:$CUDA_VISIBLE_DEVICES>" && sleep 100\n')
+        terminal.type('[ -t 0 ] && echo "<$A:$CUDA_VISIBLE_DEVICES>" && sed "s/^/got /"\n')
         terminal.expect(r"<b c:\d>")
+        # bash loses a Ctrl-C that comes while it starts a program, so wait until the program answers.
+        terminal.type("it\n")
+        terminal.expect("got it")
         terminal.type("\x03")
         terminal.expect(r"\$ ")
         terminal.type("exit 3\n")
