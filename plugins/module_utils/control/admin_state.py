@@ -6,21 +6,16 @@ or partition has left the cluster, stays on record until that returns.
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..process import output_of, run
-from ..slurm.hostlist import compress, expand
+from ..slurm.hostlist import compress
 from ..slurm.live import read_nodes, read_partitions
 from ..slurm.reservations import CLOSED, reservations
-from . import drains
-
-_TERMS = ("Users", "Groups", "Accounts", "Licenses", "PartitionName", "MaxStartDelay", "Flags")
-# Slurm sets the first two itself, and the others choose the nodes anew.
-_UNSETTABLE_FLAGS = ("SPEC_NODES", "ALL_NODES", "REPLACE", "REPLACE_DOWN")
+from . import admin_reservations, drains
 
 
 @dataclass
@@ -28,7 +23,7 @@ class AdminState:
     partitions: dict[str, str] = field(default_factory=dict)
     # The reason for each drained node that is leaving, or has left.
     drains: dict[str, str] = field(default_factory=dict)
-    # By name: "nodes", "count", "start", "end", "terms" for scontrol, and "lost" unless Slurm is known to have it.
+    # By name, as `admin_reservations.parse` gives them. Each is "lost" unless Slurm is known to have it.
     reservations: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
@@ -77,7 +72,8 @@ def put_back(state: AdminState, declared: Mapping[str, str]) -> list[str]:
         have = set(live[name]["nodes"] if name in live else ())
         back = nodes.keys() & set(each["nodes"]) - have
         short = back and not 0 < each["count"] <= len(have)
-        if each["end"] > time.time() and (short if name in live else each["lost"] and (back or not each["nodes"])):
+        owed = short if name in live else each["lost"] and (back or not each["nodes"])
+        if owed and not admin_reservations.is_over(each, time.time()):
             notes.append(_reserve(name, each, have, back, exists=name in live))
     return notes
 
@@ -90,9 +86,11 @@ def still_owed(state: AdminState) -> AdminState:
     booked = {}
     for name, each in state.reservations.items():
         absent = [node for node in each["nodes"] if node not in nodes]
-        if each["end"] > time.time() and name not in live and each["lost"]:
+        if admin_reservations.is_over(each, time.time()):
+            continue
+        if name not in live and each["lost"]:
             booked[name] = each
-        elif each["end"] > time.time() and name in live and absent:
+        elif name in live and absent:
             booked[name] = {**each, "nodes": absent, "lost": False}
     return AdminState(
         {name: each for name, each in state.partitions.items() if name not in partitions and each != "UP"},
@@ -106,9 +104,8 @@ def _reserve(name: str, recorded: Mapping[str, Any], have: set[str], back: set[s
     if exists:
         command = ["update", f"ReservationName={name}", *members]
     else:
-        start = _stamp(recorded["start"]) if recorded["start"] > time.time() else "now"
-        times = [f"StartTime={start}", f"EndTime={_stamp(recorded['end'])}"]
-        command = ["create", "reservation", f"ReservationName={name}", *times, *members, *recorded["terms"]]
+        terms = admin_reservations.creation_terms(recorded, time.time())
+        command = ["create", "reservation", f"ReservationName={name}", *members, *terms]
     outcome = run(["scontrol", *command])
     if outcome.ok:
         return f"The reservation {name} is back" + (f" on {compress(back)}." if back else ".")
@@ -123,28 +120,4 @@ def _reserve(name: str, recorded: Mapping[str, Any], have: set[str], back: set[s
 
 def _read_reservations(env: Mapping[str, str]) -> dict[str, dict[str, Any]]:
     shown = output_of(["scontrol", "--oneliner", "show", "reservation"], env={**env, "SLURM_TIME_FORMAT": "%s"})
-    return parse_reservations(shown)
-
-
-def parse_reservations(text: str) -> dict[str, dict[str, Any]]:
-    """Return those that are not gpuyard's."""
-    found = {}
-    for name, rest in re.findall(r"^ReservationName=(?!gpuyard-)(.+?) (StartTime=.*)", text, re.MULTILINE):
-        pairs = re.findall(r"(\w+)=(\S*)", rest.partition(" Comment=")[0])
-        shown = {key: value for key, value in pairs if value not in ("", "(null)")}
-        flags = shown.get("Flags", "").split(",")
-        shown["Flags"] = ",".join(flag for flag in flags if flag not in _UNSETTABLE_FLAGS)
-        found[name] = {
-            "nodes": expand(shown.get("Nodes", "")),
-            # Of one that asks for a number of nodes, Slurm replaces a node that leaves.
-            "count": 0 if "SPEC_NODES" in flags else int(shown.get("NodeCnt", 0)),
-            "start": int(shown["StartTime"]),
-            "end": int(shown["EndTime"]),
-            "terms": [f"{key}={shown[key]}" for key in _TERMS if shown.get(key)],
-            "lost": True,
-        }
-    return found
-
-
-def _stamp(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(seconds))
+    return admin_reservations.parse(shown, time.time())
