@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ....module_utils.slurm.release import Release
 from ....module_utils.slurm.syntax import Line, shorten
 from .known_keys import KEYS
 from .report import REFUSES, Report
@@ -52,13 +51,7 @@ def check_nodes(report: Report) -> None:
             if not is_suspend_time(time := config.nodes[names[0]].get("suspendtime", "-1")):
                 report.error(line, f'SuspendTime cannot be "{shorten(time)}". {REFUSES}', SUSPEND_FIX)
     if config.complete and not config.nodes and "maxnodecount" not in config.settings:
-        fatal = report.release < Release(23, 2)
-        report.add(
-            "error" if fatal else "warning",
-            report.at("nodename"),
-            f"No node is defined. {'slurmctld refuses to start.' if fatal else 'No job can run.'}",
-            "Add a NodeName line: `slurmd -C` prints one on each node.",
-        )
+        report.lacks("nodename", "No node is defined.", "Add a NodeName line: `slurmd -C` prints one on each node.")
 
 
 def _check_name(report: Report, line: Line) -> None:

@@ -91,13 +91,7 @@ def _check_default_partition(report: Report) -> None:
     partitions = report.config.partitions
     defaults = [partition for partition in partitions.values() if boolean(partition.options.get("default", "no"))]
     if not partitions:
-        fatal = report.release < Release(23, 2)
-        report.add(
-            "error" if fatal else "warning",
-            report.at("partitionname"),
-            f"There is no partition. {'slurmctld refuses to start.' if fatal else 'No job can run.'}",
-            "Add PartitionName=main Nodes=ALL Default=YES.",
-        )
+        report.lacks("partitionname", "There is no partition.", "Add PartitionName=main Nodes=ALL Default=YES.")
     elif not defaults:
         message = "No partition is the default, so a job that names none is refused."
         report.warning(next(iter(partitions.values())).line, message, "Add Default=YES to one.")

@@ -81,6 +81,13 @@ class Report:
     def warning(self, where: Where, message: str, fix: str, nodes: Iterable[str] = ()) -> None:
         self.add("warning", where, message, fix, nodes)
 
+    def lacks(self, key: str, message: str, fix: str) -> None:
+        """Report that there is no node, or no partition. Only from 23.02 does slurmctld start without."""
+        if self.release < Release(23, 2):
+            self.error(self.at(key), f"{message} slurmctld refuses to start.", fix)
+        else:
+            self.warning(self.at(key), f"{message} No job can run.", fix)
+
     def add(self, severity: Severity, where: Where, message: str, fix: str, nodes: Iterable[str] = ()) -> None:
         """Findings with the same words are merged, so node names go in `nodes` and not in the message."""
         found = self._found.setdefault((where[0], severity, message, fix), _Occurrences())
