@@ -11,7 +11,6 @@ author: The gpuyard project
 
 import json
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,13 +27,14 @@ def inspect(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     driver = arguments.pop("driver")
     scratch = arguments.pop("scratch")
     packages = json.loads(arguments.pop("packages"))
-    faults = []
+    had_runtimes = read_record(Path(RECORD)).get("runtimes", [])
+    survey = take_survey(**arguments)
     if wish or with_tcpx:
         # Here, so that a cluster without containers does not compile them in every run.
         from ..module_utils.containers import steps, tcpx
 
-        faults = [*(steps.faults(Wish(**json.loads(wish))) if wish else ()), *(tcpx.faults() if with_tcpx else ())]
-    survey = replace(take_survey(**arguments), container_faults=faults)
+        survey = steps.with_containers(survey, Wish(**json.loads(wish)), had_runtimes) if wish else survey
+        survey = survey.plus(faults=tcpx.faults()) if with_tcpx else survey
     if users:
         from ..module_utils.people import accounts
 
@@ -49,7 +49,7 @@ def inspect(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
         survey = with_scratch(survey, scratch)
     survey = with_packages(survey, packages)
     had_site = (files.read_text(files.STATE_DIR / "site-parts") or "").split()
-    had = {"had_containers": os.path.exists(RECORD), "had_runtimes": read_record(Path(RECORD)).get("runtimes", [])}
+    had = {"had_containers": os.path.exists(RECORD), "had_runtimes": had_runtimes}
     return {"survey": json.dumps(vars(survey)), "had_site": had_site, **had}
 
 

@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 import shutil
+from collections.abc import Sequence
 from typing import Any
 
 from ..errors import GpuyardError
+from ..host.survey import Survey
 from . import configuration, fitness, packages
 from .layout import Wish
 from .sources import Source, extras_of, sources_of
 
 
-def faults(wish: Wish) -> list[str]:
+def with_containers(survey: Survey, wish: Wish, had_runtimes: Sequence[str]) -> Survey:
+    """Add what keeps containers from running on this host, or else the packages that the role would install."""
+    survey = survey.plus(faults=fitness.faults(wish))
     try:
-        _sources(wish)
+        sources = _sources(wish)
     except GpuyardError as error:
-        return [*fitness.faults(wish), *str(error).splitlines()]
-    return fitness.faults(wish)
+        return survey.plus(faults=str(error).splitlines())
+    # A receipt says that the role has worked with this very software.
+    if not sources or (survey.receipt and wish.runtimes == had_runtimes and not wish.packages):
+        return survey
+    missing = packages.missing(sources, survey.family)
+    # A file on the Ansible machine has no sum yet, since only the role reads it.
+    unsure = [each.file_name for each in missing if each.kind == "file" and not each.sha256]
+    sure = [each.file_name for each in missing if each.file_name not in unsure]
+    steps = [f"install {', '.join(sure)}"] if sure else []
+    steps += [f"install those of {', '.join(unsure)} that are not installed yet"] if unsure else []
+    return survey.plus(steps=steps)
 
 
 def find(wish: Wish) -> dict[str, Any]:

@@ -62,7 +62,6 @@ class Survey:
     hardware: dict[str, Any] | None = None
     devices: list[str] = field(default_factory=list)
     autodetect: dict[str, list[str]] = field(default_factory=dict)
-    container_faults: list[str] = field(default_factory=list)
     # Whose driver gpuyard looks after, whether the roles are about to install it, and whether they have any work on it.
     driver_vendor: str = ""
     driver_awaited: bool = False

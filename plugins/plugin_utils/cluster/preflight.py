@@ -65,7 +65,7 @@ def _systems(situation: Situation) -> _Faults:
     for host, survey in situation.surveys.items():
         if not survey.family:
             yield host, f"{survey.system} is not a system that gpuyard installs on. Use Debian, Ubuntu or EL9."
-        yield from ((host, fault) for fault in (*survey.container_faults, *survey.faults))
+        yield from ((host, fault) for fault in survey.faults)
         if not survey.has_systemd:
             yield host, "systemd is not running. To bake an image, set packer_build=true."
     if situation.inventory.controller not in situation.hosts and not situation.view.survey.slurm_version:

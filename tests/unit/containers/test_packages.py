@@ -3,9 +3,11 @@
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers import packages
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.sources import Source
+from ansible_collections.gpuyard.cluster.plugins.module_utils.containers import fitness, packages, steps
+from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.layout import Wish
+from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.sources import Source, System
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.host.survey import Survey
 from ansible_collections.gpuyard.cluster.plugins.module_utils.packages import installer
 
 
@@ -73,3 +75,18 @@ def test_a_failed_installation_is_not_remembered(host, stage):
         packages.install([source], [], "el")
 
     assert packages.missing([source], "el") == [source]
+
+
+def test_the_plan_names_the_packages_that_a_host_lacks(host, stage, monkeypatch):
+    monkeypatch.setattr(packages, "this_system", lambda: System("el", "rocky 9", "x86_64"))
+    monkeypatch.setattr(fitness, "faults", lambda _: [])
+    host.program("rpm", '[ "$3" != squashfuse ] && [ "$3" != apptainer ] && echo 1-1')
+
+    def planned(given, had=(), **survey):
+        wish = Wish(["apptainer"], "/scratch", {"apptainer": given} if given else {})
+        return steps.with_containers(Survey("n1", family="el", **survey), wish, list(had)).steps
+
+    monkeypatch.setattr(packages, "present_runtimes", list)
+    assert planned([]) == planned([], receipt="of a run without containers") == ["install squashfuse, apptainer"]
+    assert planned(["/site/own.rpm"]) == ["install squashfuse", "install those of own.rpm that are not installed yet"]
+    assert planned([], had=["apptainer"], receipt="of a run with them") == []

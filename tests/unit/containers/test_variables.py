@@ -143,7 +143,7 @@ def test_an_image_cannot_be_an_option_of_docker():
 
 def test_a_hosts_fault_stops_the_plan():
     site = Site(n1=A100, n2=A100)
-    site["n1"].survey = site["n2"].survey = {"container_faults": ["the scratch is on nfs."]}
+    site["n1"].survey = site["n2"].survey = {"faults": ["the scratch is on nfs."]}
 
     with pytest.raises(GpuyardError, match=r"n\[1-2\]: the scratch is on nfs."):
         site.plan()
