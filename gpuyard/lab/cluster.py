@@ -282,9 +282,9 @@ class Lab:
         container = self._container(node)
         if machine.memory_mib != record.nodes[node].machine.memory_mib:
             container.update(mem_limit=f"{machine.memory_mib}m", memswap_limit=f"{machine.memory_mib}m")
-        self._must(node, f"rm -rf {node_files.HARDWARE_ROOT} {node_files.NVIDIA_SMI}")
-        containers.put(container, files)
-        self._must(node, f"sh {node_files.LAB_FOLDER}/apply.sh devices")
+        staged, command = node_files.staging(files)
+        containers.put(container, staged)
+        self._must(node, f"{command} && sh {node_files.LAB_FOLDER}/apply.sh devices")
         record.nodes[node].machine = machine
         record.save(self.folder)
 

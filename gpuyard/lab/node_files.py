@@ -3,6 +3,7 @@
 import io
 import tarfile
 import time
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import resources
@@ -78,6 +79,13 @@ def hardware(machine: simulation.Machine, major: int) -> dict[str, File]:
     if any(simulation.MODELS[card.model].vendor == NVIDIA for card in machine.cards):
         files[NVIDIA_SMI] = File(simulation.nvidia_smi_script(), 0o755)
     return files | {f"{HARDWARE_ROOT}/{path}": File(text) for path, text in stand_ins().items()}
+
+
+def staging(files: Mapping[str, File]) -> tuple[dict[str, File], str]:
+    """Return what to put on a running node for new `hardware`, and the command that brings it into use."""
+    folder, program = f"{LAB_FOLDER}/staged-{uuid.uuid4().hex}", f"{LAB_FOLDER}/swap_in.py"
+    staged = {folder + path: file for path, file in files.items()} | {program: _script("swap_in.py")}
+    return staged, f"python3 {program} {folder} {HARDWARE_ROOT} {NVIDIA_SMI}"
 
 
 def stand_ins() -> dict[str, str]:
