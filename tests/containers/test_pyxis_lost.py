@@ -65,13 +65,16 @@ def test_the_node_takes_no_job_until_pyxis_is_mended(lab, slurm, with_pyxis, nod
     assert slurm.sh(f"stat -c %U:%a {folder}", node) == f"{USER}:700"
     slurm.sh("systemctl is-active gpuyard-enroot-cache.timer && systemctl start gpuyard-enroot-cache", node)
 
+    prolog_of_a_job = "SLURM_JOB_ID=999999 SLURM_JOB_UID=0 /usr/local/libexec/gpuyard-job-prolog"
+    slurm.sh(prolog_of_a_job, node)
+
     build_for("21.08", PLUGIN, TESTED_COPY)
     slurm.sh("systemctl restart slurmd", node)
 
     assert slurm.node(node).startswith(f"draining|{LOST}")
     assert "made for Slurm 21.08" in slurm.sh("journalctl -u slurmd --lines=50", node)
     # A job that Slurm had sent before the drain.
-    prolog = lab.run(node, "SLURM_JOB_ID=999999 SLURM_JOB_UID=0 /usr/local/libexec/gpuyard-job-prolog")
+    prolog = lab.run(node, prolog_of_a_job)
     assert not prolog.ok and "pyxis is not loaded" in prolog.stderr
     job.assert_alive()
     job.end()

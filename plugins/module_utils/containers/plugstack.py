@@ -26,17 +26,28 @@ def without(text: str) -> str:
     return "".join(line for line in text.splitlines(keepends=True) if line != f"{_INCLUDE}\n")
 
 
-def other_pyxis(path: str, root: Path = Path("/"), depth: int = 0) -> str | None:
+def other_pyxis(path: str, root: Path = Path("/")) -> str | None:
     """Return a file of the site's that loads pyxis too."""
-    for kind, target, *_ in _entries(read_text(below(root, path)) or ""):
-        if kind != "include" and posixpath.basename(target) == "spank_pyxis.so" and path != DROP_IN:
-            return path
+    for name, entries in _files_read(path, root):
+        plugins = [posixpath.basename(target) for kind, target, *_ in entries if kind != "include"]
+        if "spank_pyxis.so" in plugins and name != DROP_IN:
+            return name
+    return None
+
+
+def reaches_pyxis(path: str, root: Path = Path("/")) -> bool:
+    """Return whether Slurm, starting at this file, comes to gpuyard's line or to one of the site's own."""
+    return DROP_IN in dict(_files_read(path, root)) or other_pyxis(path, root) is not None
+
+
+def _files_read(path: str, root: Path, depth: int = 0) -> Iterator[tuple[str, list[list[str]]]]:
+    """Yield the file and each one that it includes, with their lines."""
+    entries = list(_entries(read_text(below(root, path)) or ""))
+    yield path, entries
+    for kind, target, *_ in entries:
         if kind == "include" and depth < 5:
             for match in sorted(glob.glob(str(below(root, posixpath.join(posixpath.dirname(path), target))))):
-                found = other_pyxis(f"/{Path(match).relative_to(root)}", root, depth + 1)
-                if found:
-                    return found
-    return None
+                yield from _files_read(posixpath.normpath(f"/{Path(match).relative_to(root)}"), root, depth + 1)
 
 
 def _entries(text: str) -> Iterator[list[str]]:

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..containers.layout import DROP_IN, TESTED_COPY, below
+from ..containers.layout import DROP_IN, RECORD, TESTED_COPY, below, read_record
+from ..containers.plugstack import reaches_pyxis
 from .finding import FATAL, Finding
 
 LOST = Finding(
     FATAL,
     "pyxis is not loaded, so jobs would run outside their containers",
-    advice="Name a build for this Slurm in gpuyard_container_packages, and run site.yml.",
+    advice="Run site.yml. After an upgrade of Slurm, first name a build for it in gpuyard_container_packages.",
 )
 
 
 def judge_pyxis(root: Path) -> list[Finding]:
-    """The tested copy is there from when pyxis first loads until it is turned off."""
     # A simulated machine's Slurm is that of its container.
-    lost = (below(base, TESTED_COPY).exists() and not below(base, DROP_IN).exists() for base in (root, Path("/")))
-    return [LOST] if any(lost) else []
+    return [LOST] if any(map(_has_lost_it, {root, Path("/")})) else []
+
+
+def _has_lost_it(root: Path) -> bool:
+    # The tested copy is there from when pyxis first loads until it is turned off.
+    if not below(root, TESTED_COPY).exists():
+        return False
+    plugstack = read_record(below(root, RECORD)).get("plugstack")
+    return not below(root, DROP_IN).exists() or (plugstack is not None and not reaches_pyxis(plugstack, root))

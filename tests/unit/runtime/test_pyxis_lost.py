@@ -1,5 +1,11 @@
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.layout import DROP_IN, TESTED_COPY
+from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.layout import (
+    DROP_IN,
+    PLUGSTACK,
+    RECORD,
+    TESTED_COPY,
+    record_text,
+)
 from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime.around_jobs import STOP_THE_JOB
 
 from gpuyard.lab.simulation import Card
@@ -51,6 +57,22 @@ def test_a_node_that_missed_its_drain_stops_a_job_without_gpus(lost, monkeypatch
 
     assert (lost.run("prolog"), lost.state()) == (STOP_THE_JOB, DRAINED)
     assert "pyxis is not loaded" in lost.slurm("to_jobs")[-1]
+
+
+@pytest.mark.parametrize(
+    ("text", "state"),
+    [
+        ("optional site.so\n", DRAINED),
+        (f"# include {DROP_IN}\n", DRAINED),
+        (f"optional site.so\ninclude {DROP_IN}\n", IDLE),
+        ("include ./plugstack.conf.d/*.conf\n", IDLE),
+        ("required /opt/spank_pyxis.so\n", IDLE),
+    ],
+)
+def test_a_plugstack_conf_that_no_longer_leads_to_pyxis_is_a_loss(lost, text, state):
+    lost.write({DROP_IN[1:]: "", RECORD[1:]: record_text(plugstack=PLUGSTACK), PLUGSTACK[1:]: text})
+
+    assert lost.after("health") == state
 
 
 def test_turning_pyxis_off_is_no_loss(lost):

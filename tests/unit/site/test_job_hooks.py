@@ -100,7 +100,7 @@ def test_no_job_starts_without_pyxis_even_with_the_checks_off_or_broken(tmp_path
     assert run_hook("Prolog", tmp_path, check, **variables).returncode == status
 
     (tmp_path / "pyxis_line").touch()
-    assert run_hook("Prolog", tmp_path, check, **variables).returncode == 0
+    assert run_hook("Prolog", tmp_path, check, **variables).returncode == (status if status == STOP_THE_JOB else 0)
 
 
 @pytest.mark.parametrize(("key", "gpus", "status"), [("Prolog", "0", 1), ("Prolog", "", 0), ("Epilog", "0", 0)])
