@@ -30,6 +30,7 @@ class Host:
     users: Mapping[str, Account] = field(default_factory=dict)
     groups: Mapping[str, Group] = field(default_factory=dict)
     # For each user that gpuyard manages: whether it "made" or "locked" them, and the "groups" and "keys" it gave.
+    # A removed user whose account the admin had locked has "left".
     record: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # Whom Ansible logged in as.
     admins: Collection[str] = ()
@@ -190,7 +191,11 @@ def _dismiss(name: str, uid: int | None, host: Host, plan: Plan) -> None:
                 plan.change(name, "expire the account", ["usermod", "--expiredate", "1", name])
             locked = not found.expired or kept.get("locked", False)
             plan.record[name] = {"made": kept.get("made", False), "locked": locked, "groups": [], "keys": []}
-        if name in plan.details or kept.get("keys"):
+            if not locked:
+                plan.record[name]["left"] = True
+        # An admin may have expired the account first, and its pending jobs would still start.
+        leaves_now = closes and not (kept.get("locked") or kept.get("left"))
+        if leaves_now or name in plan.details or kept.get("keys"):
             (plan.leavers if closes else plan.released).append(name)
 
 

@@ -86,6 +86,15 @@ def test_a_leaver_is_a_removal_once(declared, local):
     assert words.removals(second) == words.steps(second, {}) == []
 
 
+@pytest.mark.parametrize("record", [{}, kept()])
+def test_a_leaver_whom_the_admin_locked_out_first_is_a_removal_once_too(record):
+    users = {"ada": Account(2001, 2001, expired=True)}
+    first = plan_for(wish(GONE), Host(users, {}, record))
+    second = plan_for(wish(GONE), Host(users, {}, first.record))
+
+    assert (first.leavers, second.leavers, first.commands) == (["ada"], [], [])
+
+
 def test_dropping_an_account_that_was_there_before_needs_a_yes_only_for_what_it_loses():
     def removals(**given):
         return words.removals(plan_for(wish(), Host(HERE, {}, kept(made=False, **given))))
