@@ -24,6 +24,8 @@ RULE = Path("/etc/udev/rules.d/99-gpuyard-amdgpu.rules")
 JOBS = Path("/run/gpuyard/amd-jobs")
 DEV = Path("/dev")
 
+# In that folder, once it also has the jobs that started without the prolog.
+_COMPLETE = "complete"
 _PROLOG = "/usr/local/libexec/gpuyard-job-prolog"
 _SQUEUE_TIMEOUT = 5
 
@@ -38,7 +40,7 @@ def grant(config: NodeConfig, job: str, uid: int) -> None:
     if not (devices := _devices(config)):
         return
     with files.one_at_a_time("amd-access"):
-        may_lack_jobs = not JOBS.exists() or any(map(_is_open, devices))
+        may_lack_jobs = not (JOBS / _COMPLETE).exists() or any(map(_is_open, devices))
         _note(job, uid)
         closes = may_lack_jobs and _note_earlier_jobs(config)
         _write(path for path in devices if closes or not _is_open(path))
@@ -54,13 +56,15 @@ def revoke(config: NodeConfig, job: str) -> None:
         _write(path for path in devices if not _is_open(path))
 
 
-def restore(config: NodeConfig) -> None:
+def restore(config: NodeConfig, reaches_slurm: bool) -> None:
     """Put back what udev has reset. Open the files if slurm.conf has no prolog of ours, as after a rollback."""
     if not (devices := _devices(config)):
         return
     folder = files.CONF_DIR if (files.CONF_DIR / "slurm.conf").exists() else files.CONFIGLESS_DIR
     with files.one_at_a_time("amd-access"):
         if _PROLOG in (files.read_text(folder / "slurm.conf") or _PROLOG):
+            if reaches_slurm and not (JOBS / _COMPLETE).exists() and not all(map(_is_open, devices)):
+                _note_earlier_jobs(config)
             _write(path for path in devices if not _is_open(path))
         else:
             for path in devices:
@@ -89,10 +93,11 @@ def _note_earlier_jobs(config: NodeConfig) -> bool:
     which = [f"--nodelist={config.name}", "--states=RUNNING,SUSPENDED,STOPPED,CONFIGURING"]
     outcome = run([squeue, "--all", "--noheader", *which, "--format=%A %U"], _SQUEUE_TIMEOUT, config.environment)
     if not outcome.ok:
-        log(f"AMD's device files that are open to all stay so until the next job: {outcome.complaint}")
+        log(f"Slurm did not say who has a job here, so AMD's device files stay as they are: {outcome.complaint}")
         return False
     for job, uid in map(str.split, outcome.stdout.splitlines()):
         _note(job, int(uid))
+    files.write(JOBS / _COMPLETE, "")
     return True
 
 

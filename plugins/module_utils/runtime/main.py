@@ -56,7 +56,7 @@ def _run(command: str, node_file: Path) -> int:
         try:
             check(config)
         finally:
-            _change_access("restore-access", config)
+            _change_access(command, config)
     return 0
 
 
@@ -69,6 +69,7 @@ def _change_access(command: str, config: NodeConfig) -> None:
         elif command == "revoke-access":
             amd_access.revoke(config, os.environ["SLURM_JOB_ID"])
         else:
-            amd_access.restore(config)
+            # udev gives what it runs no network.
+            amd_access.restore(config, reaches_slurm=command != "restore-access")
     except OSError as error:
         raise GpuyardError(f"Cannot set who may open AMD's device files: {error}") from None

@@ -68,6 +68,18 @@ def test_a_job_from_when_the_devices_were_open_keeps_them(amd):
     assert amd.run("revoke-access", 5) == (2001,)
 
 
+@pytest.mark.parametrize(("command", "users"), [("health", (2001, 3000)), ("grant-access", (2001, 2002, 3000))])
+def test_an_earlier_job_gets_back_the_devices_that_udev_closed(amd, command, users):
+    for path in amd.devices:
+        path.chmod(0o660)
+    amd.squeue("", status=1)
+    assert amd.run("grant-access", 6, 2001) == (2001,)
+
+    amd.squeue("5 3000\n6 2001\n")
+
+    assert amd.run(command, 7, 2002) == users
+
+
 @pytest.mark.parametrize("command", ["restore-access", "health"])
 def test_an_acl_that_udev_reset_is_put_back(amd, command):
     amd.run("grant-access", 7, 2001)
