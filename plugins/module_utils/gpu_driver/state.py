@@ -147,6 +147,11 @@ class State:
         return bool(self.wrong_packages or self.wrong_module)
 
     @property
+    def is_occupied(self) -> bool:
+        """Whether a module has the cards now, so that only a reboot brings in another."""
+        return self.nouveau or self.loaded is not None
+
+    @property
     def pending(self) -> str:
         """What only a drain and a reboot can change."""
         return (self.wrong_packages or self.wrong_module) if self.managed and not self.awaited else ""
@@ -252,6 +257,8 @@ def _phrases(state: State) -> dict[str, list[str]]:
             from .transaction import preview
 
             steps = preview(state, manager())
+            if state.is_occupied and not state.in_service:
+                steps.append("reboot, to load the driver. That ends whatever runs there outside Slurm.")
     except GpuyardError as error:
         return {"faults": [str(error)]}
     if state.awaited and state.wrong_packages:

@@ -32,7 +32,7 @@ def set_up(wish: Wish, check_mode: bool) -> dict[str, Any]:
     if awaited:
         state = _bring_in(state)
     _hold(state)
-    reboot = awaited and not wish.baking and (state.nouveau or state.loaded is not None)
+    reboot = awaited and not wish.baking and state.is_occupied
     if awaited and not wish.baking and not reboot:
         _start(state)
     _mark(state)

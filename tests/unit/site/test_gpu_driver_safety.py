@@ -11,6 +11,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver import 
     kernels,
     secure_boot,
     state,
+    transaction,
     vendors,
 )
 from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver.apt_source import without_holds
@@ -164,6 +165,17 @@ def test_an_unknown_system_is_refused_in_the_preflight(monkeypatch, system, pack
     (fault,) = state.with_driver(Survey("n1"), vars(WISH), False).faults
 
     assert f"no packages are known for {system} on {os.uname().machine}" in fault
+
+
+@pytest.mark.parametrize("nouveau", [False, True])
+def test_the_plan_says_when_a_first_driver_needs_a_reboot(monkeypatch, nouveau):
+    monkeypatch.setattr(software, "system", lambda: ("debian", "debian 13"))
+    monkeypatch.setattr(state, "read_state", lambda wish: State(wish, cards=1, nouveau=nouveau))
+    monkeypatch.setattr(transaction, "preview", lambda *_: ["install it."])
+
+    steps = state.with_driver(Survey("n1"), vars(WISH), False).steps
+
+    assert [step.split()[0] for step in steps] == ["install", *["reboot,"] * nouveau]
 
 
 def test_site_yml_asks_no_repository_for_a_change_that_it_leaves_to_the_roll(monkeypatch, tmp_path):
