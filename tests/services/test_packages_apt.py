@@ -86,6 +86,30 @@ def test_a_bare_host_gets_the_distributions_slurm_with_no_daemon_started_or_rest
     assert bare.call("install", ["compute"], site=["ssh_guard"])["changed"] is False
 
 
+def test_the_plan_names_a_library_that_would_be_upgraded_and_a_hold_keeps_it(bare):
+    bare.sh(deb("libsite", "1") + "apt-get update; apt-get install -y libsite")
+    bare.sh(deb("libsite", "2") + deb("lshw", "2", TOOLS["lshw"], Depends="libsite (>= 2)") + "apt-get update")
+
+    assert bare.call("inspect", ["compute"])["steps"][0].endswith("lshw; that changes the installed libsite to 2")
+
+    bare.sh("apt-mark hold libsite")
+    assert "libsite" in bare.refusal(["compute"]) and bare.packages()["libsite"] == "1"
+
+
+def test_a_killed_installation_keeps_no_later_one_from_starting_daemons(bare):
+    bare.write("/usr/sbin/policy-rc.d", '#!/bin/sh\n[ "$1" != unwanted ] || exit 101\n', "755")
+    keep = "cp -a /usr/sbin/policy-rc.d* /var/tmp"
+    bare.sh(deb("lshw", "2", TOOLS["lshw"], postinst=keep) + "apt-get update")
+    bare.call("install", ["compute"])
+
+    # The files as they were in the middle of it.
+    bare.sh("cp -a /var/tmp/policy-rc.d* /usr/sbin; grep -q gpuyard /usr/sbin/policy-rc.d")
+
+    assert (
+        bare.sh("for each in sshd unwanted; do /usr/sbin/policy-rc.d $each restart || echo $each; done") == "unwanted"
+    )
+
+
 def test_named_packages_decide_a_bare_hosts_release_and_the_packages_of_its_other_parts(bare):
     smd = [deb("slurm-smd-slurmd", NEW, "/usr/sbin/slurmd"), deb("slurm-smd-client", NEW, "/usr/bin/sinfo")]
     bare.sh("".join(smd) + deb("slurm-smd-slurmctld", NEW, "/usr/sbin/slurmctld"))
@@ -251,3 +275,13 @@ def test_a_dead_server_is_named_and_stops_only_what_needs_it(images):
     for url, error in errors.items():
         assert error.startswith(f"a package server does not answer ({url}: ") and "secret" not in error
     assert mixed.result()["installed"] == {"munge": ["munge"], "login": ["slurm-client"]}
+
+
+def test_a_mariadb_that_gains_another_database_after_its_tuning_is_left_alone(bare):
+    bare.call("install", ["database"])
+    bare.sh("mkdir -p /etc/mysql/mariadb.conf.d; touch /etc/mysql/mariadb.conf.d/90-gpuyard.cnf")
+    bare.write("/usr/local/bin/systemctl", "#!/bin/sh\necho active\n", "755")
+
+    for names, shared in (("mysql slurm_acct_db", False), ("grafana mysql slurm_acct_db", True)):
+        bare.write("/usr/bin/mariadb", f"#!/bin/sh\nprintf '%s\\n' {names}\n", "755")
+        assert bare.call("install", ["database"])["shares_mariadb"] is shared

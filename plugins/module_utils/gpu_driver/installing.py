@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from ..errors import GpuyardError
-from ..host import files
 from ..process import run
 
 # DKMS builds the module once for each kernel.
@@ -52,18 +48,3 @@ def must(command: Sequence[str], advice: str = "") -> str:
         said = "\n".join([*outcome.stdout.splitlines()[-12:], *outcome.stderr.splitlines()[-12:]])
         raise GpuyardError(f"gpuyard_driver: {command[0]} failed:\n{said}\n{advice}".strip())
     return outcome.stdout
-
-
-@contextlib.contextmanager
-def meanwhile(path: Path, text: str, mode: int = 0o644) -> Iterator[None]:
-    """Have a file there for a while. One of the site's comes back, even if the run that moved it was killed."""
-    kept = path.with_name(f"{path.name}.before-gpuyard")
-    if os.path.lexists(path) and files.MARK not in (files.read_text(path) or ""):
-        path.replace(kept)
-    try:
-        files.write(path, f"{text}\n{files.MARK}\n", mode)
-        yield
-    finally:
-        path.unlink(missing_ok=True)
-        if os.path.lexists(kept):
-            kept.replace(path)

@@ -11,9 +11,9 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..gpu_driver.installing import meanwhile
 from ..host import files
 from ..process import Outcome, run
+from . import daemon_policy
 from .manager import SECONDS, Manager, Request, Transaction, without_login
 
 # needrestart would restart slurmd, munged or the database under running jobs.
@@ -79,11 +79,9 @@ class Apt(Manager):
         return any(url.startswith(f"{source}/") for url in urls for source in self.dead)
 
     def install(self, request: Request) -> Outcome:
-        # A daemon that starts with no slurm.conf holds the installation up for minutes.
-        no_daemons = meanwhile(Path("/usr/sbin/policy-rc.d"), "#!/bin/sh\nexit 101", 0o755)
-        with self._installing(request) as command, no_daemons:
+        with self._installing(request) as command, daemon_policy.no_daemons():
             keep = [] if request.replaces else ["--no-remove"]
-            return run([*command, *keep, "--", *request.names, *request.files], SECONDS, _ENV)
+            return run([*command, *keep, "--", *request.names, *request.files], SECONDS, _ENV | daemon_policy.ENV)
 
     @contextlib.contextmanager
     def _installing(self, request: Request) -> Iterator[list[str]]:

@@ -12,7 +12,6 @@ from ..process import run
 from ..slurm.release import parse_release
 from .needs import DAEMONS, Wanted
 
-_TUNING = ("/etc/mysql/mariadb.conf.d/90-gpuyard.cnf", "/etc/my.cnf.d/90-gpuyard.cnf")
 _USUAL_DATABASES = {"information_schema", "mysql", "performance_schema", "slurm_acct_db", "sys", "test"}
 _NO_DATABASE = "Put another host in slurm_database, or leave that group empty and run slurmdbd yourself."
 
@@ -22,8 +21,8 @@ def faults(wanted: Wanted) -> list[str]:
 
 
 def other_databases() -> list[str] | None:
-    """Return what else a running MariaDB holds that gpuyard has not set up, or None if root cannot log in."""
-    if any(map(os.path.exists, _TUNING)) or not services.is_active("mariadb"):
+    """Return what else a running MariaDB holds beside Slurm's database, or None if root cannot log in."""
+    if not services.is_active("mariadb"):
         return []
     shown = run(["mariadb", "--batch", "--skip-column-names", "--execute=SHOW DATABASES"])
     names = {name for name in shown.stdout.splitlines() if not name.startswith("#")}

@@ -52,7 +52,9 @@ class Work:
         brought = {name: version for name, each in found.added.items() if (version := slurm_in(name, each))}
         version = next(iter(brought.values()), self.slurm.version if self.slurm else offered)
         of_slurm = [name for name in self.names if name in self._of_slurm or name.partition("=")[0] in brought]
-        return self._step(of_slurm, version if brought or of_slurm else None), version
+        step = self._step(of_slurm, version if brought or of_slurm else None)
+        changed = ", ".join(f"{name} to {new}" for name, new in sorted(found.changed.items()))
+        return (f"{step}; that changes the installed {changed}" if changed else step), version
 
     def carry_out(self) -> None:
         self.installer.install(self._request, self._advice(), self._from_epel)

@@ -13,9 +13,9 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver import 
     vendors,
 )
 from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver.apt_source import parse_index
-from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver.installing import meanwhile
 from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver.state import State, read_state, switches_among
 from ansible_collections.gpuyard.cluster.plugins.module_utils.gpu_driver.vendors import Wish
+from ansible_collections.gpuyard.cluster.plugins.module_utils.packages.daemon_policy import no_daemons
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import validated
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.preflight import warnings_of
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.preparation import Key, hosts_to_prepare
@@ -222,11 +222,11 @@ def test_the_readers_take_anything(data, text):
 def test_the_sites_file_comes_back_after_a_killed_run(tmp_path):
     path = tmp_path / "policy-rc.d"
     path.write_text("the site's")
-    killed = meanwhile(path, "ours")
+    killed = no_daemons(path)
     killed.__enter__()
 
-    with meanwhile(path, "ours"):
-        assert path.read_text().startswith("ours")
+    with no_daemons(path):
+        assert path.read_text().startswith("#!/bin/sh")
 
     assert [each.read_text() for each in tmp_path.iterdir()] == ["the site's"]
 
