@@ -79,6 +79,8 @@ class Slurm:
         submit = f"sbatch --parsable --no-requeue --output=/dev/null {options} --wrap '{script}'"
         job = Job(self, self.sh(submit, user=USER))
         eventually(lambda: job.state == "RUNNING")
+        # It shows as running during its prolog, which would stop it for a fault that the test makes next.
+        eventually(lambda: self.lab.run("controller", f"test -e /home/{USER}/beat-{job.id}").ok)
         return job
 
     def cancel_all(self):
