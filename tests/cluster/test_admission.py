@@ -199,7 +199,15 @@ def test_a_test_that_fails_on_every_node_is_capped(playbook, slurm, sound):
     assert sum(map(slurm.in_service, NODES)) == 2
 
 
-def test_the_prolog_stops_a_job_for_its_own_cards_fault_and_the_job_goes_elsewhere(slurm):
+@pytest.fixture
+def only_the_prolog_checks(slurm):
+    """Slurm's own round of the health check could drain compute-03 before a job gets there."""
+    slurm.sh(f"chmod -x {HEALTH}", "compute-03")
+    yield
+    slurm.sh(f"chmod +x {HEALTH}", "compute-03")
+
+
+def test_the_prolog_stops_a_job_for_its_own_cards_fault_and_the_job_goes_elsewhere(slurm, only_the_prolog_checks):
     slurm.change_card("compute-03", 0, state="remap_failed")
     job = waiting_job(slurm, "--no-requeue --nodelist=compute-03 --gres=gpu:1", "hostname >> ran-$SLURM_JOB_ID")
 
@@ -212,7 +220,7 @@ def test_the_prolog_stops_a_job_for_its_own_cards_fault_and_the_job_goes_elsewhe
     assert slurm.sh(f"cat ran-{job.id}", user=USER) in NODES[:2]
 
 
-def test_srun_is_told_why_the_prolog_stopped_it(slurm, lab):
+def test_srun_is_told_why_the_prolog_stopped_it(slurm, lab, only_the_prolog_checks):
     slurm.change_card("compute-03", 0, state="remap_failed")
 
     told = lab.run("controller", "srun --immediate=20 --gres=gpu:h100:1 echo STARTED", USER)
@@ -309,7 +317,7 @@ def test_a_changed_card_is_held_and_a_test_that_cannot_run_holds_nothing(playboo
     slurm.sh(f"chmod -x {LOAD}", node)
     try:
         slurm.sh(f"sed -i s/570.124.06/575.1.1/ {ROOT}/proc/driver/nvidia/version && {HEALTH}", node)
-        assert "owes a proof" in slurm.sh("journalctl --identifier=gpuyard-node --lines=1", node)
+        eventually(lambda: "owes a proof" in slurm.sh("journalctl --identifier=gpuyard-node --lines=1", node))
         eventually(lambda: standing(slurm, node)["not_run"] and slurm.in_service(node))
 
         result = playbook(f"--limit={node}", name=VERIFY)

@@ -13,8 +13,9 @@ HEALTH = "env -i /usr/local/libexec/gpuyard-health"
 
 def test_the_health_check_drains_within_its_cap_and_a_fault_that_is_held_back_fails_the_proof(playbook, slurm):
     slurm.change_card("compute-02", 1, state="throttled")
-    slurm.change_card("compute-03", 0, state="power_brake")
     slurm.sh(HEALTH, "compute-02")
+    # Only now, or Slurm's own round of the check could drain this node first.
+    slurm.change_card("compute-03", 0, state="power_brake")
     slurm.sh(HEALTH, "compute-03")
 
     assert slurm.node("compute-02").startswith("drained|gpuyard health: ") and "heat" in slurm.node("compute-02")

@@ -97,7 +97,7 @@ def test_a_node_answers_the_hosts_that_watch_and_refuses_another_node(lab, slurm
     refused = lab.run("compute-02", f"{GET} http://{NODE}:9809/metrics")
 
     assert "HTTP Error 403" in refused.stderr
-    assert "Add it to gpuyard_metrics_allow" in slurm.sh("journalctl -u gpuyard-metrics", NODE)
+    eventually(lambda: "Add it to gpuyard_metrics_allow" in slurm.sh("journalctl -u gpuyard-metrics", NODE))
     for asker, host in (("login", NODE), ("controller", NODE), (NODE, "localhost"), ("compute-02", "controller")):
         assert "# HELP gpuyard_" in slurm.sh(f"{GET} http://{host}:9809/metrics", asker)
 
