@@ -5,6 +5,7 @@ import io
 import os
 import shutil
 import tarfile
+from types import SimpleNamespace
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.containers import tcpx
@@ -67,10 +68,16 @@ def a3(stand_in, tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", os.devnull)
     monkeypatch.setenv("SLURM_JOB_NUM_NODES", "2")
 
+    def has_settled(job):
+        manager = containers_of(stand_in)[f"receive-datapath-manager-{job}"]
+        return manager.status == "exited" or (tmp_path / f"run/tcpx-{job}/socket").exists()
+
     def run(context, job=JOB):
+        # In place of the prolog's fixed pause, which a busy engine outlasts.
+        monkeypatch.setattr(tcpx, "time", SimpleNamespace(sleep=lambda _: eventually(lambda: has_settled(job))))
         monkeypatch.setenv("SLURM_SCRIPT_CONTEXT", f"{context}_slurmd")
         monkeypatch.setenv("SLURM_JOB_ID", job)
-        return tcpx.main(tmp_path, settle_seconds=1)
+        return tcpx.main(tmp_path)
 
     yield run
     for container in containers_of(stand_in).values():
