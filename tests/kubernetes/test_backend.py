@@ -111,8 +111,10 @@ def runs(shared):
         printf %s "$TOKEN" | tr a-z A-Z
         printf '\\nno line end'"""
     ranks = 'echo "rank $RANK of $WORLD_SIZE at $MASTER_ADDR"; echo $GPUYARD_NODE_RANK > "$GPUYARD_OUTPUT/node"'
-    stubborn = 'echo kept > "$GPUYARD_OUTPUT/a"; trap "echo last words; exit 0" TERM; echo up; sleep 300 & wait'
-    serves = 'echo http://here:1 > "$GPUYARD_OUTPUT/.endpoint"; ' + stubborn
+    ready = 'echo kept > "$GPUYARD_OUTPUT/a"; trap "echo last words; exit 0" TERM; echo up; sleep 300 &'
+    stubborn = f"{ready} wait"
+    # The endpoint comes last, since the server is cancelled as soon as it shows.
+    serves = f'{ready} echo http://here:1 > "$GPUYARD_OUTPUT/.endpoint"; wait'
     return {
         "whole": shared.submit(
             *(script, AWKWARD, f"{JOB_FILES}/note.txt"),

@@ -133,14 +133,27 @@ class Namespace(Api):
         name = f"user-{os.urandom(3).hex()}"
         named = {"metadata": {"name": name}}
         self.create("serviceaccounts", named)
-        self.create("roles", named | {"rules": _USUAL_RULES if rules is None else rules})
+        rules = _USUAL_RULES if rules is None else rules
+        self.create("roles", named | {"rules": rules})
         subject = {"kind": "ServiceAccount", "name": name, "namespace": self.name}
         self.create("rolebindings", named | {"roleRef": {"kind": "Role", "name": name}, "subjects": [subject]})
+        # The server authorizes from a cache, which hears of the Role and its binding a little later.
+        until(lambda: self._allows(name, rules[0]))
         token = self.call("POST", self.path("serviceaccounts", f"{name}/token"), {"spec": {}}).json()["status"]["token"]
         address = {"server": self.settings.host}
         if authority := self.settings.ssl_ca_cert:
             address["certificate-authority-data"] = base64.b64encode(Path(authority).read_bytes()).decode()
         return write_kubeconfig(self._folder / f"{name}.kubeconfig", address, token, self.name)
+
+    def _allows(self, account, rule):
+        action = {"group": rule["apiGroups"][0], "resource": rule["resources"][0], "verb": rule["verbs"][0]}
+        spec = {
+            "user": f"system:serviceaccount:{self.name}:{account}",
+            "resourceAttributes": {"namespace": self.name, **action},
+        }
+        review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec}
+        answer = self.call("POST", "apis/authorization.k8s.io/v1/subjectaccessreviews", review)
+        return answer.json()["status"]["allowed"]
 
     def place_only(self):
         """From now on pods are bound and can be deleted, but stay Pending."""
