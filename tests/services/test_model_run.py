@@ -161,7 +161,7 @@ def test_runs_at_the_same_time_keep_their_own_results(gpuyard, project):
 
 
 def test_a_detached_run_is_collected_once_and_a_cancel_is_no_success(gpuyard, project):
-    folder = project({"first": GOOD, "endless": f"trap 'exit 0' TERM; {GOOD}sleep 60 & wait"})
+    folder = project({"first": GOOD, "endless": f"trap 'exit 0' TERM; {GOOD}sleep 900 & wait"})
     assert gpuyard(folder, "model", "build", "-t", "all").returncode == 0
 
     run_id = gpuyard(folder, "model", "run", "-m", "build_manifest.json", "--detach").stdout.strip()
