@@ -63,9 +63,12 @@ def holder(tmp_path):
     def start(job=None):
         with device.open() as file:
             env = {"SLURM_JOB_ID": job} if job else {}
+            command = [sys.executable, "-c", "import os; os.write(2, b'.'); input()"]
             started.append(
-                subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE, stdout=file, env=env)
+                subprocess.Popen(command, stdin=subprocess.PIPE, stdout=file, stderr=subprocess.PIPE, env=env)
             )
+        # Popen returns in the middle of the exec, when /proc still shows an empty environment.
+        started[-1].stderr.read(1)
         return started[-1]
 
     start.gpus = [Gpu("A", "nvidia", None, "a100", "0000:18:00.0", [str(device)])]
