@@ -105,9 +105,8 @@ def test_a_killed_installation_keeps_no_later_one_from_starting_daemons(bare):
     # The files as they were in the middle of it.
     bare.sh("cp -a /var/tmp/policy-rc.d* /usr/sbin; grep -q gpuyard /usr/sbin/policy-rc.d")
 
-    assert (
-        bare.sh("for each in sshd unwanted; do /usr/sbin/policy-rc.d $each restart || echo $each; done") == "unwanted"
-    )
+    refused = bare.sh("for each in sshd unwanted; do /usr/sbin/policy-rc.d $each restart || echo $each; done")
+    assert refused == "unwanted"
 
 
 def test_named_packages_decide_a_bare_hosts_release_and_the_packages_of_its_other_parts(bare):
@@ -280,7 +279,8 @@ def test_a_dead_server_is_named_and_stops_only_what_needs_it(images):
 def test_a_mariadb_that_gains_another_database_after_its_tuning_is_left_alone(bare):
     bare.call("install", ["database"])
     bare.sh("mkdir -p /etc/mysql/mariadb.conf.d; touch /etc/mysql/mariadb.conf.d/90-gpuyard.cnf")
-    bare.write("/usr/local/bin/systemctl", "#!/bin/sh\necho active\n", "755")
+    all_active = "for unit; do case $unit in show | -*) ;; *) echo ActiveState=active; echo ;; esac; done"
+    bare.write("/usr/local/bin/systemctl", f"#!/bin/sh\n{all_active}\n", "755")
 
     for names, shared in (("mysql slurm_acct_db", False), ("grafana mysql slurm_acct_db", True)):
         bare.write("/usr/bin/mariadb", f"#!/bin/sh\nprintf '%s\\n' {names}\n", "755")
