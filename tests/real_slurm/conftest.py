@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import tarfile
+from pathlib import Path
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
@@ -72,6 +73,13 @@ class SlurmBox:
         """Run a command such as `sinfo` against the controller that was started last. Return its status and output."""
         code, output = self._container.exec_run(["timeout", "60", *argv])
         return code, output.decode(errors="replace")
+
+    def add_module_utils(self):
+        """Put the collection's code for hosts in /opt/module_utils."""
+        archive = io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w") as tar:
+            tar.add(Path(__file__).parents[2] / "plugins/module_utils", "module_utils")
+        self._container.put_archive("/opt", archive.getvalue())
 
     def controller_accepts(self, files):
         """Start slurmctld and leave it running. Return whether it came up, and its log."""

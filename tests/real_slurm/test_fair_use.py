@@ -1,11 +1,8 @@
 """Fair use against real slurmctld, slurmd, slurmdbd and MariaDB. The GPUs' device files are stand-ins."""
 
-import io
 import json
 import shlex
-import tarfile
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.gres import GresChoices
@@ -53,11 +50,8 @@ def box(request):
     options = {"hostname": "localhost", "network_mode": "none", "cap_add": ["NET_ADMIN"], "init": True}
     container = client.containers.run(tag, ["sleep", "900"], auto_remove=True, detach=True, **options)
     try:
-        archive = io.BytesIO()
-        with tarfile.open(fileobj=archive, mode="w") as tar:
-            tar.add(Path(__file__).parents[2] / "plugins/module_utils", "module_utils")
-        container.put_archive("/opt", archive.getvalue())
         box = SlurmBox(container)
+        box.add_module_utils()
         sh(box, DATABASE)
         yield box
     finally:

@@ -88,8 +88,11 @@ def start() -> str | None:
 
 
 def reconfigure() -> str | None:
-    since = time.time()
-    outcome = run(["scontrol", "reconfigure"], timeout=_START_SECONDS)
+    since, texts = time.time(), files_on_disk()
+    # From 23.11 the answer comes only once slurmctld has started anew, which can outlast the usual MessageTimeout.
+    patient = {**texts, "slurm.conf": f"{texts['slurm.conf']}\nMessageTimeout={_START_SECONDS}\n"}
+    with files.staged(patient) as env:
+        outcome = run(["scontrol", "reconfigure"], timeout=_START_SECONDS, env=env)
     if not outcome.ok:
         return f"{outcome.complaint.splitlines()[-1]}; {_complaint(since)}"
     return wait_until_up(since)
