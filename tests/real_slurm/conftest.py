@@ -63,7 +63,7 @@ class SlurmBox:
         self._container = container
         self.release = parse_release(self.run("slurmctld", "-V")[1])
         # Slurm resolves no name at all on a machine whose only address is 127.0.0.1.
-        code, output = self._shell(
+        code, output = self.shell(
             "set -e; ip address add 127.0.0.2/8 dev lo; mkdir /run/box;"
             "install -d -o munge /run/munge; runuser -u munge -- munged"
         )
@@ -83,20 +83,20 @@ class SlurmBox:
 
     def controller_accepts(self, files):
         """Start slurmctld and leave it running. Return whether it came up, and its log."""
-        code, log = self._shell(self._install(files) + "start_controller; cat /run/box/slurmctld.log")
+        code, log = self.shell(self._install(files) + "start_controller; cat /run/box/slurmctld.log")
         assert code in (0, 1), log
         return code == 0, log
 
     def slurmd_gres(self, files, node):
         """Return the status and output of `slurmd -G` on `node`."""
-        return self._shell(self._install(files) + self._become(files, node) + 'timeout 30 slurmd -G -N "$1"', node)
+        return self.shell(self._install(files) + self._become(files, node) + 'timeout 30 slurmd -G -N "$1"', node)
 
     def register(self, files, node):
         """Start both daemons. Return the node's state once it has registered, None if a daemon stopped, and the logs.
 
         The box has no cgroups to give, so `files` must use no cgroup plugin, and the node's address must be loopback.
         """
-        code, log = self._shell(
+        code, log = self.shell(
             self._install(files)
             + self._become(files, node)
             + """
@@ -152,7 +152,7 @@ class SlurmBox:
             export HWLOC_SYNTHETIC="package:{sockets} core:{cores} pu:{threads}"
             """
 
-    def _shell(self, script, *arguments):
+    def shell(self, script, *arguments):
         return self.run("bash", "-c", SHELL_FUNCTIONS + script, "box", *arguments)
 
 

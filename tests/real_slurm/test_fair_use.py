@@ -104,7 +104,7 @@ def test_fair_use_comes_to_a_busy_cluster_and_costs_no_job(box):
         while pgrep -x slurmctld; do sleep 0.1; done
         start slurmctld; await slurmctld $! serving || cat /run/box/slurmctld.log
     """
-    box._shell(restart, files(box, given)["slurm.conf"])
+    box.shell(restart, files(box, given)["slurm.conf"])
 
     assert "associations,limits,qos,safe" in sh(box, "scontrol show config")
     assert "QOSMaxGRESPerUser" in submit(box, "ada", "--gres=gpu:a100:2")

@@ -62,7 +62,7 @@ def test_they_come_together_to_a_new_database_and_again_to_the_used_one(box):  #
             )
 
         said = apply(box, TEAM, last=False)
-        box._shell(RESTART, files(box, TEAM)["slurm.conf"])
+        box.shell(RESTART, files(box, TEAM)["slurm.conf"])
         said += apply(box, TEAM, last=True)
 
         assert "Traceback" not in said and ("Add user ada, ben in team" in said) == (database == "new")
@@ -72,7 +72,7 @@ def test_they_come_together_to_a_new_database_and_again_to_the_used_one(box):  #
         assert "QOSMaxGRESPerUser" in submit(box, "ada", "--gres=gpu:3")
         sh(box, f"touch /tmp/{database}")
         eventually(lambda job=queued: state(box, job) == "COMPLETED None")
-        box._shell(RESTART, without_accounting(box)["slurm.conf"])
+        box.shell(RESTART, without_accounting(box)["slurm.conf"])
     assert state(box, oldest) == "RUNNING None"
 
 

@@ -112,7 +112,7 @@ def _quiet_controller(new: Path, conf: str, first_id: int, user: pwd.struct_pass
     Path(env["SLURM_CONF"]).unlink()
     Path(env["SLURM_CONF"]).write_text(quiet_conf(conf, own), errors="surrogateescape")
     # This start saves every partition as down, and the real one has to find them as they were.
-    partitions = {path: path.read_bytes() for path in (new / "state").glob("part_state")}
+    partitions = {path: path.read_bytes() for path in (new / "state").glob("part_state*")}
     with log.open("wb") as output:
         child = subprocess.Popen(
             ["slurmctld", "-D"],
@@ -140,8 +140,12 @@ def _quiet_controller(new: Path, conf: str, first_id: int, user: pwd.struct_pass
         except subprocess.TimeoutExpired:
             child.kill()
             raise GpuyardError("slurmctld did not save the backup's state, so none was put in place.") from None
+    # A backup from slurmctld's first minutes has no such file.
+    for path in (new / "state").glob("part_state*"):
+        path.unlink()
     for path, saved in partitions.items():
-        path.write_bytes(saved)
+        files.write(path, saved, 0o600)
+        os.chown(path, user.pw_uid, user.pw_gid)
 
 
 def _spare(hold: Sequence[str], ended: Sequence[str], env: Mapping[str, str]) -> None:
