@@ -169,7 +169,8 @@ def test_a_sweep_is_split_at_the_sites_limit_and_keeps_its_cap(gpuyard, alice, p
     steps = list(map(int, alice.check_output(f"cat {scratch}/running").split()))
     assert (len(steps), max(sum(steps[:end]) for end in range(12)) <= 2) == (12, True)
     assert alice.check_output(f"wc -l < {scratch}/calls") == "2"
-    assert len(files_of(project / "experiments/grid")) == 6 * 4
+    names = (".ended_in", "base.json", "exit_status", "model.json", "output.log")
+    assert files_of(project / "experiments/grid").keys() == {f"{trial}/{name}" for trial in TRIALS for name in names}
 
 
 @pytest.mark.slow
