@@ -64,7 +64,9 @@ def test_the_accounts_tell_how_a_job_ended_when_nothing_else_does(gpuyard, slurm
             return Ssh("controller").execute(f"squeue() {{ :; }}\n{script}", *args, **options)
 
     run = gpuyard("submit", "--host=controller", "sh", "-c", "exit 5").stdout.strip()
-    eventually(lambda: "FAILED" in slurm.sh(f"sacct --allocations --name=sh.{run}", user=USER))
+    # A short job's state can reach the database before its exit code does.
+    ending = f"sacct --allocations --noheader --parsable2 --format=State,ExitCode --name=sh.{run}"
+    eventually(lambda: slurm.sh(ending, user=USER) == "FAILED|5:0")
     slurm.sh(f"rm -r .local/share/gpuyard/work/{run}", user=USER)
     monkeypatch.setenv("GPUYARD_SSH", gpuyard.ssh)
     client = Client(gpuyard.home, EmptyQueue())

@@ -41,5 +41,10 @@ def test_packages_that_would_replace_them_are_refused_before_any_change(playbook
 
     result = playbook("-i", tmp_path / "more.yml", variables={"slurm_conf_extra": {"KillWait": 41}})
 
-    assert "compute-01: installing slurmd would remove slurm-smd, slurm-smd-client" in result.failure
+    # Debian 12's apt does not offer the removal, and names the conflict instead.
+    why = {
+        "22.05": "apt cannot install slurmd: slurm-smd : Conflicts: slurm-wlm-basic-plugins",
+        "24.11": "installing slurmd would remove slurm-smd, slurm-smd-client",
+    }
+    assert f"compute-01: {why[slurm.release]}" in result.failure
     assert result.changed == 0 and state_of(slurm) == before

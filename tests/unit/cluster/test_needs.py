@@ -40,6 +40,8 @@ TABLE = {
     "GresTypes": ({"Types=gpu": "Types=gpu,shard"}, (ALL, R, R), []),
     "SelectTypeParameters": ({"CR_Core": "CR_Core_Memory"}, (ALL, R, R), []),
     "ProctrackType": ({"proctrack/cgroup": "proctrack/pgid"}, (ALL, R, R), []),
+    "PrologSlurmctld": ({"KillWait=30": "KillWait=30\nPrologSlurmctld=/p"}, (ALL, R, R), []),
+    "EpilogSlurmctld": ({"KillWait=30": "KillWait=30\nEpilogSlurmctld=/e"}, (ALL, R, R), []),
     "gres Type": ({"Type=a": "Type=b", "gpu:a": "gpu:b"}, (RESTART, RESTART, RESTART), ["n1"]),
     "gres Cores": ({"Cores=0-3": "Cores=4-7"}, (RESTART, RESTART, RESTART), []),
     "number of files": ({"[0-1]": "[0-2]", "a:2": "a:3"}, (RESTART, RESTART, RESTART), ["n1"]),
