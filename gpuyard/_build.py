@@ -1,9 +1,9 @@
 """From a command and its options to a Run. `gpuyard submit` and the Python API both go through this."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
@@ -49,9 +49,12 @@ from gpuyard._options import (
 _SHELL = ("sh", "-c", 'exec "$(command -v "${SHELL:-bash}" || command -v bash || echo sh)" -i')
 _FOR_PODS = (
     *("gpu_resource", "service_account", "pull_secrets", "claims"),
-    *("output_claim", "output_storage_class", "retries", "gather"),
+    *("output_claim", "output_storage_class", "output_in_log", "pod_patch", "retries", "gather"),
 )
-_FOR_VMS = ("spot", "tpu", "machine_type", "disk_gb", "image_family", "vm_install")
+_FOR_VMS = (
+    *("spot", "tpu", "machine_type", "disk_gb", "disk_type", "image_family", "vm_install"),
+    *("vm_service_account", "subnet", "private_address"),
+)
 
 
 def build_target(options: Options) -> Target:
@@ -71,6 +74,7 @@ def build_target(options: Options) -> Target:
         zone=options.get("zone"),
         bucket=options.get("bucket"),
         max_vms=options.get("max_vms"),
+        cluster=options.get("clusters"),
     )
     return filled_in(target, load_or_warn(lambda _: None))
 
@@ -104,6 +108,7 @@ def build_run(
         parallel=_parallel(options, launcher),
         venv=_path(options.get("venv")),
         conda=_path(options.get("conda")),
+        modules=tuple(options.get("modules") or ()),
         pod=_pod(options),
         vm=_vm(options, target),
     )
@@ -143,7 +148,7 @@ def _placement(options: Options) -> Placement:
 
 
 def _pod(options: Options) -> Pod:
-    gather = options.get("gather")
+    gather, patch = options.get("gather"), options.get("pod_patch")
     return Pod(
         service_account=options.get("service_account"),
         pull_secrets=tuple(options.get("pull_secrets") or ()),
@@ -152,7 +157,16 @@ def _pod(options: Options) -> Pod:
         output_storage_class=options.get("output_storage_class"),
         output_claim=options.get("output_claim"),
         gather_s=Pod.gather_s if gather is None else parse_notice(gather),
+        output_in_log=bool(options.get("output_in_log")),
+        patch=_pod_patch(Path(patch)) if patch else {},
     )
+
+
+def _pod_patch(path: Path) -> Mapping[str, Any]:
+    # Imported here, so that other jobs do not wait for YAML to load.
+    from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.kubernetes.patch import read_patch
+
+    return read_patch(path)
 
 
 def _vm(options: Options, target: Target) -> Vm:
@@ -165,6 +179,10 @@ def _vm(options: Options, target: Target) -> Vm:
         disk_gb=options.get("disk_gb"),
         image_family=options.get("image_family"),
         install=_path(options.get("vm_install")),
+        service_account=options.get("vm_service_account"),
+        subnet=options.get("subnet"),
+        private_address=bool(options.get("private_address")),
+        disk_type=options.get("disk_type"),
     )
 
 

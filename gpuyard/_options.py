@@ -40,6 +40,7 @@ class Options(TypedDict, total=False):
     snapshot: bool | PathText | None
     venv: PathText | None
     conda: PathText | None
+    modules: Sequence[str] | None
     env: Mapping[str, str] | None
     secrets: Sequence[str] | Mapping[str, str] | None
     array: int | str | None
@@ -65,6 +66,8 @@ class Options(TypedDict, total=False):
     claims: Sequence[str] | None
     output_claim: str | None
     output_storage_class: str | None
+    output_in_log: bool | None
+    pod_patch: PathText | None
     retries: int | None
     gather: str | timedelta | None
     spot: bool | None
@@ -73,6 +76,10 @@ class Options(TypedDict, total=False):
     disk_gb: int | None
     image_family: str | None
     vm_install: PathText | None
+    vm_service_account: str | None
+    subnet: str | None
+    private_address: bool | None
+    disk_type: str | None
     backend: str | None
     host: str | None
     folder: PathText | None
@@ -86,6 +93,7 @@ class Options(TypedDict, total=False):
     zone: str | None
     bucket: str | None
     max_vms: int | None
+    clusters: str | None
     purpose: str | None
 
 

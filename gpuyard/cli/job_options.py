@@ -90,6 +90,7 @@ def target_options(
     @click.option("--backend", type=click.Choice(backends, case_sensitive=False), default=default)
     @click.option("--host", envvar="GPUYARD_HOST", help="Submit on this login node, over SSH.  [env: GPUYARD_HOST]")
     @ssh_options
+    @click.option("--clusters", metavar="NAME", help="One of several Slurm clusters behind the login node.")
     @click.option(
         "--folder",
         metavar="DIR",
@@ -99,7 +100,7 @@ def target_options(
     @functools.wraps(command)
     def with_target(*args: Any, backend: str | None, host: str | None, folder: str | None, **rest: Any) -> Any:
         names = [*targets.FOR_SSH, *targets.FOR_VMS * ("gce" in backends), "kubeconfig", "kube_context", "namespace"]
-        details = {name: rest.pop(name, None) for name in names}
+        details = {name: rest.pop(name, None) for name in names} | {"cluster": rest.pop("clusters")}
         # A broken file must not send a run to another backend.
         backend = backend or targets.default_backend(settings.load(), host)
         target = Target(backend, host or None, folder or None, **details)

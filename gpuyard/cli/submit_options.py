@@ -54,6 +54,7 @@ _OPTIONS = (
     click.option("--snapshot", is_flag=True, help="Run in a copy of this folder, which later edits do not reach."),
     click.option("--venv", metavar="DIR", help="Run in this virtual environment."),
     click.option("--conda", metavar="NAME|DIR", help="Run in this conda environment."),
+    click.option("--module", "modules", metavar="NAME", multiple=True, help="Load this environment module first."),
     click.option("--env", "-e", metavar="NAME[=VALUE]", multiple=True, callback=read_with(parse_variable)),
     _checked(
         parse_secret,
@@ -106,6 +107,10 @@ _OPTIONS = (
     _checked(parse_claim, "--claim", "claims", metavar="NAME:PATH[:ro]", multiple=True, help="Mount this claim."),
     click.option("--output-claim", metavar="NAME", help="Keep the output on this claim."),
     click.option("--output-storage-class", metavar="NAME", help="Keep the output on a new claim of this class."),
+    click.option(
+        "--output-in-log", is_flag=True, help="Make no claim, and send up to 6 MiB of output through the log."
+    ),
+    click.option("--pod-patch", metavar="FILE", help="Lay this YAML over each pod, as `kubectl patch` would."),
     click.option("--retries", type=click.IntRange(0, 1000), metavar="N", help="After a lost pod.  [default: 0]"),
     _checked(parse_notice, "--gather", metavar="TIME", help="How long pods wait for the others.  [default: 10m]"),
     click.option("--spot", is_flag=True, help="Use spot VMs. This and those below are for Compute Engine."),
@@ -114,6 +119,10 @@ _OPTIONS = (
     _count("--disk-gb", help="Of the boot disk.  [default: 128]"),
     click.option("--image-family", metavar="PROJECT/FAMILY", help="Of the boot disk.  [default: a Deep Learning VM]"),
     click.option("--vm-install", metavar="SCRIPT", help="A script in the snapshot, for each new VM to run first."),
+    click.option("--vm-service-account", metavar="EMAIL", help="[default: the project's for Compute Engine]"),
+    click.option("--subnet", metavar="NAME", help="[default: that of the network default]"),
+    click.option("--private-address", is_flag=True, help="Give the VMs no public address."),
+    click.option("--disk-type", metavar="NAME", help="Of the boot disk, such as pd-ssd."),
 )
 
 

@@ -40,5 +40,5 @@ def warnings(job: Job, backend: str) -> Iterator[tuple[str, str, str]]:
                 f"{backend} does not know {', '.join(others)}, so that is ignored.",
             )
     for field in fields(Pod):
-        if getattr(job.pod, field.name) != getattr(Job.pod, field.name):
+        if getattr(job.pod, field.name) != getattr(Pod(), field.name):
             yield job.name, f"pod.{field.name}", f"{backend} has no pods, so {field.name} is ignored."

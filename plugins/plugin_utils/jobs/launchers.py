@@ -18,6 +18,8 @@ class Launcher:
     faults: Callable[[Job], Iterable[str]] = lambda job: _plain_faults(job)
     # Whether it brings the program, so that the command may start with a flag.
     takes_flags: bool = False
+    # Whether the command is a batch script, which runs once, on the first node, and starts the job's tasks itself.
+    once: bool = False
 
 
 def _plain_faults(job: Job) -> Iterator[str]:
@@ -64,5 +66,6 @@ LAUNCHERS = {
     "direct": Launcher(_direct),
     "mpi": Launcher(_direct, mpi=True),
     "ranks": Launcher(_ranks),
+    "script": Launcher(_direct, once=True),
     **{name: _framework(name) for name in (*FRAMEWORKS, *ALIASES)},
 }

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 # Stand-ins for what is known only once a job runs. They may be part of a command's word or of a variable's value, and
 # JOB_ID also of a mount. Users' own text cannot hold a NUL, so it is never mistaken for one.
@@ -119,6 +120,10 @@ class Pod:
     gather_s: int = 600
     # One of the job's secrets, which holds a Docker config.json. It pulls the image, and is no variable of the job.
     pull_login: str | None = None
+    # Sends JOB_OUTPUT through the pod's log, for a cluster that has no storage to claim.
+    output_in_log: bool = False
+    # Laid over each pod's template, as `kubectl patch` would.
+    patch: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -134,6 +139,11 @@ class Vm:
     image_family: str | None = None
     # A script in the job's code, which runs on each new VM ahead of the command.
     install: str | None = None
+    service_account: str | None = None
+    subnet: str | None = None
+    # Whether the VM goes without a public address.
+    private_address: bool = False
+    disk_type: str | None = None
 
 
 @dataclass(frozen=True)
@@ -142,6 +152,8 @@ class Array:
 
     size: int
     limit: int | None = None
+    # The `size` indices in rising order, unless they count from 0 without a gap.
+    numbers: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -241,7 +253,7 @@ class Job:
     @property
     def indices(self) -> list[int | None]:
         """One for each task that has a state and a log of its own."""
-        return list(range(self.array.size)) if self.array else [None]
+        return list(self.array.numbers or range(self.array.size)) if self.array else [None]
 
 
 @dataclass(frozen=True)
@@ -292,3 +304,5 @@ class Target:
     zone: str | None = None
     bucket: str | None = None
     max_vms: int | None = None
+    # For Slurm: one of several clusters behind the login node. None is the login node's own.
+    cluster: str | None = None

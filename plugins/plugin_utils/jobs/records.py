@@ -36,8 +36,8 @@ from .model import (
     Vm,
 )
 
-# 2 only adds fields, so 1 is read as it is.
-FORMAT = 2
+# 2 and 3 only add fields, so the earlier ones are read as they are.
+FORMAT = 3
 
 # The date and time in UTC, milliseconds, and chance.
 _ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9]{3}[a-z2-7]{5}")
@@ -156,7 +156,7 @@ def _job(stored: Mapping[str, Any]) -> Job:
         "placement": Placement(**with_tuples({**placement, "tolerations": tolerations})),
         "pod": Pod(**with_tuples({**pod, "claims": [Claim(**each) for each in pod.get("claims", ())]})),
         "blobs": [Blob(**each) for each in stored.get("blobs", ())],
-        "array": stored["array"] and Array(**stored["array"]),
+        "array": stored["array"] and Array(**with_tuples(stored["array"])),
         "mounts": [Mount(**each) for each in stored["mounts"]],
         "inputs": [Artifact(**each) for each in stored["inputs"]],
         "outputs": [Artifact(**each) for each in stored["outputs"]],

@@ -48,6 +48,7 @@ _said() {
     tail -c +$(((_from > _earlier ? _from : _earlier) + 1)) "$_log"
 }
 _finish() {
+    if [[ $1 == 0 ]] && _started_singletons; then set -- 1; fi
     # Preemption with a grace time and a step's own time limit signal the tasks, but not this script.
     if [[ $1 == 0 ]] && _said | grep -qaE "[*] STEP ${SLURM_JOB_ID}[.]$_own_step ON .* CANCELLED AT"; then
         _ending=stopped

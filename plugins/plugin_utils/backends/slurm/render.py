@@ -210,8 +210,6 @@ def _batch_script(record: Record, job: Job, image: str | None) -> str:
     if cpus := batch.cpus(job):
         # 22.05 does not hand this down from sbatch.
         srun.append(f"--cpus-per-task={cpus}")
-    if LAUNCHERS[job.launcher].mpi:
-        srun.append("--mpi=pmi2")
     if record.run.is_interactive:
         srun.append("--pty")
     lines = [
@@ -220,7 +218,10 @@ def _batch_script(record: Record, job: Job, image: str | None) -> str:
         f"export GPUYARD_RUN_ID={record.id} GPUYARD_TASKS={tasks} GPUYARD_TASKS_PER_NODE={wanted.tasks_per_node}",
         f"_srun=({shell.words([*srun, *job.options.get('srun', ())])})",
         f"rm -f ../../results/{job.owner}/{ENDPOINT_FILE}",
+        fragment("mpi.sh"),
     ]
+    if LAUNCHERS[job.launcher].mpi:
+        lines.append("_choose_mpi")
     if record.run.is_interactive:
         lines.append("trap _ending=stopped HUP")
     if point := job.checkpoint:
