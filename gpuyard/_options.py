@@ -8,11 +8,15 @@ from datetime import timedelta
 from typing import TypedDict
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.hostlist import LIMIT
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import units
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Array, Claim, Mount, Toleration
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.validate import CHECKPOINT_SIGNALS
 
 PathText = str | os.PathLike[str]
+
+# No Slurm can be set to take a higher one.
+_LAST_INDEX = 4_000_000
 
 
 class Options(TypedDict, total=False):
@@ -145,13 +149,38 @@ def parse_secret(text: str) -> str:
 
 
 def parse_array(text: str) -> Array:
-    match = re.fullmatch(r"(0-)?([0-9]{1,9})(?:%([0-9]{1,9}))?", text.strip())
-    if not match or not (match[1] or int(match[2])) or (match[3] and not int(match[3])):
-        raise GpuyardError(
-            f'"{text}" is not an array. Indices run from 0 without gaps: write 10 or 0-9 for ten tasks, '
-            "and 10%2 to run two at once."
-        )
-    return Array(int(match[2]) + bool(match[1]), int(match[3]) if match[3] else None)
+    """A bare number is how many tasks there are. All else is sbatch's list of indices."""
+    if (count := re.fullmatch(r"([0-9]{1,18})(%.*)?", text.strip())) and int(count[1]):
+        return parse_indices(f"0-{int(count[1]) - 1}{count[2] or ''}", text)
+    if count:
+        raise _no_array(text)
+    return parse_indices(text)
+
+
+def parse_indices(text: str, written: str | None = None) -> Array:
+    """Read sbatch's --array, in which a bare number is one index."""
+    written = written or text
+    listed, capped, cap = text.strip().partition("%")
+    if capped and not re.fullmatch("0*[1-9][0-9]{0,8}", cap):
+        raise _no_array(written)
+    numbers: set[int] = set()
+    for part in listed.removeprefix("[").removesuffix("]").split(","):
+        found = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18})(?::(0*[1-9][0-9]{0,8}))?)?", part)
+        if not found or not (span := range(int(found[1]), int(found[2] or found[1]) + 1, int(found[3] or 1))):
+            raise _no_array(written)
+        numbers.update(span[: LIMIT + 1])
+        if len(numbers) > LIMIT:
+            raise GpuyardError(f'The array "{written}" has more tasks than the limit of {LIMIT:,} for a run. Split it.')
+    if (last := max(numbers)) > _LAST_INDEX:
+        raise GpuyardError(f'The array "{written}" has the index {last:,}, and the limit is {_LAST_INDEX:,}.')
+    return Array(len(numbers), int(cap) if cap else None, () if last < len(numbers) else tuple(sorted(numbers)))
+
+
+def _no_array(text: str) -> GpuyardError:
+    return GpuyardError(
+        f'"{text}" is not an array. Write 0-9 for ten tasks, 1,3,5 or 1-7:2 for some indices, '
+        "and 0-9%2 to run two at once."
+    )
 
 
 def parse_signal(text: str) -> str:

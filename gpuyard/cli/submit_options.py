@@ -46,7 +46,7 @@ _OPTIONS = (
     _checked(units.mebibytes, "--memory", metavar="SIZE", help="On each node, such as 16G."),
     _checked(units.seconds, "--time", "-t", metavar="TIME", help="Such as 1h30m or 1:30:00."),
     click.option("--exclusive", is_flag=True, help="Share no node with other jobs."),
-    _checked(parse_array, "--array", metavar="N[%CAP]", help="N copies, told apart by GPUYARD_ARRAY_INDEX."),
+    _checked(parse_array, "--array", metavar="N[%CAP]", help="N copies, or those of a list such as 1,3,5-9."),
     placement_options,
     image_options,
     _checked(parse_mount, "--mount", "mounts", metavar="SOURCE[:TARGET][:ro]", multiple=True),

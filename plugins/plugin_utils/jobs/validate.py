@@ -107,6 +107,9 @@ def _count_faults(job: Job) -> Iterator[str]:
     for what, numbers in (("GPU", job.placement.gpus), ("CPU", job.placement.cpus)):
         if any(number < 0 for number in numbers) or len(set(numbers)) < len(numbers):
             yield f"{list(numbers)} is not a set of {what}s. Give each number once, counting from 0."
+    numbers = job.array.numbers if job.array else ()
+    if numbers and (numbers[0] < 0 or list(numbers) != sorted(set(numbers))):
+        yield "An array's indices have to rise, from 0 or above."
     for what, (count, minimum) in least.items():
         if isinstance(count, int) and count < minimum:
             yield f"{count} {what} were asked for. Ask for at least {minimum}."

@@ -98,7 +98,7 @@ def test_the_scripts_pass_shellcheck(dry_run, tmp_path, options):
         (["--sbatch=-Jx"], 1, "gpuyard's own to set"),
         (["--srun=label"], 1, "not an option of srun"),
         (["--folder=/100%"], 1, "as a pattern"),
-        (["--array=1-9"], 2, "Indices run from 0"),
+        (["--array=9-1"], 2, "is not an array"),
         (["--array=5%0"], 2, "is not an array"),
         (["--checkpoint-signal=KILL"], 2, "cannot be the checkpoint signal"),
         (["--checkpoint", "--time=1"], 1, "would never get to work"),

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from ...jobs import shell
 from ...jobs.launchers import LAUNCHERS
-from ...jobs.model import Job, Run
+from ...jobs.model import Array, Job, Run
 from ...jobs.records import Record
 from ...jobs.task_script import ENDPOINT_FILE, job_folder, task_script
 from ...jobs.validate import path_faults
@@ -180,7 +180,7 @@ def _allocation_options(job: Job) -> list[str]:
         "constraint": "&".join(features.wanted(job)),
         "nodelist": ",".join(place.nodes),
         "exclude": ",".join(place.exclude),
-        "array": job.array and f"0-{job.array.size - 1}{f'%{job.array.limit}' if job.array.limit else ''}",
+        "array": job.array and _array(job.array),
     }
     options = [shell.word(f"--{name}={value}") for name, value in values.items() if value]
     if vendor := _vendor(job):
@@ -197,6 +197,19 @@ def _allocation_options(job: Job) -> list[str]:
     if waits:
         options += [f'--dependency="{",".join(waits)}"', "--kill-on-invalid-dep=yes"]
     return [*options, *map(shell.word, job.options.get("sbatch", ()))]
+
+
+def _array(array: Array) -> str:
+    """As ranges, since a long list would not fit in one argument."""
+    spans = [] if array.numbers else [range(array.size)]
+    for number in array.numbers:
+        last = spans[-1] if spans else None
+        if last and (len(last) == 1 or number == last[-1] + last.step):
+            spans[-1] = range(last[0], number + 1, number - last[-1])
+        else:
+            spans.append(range(number, number + 1))
+    listed = ",".join(f"{span[0]}-{span[-1]}{f':{span.step}' * (span.step > 1)}" for span in spans)
+    return f"{listed}%{array.limit}" if array.limit else listed
 
 
 def _time(seconds: int) -> str:
