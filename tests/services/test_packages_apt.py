@@ -87,8 +87,10 @@ def test_a_bare_host_gets_the_distributions_slurm_with_no_daemon_started_or_rest
 
 
 def test_the_plan_names_a_library_that_would_be_upgraded_and_a_hold_keeps_it(bare):
-    bare.sh(deb("libsite", "1") + "apt-get update; apt-get install -y libsite")
-    bare.sh(deb("libsite", "2") + deb("lshw", "2", TOOLS["lshw"], Depends="libsite (>= 2)") + "apt-get update")
+    # As when both releases come within one second.
+    update = "touch --date=@1800000000 /repo/*; apt-get update"
+    bare.sh(deb("libsite", "1") + f"{update}; apt-get install -y libsite")
+    bare.sh(deb("libsite", "2") + deb("lshw", "2", TOOLS["lshw"], Depends="libsite (>= 2)") + update)
 
     assert bare.call("inspect", ["compute"])["steps"][0].endswith("lshw; that changes the installed libsite to 2")
 

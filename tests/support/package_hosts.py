@@ -44,13 +44,18 @@ except GpuyardError as error:
 
 # Port 8001 drops every connection, since its queue is full. It has an address of its own, since apt asks one address
 # for one thing at a time. Port 8002 accepts and says nothing, and so does the name server. Nothing listens on 8003.
+# The mirror never answers "not modified": HTTP's dates have whole seconds, and a test changes it faster than that.
 _SERVERS = """
 import functools, http.server, os, socket
 full, silent = socket.create_server(("127.0.0.2", 8001), backlog=0), socket.create_server(("127.0.0.1", 8002))
 filler = socket.create_connection(("127.0.0.2", 8001))
 names = socket.socket(type=socket.SOCK_DGRAM)
 names.bind(("127.0.0.1", 53))
-handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory="/repo")
+class Mirror(http.server.SimpleHTTPRequestHandler):
+    def send_head(self):
+        del self.headers["If-Modified-Since"]
+        return super().send_head()
+handler = functools.partial(Mirror, directory="/repo")
 http.server.HTTPServer.server_bind = http.server.socketserver.TCPServer.server_bind
 server = http.server.ThreadingHTTPServer(("127.0.0.1", 8000), handler)
 if not os.fork():
