@@ -47,11 +47,10 @@ class Slurm:
         return re.sub(r"\(S:[^)]*\)", "", self.sh(f"sinfo --noheader --Node --nodes={name} --format=%G | head -1"))
 
     def in_service(self, name):
-        return self.sh(f"sinfo --noheader --Node --nodes={name} --format=%T | head -1") in (
-            "idle",
-            "mixed",
-            "allocated",
-        )
+        """By its flags, since sinfo has other words for a serving node while a job ends or one is planned there."""
+        state = re.search(r"\bState=(\S+)", self.lab.run("controller", f"scontrol show node {name}").stdout)
+        print(f"{name}: {state and state[1]}")  # pytest shows it when the test fails
+        return bool(state) and set(state[1].split("+")) <= {"IDLE", "MIXED", "ALLOCATED", "COMPLETING", "PLANNED"}
 
     def start_again(self, job):
         """Wait until a requeued job may be hurried, and hurry it."""
