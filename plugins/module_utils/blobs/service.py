@@ -23,6 +23,7 @@ from urllib.parse import quote, unquote, urlencode, urlsplit
 from xml.etree import ElementTree
 
 from ..errors import GpuyardError
+from ..tls import client_context
 from .access import Access
 
 _VERSION = "2021-08-06"
@@ -57,7 +58,7 @@ class Container:
         # With no handler for redirects, which would take a signature or token to another host.
         self._opener = urllib.request.OpenerDirector()
         self._opener.add_handler(urllib.request.HTTPHandler())
-        self._opener.add_handler(urllib.request.HTTPSHandler(context=ssl.create_default_context()))
+        self._opener.add_handler(urllib.request.HTTPSHandler(context=client_context()))
         if not _is_near(urlsplit(access.endpoint).hostname or ""):
             self._opener.add_handler(urllib.request.ProxyHandler())
 

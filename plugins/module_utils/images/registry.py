@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import GpuyardError
+from ..tls import client_context
 from .credentials import PASSWORD_VARIABLE, USER_VARIABLE, Credentials
 from .manifests import MALFORMED, SIZE_LIMIT, digest_of
 from .reference import DIGEST, Reference
@@ -144,9 +145,7 @@ class Registry:
             raise OSError("the answer is not valid HTTP") from None
 
     def _make_opener(self) -> urllib.request.OpenerDirector:
-        context = ssl.create_default_context()
-        # Python 3.13 would refuse many a site's own authority that skopeo and curl accept.
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        context = client_context()
         for folder in _CERTIFICATES:
             own = os.path.join(os.path.expanduser(folder), self._reference.registry)
             for certificate in Path(own).glob("*.crt") if os.access(own, os.R_OK) else ():

@@ -7,22 +7,28 @@ import contextlib
 import hashlib
 import hmac
 import http.client
+import random
 import re
 import ssl
 import threading
 import time
 import urllib.request
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import quote, unquote, unquote_plus, urlsplit
 from xml.etree import ElementTree
 
 from ..errors import GpuyardError
+from ..tls import client_context
 
 TRIES = 4
+# S3 asks its clients to slow down while it spreads a busy prefix over more servers, which takes a while.
+_TRIES_WHEN_BUSY, _LONGEST_PAUSE_S = 11, 20
+_BUSY = (429, 503)
 _CONNECT_S, _READ_S = 10, 60
 _PASSING = (408, 429, 500, 502, 503, 504)
+_PASSING_CODES = ("RequestTimeout", "InternalError", "ServiceUnavailable")
 _REGION = re.compile(r"[\w-]+", re.ASCII)
 
 
@@ -32,6 +38,10 @@ class S3Error(GpuyardError):
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
+
+
+class _ErrorAnswer(Exception):
+    """Has a response with a good status, and the error that its body holds."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +93,8 @@ def address(endpoint: str, region: str, bucket: str) -> tuple[bool, str, str]:
 
 
 def pause(attempt: int) -> None:
-    time.sleep(0.1 * (3**attempt - 1))
+    """Wait ahead of a try. Chance keeps the threads that failed together from coming back together."""
+    time.sleep(min(0.1 * (3**attempt - 1), _LONGEST_PAUSE_S) * random.uniform(0.5, 1))
 
 
 class Bucket:
@@ -144,15 +155,36 @@ class Bucket:
         body: bytes = b"",
     ) -> http.client.HTTPResponse:
         """Read the answer to its end, or else call `hang_up`. A fault that may pass is tried again."""
-        for attempt in range(TRIES):
+        return self._patiently(lambda region: self._send(region, method, key, query or {}, headers or {}, body))
+
+    def join_parts(self, key: str, upload: Mapping[str, str], listing: bytes) -> None:
+        """Complete an upload in parts. S3 sends the status 200 before it starts, so an error is only in the body."""
+
+        def send(region: str) -> http.client.HTTPResponse:
+            response = self._send(region, "POST", key, upload, {}, listing)
+            if response.status < 300:
+                details = _xml(response.read().strip())
+                if not details.tag.endswith("CompleteMultipartUploadResult"):
+                    raise _ErrorAnswer(response, details)
+            return response
+
+        self._patiently(send)
+
+    def _patiently(self, send: Callable[[str], http.client.HTTPResponse]) -> http.client.HTTPResponse:
+        """`send` gets the region."""
+        attempt, tries = 0, TRIES
+        while attempt < tries:
             pause(attempt)
+            attempt += 1
             region = self._region
             host = address(self._access.endpoint, region, self._name)[1]
             try:
-                response = self._send(region, method, key, query or {}, headers or {}, body)
+                response = send(region)
                 if response.status < 300:
                     return response
                 details = _xml(response.read())
+            except _ErrorAnswer as answer:
+                response, details = answer.args
             except ssl.SSLCertVerificationError as error:
                 self.hang_up()
                 advice = "Name its authority's certificate in AWS_CA_BUNDLE"
@@ -168,7 +200,9 @@ class Bucket:
             home = response.getheader("x-amz-bucket-region") or details.findtext("{*}Region", "")
             if home != region and _REGION.fullmatch(home):
                 self._region = home
-            elif response.status not in _PASSING and code != "RequestTimeout":
+            elif response.status in _BUSY or code == "SlowDown":
+                tries = _TRIES_WHEN_BUSY
+            elif response.status not in _PASSING and code not in _PASSING_CODES:
                 break
         raise failure
 
@@ -207,7 +241,7 @@ class Bucket:
         if not secure:
             return http.client.HTTPConnection(host, timeout=_CONNECT_S)
         try:
-            context = ssl.create_default_context(cafile=self._access.ca_bundle or None)
+            context = client_context(self._access.ca_bundle or None)
         except OSError:
             raise S3Error(f"{self._access.ca_bundle} is not a file of certificates on the target") from None
         proxy = urllib.request.getproxies().get("https")

@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ...module_utils.errors import GpuyardError
+from ...module_utils.tls import client_context
 from .modelhub_secrets import Secrets
 
 # Before the second, third and fourth attempt.
@@ -183,7 +184,7 @@ class Channel:
 
 def _tls_context(verify_tls: bool | str | Path) -> ssl.SSLContext:
     if verify_tls is True:
-        return ssl.create_default_context()
+        return client_context()
     if verify_tls is False:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname = False
@@ -192,6 +193,6 @@ def _tls_context(verify_tls: bool | str | Path) -> ssl.SSLContext:
     if not isinstance(verify_tls, str | os.PathLike) or not os.fspath(verify_tls):
         raise GpuyardError(f"verify_ssl is {verify_tls!r}. Give True, False or the path of a CA file.")
     try:
-        return ssl.create_default_context(cafile=verify_tls)
+        return client_context(verify_tls)
     except (OSError, ValueError) as error:
         raise GpuyardError(f"{verify_tls}: {error}. Give the path of a CA's certificate in PEM form.") from None

@@ -85,9 +85,7 @@ class S3:
                 etag = self._send(key, {**upload, "partNumber": str(number)}, body)
                 parts += f"<Part><PartNumber>{number}</PartNumber><ETag>{etag}</ETag></Part>"
             listing = f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>".encode()
-            # S3 reports a failure here with status 200.
-            if b"<CompleteMultipartUploadResult" not in self._bucket.call("POST", key, upload, body=listing)[1]:
-                raise S3Error("the server did not join the parts")
+            self._bucket.join_parts(key, upload, listing)
         except BaseException:
             # Parts that are left behind cost money, and no listing shows them.
             self._bucket.hang_up()
