@@ -13,6 +13,8 @@ from kubernetes.utils import parse_quantity
 from tests.support.kubelet_logs import Log
 from tests.support.kubelet_volumes import Waiting, contents, field
 
+# A Node's label: the only RuntimeClass whose containers get NVIDIA's GPUs there, as on k3s.
+GPU_RUNTIME = "stand-in.test/gpu-runtime"
 _BAD_CONFIG = "CreateContainerConfigError"
 
 
@@ -141,6 +143,7 @@ class Container:
         ]
         files = {f"/etc/{name}": pod.folder / name for name in ("hosts", "resolv.conf")}
         files[spec["terminationMessagePath"]] = message_file
+        files |= dict.fromkeys(self._gpu_files(), pod.folder / "gpu")
         mounts += [{"Type": "bind", "Source": str(source), "Target": target} for target, source in files.items()]
         memory = int(parse_quantity(spec.get("resources", {}).get("limits", {}).get("memory", 0)))
         groups = [*security.get("supplementalGroups", []), *([security["fsGroup"]] if "fsGroup" in security else [])]
@@ -166,6 +169,17 @@ class Container:
                 "LogConfig": {"Type": "none"},
             },
         }
+
+    def _gpu_files(self):
+        """Plain files, where the device plugin and the runtime put the devices and the driver's library."""
+        pod, limits = self.pod, self.spec.get("resources", {}).get("limits", {})
+        nvidia, amd = (range(int(limits.get(f"{vendor}.com/gpu", 0))) for vendor in ("nvidia", "amd"))
+        found = ["/dev/kfd", *(f"/dev/dri/renderD{128 + number}" for number in amd)] if amd else []
+        if nvidia:
+            needed = pod.api.get("nodes", pod.spec["nodeName"])["metadata"]["labels"].get(GPU_RUNTIME)
+            if needed in (None, pod.spec.get("runtimeClassName")):
+                found += ["/dev/nvidiactl", "/usr/lib64/libcuda.so.1", *(f"/dev/nvidia{number}" for number in nvidia)]
+        return found
 
     def _start(self):
         image, message_file = self._image(), self.pod.folder / f"{self.name}.message"

@@ -150,7 +150,7 @@ class Pod:
         kubelet = self.kubelet
         self.folder.mkdir(parents=True, exist_ok=True)
         # Nothing listens there, so a name that is not in `hosts` fails at once and is asked of nobody.
-        for name, text in {"hosts": "", "resolv.conf": "nameserver 127.0.0.1\n"}.items():
+        for name, text in {"hosts": "", "resolv.conf": "nameserver 127.0.0.1\n", "gpu": "none"}.items():
             (self.folder / name).write_text(text)
             (self.folder / name).chmod(0o644)
         # A volume in memory keeps its files only while some container has it.
