@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import re
 import socket
 import subprocess
 import sys
@@ -42,7 +43,7 @@ def copy(azurite, tmp_path):
 
 
 def test_jobs_share_a_container_without_undoing_each_other(azurite, tmp_path):
-    name = azurite.container({"a": b"old a\n", "b": b"old b\n", "gone": b"stays"})
+    name = azurite.container({"a": b"old a\n", "b": b"old b\n", "gone": b"stays", "good": b"whole"})
     with busybox_image(changes=["USER 4321"]) as image:
         yard = Yard(tmp_path, image)
 
@@ -56,7 +57,7 @@ def test_jobs_share_a_container_without_undoing_each_other(azurite, tmp_path):
         record = yard.submit(
             job("slow", f"{HOLD}; echo new a > /data/a; rm /data/gone", outputs=made),
             job("quick", "echo new b > /data/b"),
-            job("crash", "echo why > /data/log; exit 3"),
+            job("crash", "echo why > /data/log; printf cu > /data/good; exit 3"),
             job("last", look, after=("slow", "quick"), inputs=(Artifact("made", "/data/in"),)),
             job("absent", "true", "no-such-container"),
             job("lost", f"echo result > /data/r; {HOLD}", doomed),
@@ -75,7 +76,9 @@ def test_jobs_share_a_container_without_undoing_each_other(azurite, tmp_path):
             yard.close()
 
     assert (tasks["last"].state, yard.log(record, "last")) == ("succeeded", "new a\nnew b\nnew a\n")
-    assert azurite.blobs(name) == {"a": b"new a\n", "b": b"new b\n", "gone": b"stays", "log": b"why\n"}
+    left = {"gone": b"stays", "good": b"whole", "log": b"why\n"}
+    assert azurite.blobs(name) == {"a": b"new a\n", "b": b"new b\n", **left}
+    assert Path(re.search(r"'good'.* kept in (.*)\.", yard.log(record, "crash"))[1], "good").read_text() == "cu"
     assert "'gone', will stay" in yard.log(record, "slow")
     assert (tasks["crash"].exit_code, tasks["lost"].state, tasks["never"].state) == (3, "failed", "skipped")
     assert tasks["absent"].state == "failed" and "no such container" in tasks["absent"].reason
@@ -113,6 +116,22 @@ def test_odd_names_and_large_files_go_both_ways(azurite, copy, tmp_path):
     blob = azurite.service.get_blob_client(name, "large")
     assert len(blob.get_block_list()[0]) == 3
     assert blob.get_blob_properties().content_settings.content_md5 == hashlib.md5(large).digest()
+
+
+@pytest.mark.parametrize("size", [3, 9 << 20], ids=["in one piece", "in blocks"])
+def test_a_failed_stage_does_not_replace_what_another_has_made_since_its_download(azurite, copy, tmp_path, size):
+    name, key = azurite.container(), {"AZURE_STORAGE_ACCOUNT": ACCOUNT, "AZURE_STORAGE_KEY": KEY}
+    assert copy("download", name, key).returncode == 0
+    azurite.service.get_blob_client(name, "in/model").upload_blob(b"whole")
+    (tmp_path / "data/in").mkdir()
+    for file in ("in/model", "in/new"):
+        (tmp_path / "data" / file).write_bytes(bytes(size))
+
+    done = copy("upload-new", name, key)
+
+    assert done.returncode == 0, done.stderr
+    assert azurite.blobs(name) == {"in/model": b"whole", "in/new": bytes(size)}
+    assert (tmp_path / "state-withheld/in/model").read_bytes() == bytes(size)
 
 
 def test_each_kind_of_credential_does_what_it_permits(azurite, copy, tmp_path):

@@ -60,8 +60,19 @@ def download(container: Container, folder: Path, covered: Sequence[str], say: Sa
     return found
 
 
-def upload(container: Container, folder: Path, before: Mapping[str, str], covered: Sequence[str], say: Say) -> int:
-    """Return how many files went up. One that cannot go does not hold back the others, unless the service fails."""
+def upload(
+    container: Container,
+    folder: Path,
+    before: Mapping[str, str],
+    covered: Sequence[str],
+    say: Say,
+    aside: Path | None = None,
+) -> int:
+    """Return how many files went up. One that cannot go does not hold back the others, unless the service fails.
+
+    With `aside`, no blob is replaced: a file that would replace one is moved to that folder instead.
+    """
+    withheld: list[str] = []
     faults: list[str] = []
     failures: list[GpuyardError] = []
     names = list(_files(folder, "", covered, faults, say))
@@ -70,7 +81,13 @@ def upload(container: Container, folder: Path, before: Mapping[str, str], covere
         try:
             if failures or (name in before and fingerprint(folder / name) == before[name]):
                 return False
-            container.upload(name, folder / name)
+            if aside is None:
+                container.upload(name, folder / name)
+            elif name in before or not _upload_if_new(container, name, folder / name):
+                (aside / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).replace(aside / name)
+                withheld.append(name)
+                return False
             return True
         except OSError as error:
             faults.append(f"{name!r}: {error.strerror}")
@@ -83,6 +100,9 @@ def upload(container: Container, folder: Path, before: Mapping[str, str], covere
 
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         sent = sum(pool.map(send, names))
+    if withheld:
+        files = f"{len(withheld)} changed file{'s' * (len(withheld) > 1)}, such as {min(withheld)!r},"
+        say(f"the command did not succeed, so {files} may be cut short and will replace no blob: kept in {aside}.")
     if failures:
         raise failures[0]
     if faults:
@@ -90,6 +110,16 @@ def upload(container: Container, folder: Path, before: Mapping[str, str], covere
     if gone := before.keys() - set(names):
         say(f"{len(gone)} deleted file{'s' * (len(gone) > 1)}, such as {min(gone)!r}, will stay in the container.")
     return sent
+
+
+def _upload_if_new(container: Container, name: str, path: Path) -> bool:
+    try:
+        container.upload(name, path, replace=False)
+    except Refused as error:
+        if error.code not in ("BlobAlreadyExists", "ConditionNotMet"):
+            raise
+        return False
+    return True
 
 
 def _files(folder: Path, below: str, covered: Sequence[str], faults: list[str], say: Say) -> Iterator[str]:

@@ -1,4 +1,7 @@
-"""blobs.pyz download|upload FOLDER STATE_FILE URL CONTAINER [COVERED_PATH...], with credentials in the environment."""
+"""blobs.pyz download|upload|upload-new FOLDER STATE_FILE URL CONTAINER [COVERED_PATH...]
+
+The credentials are in the environment. `upload-new` replaces no blob, and keeps such files beside STATE_FILE.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,9 @@ def main() -> int:
         container = Container(access, name)
         if way == "download":
             Path(state).write_text(json.dumps(folder.download(container, Path(path), covered, _say)), encoding="ascii")
-        elif sent := folder.upload(container, Path(path), json.loads(Path(state).read_bytes()), covered, _say):
+            return 0
+        aside = Path(f"{state.removesuffix('.json')}-withheld").absolute() if way == "upload-new" else None
+        if sent := folder.upload(container, Path(path), json.loads(Path(state).read_bytes()), covered, _say, aside):
             _say(f'{sent} file{"s" * (sent > 1)} went to the blob container "{name}".')
     except (GpuyardError, OSError) as error:
         verb, kept = ("download", "") if way == "download" else ("upload to", f" The files are kept in {path}.")

@@ -103,9 +103,10 @@ class Container:
 
         return _patiently(attempt)
 
-    def upload(self, name: str, path: Path) -> None:
-        """The blob changes at once, or not at all."""
+    def upload(self, name: str, path: Path, replace: bool = True) -> None:
+        """The blob changes at once, or not at all. Without `replace`, the service refuses a name that exists."""
         kind = {"x-ms-blob-content-type": mimetypes.guess_type(path.name)[0] or "application/octet-stream"}
+        kind |= {} if replace else {"if-none-match": "*"}
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             if size <= _BLOCK:
@@ -186,7 +187,7 @@ def fingerprint(path: Path) -> str:
 def _shared_key(access: Access, method: str, path: str, query: Mapping[str, str], headers: Mapping[str, str]) -> str:
     length = headers.get("content-length", "0")
     lines = [method, "", "", "" if length == "0" else length, headers.get("content-md5", "")]
-    lines += [headers.get("content-type", ""), *[""] * 6]
+    lines += [headers.get("content-type", ""), "", "", "", headers.get("if-none-match", ""), "", ""]
     lines += [f"{name}:{headers[name]}" for name in sorted(headers) if name.startswith("x-ms-")]
     lines += [f"/{access.account}{path}", *(f"{name}:{query[name]}" for name in sorted(query))]
     signature = hmac.digest(base64.b64decode(access.key), "\n".join(lines).encode(), "sha256")

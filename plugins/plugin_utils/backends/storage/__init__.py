@@ -173,7 +173,7 @@ def _storage_script(job: Job, python: str) -> str:
         covered = [path.removeprefix(top) for path in map(_plain, points) if path.startswith(top)]
         words = f"{number} {shell.words([blob.url, blob.container, *covered])}"
         before.append(f"_blobs download {words}")
-        uploads.append(f"_blobs upload {words} || _lost=1")
+        uploads.append(f'_blobs "$1" {words} || _lost=1')
     keep = [f"_keep {each.name}{' archive' * each.archive}" for each in captured(job)]
     return "\n".join(
         [

@@ -31,7 +31,7 @@ _give() {
     _fail "it cannot be given the artifact \"$2\" from $PWD/artifacts."
 }
 
-# _blobs download|upload NUMBER URL CONTAINER COVERED...
+# _blobs download|upload|upload-new NUMBER URL CONTAINER COVERED...
 _blobs() (
     command -v "$_python" > /dev/null ||
         _fail "$(uname -n) has no python3, which copies blobs. It needs 3.9 or newer." || exit
@@ -70,11 +70,11 @@ _before() {
     return 1
 }
 
-# A failed command's blobs go up too, as they would through a mount: they may be its logs and checkpoints.
+# A failed command's new files go up too, since they may be its logs. It may have died while it rewrote any other.
 _after() {
     _lost=
     _phase upload
-    _uploads
+    if [ "$1" = 0 ]; then _uploads upload; else _uploads upload-new; fi
     if [ -n "$_lost" ] || { [ "$1" = 0 ] && ! _outputs; }; then
         _phase failed
         return 1
