@@ -125,7 +125,7 @@ def build(source: str, target: Target, dry_run: bool, style: str, **options: Any
 
 @nccl.command()
 @click.argument("collective", metavar="[COLLECTIVE]", type=_choice(requests.COLLECTIVES), required=False)
-@_number("--nodes", "-N", help="[default: 2, or those of --nodelist]")
+@_number("--nodes", "-N", help="[default: 2, or those of --nodelist or --platform]")
 @_number("--gpus-per-node", help="0 tests the CPUs, with gloo.  [default: all]")
 @_number("--tasks-per-node", help="On CPUs.  [default: 1]")
 @click.option("--fabric", type=_choice(FABRICS), default="auto", show_default=True)
@@ -141,7 +141,7 @@ def build(source: str, target: Target, dry_run: bool, style: str, **options: Any
 @click.option("--find-bad-node", is_flag=True, help="Test pairs of nodes, and name the one at fault.")
 @click.option("--drain", is_flag=True, help="Drain the node that is named. Needs a Slurm admin.")
 @verdict_options
-@click.option("--mpi", metavar="TYPE", help="For srun.  [default: pmi2 for nccl-tests]")
+@click.option("--mpi", metavar="TYPE", help="For srun.  [default: as for the launcher mpi]")
 @click.option("--cpu-bind", metavar="TYPE", help="For srun.")
 @click.option("--export", metavar="ALL[,...]", help="For srun. ALL lets this shell's variables into the container.")
 @click.option("--srun", metavar="OPTION", multiple=True, help="One more for srun, as in --srun=--label.")
@@ -174,7 +174,7 @@ def run(
     between_peers = request.find_bad_node and compare is None
     expectation = expectation_from(min_busbw, platform, compare, None if between_peers else request.tolerance)
     if dry_run:
-        print_dry_run(testing.describe_test(cluster, request), style)
+        print_dry_run(testing.describe_test(cluster, request, expectation), style)
         return
     if request.find_bad_node:
         found = testing.find_bad_node(cluster, request, expectation)

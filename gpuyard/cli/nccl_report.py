@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.fabrics import FABRICS
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.floors import PLATFORMS
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.log import parse_baseline, parse_log
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.report import as_json, html_pieces, table_lines
@@ -19,7 +20,8 @@ _OPTIONS = (
     click.option(
         "--platform",
         type=click.Choice(list(PLATFORMS), case_sensitive=False),
-        help="Use the floor that is published for this platform.",
+        metavar="NAME",
+        help=f"Use this platform's floor, and in a run its nodes and sizes: {', '.join(PLATFORMS)}.",
     ),
     click.option("--compare", metavar="FILE", help="Fail if slower than this earlier log or JSON report."),
     click.option(
@@ -53,15 +55,15 @@ def expectation_from(
     *,
     ranks: int | None = None,
     hosts: int | None = None,
+    fabric: str = "auto",
 ) -> Expectation:
     """Reads the baseline, so call it before a job is spent."""
     if tolerance is not None and compare is None:
         raise click.UsageError("--tolerance has no effect without --compare.")
     baseline = () if compare is None else parse_baseline(_chunks(compare), _name(compare))
     try:
-        return Expectation(
-            min_busbw, platform, ranks, hosts, baseline, Expectation.tolerance if tolerance is None else tolerance
-        )
+        allowed = Expectation.tolerance if tolerance is None else tolerance
+        return Expectation(min_busbw, platform, ranks, hosts, baseline, allowed, fabric)
     except GpuyardError as error:
         raise click.UsageError(str(error)) from error
 
@@ -85,6 +87,12 @@ def print_verdict(verdict: Verdict, style: str) -> None:
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True)
 @click.option("--ranks", type=click.IntRange(min=1), metavar="N", help="Fail unless every run has this many ranks.")
 @click.option("--nodes", type=click.IntRange(min=1), metavar="N", help="Fail unless every run spans this many nodes.")
+@click.option(
+    "--fabric",
+    type=click.Choice(list(FABRICS), case_sensitive=False),
+    default="auto",
+    help="What runs between nodes are meant to use. auto fails sockets where the log shows RDMA ports that are up.",
+)
 @verdict_options
 def report(logs: tuple[str, ...], ranks: int | None, nodes: int | None, style: str, **options: Any) -> None:
     """Judge the output of nccl-tests, rccl-tests or gpuyard's own collective test.

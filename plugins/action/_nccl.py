@@ -23,7 +23,8 @@ class ActionModule(Action):
         variables.check_yaml(named)
         given = validated(named, "nccl")
         user, host = given["gpuyard_nccl_user"], task_vars["inventory_hostname"]
-        target = Target(host=self.destination(user), folder=given["gpuyard_nccl_folder"])
+        folder, named = given["gpuyard_nccl_folder"], given["gpuyard_nccl_clusters"]
+        target = Target(host=self.destination(user), folder=folder, cluster=named)
         cluster = Cluster(Client(transport=Connection(self), say=self.say), target, self.say, cancels=False)
         if arguments["step"] == "drain":
             return self._drain(cluster, arguments["reasons"])
@@ -42,7 +43,7 @@ class ActionModule(Action):
         for warning in misspelt({name: None for name in task_vars if name.startswith(variables.PREFIX)}):
             self.warn(warning)
         if self._task.check_mode:
-            self.say(testing.describe_test(cluster, request))
+            self.say(testing.describe_test(cluster, request, expectation))
             return {"to_drain": {}}
         if request.find_bad_node:
             found = testing.find_bad_node(cluster, request, expectation)

@@ -60,6 +60,7 @@ def search(cluster: Cluster, request: Request, nodes: Sequence[Node], burn_in: B
                 node.untested.append(f"The NCCL pair search could not run: {error}")
             continue
         burn_in.searches.append(found)
+        burn_in.problems += [f"NCCL pair search: {problem}" for problem in found.socket_problems]
         burn_in.untested += [f"NCCL pair search: {doubt}" for doubt in found.finding.doubts]
         burn_in.notes += [f"NCCL pair search: {note}" for note in found.notes]
         for node in among:

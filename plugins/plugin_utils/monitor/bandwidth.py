@@ -13,7 +13,7 @@ from ..jobs.status import State
 from ..nccl.log import parse_log
 from ..nccl.rank_count import rank_count
 from ..nccl.results import Measurement, counted, size_text
-from ..nccl.verdict import judge
+from ..nccl.verdict import Expectation, judge
 
 _RUNS_SEARCHED = 2000
 _MOST_JOBS = 200
@@ -81,7 +81,8 @@ class Bandwidth:
             runs = parse_log([bytes(log)])
         except GpuyardError:
             return []
-        if not judge(runs).passed:
+        # A fall back to sockets is what the plot is there to show.
+        if not judge(runs, Expectation(fabric="sockets")).passed:
             return []
         where = record.target.host or record.target.backend
         return [

@@ -17,9 +17,12 @@ class Profile:
     mounts: tuple[Mount, ...] = ()
 
 
+# In one NVLink domain, such as an NVL72 rack, nodes would talk over NVLink whatever network is named.
+_NO_NVLINK = {"NCCL_MNNVL_ENABLE": "0"}
+
 # Naming the network makes NCCL fail where it would fall back to sockets. Ports, the GID index and the traffic class
 # differ by site, and a wrong guess is worse than NCCL's own choice.
-_VERBS = Profile({"NCCL_NET": "IB"})
+_VERBS = Profile({"NCCL_NET": "IB", **_NO_NVLINK})
 
 _TCPX = Profile(
     environment={
@@ -56,8 +59,10 @@ FABRICS = {
     "infiniband": _VERBS,
     "roce": _VERBS,
     # Current releases of aws-ofi-nccl tune themselves. This only keeps libfabric from settling for TCP.
-    "efa": Profile({"FI_PROVIDER": "efa"}),
+    "efa": Profile({"FI_PROVIDER": "efa", **_NO_NVLINK}),
     "tcpx": _TCPX,
+    # For nodes whose RDMA ports are not meant for NCCL.
+    "sockets": Profile({"NCCL_NET": "Socket", **_NO_NVLINK}),
 }
 
 

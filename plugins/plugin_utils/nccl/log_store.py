@@ -41,6 +41,8 @@ class Store:
         kind = _kind(run)
         if like := self._slowest.get(kind):
             slower = self._slowest[kind] = min(like, run, key=lambda each: each.large_busbw or 0)
+            for row in (*like.floor_rows.values(), *run.floor_rows.values()):
+                slower.add_floor_row(row)
             slower.stands_for = like.stands_for + 1
         elif len(self._slowest) < RUN_LIMIT:
             self._slowest[kind] = run
@@ -61,4 +63,5 @@ def _kind(run: Measurement) -> Hashable:
         large and not run.ranks and round(large.judged.busbw / (large.judged.algbw or 1), 2),
         (run.completed, run.has_wrong_values, run.data_checked, bool(run.damaged_rows), run.mixed, run.overflowed),
         (run.printed_usage, *run.failed_checks, *run.networks, *run.models),
+        (tuple(run.floor_rows), bool(run.ports.linked())),
     )

@@ -24,6 +24,14 @@ class JobPorts:
         self.nodes.setdefault(node, {})[port.name] = port
         self.gpus[node] = gpus
 
+    def linked(self) -> list[str]:
+        """The nodes with a port that is active, or that only waits for a subnet manager."""
+        return [
+            node
+            for node, ports in self.nodes.items()
+            if any(peers.level(port).active or port.state in ("INIT", "ARMED") for port in ports.values())
+        ]
+
     def suspects(self) -> dict[str, list[str]]:
         """By node, a phrase for each port that is worse than its peers there or on the job's other nodes."""
         nodes = {node: peers.judged(ports.values()) for node, ports in sorted(self.nodes.items())}

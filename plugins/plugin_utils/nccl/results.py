@@ -75,6 +75,8 @@ class Measurement:
     damaged_rows: int = 0
     # The slowest row of the largest size.
     large_row: Row | None = None
+    # The slowest row of each size that a platform's floor can be for: 1 GiB, 2 GiB, 4 GiB and so on.
+    floor_rows: dict[int, Row] = field(default_factory=dict)
     peak_busbw: float | None = None
     wrong: int = 0
     first_wrong_size: int | None = None
@@ -149,6 +151,12 @@ class Measurement:
             or (row.size * SAME_SIZE >= large.size and row.judged.busbw < large.judged.busbw)
         ):
             self.large_row = row
+        self.add_floor_row(row)
+
+    def add_floor_row(self, row: Row) -> None:
+        size = 1 << int(row.size * SAME_SIZE).bit_length() >> 1
+        if size >= 1 << 30 and row.size <= size * SAME_SIZE:
+            self.floor_rows[size] = min(self.floor_rows.get(size, row), row, key=lambda each: each.judged.busbw)
 
 
 def remember(texts: list[str], text: str) -> None:

@@ -1,6 +1,6 @@
 """A request as a Run. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,13 +8,14 @@ from ...module_utils.errors import GpuyardError
 from ..jobs.model import JOB_FILES, Job, Mount, Resources, Run
 from .fabrics import profile
 from .request import BuildRequest, Request, Setting
-from .search import Pair
+from .search import Group
 
 TEST_TIME_S = 15 * 60
 BUILD_TIME_S = 30 * 60
 
 _ONLY_IN_NCCL_TESTS = ("hypercube", "avg", "mulsum", "uint32", "uint64", "f8e4m3", "f8e5m2")
-_DEBUG = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT", "NCCL_DEBUG_FILE": "/dev/stderr"}
+# On two nodes NCCL's other algorithms send half as much over the network, and so hide a weak link.
+_RING = {"NCCL_ALGO": "Ring"}
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Plan:
     gpus_per_node: int
     # The folder of the build of nccl-tests that is to run.
     build: str | None = None
+    # Whether to make the network the limit. A published floor holds only for NCCL's own choice of algorithm.
+    ring: bool = False
 
     @property
     def binary(self) -> str | None:
@@ -46,11 +49,11 @@ def collective_run(plan: Plan) -> Run:
     return Run(f"nccl {job.name}", (job,), kind="nccl")
 
 
-def pairs_run(plan: Plan, number: int, pairs: Sequence[Pair]) -> Run:
-    """One round of a search, with a job for each pair, in their order."""
-    job = _test_job(plan)
+def pairs_run(plan: Plan, number: int, pairs: Sequence[Group]) -> Run:
+    """One round of a search, with a job for each pair or single node, in their order."""
+    job, kind = _test_job(plan), "pair" if plan.nodes == 2 else "node"
     jobs = tuple(
-        replace(job, name=f"pair-{position}", placement=replace(job.placement, nodes=pair))
+        replace(job, name=f"{kind}-{position}", placement=replace(job.placement, nodes=pair))
         for position, pair in enumerate(pairs, 1)
     )
     return Run(f"nccl {job.name}, round {number}", jobs, kind="nccl")
@@ -86,10 +89,10 @@ def _test_job(plan: Plan) -> Job:
         # Named, so that GPUs which torch cannot use are a failure, and never a quiet test of the CPUs.
         backend = "nccl" if plan.gpus_per_node else "gloo"
         program = [request.python, f"{JOB_FILES}/collective.py", request.operation, "--backend", backend]
-    watch = ("sh", f"{JOB_FILES}/watch.sh", "all" if "NCCL_DEBUG" in request.env else "few")
+    watch = ("sh", f"{JOB_FILES}/watch.sh", "all" if _is_verbose(request.env) else "few")
     named = {"--mpi": request.mpi, "--cpu-bind": request.cpu_bind, "--export": request.export}
     srun = (*(f"{name}={value}" for name, value in named.items() if value), *request.srun)
-    debug = {"NCCL_DEBUG_FILE": _DEBUG["NCCL_DEBUG_FILE"]} if "NCCL_DEBUG" in request.env else _DEBUG
+    algorithm = _RING if plan.ring and plan.gpus_per_node else {}
     job = _job(request, request.operation, (*watch, *program, *_arguments(plan)))
     return replace(
         job,
@@ -103,12 +106,27 @@ def _test_job(plan: Plan) -> Job:
             exclusive=request.exclusive,
         ),
         launcher="mpi" if binary else "ranks",
-        environment={**debug, **fabric.environment, **request.env},
+        environment={**algorithm, **fabric.environment, **request.env, **_debug(request.env)},
         prepend=fabric.prepend,
         mounts=_mounts(request, *fabric.mounts, *([Mount(plan.build, plan.build, True)] if plan.build else [])),
         files=_files("watch.sh") if binary else _files("watch.sh", "collective.py"),
         options={**job.options, "srun": srun} if srun else job.options,
     )
+
+
+def _is_verbose(env: Mapping[str, str]) -> bool:
+    return env.get("NCCL_DEBUG", "").upper() in ("INFO", "TRACE")
+
+
+def _debug(env: Mapping[str, str]) -> dict[str, str]:
+    """NCCL names its network only at the level INFO of the subsystem INIT, and the verdict has to know it."""
+    debug = {"NCCL_DEBUG_FILE": env.get("NCCL_DEBUG_FILE", "/dev/stderr")}
+    if not _is_verbose(env):
+        return {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT", **debug}
+    chosen = env.get("NCCL_DEBUG_SUBSYS", "ALL")
+    if not chosen.startswith("^") and {"INIT", "ALL"}.isdisjoint(chosen.upper().split(",")):
+        debug["NCCL_DEBUG_SUBSYS"] = f"{chosen},INIT"
+    return debug
 
 
 def _check(plan: Plan) -> None:

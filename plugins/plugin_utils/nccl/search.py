@@ -9,7 +9,12 @@ from ...module_utils.slurm.hostlist import compress
 
 ROUNDS = 3
 
+# The round in which each node is tested by itself, before any pair.
+ALONE = 0
+
 Pair = tuple[str, str]
+# A pair, or a single node.
+Group = tuple[str, ...]
 
 
 class Result(StrEnum):
@@ -24,7 +29,7 @@ class Result(StrEnum):
 @dataclass(frozen=True)
 class Trial:
     round: int
-    nodes: Pair
+    nodes: Group
     result: Result
     busbw: float | None = None
     why: str = ""
@@ -145,6 +150,23 @@ class Search:
             yield f"It takes four nodes to single one out, and there are {len(self.nodes)}."
         elif self.tolerance is not None and passed and set.intersection(*(set(trial.nodes) for trial in passed)):
             yield "Too few pairs ran to compare them with each other. Search again, or give a floor."
+
+
+def finding_alone(trials: Sequence[Trial]) -> Finding:
+    """Of nodes that were tested by themselves, and once more unless they passed."""
+    cleared = _members(trial for trial in trials if trial.result == Result.PASSED)
+    against: dict[str, list[Trial]] = {}
+    for trial in (trial for trial in trials if trial.bad):
+        against.setdefault(trial.nodes[0], []).append(trial)
+    bad = {node: failed for node, failed in against.items() if len(failed) > 1 and cleared}
+    doubts = []
+    if against and not cleared:
+        doubts.append("No node passed by itself. Suspect the platform's name, the image or the options.")
+    elif once := against.keys() - bad.keys():
+        doubts.append(f"{compress(once)}: failed one of two tests by itself. Suspect a fault that comes and goes.")
+    if untested := _members(trials) - cleared - against.keys():
+        doubts.append(f"{compress(untested)}: not tested against the platform's floor.")
+    return Finding(trials, bad, doubts)
 
 
 def _members(trials: Iterable[Trial]) -> set[str]:

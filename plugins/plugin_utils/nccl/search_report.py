@@ -8,8 +8,8 @@ from ...module_utils.runtime.reasons import reason
 from ...module_utils.slurm.hostlist import compress
 from .ports import likely_causes
 from .results import aligned, counted, printable
-from .search import Finding, Result, Trial
-from .verdict import Verdict
+from .search import ALONE, Finding, Result, Trial
+from .verdict import RDMA_ADVICE, Verdict
 
 FORMAT = 1
 # A reason that starts with "gpuyard " is one that site.yml or the health check may lift. This one is the admin's to.
@@ -37,6 +37,17 @@ class SearchReport:
             node: reason(_DRAIN_PREFIX, [*_evidence(node, trials), *ports.get(node, ())])
             for node, trials in self.finding.bad.items()
         }
+
+    @property
+    def socket_problems(self) -> list[str]:
+        """A fall back to sockets may be common to all pairs, and then names no node."""
+        nodes = {
+            node
+            for trial, verdict in zip(self.finding.trials, self.verdicts, strict=True)
+            if verdict and any(run.wrong_network for run in verdict.runs)
+            for node in trial.nodes
+        } - self._cleared()
+        return [f"{compress(nodes)} used TCP sockets in place of the fabric. {RDMA_ADVICE}"] if nodes else []
 
     @property
     def label(self) -> str:
@@ -93,15 +104,22 @@ class SearchReport:
 
     def _problems(self) -> list[str]:
         named = [
-            f"{node} is bad: it {' and '.join(_evidence(node, trials))}, each of which passed without it. "
+            f"{node} is bad: it {' and '.join(_evidence(node, trials))}, "
+            f"{'while others passed' if trials[0].round == ALONE else 'each of which passed without it'}. "
             f"See: {trials[-1].log}"
             for node, trials in self.finding.bad.items()
         ]
-        return [*named, *likely_causes(self._suspect_ports()), *self.finding.doubts, *self.drain_errors]
+        causes = [*self.socket_problems, *likely_causes(self._suspect_ports())]
+        return [*named, *causes, *self.finding.doubts, *self.drain_errors]
+
+    def _cleared(self) -> set[str]:
+        """The nodes that passed in a pair."""
+        passed = (trial for trial in self.finding.trials if trial.result == Result.PASSED and trial.round != ALONE)
+        return {node for trial in passed for node in trial.nodes}
 
     def _suspect_ports(self) -> dict[str, list[str]]:
         """Of the nodes that did badly and never well."""
-        cleared = {node for trial in self.finding.trials if trial.result == Result.PASSED for node in trial.nodes}
+        cleared = self._cleared()
         found: dict[str, list[str]] = {}
         for trial, verdict in zip(self.finding.trials, self.verdicts, strict=True):
             for run in verdict.runs if verdict and trial.bad else ():
@@ -114,7 +132,7 @@ class SearchReport:
         verdict = self.verdicts[self.finding.trials.index(first)]
         # Where the failure is everywhere, one pair's own words say more than the search can.
         said = [*verdict.all_problems[1:2], *verdict.notes] if verdict and first.result == Result.FAILED else []
-        pairs = counted(len(self.finding.trials), "pair")
+        pairs = counted(len(self.finding.trials), "test" if self.finding.trials[0].round == ALONE else "pair")
         quoted = (f"{' and '.join(first.nodes)}: {text}" for text in said)
         return [*self.notes, *quoted, f"The logs of {pairs} are kept. To read one: {first.log}", *drained]
 
@@ -131,6 +149,8 @@ def _result(trial: Trial) -> str:
 
 
 def _evidence(node: str, trials: Sequence[Trial]) -> list[str]:
+    if trials[0].round == ALONE:
+        return ["failed twice by itself"]
     partners: dict[str, list[str]] = {}
     for trial in trials:
         partners.setdefault("was slow" if trial.result == Result.SLOW else "failed", []).append(trial.partner(node))

@@ -1,6 +1,7 @@
 """Run a collective test, or a search for a bad node, and judge it. The command and the playbook both call this."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ...module_utils.errors import GpuyardError
@@ -12,8 +13,9 @@ from .build import assumed_build, find_build
 from .log import parse_log
 from .request import Request
 from .runs import Plan, collective_run, pairs_run
-from .search import Pair, Result, Search, Trial
+from .search import ALONE, Finding, Group, Result, Search, Trial, finding_alone
 from .search_report import SearchReport, describe_trial
+from .shape import floor_of, shaped
 from .verdict import Expectation, Verdict, judge
 from .waiting import REREAD_PAUSES_S, Cluster, Tail, ending
 
@@ -26,9 +28,11 @@ ASSUMED_NODES = ("node1", "node2", "node3", "node4")
 _LOG_ENDS = "The log ends: "
 
 
-def describe_test(cluster: Cluster, request: Request) -> str:
+def describe_test(cluster: Cluster, request: Request, expectation: Expectation | None = None) -> str:
     """The dry run, which asks the cluster nothing."""
     request.validate()
+    expectation = expectation or Expectation()
+    given, request = request, shaped(request, expectation)
     assumed = []
     if request.gpus_per_node is None:
         assumed.append(f"each node has {ASSUMED_GPUS} GPUs")
@@ -45,14 +49,22 @@ def describe_test(cluster: Cluster, request: Request) -> str:
         if len(names) < 2:
             raise GpuyardError(f"A pair takes two nodes. Name more with {request.spell('nodelist')}.")
         assumed.append(f"the nodes are {compress(names)}; this is the first round, which decides the others")
-        run = pairs_run(Plan(request, 2, gpus, build), 1, Search(names, None).next_pairs())
+        runs = [
+            pairs_run(plan, 1, Search(names, None).next_pairs())
+            if plan.nodes == 2
+            else pairs_run(plan, ALONE, [(name,) for name in names])
+            for plan in _search_plans(given, expectation, gpus, build)
+            if plan
+        ]
     else:
-        run = collective_run(Plan(request, request.nodes or len(named) or 2, gpus, build))
-    return "".join(f"# Assumed: {text}.\n" for text in assumed) + cluster.client.dry_run(run, cluster.target)
+        runs = [collective_run(Plan(request, request.nodes or len(named) or 2, gpus, build))]
+    scripts = "\n".join(cluster.client.dry_run(run, cluster.target) for run in runs)
+    return "".join(f"# Assumed: {text}.\n" for text in assumed) + scripts
 
 
 def run_test(cluster: Cluster, request: Request, expectation: Expectation) -> Verdict:
     request.validate()
+    request = shaped(request, expectation)
     count, gpus = nodes.shape(request, nodes.candidates(request, cluster.nodes()))
     plan = Plan(request, count, gpus, _build_to_use(cluster, request))
     record, status = cluster.complete(collective_run(plan), request.queue_time_s)
@@ -63,16 +75,66 @@ def run_test(cluster: Cluster, request: Request, expectation: Expectation) -> Ve
 
 def find_bad_node(cluster: Cluster, request: Request, expectation: Expectation) -> SearchReport:
     request.validate()
-    wanted = nodes.candidates(request, cluster.nodes())
-    peers = nodes.peers(request, wanted)
-    gpus = peers[0].gpus if request.gpus_per_node is None else request.gpus_per_node
-    plan = Plan(request, 2, gpus, _build_to_use(cluster, request))
+    asked = shaped(request, expectation)
+    wanted = nodes.candidates(asked, cluster.nodes())
+    peers = nodes.peers(asked, wanted)
+    names = [node.name for node in peers]
+    gpus = peers[0].gpus if asked.gpus_per_node is None else asked.gpus_per_node
+    for_floor, ring = _search_plans(request, expectation, gpus, _build_to_use(cluster, request))
+    if not for_floor:
+        report = _search_pairs(cluster, ring, expectation, names)
+    elif for_floor.nodes == 1:
+        report = _search_alone_then_in_pairs(cluster, for_floor, ring, expectation, names)
+    else:
+        report = _search_pairs(cluster, for_floor, expectation, names)
+        # Fewer nodes cannot be judged against each other.
+        if report.passed and len(names) >= 4:
+            met = f"Every pair met the floor of {expectation.platform}. To read one: {report.finding.trials[0].log}"
+            cluster.say("Every pair met the floor. Testing them again with NCCL_ALGO=Ring, which loads the network.")
+            report = replace(_search_pairs(cluster, ring, Expectation(), names), notes=[met])
+    doubts, notes = list(report.finding.doubts), list(report.notes)
+    for node in (node for node in wanted if not node.available):
+        # A node that was asked for by name and not tested keeps the search from passing.
+        (doubts if node.name in request.placement.nodes else notes).append(f"{node.name} was left out: {node.state}.")
+    return replace(report, finding=replace(report.finding, doubts=doubts), notes=notes)
+
+
+def _search_plans(request: Request, expectation: Expectation, gpus: int, build: str | None) -> tuple[Plan | None, Plan]:
+    """The test for the platform's floor, if that applies, and the one for the network."""
+    asked, floor = shaped(request, expectation), floor_of(request, expectation)
+    ring = Plan(replace(request, env=asked.env) if floor else asked, 2, gpus, build, ring=True)
+    return Plan(asked, floor.nodes, gpus, build) if floor else None, ring
+
+
+def _search_alone_then_in_pairs(
+    cluster: Cluster, alone: Plan, ring: Plan, expectation: Expectation, names: Sequence[str]
+) -> SearchReport:
+    results: list[tuple[Trial, Verdict | None]] = []
+    unproven = list(names)
+    for _ in range(2):
+        tried = _round(cluster, alone, Expectation(platform=expectation.platform), ALONE, [(n,) for n in unproven])
+        for trial, _verdict in tried:
+            cluster.say(describe_trial(trial))
+        results += tried
+        unproven = [trial.nodes[0] for trial, _verdict in tried if trial.result != Result.PASSED]
+        if not unproven:
+            break
+    first, verdicts = finding_alone([trial for trial, _ in results]), [verdict for _, verdict in results]
+    sound = [name for name in names if name not in unproven]
+    if len(sound) < 2:
+        return SearchReport(names, first, verdicts, ["No pair was tested, since too few nodes passed by themselves."])
+    pairs = _search_pairs(cluster, ring, replace(expectation, platform=None), sound)
+    then = pairs.finding
+    both = Finding([*first.trials, *then.trials], first.bad | then.bad, first.doubts + then.doubts)
+    return SearchReport(names, both, [*verdicts, *pairs.verdicts], pairs.notes)
+
+
+def _search_pairs(cluster: Cluster, plan: Plan, expectation: Expectation, names: Sequence[str]) -> SearchReport:
     has_floor = expectation.min_busbw or expectation.platform or expectation.baseline
-    tolerance = request.tolerance or (None if has_floor else PEER_TOLERANCE)
-    search = Search([node.name for node in peers], tolerance and tolerance / 100)
+    tolerance = plan.request.tolerance or (None if has_floor else PEER_TOLERANCE)
+    search = Search(names, tolerance and tolerance / 100)
     verdicts: list[Verdict | None] = []
     doubts: list[str] = []
-    notes: list[str] = []
     while pairs := search.next_pairs():
         number = search.rounds + 1
         try:
@@ -86,17 +148,15 @@ def find_bad_node(cluster: Cluster, request: Request, expectation: Expectation) 
             cluster.say(describe_trial(trial))
             verdicts.append(verdict)
         search = search.after(trial for trial, _ in results)
-    for node in (node for node in wanted if not node.available):
-        # A node that was asked for by name and not tested keeps the search from passing.
-        (doubts if node.name in request.placement.nodes else notes).append(f"{node.name} was left out: {node.state}.")
-    if not has_floor:
-        notes.append("The pairs were judged against each other only, which cannot show a fault that all of them share.")
+    note = "The pairs were judged against each other only, which cannot show a fault that all of them share."
     finding = search.finding()
-    return SearchReport(search.nodes, replace(finding, doubts=[*finding.doubts, *doubts]), verdicts, notes)
+    return SearchReport(
+        names, replace(finding, doubts=[*finding.doubts, *doubts]), verdicts, [] if has_floor else [note]
+    )
 
 
 def _round(
-    cluster: Cluster, plan: Plan, expectation: Expectation, number: int, pairs: list[Pair]
+    cluster: Cluster, plan: Plan, expectation: Expectation, number: int, pairs: Sequence[Group]
 ) -> list[tuple[Trial, Verdict | None]]:
     # A fault may have taken its node out of service by now, and a job for it would only wait.
     out = {node.name: node.state for node in cluster.nodes() if not node.available}
@@ -138,21 +198,15 @@ def _judge_job(cluster: Cluster, plan: Plan, expectation: Expectation, record: R
     problems = [] if succeeded else [f"The job did not succeed: {ending(task)}."]
     # A job that never started has no log to find fault with.
     started = succeeded or task.nodes or runs[0].line
-    verdict = judge(
-        runs if started else [], replace(expectation, ranks=plan.ranks, hosts=plan.nodes), problems=problems
-    )
-    fabric = plan.request.fabric
-    for run in verdict.runs:
-        if run.fell_back_to_sockets and fabric != "auto" and plan.nodes > 1:
-            run.problems.append(f"The fabric is meant to be {fabric}, but NCCL used TCP sockets.")
-            run.name_likely_causes()
+    expectation = replace(expectation, ranks=plan.ranks, hosts=plan.nodes, fabric=plan.request.fabric)
+    verdict = judge(runs if started else [], expectation, problems=problems)
     if not any(run.row_count or run.printed_usage for run in runs):
         verdict.notes += [_LOG_ENDS + line for line in tail.lines(3)]
     return verdict
 
 
 def _try(
-    cluster: Cluster, plan: Plan, expectation: Expectation, record: Record, task: TaskStatus, number: int, pair: Pair
+    cluster: Cluster, plan: Plan, expectation: Expectation, record: Record, task: TaskStatus, number: int, pair: Group
 ) -> tuple[Trial, Verdict | None]:
     trial = Trial(number, pair, Result.NO_EVIDENCE, log=f"gpuyard logs {record.id} --job {task.job}")
     failed = task.state in (State.FAILED, State.TIMED_OUT, State.OUT_OF_MEMORY) and task.nodes
@@ -165,7 +219,8 @@ def _try(
     runs = [run.measurement for run in verdict.runs]
     if not failed and not any(run.completed for run in runs):
         return replace(trial, why=f"the job succeeded, but its log is not whole. {verdict.all_problems[0]}"), None
-    busbw = min((run.large_busbw for run in runs if run.completed and run.large_busbw is not None), default=None)
+    figures = (run.large_busbw for run in verdict.runs if run.measurement.completed)
+    busbw = min((figure for figure in figures if figure is not None), default=None)
     why = ending(task) if failed else next(iter(verdict.all_problems), "")
     if failed and not any(run.row_count for run in runs):
         why = ". ".join([why, *[note for note in verdict.notes if note.startswith(_LOG_ENDS)][-1:]])

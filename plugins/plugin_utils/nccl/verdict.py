@@ -5,16 +5,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ...module_utils.errors import GpuyardError
+from ...module_utils.slurm.hostlist import compress
 from .compare import Comparison, compare
 from .floors import PLATFORMS, Figure
 from .log_store import HOST_LIMIT, RUN_LIMIT
 from .ports import likely_causes
 from .rank_count import inferred_ranks, rank_count
-from .results import SAME_SIZE, Measurement, counted, size_text
+from .results import SAME_SIZE, Measurement, Row, counted, size_text
 
 # Below this, latency rather than bandwidth limits a collective on GPUs.
 LARGE_SIZE = 128 << 20
 
+RDMA_ADVICE = (
+    "Check that the job has /dev/infiniband, and its image the RDMA libraries or NCCL's network plugin. "
+    'If sockets are meant, choose the fabric "sockets".'
+)
 _NEEDS_MPI = "Build nccl-tests with MPI=1, and launch it with the --mpi type that its MPI supports."
 
 
@@ -32,6 +37,8 @@ class Expectation:
     baseline: Sequence[Measurement] = ()
     # The percentage by which a run may be slower than the baseline.
     tolerance: float = 10.0
+    # One of FABRICS: what runs between nodes are meant to use.
+    fabric: str = "auto"
 
     def __post_init__(self) -> None:
         if self.min_busbw is not None and not 0 <= self.min_busbw < math.inf:
@@ -57,15 +64,23 @@ class RunVerdict:
     notes: list[str] = field(default_factory=list)
     floor: float | None = None
     comparison: Comparison | None = None
+    # The row that a platform's floor was held against.
+    floor_row: Row | None = None
+    # It fails for having used sockets where something better was there or was asked for.
+    wrong_network: bool = False
 
     @property
     def passed(self) -> bool:
         return not self.problems
 
     @property
+    def judged_row(self) -> Row | None:
+        """The slowest row of the floor's size, or else of the largest size. None without rows."""
+        return self.floor_row or self.measurement.large_row
+
+    @property
     def large_busbw(self) -> float | None:
-        """The figure that is judged: the lowest bus bandwidth at the largest size. None without rows."""
-        return self.measurement.large_busbw
+        return self.judged_row.judged.busbw if self.judged_row else None
 
     @property
     def fell_back_to_sockets(self) -> bool:
@@ -129,13 +144,14 @@ def _judge_run(run: Measurement, expectation: Expectation) -> RunVerdict:
     result = RunVerdict(run, list(_faults(run)))
     _judge_ranks(result, expectation)
     others = len(result.problems)
+    _judge_network(result, expectation)
     if run.row_count:
         _judge_bandwidth(result, expectation)
         _judge_change(result, expectation)
     slow = len(result.problems) > others or "Avg bus bandwidth" in run.failed_checks
     if result.problems and (slow or run.failures or not run.completed):
         result.name_likely_causes()
-    result.notes.extend(_remarks(result))
+    result.notes.extend(_remarks(result, expectation))
     return result
 
 
@@ -206,6 +222,24 @@ def _judge_ranks(result: RunVerdict, expectation: Expectation) -> None:
             result.notes.append("Only one rank took part, so no link was tested.")
 
 
+def _judge_network(result: RunVerdict, expectation: Expectation) -> None:
+    run, fabric = result.measurement, expectation.fabric
+    if run.on_cpus or fabric == "sockets" or len(run.hosts or run.ports.nodes) < 2:
+        return
+    linked = run.ports.linked()
+    if fabric == "auto" and not linked:
+        return
+    result.wrong_network = result.fell_back_to_sockets
+    if not run.networks and run.row_count:
+        result.notes.append("The log does not say which network NCCL used. Run with NCCL_DEBUG=INFO to see it.")
+    elif result.wrong_network and fabric != "auto":
+        result.problems.append(f"The fabric is meant to be {fabric}, but NCCL used TCP sockets.")
+    elif result.wrong_network:
+        result.problems.append(
+            f"NCCL used TCP sockets, although RDMA ports are up on {compress(linked)[:500]}. {RDMA_ADVICE}"
+        )
+
+
 def _other_count(noun: str, found: str, wanted: int, fewer: bool) -> str:
     return f"{'Missing' if fewer else 'Too many'} {noun}s: {found} took part, and {wanted} should have."
 
@@ -229,31 +263,51 @@ def _find_separate_tables(results: list[RunVerdict], expectation: Expectation) -
 
 
 def _judge_bandwidth(result: RunVerdict, expectation: Expectation) -> None:
-    run = result.measurement
-    assert run.large_row
-    busbw, size = run.large_row.judged.busbw, run.large_row.size
-    result.floor, origin, large = expectation.min_busbw, "", LARGE_SIZE
-    if expectation.platform:
-        platform = PLATFORMS[expectation.platform]
-        if platform.measured and _fits(platform.measured, run):
-            result.notes.append(f"For comparison, a published measurement (not a floor): {_cited(platform.measured)}.")
-        if platform.floor and result.floor is None:
-            if _fits(platform.floor, run):
-                result.floor, large = platform.floor.busbw, platform.floor.size
-                origin = f" for {expectation.platform} ({platform.floor.source})"
-            else:
-                scope = "GPUs" if run.on_cpus else platform.floor.conditions
-                result.notes.append(f"Bandwidth was not judged: the floor of {expectation.platform} is for {scope}.")
-    if result.floor is None:
+    run, name = result.measurement, expectation.platform
+    platform = PLATFORMS[name] if name else None
+    if platform and platform.measured and _fits(platform.measured, run):
+        result.notes.append(f"For comparison, a published measurement (not a floor): {_cited(platform.measured)}.")
+    if expectation.min_busbw is not None:
+        result.floor = expectation.min_busbw
+        _hold_to_floor(result, LARGE_SIZE, "", "No large size was measured")
+    elif name and platform and platform.floor:
+        if _fits(platform.floor, run):
+            _hold_to_platform(result, name, platform.floor)
+        else:
+            scope = "GPUs" if run.on_cpus else platform.floor.conditions
+            result.notes.append(f"Bandwidth was not judged: the floor of {name} is for {scope}.")
+
+
+def _hold_to_platform(result: RunVerdict, name: str, floor: Figure) -> None:
+    largest, size = result.measurement.large_row, size_text(floor.size)
+    assert largest
+    result.floor, result.floor_row = floor.busbw, result.measurement.floor_rows.get(floor.size)
+    if not result.floor_row and largest.size > floor.size:
+        result.problems.append(f"The table has no row of {size}, which the floor of {name} is for. Run that size too.")
         return
-    small = size * SAME_SIZE < large
-    lack = f"That floor is for {size_text(large)}" if origin else "No large size was measured"
+    met = _hold_to_floor(result, floor.size, f" for {name} ({floor.source})", f"That floor is for {size}")
+    plain = PLATFORMS.get(f"{name}-no-sharp")
+    if not met and plain and plain.floor and (result.large_busbw or 0) >= plain.floor.busbw:
+        result.problems[-1] += f" If this machine has no NVLink SHARP, choose --platform {name}-no-sharp."
+    if met and largest.judged.busbw < floor.busbw / 2:
+        result.problems.append(
+            f"Too slow: {largest.judged.busbw:g} GB/s at {size_text(largest.size)} is under half of the floor "
+            f"that was met at {size}."
+        )
+
+
+def _hold_to_floor(result: RunVerdict, large: int, origin: str, lack: str) -> bool:
+    """Return whether the floor was met. `large` is the size that it is for."""
+    row, floor = result.judged_row, result.floor
+    assert row and floor is not None
+    busbw, size, small = row.judged.busbw, size_text(row.size), row.size * SAME_SIZE < large
     advice = f"{lack}: run up to {size_text(large)} or more."
-    if busbw < result.floor:
-        problem = f"Too slow: {busbw:g} GB/s at {size_text(size)} is below the floor of {result.floor:g} GB/s{origin}."
-        result.problems.append(f"{problem} {advice}" if small and not run.on_cpus else problem)
+    if busbw < floor:
+        problem = f"Too slow: {busbw:g} GB/s at {size} is below the floor of {floor:g} GB/s{origin}."
+        result.problems.append(f"{problem} {advice}" if small and not result.measurement.on_cpus else problem)
     elif small:
-        result.notes.append(f"The floor was met, but only up to {size_text(size)}. {advice}")
+        result.notes.append(f"The floor was met, but only up to {size}. {advice}")
+    return busbw >= floor
 
 
 def _fits(figure: Figure, run: Measurement) -> bool:
@@ -284,13 +338,13 @@ def _judge_change(result: RunVerdict, expectation: Expectation) -> None:
         result.notes.append(f"Compared only at {size_text(change.size)}, the largest size that both runs measured.")
 
 
-def _remarks(result: RunVerdict) -> Iterator[str]:
+def _remarks(result: RunVerdict, expectation: Expectation) -> Iterator[str]:
     run, large = result.measurement, result.measurement.large_row
     if run.on_cpus:
         yield "This ran on CPUs with gloo. It says nothing about GPUs, NCCL or RDMA."
     if large and not run.data_checked:
         yield 'The data was not checked, whatever "0 OK" suggests. Run with -c 1 to check it.'
-    if result.fell_back_to_sockets:
+    if result.fell_back_to_sockets and not result.wrong_network and expectation.fabric != "sockets":
         yield "NCCL fell back to TCP sockets" + (
             ", which matters once a run spans nodes."
             if len(run.hosts) == 1

@@ -42,6 +42,9 @@ argument_specs:
       gpuyard_burn_in_account:
         description: Slurm's account.
         type: str
+      gpuyard_burn_in_clusters:
+        description: One of several Slurm clusters behind the login node.
+        type: str
       gpuyard_burn_in_qos:
         description: Slurm's QOS.
         type: str
@@ -91,7 +94,7 @@ argument_specs:
         description: Variables for the pair search. They win over the fabric's.
         type: dict
       gpuyard_burn_in_fabric:
-        description: auto, infiniband, roce, efa or tcpx.
+        description: auto, infiniband, roce, efa, tcpx or sockets.
         type: str
       gpuyard_burn_in_min_busbw:
         description: Fail a pair of nodes below this bus bandwidth in GB/s.

@@ -103,7 +103,7 @@ argument_specs:
         elements: str
 
       gpuyard_nccl_fabric:
-        description: auto, infiniband, roce, efa or tcpx.
+        description: auto, infiniband, roce, efa, tcpx or sockets.
         type: str
       gpuyard_nccl_nodes:
         description: "Default: 2, or those of the node list."
@@ -135,6 +135,9 @@ argument_specs:
       gpuyard_nccl_account:
         description: Slurm's account.
         type: str
+      gpuyard_nccl_clusters:
+        description: One of several Slurm clusters behind the login node.
+        type: str
       gpuyard_nccl_qos:
         description: Slurm's QOS.
         type: str
@@ -149,7 +152,7 @@ argument_specs:
         description: Nodes to leave out.
         type: str
       gpuyard_nccl_mpi:
-        description: "For srun. Default: pmi2 for nccl-tests."
+        description: "For srun. Default: as for the launcher mpi."
         type: str
       gpuyard_nccl_cpu_bind:
         description: For srun.
@@ -170,7 +173,7 @@ argument_specs:
         description: Fail below this bus bandwidth in GB/s at the largest size.
         type: float
       gpuyard_nccl_platform:
-        description: Use the floor that is published for this platform.
+        description: Use this platform's floor, and the nodes and sizes that it is for.
         type: str
       gpuyard_nccl_compare:
         description: Fail if slower than this earlier log or JSON report on the Ansible machine.

@@ -68,8 +68,10 @@ def test_a_port_that_is_down_or_gone_is_named(good, record, port, words):
 
 
 def test_a_healthy_run_s_verdict_does_not_change(one_slow):
-    assert verdict(one_slow + log(), min_busbw=80).passed
-    assert notes(one_slow + log(), min_busbw=80) == notes(log(), min_busbw=80)
+    healthy = "a1:1:1 [0] NCCL INFO Using network IB\n" + log()
+
+    assert verdict(one_slow + healthy, min_busbw=80).passed
+    assert notes(one_slow + healthy, min_busbw=80) == notes(healthy, min_busbw=80)
 
 
 def test_no_port_is_blamed_for_what_it_cannot_cause(one_slow, record):

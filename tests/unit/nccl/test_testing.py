@@ -59,7 +59,7 @@ def test_a_table_with_fewer_ranks_or_nodes_than_were_submitted_fails(judged):
     assert "Missing nodes" in judged(log(hosts=["a1"], each=4)).all_problems[0]
 
 
-def test_sockets_fail_a_run_only_where_a_fabric_was_named(judged):
+def test_without_rdma_ports_sockets_fail_a_run_only_where_a_fabric_was_named(judged):
     assert judged(SOCKETS + log()).passed
     assert "meant to be efa" in judged(SOCKETS + log(), fabric="efa").all_problems[0]
 

@@ -48,7 +48,7 @@ def _run(result: RunVerdict) -> dict[str, Any]:
         "peak_busbw": run.peak_busbw,
         "avg_busbw": run.avg_busbw,
         "large_busbw": result.large_busbw,
-        "large_size": run.large_row.size if run.large_row else None,
+        "large_size": result.judged_row.size if result.judged_row else None,
         "floor": result.floor,
         "comparison": change
         and {

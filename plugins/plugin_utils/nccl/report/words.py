@@ -44,8 +44,8 @@ def facts(result: RunVerdict) -> list[tuple[str, str]]:
         ("Devices", ", ".join(run.models)),
         ("Network", ", ".join(run.networks)),
     ]
-    if run.large_row:
-        figures = [f"{run.large_busbw:g} GB/s at {size_text(run.large_row.size)}"]
+    if row := result.judged_row:
+        figures = [f"{row.judged.busbw:g} GB/s at {size_text(row.size)}"]
         for name, value in ("floor", result.floor), ("peak", run.peak_busbw), ("average", run.avg_busbw):
             if value is not None:
                 figures.append(f"{name} {value:g}")
