@@ -100,7 +100,10 @@ def _only_prepared(situation: Situation, visited: Collection[str]) -> Situation:
         *(set(visited) - situation.hosts.keys()),
     }
     if situation.inventory.controller in failed or situation.inventory.database in failed:
-        raise GpuyardError("The controller or the database host could not be set up. The cause is further up.")
+        raise GpuyardError(
+            "The controller or the database host could not be set up. The cause is further up. "
+            "If none is there, gpuyard's own files changed during the run: run it again."
+        )
     return replace(situation, hosts={name: host for name, host in situation.hosts.items() if name not in failed})
 
 
