@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -106,6 +107,46 @@ def test_the_exit_status_and_the_shells_variables_outlast_the_driver(yard, monke
     assert not any(b"hush-hush" in text or b'"FROM_SHELL"' in text for text in texts)
 
 
+def test_one_who_only_looks_starts_no_driver_and_no_job(yard):
+    record = yard.submit(yard.job("held", HOLD), yard.job("later", "echo ran", after=("held",)))
+    yard.held(record, "held")
+    yard.kill_driver(record)
+    yard.let_go(record, "held")
+    until(lambda: '"code"' in Path(record.work, "jobs/held/process").read_text())
+
+    (seen,) = yard.client.statuses([record], look_only=True)
+
+    assert [task.state for task in seen.tasks] == ["unknown"] * 2 and "driver has died" in seen.tasks[0].reason
+    assert not yard.has_driver(record) and yard.log(record, "later") == ""
+    assert [task.state for task in yard.finish(record).values()] == ["succeeded"] * 2
+
+
+def test_an_array_with_gaps_runs_its_own_indices(yard):
+    record = yard.submit(yard.job("a", 'echo "$GPUYARD_ARRAY_INDEX"', array=Array(2, numbers=(3, 7))))
+
+    assert [(task.index, task.state) for task in yard.finish(record).values()] == [(3, "succeeded"), (7, "succeeded")]
+    assert [yard.log(record, "a", index) for index in (3, 7)] == ["3\n", "7\n"]
+
+
+def test_a_job_that_fills_its_disk_ends_and_says_so(tmp_path):
+    (small := tmp_path / "small").mkdir()
+    submit = '"$0" submit --backend=local --folder="$1" --wait -- sh -c "$2"'
+    settled = 'until grep -q running "$GPUYARD_FILES"/../state.json; do sleep 0.1; done'
+    fills = f'mkdir -p "$GPUYARD_FILES"; {settled}; cat /dev/zero > "$GPUYARD_OUTPUT/x"; exit 7'
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", f'mount -t tmpfs -o size=2m x "$1" && {submit}']
+
+    done = subprocess.run(
+        [*command, Path(sys.executable).with_name("gpuyard"), small, fills],
+        env=os.environ | {"GPUYARD_HOME": str(tmp_path / "home")},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+    assert done.returncode != 0 and "exit code 7" in done.stderr and "has been full" in done.stderr, done.stderr
+
+
 def test_a_cancel_ends_every_process_and_lets_one_below_a_wrapper_save_its_work(yard):
     saver = "sh -c 'trap \"sleep 0.5; echo saved; exit\" TERM; echo $$ holding; while :; do sleep 0.1; done'"
     stray = (
@@ -195,7 +236,7 @@ def test_runs_never_share_a_simulated_gpu_even_after_a_driver_dies(yard, tmp_pat
     yard.let_go(first, "a")
     yard.held(kept_to_it, "a")
 
-    assert yard.log(first, "a").startswith("[GPU-")
+    assert yard.log(first, "a").startswith("[0]")
     assert yard.log(kept_to_it, "a") == yard.log(first, "a") != yard.log(other, "a")
     assert yard.log(other, "none").startswith("[]")
 

@@ -28,6 +28,7 @@ from .runner import Ended, NoAnswer, Running, Starting
 from .tasks import Task
 
 _GPU_LABEL = "gpuyard.gpus"
+_NVIDIA_SHARED = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
 _GONE = re.compile(r"no such (container|object)", re.IGNORECASE)
 _USAGE = re.compile(r"^Usage:|docker run --help")
 _URL = re.compile(r"(\w+://)(?:\[[^]]*\]|[^:/]*):(\d+)(.*)")
@@ -42,6 +43,9 @@ def gpu_words(gpus: Sequence[Gpu]) -> list[str]:
     if gpus[0].vendor == "nvidia":
         if unnamed := [gpu.id for gpu in gpus if not gpu.uuid]:
             raise GpuyardError(f"GPU {unnamed[0]} has no UUID, by which Docker would find it. Is nvidia-smi on PATH?")
+        # Files that only NVIDIA's hook has let in are taken away again by a `systemctl daemon-reload`.
+        files = dict.fromkeys([*_NVIDIA_SHARED, *(path for gpu in gpus for path in gpu.devices)])
+        words += [f"--device={path}" for path in files if (hardware_root() / path.lstrip("/")).exists()]
         # Docker reads the value as CSV.
         return [*words, f'--gpus="device={",".join(str(gpu.uuid) for gpu in gpus)}"']
     devices = ["/dev/kfd", *(path for gpu in gpus for path in gpu.devices)]

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import BinaryIO
 
 from .group import STOPS, Group
-from .tasks import Task, write_json
+from .tasks import Task, write_state
 
 # The names of the signals that the driver wants sent. The keeper holds a lock on this file for as long as it lives.
 SIGNALS = "signals"
@@ -30,7 +30,7 @@ def keep(task: Task, environment: Mapping[str, str]) -> None:
         signal.signal(stop, lambda *_: stops.append(signal.SIGTERM))
     try:
         with task.file(SIGNALS).open("rb", buffering=0) as signals:
-            write_json(task.file(NOTES), notes)
+            write_state(task.work, task.file(NOTES), notes)
             own = [{"GPUYARD_RANK": str(rank), "GPUYARD_LOCAL_RANK": str(rank)} for rank in range(task.job.tasks)]
             ranks = group.start(["/bin/sh", str(task.folder / "task.sh")], [{**environment, **each} for each in own])
             code, reason = _watch(group, ranks, signals, stops, task.job.grace_s)
@@ -39,7 +39,7 @@ def keep(task: Task, environment: Mapping[str, str]) -> None:
     for _ in range(_PATIENCE_S):
         with contextlib.suppress(OSError):
             if task.folder.is_dir():
-                write_json(task.file(NOTES), {**notes, "code": code, "reason": reason})
+                write_state(task.work, task.file(NOTES), {**notes, "code": code, "reason": reason})
             return
         time.sleep(1)
 

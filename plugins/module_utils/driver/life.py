@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -16,7 +17,7 @@ from .gpus import take
 from .plan import Plan
 from .runner import Runner
 from .schedule import Schedule
-from .tasks import read_json, read_tasks, write_json
+from .tasks import RESERVE, read_json, read_tasks, reserve_space, write_json, write_state
 
 _ROUND_S = 0.1
 # How long a driver outlasts an engine that does not answer. The next look at the run starts another.
@@ -63,9 +64,11 @@ def drive(work: Path, plan: Plan, runner: Runner) -> bool:
         fresh = {"waiting": schedule.reasons, "trouble": trouble}
         if fresh != notes:
             with contextlib.suppress(OSError):
-                write_json(work / "notes.json", fresh)
+                write_state(work, work / "notes.json", fresh)
                 notes = fresh
         time.sleep(1 if trouble else 0 if schedule.done else _ROUND_S)
+    if schedule.done:
+        (work / RESERVE).unlink(missing_ok=True)
     return schedule.done
 
 
@@ -80,14 +83,24 @@ def catch_up(work: Path, plan: Plan, runner: Runner, command: Sequence[str]) -> 
         except (GpuyardError, OSError) as error:
             return str(error)
         finally:
-            if not schedule.done:
+            if schedule.done:
+                (work / RESERVE).unlink(missing_ok=True)
+            else:
                 detach(work, lock, command)
     return ""
+
+
+def why_stale(work: Path) -> str:
+    """For one who only looks: say if no driver keeps the states true."""
+    with vacancy(work) as lock:
+        return "" if lock is None else "its driver has died, and `gpuyard status` starts another"
 
 
 def report(work: Path, plan: Plan, trouble: str) -> dict[str, Any]:
     notes = read_json(work / "notes.json")
     trouble = trouble or notes.get("trouble", "")
+    if not (work / RESERVE).exists() and not shutil.disk_usage(work).free:
+        trouble = f"the disk that holds {work} is full, so its state cannot be saved. Make room there"
     rows = []
     for job in plan.jobs:
         for task in read_tasks(work, job):
@@ -120,6 +133,7 @@ def keep_environment(work: Path, names: Sequence[str]) -> None:
 
 def admit(work: Path) -> None:
     """From here on the run counts as submitted, and whoever finds its driver dead starts another."""
+    reserve_space(work)
     write_json(work / "environment.json", dict(os.environ))
 
 

@@ -1,4 +1,4 @@
-"""driver.pyz start|drive|status|interactive WORK, or keep WORK JOB NAME=VALUE..., or machine|engine."""
+"""driver.pyz start|drive|interactive WORK, status WORK [only-look], keep WORK JOB NAME=VALUE..., or machine|engine."""
 
 from __future__ import annotations
 
@@ -36,6 +36,8 @@ def main() -> int:
         life.keep_environment(work, _KEPT)
         if command == "keep":
             _keep(work, plan, *words[1:])
+        elif words[1:] == ["only-look"]:
+            _look(work, plan)
         elif command == "start":
             _start(work, plan, shell)
         else:
@@ -87,9 +89,19 @@ def _keep(work: Path, plan: Plan, name: str, *assignments: str) -> None:
     keeper.keep(task, {**surroundings.shell(work), **own})
 
 
-def _status(work: Path, plan: Plan) -> None:
+def _require_admitted(work: Path) -> None:
     if not life.is_admitted(work):
         raise GpuyardError("it has not been started")
+
+
+def _look(work: Path, plan: Plan) -> None:
+    """Report, and neither start nor remove anything."""
+    _require_admitted(work)
+    print(json.dumps(life.report(work, plan, life.why_stale(work))))
+
+
+def _status(work: Path, plan: Plan) -> None:
+    _require_admitted(work)
     trouble = life.catch_up(work, plan, _runner(plan), ["drive", str(work)])
     report = life.report(work, plan, trouble)
     if not any(row[2] in ("pending", "running", "unknown") for row in report["tasks"]):

@@ -20,6 +20,8 @@ class JobPlan:
     # Of an array: how many copies there are, and how many of them may run at once.
     size: int | None = None
     limit: int | None = None
+    # Their indices, unless they count from 0 without a gap.
+    numbers: list[int] = field(default_factory=list)
     gpus: int = 0
     gpu_type: str | None = None
     gpu_vendor: str | None = None

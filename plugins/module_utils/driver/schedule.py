@@ -16,7 +16,7 @@ from ..errors import GpuyardError
 from . import gpus
 from .plan import JobPlan, Plan
 from .runner import Ended, NoAnswer, Runner, Running, Starting
-from .tasks import Progress, Task, cancelled_jobs, drop_waiting, read_tasks
+from .tasks import RESERVE, Progress, Task, cancelled_jobs, drop_waiting, read_tasks
 
 _CLAIM_PAUSE_S = 1
 
@@ -248,4 +248,6 @@ def _verdict(task: Task, end: Ended) -> tuple[str, str]:
         return "out_of_memory", "the kernel killed one of its processes for lack of memory"
     if job.timed_out_line and task.has_printed(job.timed_out_line):
         return "timed_out", "it reached its time limit"
+    if not (task.work / RESERVE).exists():
+        return "failed", ", and ".join(filter(None, [end.reason, f"the disk that holds {task.work} has been full"]))
     return "failed", end.reason

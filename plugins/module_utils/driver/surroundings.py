@@ -65,10 +65,17 @@ def _is_visible(gpu: Gpu, variables: Mapping[str, str]) -> bool:
 
 def gpu_variables(given: Sequence[Gpu]) -> dict[str, str]:
     """A task that has asked for no GPU sees none, since another may hold it."""
-    names = ",".join(map(_name, given))
-    if given and given[0].vendor == "amd":
-        return {_ROCR: names}
-    return {_CUDA: names, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if given else {_CUDA: "", _ROCR: ""}
+    if not given:
+        return {_CUDA: "", _ROCR: ""}
+    if given[0].vendor == "amd":
+        return {_ROCR: ",".join(map(_name, given))}
+    # Some programs, such as vLLM, take only numbers. Those are sure where CUDA sees the same whole cards as we do.
+    machine = gpus.hardware()
+    by_number = not machine.problems and all(
+        gpu.uuid and not gpu.profile for gpu in machine.gpus if gpu.vendor == "nvidia"
+    )
+    names = (str(_position(gpu)) if by_number else _name(gpu) for gpu in given)
+    return {_CUDA: ",".join(names), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
 
 def _name(gpu: Gpu) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
 from dataclasses import asdict, dataclass, field
@@ -11,6 +12,10 @@ from typing import Any
 
 from ..errors import GpuyardError
 from .plan import JobPlan
+
+# Space that is set aside in the work folder, so that the end of a job that fills the disk can still be saved.
+RESERVE = "reserve"
+_RESERVE_BYTES = 256 * 1024
 
 
 @dataclass
@@ -64,7 +69,7 @@ class Task:
         return self.folder / f"{name}{self._suffix}"
 
     def save(self) -> None:
-        write_json(self.folder / self.file_name, asdict(self.progress))
+        write_state(self.work, self.folder / self.file_name, asdict(self.progress))
 
     def say(self, line: str) -> None:
         # A full disk must not keep a task from being stopped.
@@ -95,7 +100,7 @@ class Task:
 
 
 def read_tasks(work: Path, job: JobPlan) -> list[Task]:
-    indices: list[int | None] = [*range(job.size)] if job.size else [None]
+    indices: list[int | None] = [*(job.numbers or range(job.size))] if job.size else [None]
     tasks = [Task(work, job, index) for index in indices]
     written = set(os.listdir(tasks[0].folder))
     dropped = read_json(tasks[0].folder / "dropped.json")
@@ -109,7 +114,7 @@ def read_tasks(work: Path, job: JobPlan) -> list[Task]:
 
 def drop_waiting(work: Path, job: JobPlan, state: str, reason: str) -> None:
     """End all tasks of a job that wait. One file serves for them all, since an array may have 100,000."""
-    write_json(work / "jobs" / job.name / "dropped.json", {"state": state, "reason": reason})
+    write_state(work, work / "jobs" / job.name / "dropped.json", {"state": state, "reason": reason})
 
 
 def cancelled_jobs(work: Path) -> set[str]:
@@ -118,6 +123,22 @@ def cancelled_jobs(work: Path) -> set[str]:
         return set((work / "cancelled").read_text(encoding="utf-8").split())
     except FileNotFoundError:
         return set()
+
+
+def reserve_space(work: Path) -> None:
+    # Zeros would take no space where files are compressed.
+    (work / RESERVE).write_bytes(os.urandom(_RESERVE_BYTES))
+
+
+def write_state(work: Path, path: Path, content: Any) -> None:
+    """Write a file of the run's state. A full disk costs the reserve."""
+    try:
+        write_json(path, content)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        (work / RESERVE).unlink(missing_ok=True)
+        write_json(path, content)
 
 
 def write_json(path: Path, content: Any) -> None:

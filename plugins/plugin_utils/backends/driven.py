@@ -42,7 +42,8 @@ class Driven:
         return {job.name: task_name(record.id, job.name, None) for job in record.run.jobs}
 
     def poll(self, questions: Sequence[Question]) -> Answer:
-        reply = self._transport.execute("\n".join(self._status_script(each.record) for each in questions), timeout=600)
+        script = "\n".join(self._status_script(each.record, each.look_only) for each in questions)
+        reply = self._transport.execute(script, timeout=600)
         lines = dict(line.partition(" ")[::2] for line in reply.text.split("\n"))
         tasks, reached = {}, reply.code == 0
         for question in questions:
@@ -51,13 +52,14 @@ class Driven:
             reached &= answered
         return Answer(tasks, reached)
 
-    def _status_script(self, record: Record) -> str:
+    def _status_script(self, record: Record, look_only: bool = False) -> str:
         """It prints one line: the run's id, then the driver's report or why there is none."""
         driver, work = shell.word(f"{record.work}/driver.pyz"), shell.word(record.work)
+        words = f"status {work}{' only-look' * look_only}"
         return f"""
             printf '{record.id} '
             if [ -f {driver} ]; then
-                {shell.word(self._python)} -IS {driver} status {work} 2>&1 < /dev/null | tail -n 1 | tr -d '\\n'
+                {shell.word(self._python)} -IS {driver} {words} 2>&1 < /dev/null | tail -n 1 | tr -d '\\n'
             else
                 printf 'its work folder is gone, or was never made'
             fi
@@ -86,7 +88,7 @@ class Driven:
         return ":"
 
     def release(self, record: Record) -> None:
-        script = f"cd {shell.word(record.work)} && rm -f jobs/*/secrets.sh storage/*/secrets.sh"
+        script = f"cd {shell.word(record.work)} && rm -f shell.json jobs/*/secrets.sh storage/*/secrets.sh"
         work_folder.checked(self._transport.execute(script), "tidy the work folder")
 
     def nodes(self) -> Sequence[Node]:
@@ -113,6 +115,7 @@ def job_plan(job: Job, **more: Any) -> dict[str, object]:
         after_any=list(job.after_any),
         size=job.array.size if job.array else None,
         limit=job.array.limit if job.array else None,
+        numbers=list(job.array.numbers) if job.array else [],
         gpus=wanted.gpus_per_node,
         gpu_type=wanted.gpu_type,
         gpu_vendor=unhonoured.gpu_vendor(job),

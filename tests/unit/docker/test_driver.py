@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.driver import gpus, life
+from ansible_collections.gpuyard.cluster.plugins.module_utils.driver import gpus, life, surroundings
 from ansible_collections.gpuyard.cluster.plugins.module_utils.driver.docker import gpu_words
 from ansible_collections.gpuyard.cluster.plugins.module_utils.driver.plan import JobPlan, Plan
 from ansible_collections.gpuyard.cluster.plugins.module_utils.driver.runner import Ended, NoAnswer, Running
@@ -160,9 +160,33 @@ def test_nvidia_gpus_and_mig_slices_are_named_by_uuid(cards):
     cards(Card("t4"), Card("a100", mig=("3g.20gb", "3g.20gb")))
     whole, *slices = gpus.hardware().gpus
 
-    assert gpu_words([whole, slices[0]])[1] == f'--gpus="device={whole.uuid},{slices[0].uuid}"'
+    assert gpu_words([whole, slices[0]])[-1] == f'--gpus="device={whole.uuid},{slices[0].uuid}"'
     assert (whole.uuid[:4], slices[0].uuid[:4]) == ("GPU-", "MIG-")
     assert gpus.candidates(JobPlan("a", gpus=2, gpu_type=slices[0].type), gpus.hardware()) == slices
+
+
+def test_a_container_is_given_nvidias_device_files_by_name_so_that_a_reload_of_systemd_leaves_them(cards):
+    cards(Card("t4"), Card("t4"))
+    first, second = gpus.hardware().gpus
+
+    words = gpu_words([second])
+
+    assert {"--device=/dev/nvidiactl", f"--device={second.devices[0]}"} <= set(words)
+    assert f"--device={first.devices[0]}" not in words
+
+
+@pytest.mark.parametrize(
+    ("first", "by_number"),
+    [(Card("t4"), True), (Card("a100", mig=("3g.20gb",)), False), (Card("t4", state="fallen"), False)],
+)
+def test_a_local_job_gets_its_gpus_by_number_unless_cuda_may_count_otherwise(cards, first, by_number):
+    cards(first, Card("t4"))
+    last = gpus.hardware().gpus[-1]
+
+    assert surroundings.gpu_variables([last]) == {
+        "CUDA_VISIBLE_DEVICES": "1" if by_number else last.uuid,
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+    }
 
 
 @pytest.mark.parametrize(

@@ -193,7 +193,7 @@ def _docker_script(record: Record, job: Job) -> str:
 def _limits(job: Job) -> list[str]:
     wanted, memory = job.resources, memory_limit(job)
     # Docker's own 64 MB are too few for PyTorch's data loaders and NCCL. Only what is used takes memory.
-    shared = f"{memory}m" if memory else "\"$(awk '/^MemTotal:/ { print $2 }' /proc/meminfo)k\""
+    shared = f"{memory}m" if memory else "\"$(docker info --format '{{.MemTotal}}')\""
     words = [f"--shm-size={shared}"]
     if memory and "--memory" not in _given(job):
         words += [f"--memory={memory}m", f"--memory-swap={memory}m"]
