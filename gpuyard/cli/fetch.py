@@ -3,6 +3,8 @@
 from pathlib import Path
 
 import click
+from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import NothingToFetch
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record
 
 from gpuyard.cli.job_options import run_argument
@@ -15,10 +17,10 @@ from gpuyard.cli.job_output import find_artifact, find_job, new_client, printabl
 @click.option("--job", "job_name", metavar="NAME", help="Only this job of the run.")
 @click.option("--artifact", "artifacts", metavar="NAME", multiple=True, help="Copy this artifact instead, as DIR/NAME.")
 def fetch(run_id: str | None, folder: Path | None, job_name: str | None, artifacts: tuple[str, ...]) -> None:
-    """Copy what a run has written to $GPUYARD_OUTPUT into DIR, and print DIR.
+    """Copy what a run has written to $GPUYARD_OUTPUT and in its snapshot into DIR, and print DIR.
 
     RUN is an id, or its start or end; the default is the newest run. DIR is named for the run unless you give one.
-    Several jobs get a folder each.
+    Several jobs get a folder each. Exits with 1 if the run has left no file.
     """
     if artifacts and job_name is not None:
         raise click.UsageError("An artifact has its name in the whole run. Give --artifact without --job.")
@@ -30,15 +32,11 @@ def fetch(run_id: str | None, folder: Path | None, job_name: str | None, artifac
     if artifacts:
         for name in artifacts:
             client.fetch_artifact(*find_artifact(client, record, name), folder)
-    elif job_name is None:
-        client.fetch_all(record, folder)
     else:
-        client.fetch(record, job_name, folder)
-    # Each of several jobs gets a folder, even if it wrote nothing.
-    owners = [job.name for job in record.run.jobs if not job.shares]
-    folders = [folder / name for name in owners] if job_name is None and len(owners) > 1 else [folder]
-    if not artifacts and not any(any(each.iterdir()) for each in folders):
-        say(f"Warning: nothing was written to $GPUYARD_OUTPUT, so nothing was fetched.{_artifact_advice(record)}")
+        try:
+            client.fetch_all(record, folder, job_name)
+        except NothingToFetch as error:
+            raise GpuyardError(f"{error}{_artifact_advice(record)}") from None
     click.echo(printable(str(folder)))
 
 

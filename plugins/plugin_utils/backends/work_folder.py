@@ -45,6 +45,11 @@ def code_folder(record: Record, job: str) -> str:
     return f"{record.work}/code/{owner(record, job)}"
 
 
+def checksums_file(record: Record, job: str) -> str:
+    """What the job's copy of its Code held when it was sent, as snapshot.sh lists it."""
+    return f"{record.work}/cksums/{owner(record, job)}"
+
+
 def checked(reply: Reply, purpose: str) -> bytes:
     """Return the output of a script that has to succeed."""
     if reply.code != 0:

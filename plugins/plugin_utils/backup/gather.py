@@ -3,7 +3,7 @@
 import calendar
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ...module_utils.errors import GpuyardError
@@ -11,7 +11,7 @@ from ..backends import artifacts, work_folder
 from ..backends.base import NotAnswered, OutputIncomplete
 from ..backends.storage import captured
 from ..backends.table import WITH_WORK_FOLDER
-from ..jobs import origin, shell
+from ..jobs import origin, shell, snapshot_writes
 from ..jobs.client import Client
 from ..jobs.extract import extract
 from ..jobs.history import History
@@ -81,8 +81,11 @@ def gather(client: Client, record: Record, folder: Path, say: Callable[[str], No
     if b"there" not in work_folder.checked(there, f"reach the target of {record.id}"):
         raise Gone(f"The work folder of {record.id} is gone: {record.work}.")
     for job, place in _outputs(record, folder).items():
-        client.fetch(record, job, place)
-        _compare(_sums(client, record, work_folder.output_folder(record, job), "find ."), place)
+        placed = client.fetch(record, job, place)
+        sums = _sums(client, record, work_folder.output_folder(record, job), "find .") | _written_sums(
+            client, record, job
+        )
+        _compare({placed.get(name, name): digest for name, digest in sums.items()}, place)
     left_out = "".join(f" ! -path {shell.word(f'./{job.name}/*')}" for job in record.run.jobs if job.incidental)
     find, logs = f"find . -maxdepth 2 -name 'output*.log'{left_out}", folder / EXTRAS / "logs"
     if sums := _sums(client, record, f"{record.work}/jobs", find):
@@ -153,7 +156,20 @@ def _through_backend(client: Client, record: Record, folder: Path) -> list[str]:
 
 def _sums(client: Client, record: Record, place: str, find: str) -> dict[str, str]:
     command = f"{find} -type f -exec sh -c {shell.word(_SUMS)} sh {{}} +"
-    listing = b"".join(work_folder.packed(client.transport(record.target), record, place, "the checksums", command))
+    return _parsed(work_folder.packed(client.transport(record.target), record, place, "the checksums", command))
+
+
+def _written_sums(client: Client, record: Record, job: str) -> dict[str, str]:
+    """Of what the job wrote in its snapshot, by the names under which that is fetched."""
+    each = f'[ $# = 0 ] || find "$@" -type f -exec sh -c {shell.word(_SUMS)} sh {{}} +'
+    listing = snapshot_writes.fed_to(
+        client.transport(record.target), record, job, ["xargs", "-0", "sh", "-c", each, "sh"]
+    )
+    return {f"{snapshot_writes.SHARED}/{name}": digest for name, digest in _parsed(listing).items()}
+
+
+def _parsed(chunks: Iterable[bytes]) -> dict[str, str]:
+    listing = b"".join(chunks)
     return {os.fsdecode(line[68:]): line[:64].decode(errors="replace") for line in listing.split(b"\0") if line}
 
 

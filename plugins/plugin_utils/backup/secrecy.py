@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from ..jobs.code import _PRIVATE_KEY, _SECRET_NAME, _SHORTEST_SECRET, _USER_NAME
+from ..jobs import secret_files
+from ..jobs.code import _PRIVATE_KEY, _SHORTEST_SECRET, _USER_NAME
 from ..jobs.model import Run
 from ..jobs.secret_names import is_secret
 
@@ -38,7 +39,7 @@ class Secrets:
 
     def judge(self, path: Path, name: str) -> tuple[str | None, bool]:
         """Return why a file cannot go as it is, and whether it is text, which a mask does not ruin."""
-        if any(map(_SECRET_NAME.fullmatch, name.split("/"))):
+        if secret_files.is_secret(name, is_folder=False):
             return "that name is one for secrets", False
         with path.open("rb") as file:
             block = file.read(_BLOCK)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -26,6 +26,10 @@ _PATIENCE_S = 600
 
 # Turns one of Request.warnings (the job, the field, the words) into a format's own terms. None says nothing.
 Reword = Callable[[str, str, str], str | None]
+
+
+class NothingToFetch(GpuyardError):
+    """A run has left no file."""
 
 
 class Client:
@@ -301,31 +305,43 @@ class Client:
             for last in self.log(record, job, index, follow and (job, index) not in ended):
                 yield last
 
-    def fetch_all(self, record: Record, destination: Path) -> None:
-        """Each of several output folders gets a folder of its own."""
-        for job in (owners := [job.name for job in record.run.jobs if not job.shares]):
-            self.fetch(record, job, destination / job if len(owners) > 1 else destination)
+    def fetch_all(self, record: Record, destination: Path, job: str | None = None) -> None:
+        """Fetch one job, or all, of which each gets a folder of its own. It is an error if there is no file."""
+        owners = [job] if job is not None else [each.name for each in record.run.jobs if not each.shares]
+        folders = {name: destination / name if len(owners) > 1 else destination for name in owners}
+        new = [each for each in dict.fromkeys([*folders.values(), destination]) if not os.path.lexists(each)]
+        if not sum(len(self.fetch(record, name, folder)) for name, folder in folders.items()):
+            for folder in new:
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
+            places = "$GPUYARD_OUTPUT" + " or in its snapshot" * any(each.code for each in record.run.jobs)
+            raise NothingToFetch(f"Run {record.id} has written no file in {places}, so there is nothing to fetch.")
 
-    def fetch(self, record: Record, job: str, destination: Path) -> None:
-        """Copy what the job has left in its JOB_OUTPUT into a folder here, which is made if need be."""
+    def fetch(self, record: Record, job: str, destination: Path) -> dict[str, str]:
+        """Copy the job's JOB_OUTPUT, and what it wrote in its snapshot, into a folder that is made if need be.
+
+        Return the path of each file below that folder, by the path that it came under.
+        """
+        from . import snapshot_writes
+        from .extract import Unpacker
+
         if job not in (names := [each.name for each in record.run.jobs]):
             raise GpuyardError(f'Run {record.id} has no job "{job}". It has: {", ".join(names)}.')
-        self._extract(self._reaching(record).output(record, job), destination)
+        unpacker = Unpacker(destination, self._say)
+        try:
+            unpacker.add(self._reaching(record).output(record, job))
+            unpacker.add(snapshot_writes.packed(self.transport(record.target), record, job), snapshot_writes.SHARED)
+        finally:
+            came = {str(path): str(path) for path in unpacker.files}
+            moved = snapshot_writes.place(unpacker)
+        return came | moved
 
     def fetch_artifact(self, record: Record, name: str, destination: Path) -> None:
         """Copy an artifact, a file or a folder, to destination/NAME."""
         from ..backends import artifacts
-
-        self._extract(artifacts.as_tar(self.transport(record.target), record, name), destination)
-
-    def _extract(self, chunks: Iterator[bytes], destination: Path) -> None:
         from .extract import extract
 
-        try:
-            extract(chunks, destination, self._say)
-        finally:
-            if isinstance(chunks, Generator):
-                chunks.close()
+        extract(artifacts.as_tar(self.transport(record.target), record, name), destination, self._say)
 
     def cancel(self, record: Record) -> RunStatus:
         """Return the status once the run has stopped, or after some seconds if it is slow to."""

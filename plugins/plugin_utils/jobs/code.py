@@ -11,8 +11,9 @@ from pathlib import Path, PurePosixPath
 
 from ...module_utils import whole
 from ...module_utils.errors import GpuyardError
-from . import units
+from . import secret_files, units
 from .model import Code
+from .records import RUN_ID
 
 LIMIT_VARIABLE = "GPUYARD_SNAPSHOT_LIMIT"
 # An editor, a build or another run may be at work in the folder.
@@ -23,11 +24,6 @@ _CACHES = {
     *("__pycache__", ".cache", ".hypothesis", ".ipynb_checkpoints", ".mypy_cache", ".nox", ".pytest_cache"),
     *(".ruff_cache", ".tox", ".hg", ".svn"),
 }
-_SECRET_NAME = re.compile(
-    r"credentials?\.json|\.env(\.(?!(example|sample|template)$).*)?|\.netrc|\.git-credentials|\.pypirc|\.ssh|\.aws"
-    r"|\.gnupg|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.*\.(p12|pfx|ppk)",
-    re.DOTALL,
-)
 # With the start of a body, also inside a JSON string, so that code which only names the header is not taken for a key.
 _PRIVATE_KEY = re.compile(
     rb"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY( BLOCK)?-----(\s|\\[rn]){1,80}([A-Za-z0-9+/]{40}|[A-Z][A-Za-z-]{1,20}: )"
@@ -91,7 +87,11 @@ def git_labels(folder: str) -> dict[str, str]:
     commit = _git(Path(folder), "rev-parse", "--verify", "--quiet", "HEAD")
     if commit.returncode != 0 or _is_ignored(Path(folder)):
         return {}
-    changes = _git(Path(folder), "status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none", ".")
+    # Folders of fetched results are no part of a snapshot.
+    paths = [".", f":(exclude,glob)**/{'[0-9]' * 8}-{'[0-9]' * 6}-{'[0-9]' * 3}{'[a-z2-7]' * 5}/**"]
+    changes = _git(
+        Path(folder), "status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none", *paths
+    )
     dirty = changes.returncode != 0 or bool(changes.stdout)
     return {"git_commit": commit.stdout.decode().strip(), "git_dirty": str(dirty).lower()}
 
@@ -193,7 +193,9 @@ class _Lister:
             return "gpuyard keeps its runs there"
         if stat.S_ISDIR(mode) and any(os.path.exists(f"{full}/{mark}") for mark in ("pyvenv.cfg", "conda-meta")):
             return "it is a Python environment, which does not work once moved"
-        if _SECRET_NAME.fullmatch(os.path.basename(path)):
+        if stat.S_ISDIR(mode) and RUN_ID.fullmatch(os.path.basename(path)):
+            return "it is named for a run, as a folder of fetched results is. If the job needs it, rename it"
+        if secret_files.is_secret(path, stat.S_ISDIR(mode)):
             return "that name is one for secrets"
         if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
             return "it is a socket, a pipe or a device"

@@ -11,7 +11,7 @@ from pathlib import Path
 from ...module_utils.errors import GpuyardError
 from ..backends import work_folder
 from ..backends.transports import Transport
-from . import sharing, shell
+from . import sharing, shell, snapshot_writes
 from .code import GONE, WHY_GONE, Snapshot, take
 from .model import Code, Run
 from .records import Record
@@ -64,7 +64,7 @@ def send(by_job: Mapping[str, Snapshot], record: Record, transport: Transport, s
     work = shell.word(record.work)
     folders = shell.words(work_folder.code_folder(record, job) for job in by_job)
     try:
-        script = f"(umask 077; mkdir -p {work}) && mkdir -p {folders}"
+        script = f"(umask 077; mkdir -p {work}) && mkdir -p {folders} {work}/cksums"
         work_folder.checked(transport.execute(script), "make the work folder")
         for (root, jobs), paths in _parts(distinct).items():
             work_folder.send(transport, _archive(root, paths, say), f"{record.work}/code.tar")
@@ -73,8 +73,19 @@ def send(by_job: Mapping[str, Snapshot], record: Record, transport: Transport, s
                 for _job in {shell.words(jobs)}; do (cd "code/$_job" && tar -xpof -) < code.tar || exit; done
                 rm code.tar"""
             work_folder.checked(transport.execute(script, timeout=None), "unpack the snapshot")
+        for snapshot, jobs in distinct:
+            _note_checksums(snapshot, jobs, record, transport)
     except GpuyardError as error:
         raise GpuyardError(f"{error}\nNothing was queued.") from None
+
+
+def _note_checksums(snapshot: Snapshot, jobs: Sequence[str], record: Record, transport: Transport) -> None:
+    """So that a fetch can tell what the job has written. What an earlier run wrote still counts as written."""
+    listed = snapshot_writes.command("sent", work_folder.code_folder(record, jobs[0]))
+    files = shell.words(work_folder.checksums_file(record, job) for job in jobs)
+    paths = b"".join(b"./%s\0" % os.fsencode(path) for path in snapshot.entries)
+    reply = transport.execute(f"{listed} | tee -a {files} > /dev/null", paths, timeout=None)
+    work_folder.checked(reply, "note the snapshot's checksums")
 
 
 def _distinct(by_job: Mapping[str, Snapshot]) -> list[tuple[Snapshot, tuple[str, ...]]]:

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from .model import Run
+from .model import Job, Run
 from .records import Record
 
 # The backend of a run that another tool made.
@@ -13,10 +13,11 @@ IMPORTED = "imported"
 
 
 def labelled(run: Run, labels: Mapping[str, str]) -> Run:
-    """Add the machine, the commit of the run's code or else of the current folder, and `labels`."""
+    """Add the machine, the commit of the run's snapshot, and `labels`."""
     found = {"machine": os.uname().nodename}
-    source = next((job.code.source for job in run.jobs if job.code), ".")
-    if "git_commit" not in run.labels and _is_in_git(source):
+    # Other files may change before the job reads them, or be another machine's.
+    sources = {job.code.source for job in run.jobs if job.code and _starts_in_snapshot(job)}
+    if "git_commit" not in run.labels and len(sources) == 1 and _is_in_git(source := sources.pop()):
         # Imported here, so that a submission from elsewhere does not wait for it to load.
         from .code import git_labels
 
@@ -33,6 +34,12 @@ def out_of_reach(record: Record) -> str | None:
     if machine == here or record.target.host or record.target.backend == "gce" or os.path.isdir(record.work):
         return None
     return f"it was submitted on {machine}, and only that machine can ask after it"
+
+
+def _starts_in_snapshot(job: Job) -> bool:
+    if not job.code or not (job.workdir or "").startswith(("/", "~")):
+        return bool(job.code)
+    return bool(job.image) and PurePosixPath(job.workdir or "").is_relative_to(job.code.path)
 
 
 def _is_in_git(folder: str) -> bool:

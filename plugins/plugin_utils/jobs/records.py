@@ -40,7 +40,7 @@ from .model import (
 FORMAT = 3
 
 # The date and time in UTC, milliseconds, and chance.
-_ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9]{3}[a-z2-7]{5}")
+RUN_ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9]{3}[a-z2-7]{5}")
 # How many of the newest runs are searched for a scheduler's job id.
 _RECENT = 200
 
@@ -97,12 +97,12 @@ class Records:
         for day in reversed(_names(self._root)):
             for minute in reversed(_names(self._root / day)):
                 for name in reversed(_names(self._root / day / minute)):
-                    if _ID.fullmatch(name) and (self.folder(name) / "run.json").exists():
+                    if RUN_ID.fullmatch(name) and (self.folder(name) / "run.json").exists():
                         yield name
 
     def find(self, text: str | None) -> Record:
         """Take an id, its start or its end, or None for the newest run."""
-        if text and _ID.fullmatch(text) and self.folder(text).exists():
+        if text and RUN_ID.fullmatch(text) and self.folder(text).exists():
             return self.load(text)
         matches = []
         for run_id in self.ids():

@@ -46,6 +46,10 @@ def take_over(record: Record, transport: Transport, code_paths: Iterable[str]) -
     for old, new in copies:
         relink = shell.words(["-type", "l", "-exec", "sh", "-c", _RELINK, "sh", old, new])
         lines.append(f"find {shell.words(copy for _, copy in copies)} {relink} {{}} + || exit")
+    if (earlier := record.run.continues) and record.run.jobs[0].code:
+        old = shell.word(f"{earlier.work}/cksums/{earlier.job}")
+        new = shell.word(work_folder.checksums_file(record, record.run.jobs[0].name))
+        lines.append(f"[ ! -e {old} ] || {{ mkdir -p {shell.word(record.work)}/cksums && cp {old} {new}; }} || exit")
     if folders := sorted({str(parent) for path in code_paths for parent in PurePosixPath(path).parents[:-1]}):
         # Where a link has become a folder, tar would write through the link.
         lines.append(f"cd {shell.word(copies[-1][1])} || exit")

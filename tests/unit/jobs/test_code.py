@@ -251,3 +251,32 @@ def test_a_dry_run_says_what_would_be_sent(project, tmp_path):
 
     assert f"a snapshot with 1 file (5 bytes) of {project}" in text and "leaves out '.env'" in text
     assert not (tmp_path / "home").exists()
+
+
+@pytest.mark.parametrize("case", [str.lower, str.upper, str.title])
+def test_the_usual_files_of_secrets_are_left_out_in_any_letter_case_and_named(project, case):
+    secret = [".env", "prod.env", ".env.local", ".envrc", ".npmrc", ".docker/config.json", "a/.pgpass", "kaggle.json"]
+    secret += ["rclone.conf", "kubeconfig", "secrets.yaml", "a.tfstate", "huggingface/token", "id_rsa", "a.jks"]
+    folders = {".kube": "config", ".config/gcloud": "access_tokens.db", ".azure": "msal_token_cache.json"}
+    harmless = [".env.example", "example.env", "env.py", "secrets.py", "config.json", "gym.env/a.py", "token"]
+    harmless += [".docker/Dockerfile", "environment.yml", ".config/app.toml", "id_rsa.pub"]
+    write(project, {case(name): "" for name in (*secret, *harmless, *map("/".join, folders.items()))})
+
+    folder, said = copy(project)
+
+    assert set(content(folder)) == set(map(case, harmless))
+    assert not [name for name in (*secret, *folders) if f"leaves out {case(name)!r}" not in said]
+
+
+def test_a_commit_is_recorded_only_for_a_job_that_starts_in_its_snapshot(project, monkeypatch):
+    commit(project, {"a": ""})
+    write(project, {"20270101-120000-123abcde/model": ""})
+    monkeypatch.chdir(project)
+
+    def labels(**fields):
+        return Client().submit(Run("r", (Job("a", ("true",), **fields),)), Target(host="login")).run.labels
+
+    assert "git_commit" not in labels(workdir="mylab")
+    assert "git_commit" not in labels(code=Code(str(project)), workdir="/srv/mylab")
+    found = labels(code=Code(str(project)))
+    assert (found["git_commit"], found["git_dirty"]) == (git(project, "rev-parse", "HEAD").strip(), "false")

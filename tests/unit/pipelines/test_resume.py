@@ -193,8 +193,8 @@ def test_fetch_says_when_it_got_nothing_and_refuses_part_of_an_artifact(tmp_path
     (kept / ".entries").write_text("2\n")
     words = [record.id, str(tmp_path / "got")]
 
-    assert "nothing was fetched. --artifact NAME fetches one of the run's artifacts: a, b, c, d." in (
-        CliRunner().invoke(fetch, words).output
+    assert "nothing to fetch. --artifact NAME fetches one of the run's artifacts: a, b, c, d." in str(
+        CliRunner().invoke(fetch, words).exception
     )
     assert CliRunner().invoke(fetch, [*words, "--artifact", "a"]).exit_code == 0
     assert (tmp_path / "got/a/one").exists()

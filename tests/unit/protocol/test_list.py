@@ -69,13 +69,12 @@ def test_the_table_has_what_the_records_have(gpuyard):
     assert gpuyard("list", "--since", "yesterday").exit_code == 2
 
 
-def test_any_run_gets_the_commit_of_the_current_folder(config):
+def test_a_run_gets_its_purpose_and_no_commit_of_the_current_folder(config):
     git = ["git", "-c", "user.name=t", "-c", "user.email=t@localhost"]
     subprocess.run([*git, "init", "-q"], check=True)
     subprocess.run([*git, "commit", "-qm", "start", "--allow-empty"], check=True)
     labels = origin.labelled(Run("a", (Job("a", ("true",)),)), {"purpose": "why"}).labels
-    assert labels["git_commit"] == subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
-    assert (labels["git_dirty"], labels["purpose"]) == ("false", "why")
+    assert "git_commit" not in labels and labels["purpose"] == "why"
 
 
 def test_another_machines_run_is_neither_judged_nor_cancelled_here(gpuyard):
