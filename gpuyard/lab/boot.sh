@@ -8,6 +8,9 @@ awk '$2 ~ "^/sys/fs/cgroup" { print $2 }' /proc/mounts | while read -r path; do
     mount -o remount,bind,rw "$path"
 done
 
+# The host's own NVIDIA driver is not behind the node's devices, and jobs would look for its library.
+[ ! -d /proc/driver/nvidia ] || mount -t tmpfs -o ro tmpfs /proc/driver
+
 sh "$lab/apply.sh" names
 if [ -e "$lab/booted" ]; then
     # As on a real machine, NVIDIA's device files are gone until something opens the driver.

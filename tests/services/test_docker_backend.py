@@ -227,9 +227,11 @@ def test_what_happened_while_all_our_processes_were_dead_is_reported_truly(yard)
 def test_runs_never_share_a_simulated_gpu_even_after_a_driver_dies(yard, tmp_path, monkeypatch):
     real = shutil.which("docker")
     stand_in = simulate(tmp_path, monkeypatch, *[Card("t4")] * 3) / "docker"
-    # The engine has no GPUs, so the option that asks for them becomes a variable.
+    # The engine has no GPUs, so the option that asks for them becomes a variable, a device and the driver's library.
+    given = f"--device=/dev/null:/dev/nvidia0 --volume={stand_in}:/usr/lib64/libcuda.so.1:ro"
     stand_in.write_text(
-        '#!/bin/sh\nfor word; do shift; case $word in --gpus=*) word="--env=ASKED=${word#*=}" ;; esac\n'
+        "#!/bin/sh\nfor word; do shift; case $word in --gpus=*)\n"
+        f'set -- "$@" {given}; word="--env=ASKED=${{word#*=}}" ;; esac\n'
         f'set -- "$@" "$word"; done\nexec {real} "$@"\n'
     )
     stand_in.chmod(0o755)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -123,7 +124,7 @@ class Worker:
                 # It outlives a `docker run` that had to be killed.
                 remove = ["sh", "-c", 'docker rm --force "$GPUYARD_JOB_ID"']
                 subprocess.run(remove, env=env, capture_output=True, check=False)
-        state, reason = ("failed" if code else "succeeded"), ""
+        state, reason = ("failed", self._own_reason(log.path)) if code else ("succeeded", "")
         # Preemption may reach the task first, and a program that exits with 0 when told to stop has not finished.
         if metadata("instance/preempted") == "TRUE":
             self._shutting_down, cut = True, "stopped"
@@ -140,6 +141,13 @@ class Worker:
                 state = "failed" if state == "succeeded" else state
                 reason = "; ".join(filter(None, [reason, f"not all that it wrote reached the bucket: {error}"]))
         self._note(job, index, state, None if cut else code, reason)
+
+    def _own_reason(self, log: Path) -> str:
+        """Why the task's script did not start the command, such as for want of its GPUs."""
+        with open(log, "rb") as file:
+            file.seek(max(0, log.stat().st_size - 4096))
+            found = re.search(r"^gpuyard: (\S+ (?:cannot|has no) .*)", file.read().decode(errors="replace"), re.M)
+        return found[1].rstrip(".") if found else ""
 
     def _says_timed_out(self, log: Path) -> bool:
         with open(log, "rb") as file:

@@ -9,12 +9,12 @@ from typing import Any
 
 from ..backends.transports import Local, Reply, Transport
 from ..packing import build
+from . import target_python
 
-NO_PYTHON = 127
+NO_PYTHON = target_python.NO_PYTHON
 
 _LOADER = (
     "import base64, runpy, sys, tempfile\n"
-    f"if sys.version_info < (3, 9): sys.exit({NO_PYTHON})\n"
     "with tempfile.NamedTemporaryFile(suffix='.pyz') as file:\n"
     "    file.write(base64.b64decode(sys.stdin.readline())); file.flush()\n"
     "    runpy.run_path(file.name, run_name='__main__')"
@@ -22,6 +22,6 @@ _LOADER = (
 
 
 def run(transport: Transport, entry: str, request: Mapping[str, Any]) -> Reply:
-    python = shlex.quote(sys.executable) if isinstance(transport, Local) else "python3"
+    find = f"_python={shlex.quote(sys.executable)}" if isinstance(transport, Local) else target_python.finder()
     stdin = base64.b64encode(build(entry)) + b"\n" + json.dumps(request).encode()
-    return transport.execute(f"exec {python} -I -c {shlex.quote(_LOADER)}", stdin, timeout=None, live=True)
+    return transport.execute(f'{find}\nexec "$_python" -I -c {shlex.quote(_LOADER)}', stdin, timeout=None, live=True)

@@ -6,7 +6,7 @@ about whether the image's value wins.
 
 from collections.abc import Mapping, Sequence
 
-from . import shell
+from . import gpu_check, shell
 from .launchers import LAUNCHERS
 from .model import Job
 
@@ -27,6 +27,34 @@ if [ -r /etc/rc ]; then
         case $_line in "cd "*) eval "$_line" ;; esac
     done < /etc/rc
 fi"""
+
+# RDMA pins memory, and a job inherits the soft limit of the shell that submitted it.
+_DEFAULTS = """\
+# shellcheck disable=SC3045
+ulimit -S -l "$(ulimit -H -l)" 2> /dev/null
+export PYTHONUNBUFFERED="${PYTHONUNBUFFERED-1}\""""
+# gloo offers its peers the address of the host's name, which Debian's /etc/hosts makes 127.0.1.1. The default route has
+# the lowest destination.
+_GLOO = """\
+if [ -z "${GLOO_SOCKET_IFNAME:-}" ] && read -r _host < /proc/sys/kernel/hostname; then
+    _address=$(getent ahostsv4 "$_host" || while read -r _first _names; do
+        for _name in ${_names%%#*}; do [ "$_name" != "$_host" ] || echo "$_first"; done
+    done < /etc/hosts)
+    _lowest=4294967296
+    case $_address in 127.*)
+        while read -r _name _to _; do
+            if [ "$_name" = Iface ] || [ "$((0x$_to >= _lowest))" = 1 ]; then continue; fi
+            _lowest=$((0x$_to))
+            export GLOO_SOCKET_IFNAME="$_name"
+        done < /proc/net/route
+    esac
+fi 2> /dev/null"""
+# Apptainer's --nv binds the driver there, but only an image that Apptainer built puts the folder on the path.
+_APPTAINERS_LIBRARIES = """\
+[ ! -e /.singularity.d/libs/libcuda.so.1 ] || case :${LD_LIBRARY_PATH:-}: in
+    *:/.singularity.d/libs:*) ;;
+    *) export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/.singularity.d/libs" ;;
+esac"""
 
 # Activation scripts of conda's packages are often written for bash alone.
 _PREFER_BASH = """\
@@ -68,16 +96,17 @@ if [ ! -d "${CONDA_PREFIX:-}/conda-meta" ]; then
 fi"""
 
 
-def task_script(job: Job, preamble: Sequence[str] = (), in_workdir: bool = False) -> str:
+def task_script(job: Job, preamble: Sequence[str] = (), in_workdir: bool = False, in_pod: bool = False) -> str:
     """For jobs/JOB/task.sh in the work folder.
 
     `preamble` is the backend's, and sets the GPUYARD_* variables that differ between tasks. `in_workdir` says that
-    the runtime starts a task in its image's own folder.
+    the runtime starts a task in its image's own folder, and `in_pod` that Kubernetes has handed out its GPUs.
     """
     folder = job_folder(job)
     output = OUTPUT_INSIDE if job.image else f"{_WORK}/results/{job.owner}"
     lines = ["#!/bin/sh", *([_PREFER_BASH.format(folder=folder)] if job.conda else []), *preamble]
     lines.append(f'export GPUYARD_FILES="{folder}/files" GPUYARD_OUTPUT="{output}"')
+    lines += [_DEFAULTS, *([_GLOO] if job.resources.nodes > 1 else [])]
     if job.secrets:
         lines.append(f'. "{folder}/secrets.sh"')
     if job.code or job.workdir or not in_workdir:
@@ -89,6 +118,9 @@ def task_script(job: Job, preamble: Sequence[str] = (), in_workdir: bool = False
     if job.venv:
         lines += [f"_env={shell.path(job.venv)}", _VENV]
     lines += [f'export {name}={shell.word(first)}"${{{name}:+:${name}}}"' for name, first in job.prepend.items()]
+    if job.image:
+        lines.append(_APPTAINERS_LIBRARIES)
+    lines += gpu_check.lines(job, in_pod)
     return "\n".join([*lines, *LAUNCHERS[job.launcher].lines(job), ""])
 
 

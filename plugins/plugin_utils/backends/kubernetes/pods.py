@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ...jobs import gpu_check
 from ...jobs.status import State
 
 Pod = Mapping[str, Any]
@@ -64,7 +65,11 @@ def how_ended(pod: Pod, container: str) -> tuple[State, int | None, str]:
         return State.FAILED, code or None, f"its pod was lost: {lost.get('message') or lost.get('reason')}"
     if details.get("reason") in ("StartError", "ContainerCannotRun"):
         return State.FAILED, code, f"its container could not start: {details.get('message', '')}".strip()
-    return State.FAILED, code or None, "" if code else "its pod failed before the command had ended"
+    return (
+        State.FAILED,
+        code or None,
+        (gpu_check.reason(details.get("message") or "") if code else "its pod failed before the command had ended"),
+    )
 
 
 def _containers(pod: Pod) -> list[Mapping[str, Any]]:

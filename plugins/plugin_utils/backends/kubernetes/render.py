@@ -296,7 +296,7 @@ def _files(record: Record, job: Job) -> dict[str, str]:
         "stop_signals": _STOP_SIGNALS,
     }
     start = ["#!/bin/sh", *_assigned("export GPUYARD_", exported), *_assigned("_", settings), _fragment("start.sh")]
-    scripts = {"start.sh": "\n".join(start), "task.sh": task_script(job, in_workdir=True)}
+    scripts = {"start.sh": "\n".join(start), "task.sh": task_script(job, in_workdir=True, in_pod=True)}
     return scripts | {f"files/{file}": text for file, text in job.files.items()}
 
 

@@ -22,7 +22,7 @@ _find_root() {
     echo "gpuyard: Apptainer on $HOSTNAME takes no folder as an overlay, so the root holds only 64 MB. /tmp holds more." >&2
     _root=(--writable-tmpfs)
 }
-# Apptainer does not read the variables of an image in enroot's layout, nor should they undo --nv or the scheduler.
+# Apptainer does not read the variables of an image in enroot's layout, nor should they undo the scheduler's.
 # shellcheck disable=SC2016,SC1003
 _read_environment='[ ! -r /etc/environment ] || while IFS= read -r _line || [ -n "$_line" ]; do
     case ${_line%%=*} in "" | "$_line" | [0-9]* | *[!A-Za-z0-9_]* | HOME | NVIDIA_VISIBLE_DEVICES) continue ;; esac
@@ -31,7 +31,6 @@ _read_environment='[ ! -r /etc/environment ] || while IFS= read -r _line || [ -n
     case $_line in
         CUDA_VISIBLE_DEVICES=*) _value=${CUDA_VISIBLE_DEVICES:-$_value} ;;
         ROCR_VISIBLE_DEVICES=*) _value=${ROCR_VISIBLE_DEVICES:-$_value} ;;
-        LD_LIBRARY_PATH=*) [ ! -e /.singularity.d/libs/libcuda.so.1 ] || _value=$_value:/.singularity.d/libs ;;
     esac
     command export "${_line%%=*}=$_value"
 done < /etc/environment'
