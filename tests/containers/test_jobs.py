@@ -90,7 +90,7 @@ def test_a_failure_in_one_container_gives_its_exit_code(contained):
 def test_each_task_can_speak_to_slurms_mpi_server(contained):
     hello = "echo cmd=init pmi_version=2 pmi_subversion=0 >&$PMI_FD; read -r reply <&$PMI_FD; echo $PMI_RANK $reply"
 
-    result = contained("--nodes=2", "--tasks-per-node=2", "--launcher=mpi", script=hello)
+    result = contained("--nodes=2", "--tasks-per-node=2", "--launcher=mpi", "--srun=--mpi=pmi2", script=hello)
 
     assert sorted(line[:24] for line in result["lines"]) == [f"{rank} cmd=response_to_init r" for rank in range(4)]
 

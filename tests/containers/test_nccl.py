@@ -27,9 +27,9 @@ ONE_SIZE = ("-b", "512K", "-e", "512K", "-w", 1, "--iters", 2)
 
 # Stands in for all_reduce_perf on two nodes with two GPUs each. Its figures are made up; its tasks and hosts are real.
 STAND_IN = f"""#!/bin/sh
-[ -n "$PMI_FD" ] && [ -e /usr/bin/make ] || exit 1
+[ -n "$PMIX_NAMESPACE" ] && [ -e /usr/bin/make ] || exit 1
 echo "$(uname -n):1:1 [0] NCCL INFO Using network Socket" > "$NCCL_DEBUG_FILE"
-[ "$PMI_RANK" = 0 ] || exit 0
+[ "$PMIX_RANK" = 0 ] || exit 0
 sleep 1
 rank=0
 for host in $HOSTS; do

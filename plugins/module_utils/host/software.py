@@ -68,6 +68,17 @@ def slurm_version(program: str) -> str | None:
     return match[0] if match else None
 
 
+def loads_pmix() -> bool | None:
+    """Return whether Slurm's plugin for PMIx finds its library here, or None if there is no srun to tell."""
+    if not (srun := find("srun")):
+        return None
+    # srun loads the plugin before it looks for the controller, which this port of the host's own is not.
+    nowhere = "ClusterName=none\nSlurmctldHost=localhost(127.0.0.1)\nSlurmctldPort=1\nMessageTimeout=1\n"
+    with staged({"slurm.conf": nowhere}) as env:
+        said = run([srun, "--mpi=pmix", "--test-only", "true"], timeout=10, env=env).stderr
+    return False if "--mpi=list" in said else True if "Unable to contact slurm controller" in said else None
+
+
 def slurm_elsewhere() -> str | None:
     """Return a program of a Slurm in a place of its own: on this PATH, named by a unit, or below a common prefix."""
     started = run(["systemctl", "show", "--property=ExecStart", "slurmd", "slurmctld", "slurmdbd"]).stdout

@@ -39,6 +39,8 @@ class Survey:
     memory_mib: int = 0
     slurm_version: str | None = None
     offered_version: str | None = None
+    # Whether srun can load PMIx, where that is known.
+    pmix: bool | None = None
     scontrol: str = "/usr/bin/scontrol"
     slurm_ids: list[int] | None = None
     proof_ids: list[int] | None = None
@@ -121,6 +123,7 @@ def take_survey(
         memory_mib=_real_memory_mib(),
         slurm_version=version,
         offered_version=None if version else software.offered_slurm(),
+        pmix=software.loads_pmix(),
         scontrol=shutil.which("scontrol") or Survey.scontrol,
         slurm_ids=_ids("slurm"),
         proof_ids=_ids(PROOF_USER),

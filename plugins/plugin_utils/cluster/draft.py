@@ -8,7 +8,7 @@ from ...module_utils.errors import GpuyardError
 from ...module_utils.slurm.config import TOPOLOGY_FILE, TOPOLOGY_YAML, Config, load, node_gres
 from ...module_utils.slurm.hostlist import compress
 from ...module_utils.slurm.release import OLDEST, Release
-from . import takeover
+from . import mpi, takeover
 from .check import check_config
 from .describe import Node, stored_nodes
 from .needs import (
@@ -132,6 +132,7 @@ class Drafter:
             warnings += map(str, findings)
         self._refuse_blind_removal(files.config)
         faults = [*script_faults(self._situation, self.current, files), *backup_faults(self._situation, files.config)]
+        faults += mpi.pmix_faults(self._situation, self._settings, files.config)
         if faults:
             raise GpuyardError("\n".join(grouped(faults)))
         return Draft(nodes, files, self._needs(files, nodes), list(dict.fromkeys(warnings)))
@@ -155,6 +156,7 @@ class Drafter:
             aliases=aliases,
             kept_nodes=kept.nodes,
             controller_release=situation.releases.get(inventory.controller),
+            pmix=mpi.defaults_to_pmix(situation, self.current.config if self.current else None),
         )
 
     def _name(self) -> str:

@@ -35,7 +35,7 @@ _ALWAYS_RESTART = frozenset(
 )
 # Before 23.11 a reconfiguration keeps the processes, and with them the plugins that they have loaded.
 _RESTART_BEFORE_23_11 = re.compile(
-    r".*(types?|plugins?)|accountingstorage.*|plugindir|prologflags|maxjobcount|(pro|epi)logslurmctld"
+    r".*(types?|plugins?)|accountingstorage.*|plugindir|prologflags|maxjobcount|mpidefault|(pro|epi)logslurmctld"
     r"|(selecttype|slurmctld|slurmd|authalt|communication)parameters"
 )
 LAYOUT_KEYS = ("boards", "sockets", "socketsperboard", "corespersocket", "threadspercore", "cpus", "procs")

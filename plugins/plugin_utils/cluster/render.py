@@ -12,6 +12,7 @@ from ...module_utils.slurm.config import node_gres
 from ...module_utils.slurm.gres import autodetect_lines, gres_lines, gres_value
 from ...module_utils.slurm.hostlist import compress
 from ...module_utils.slurm.release import Release
+from . import mpi
 from .containers import with_tcpx
 from .describe import Node
 from .settings import ClusterSettings, PartitionSettings
@@ -43,6 +44,7 @@ class Cluster:
     kept_nodes: Mapping[str, Values] = field(default_factory=dict)
     # Where the controller is ahead of `release`, which is that of the oldest host.
     controller_release: Release | None = None
+    pmix: bool = False
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,8 @@ def _settings(cluster: Cluster, gres_names: Sequence[str]) -> Values:
             "HealthCheckInterval": str(settings.health_interval),
             "HealthCheckNodeState": "ANY,CYCLE",
         }
+    if cluster.pmix:
+        keys[mpi.KEY] = mpi.PMIX
     keys |= cluster.inherited
     if cluster.database_address:
         keys |= {

@@ -47,8 +47,10 @@ _said() {
     local _from=$(($(_log_size) - 1048576))
     tail -c +$(((_from > _earlier ? _from : _earlier) + 1)) "$_log"
 }
+# mpi.sh replaces this in a job that may run MPI.
+_started_singletons() { false; }
 _finish() {
-    if [[ $1 == 0 ]] && _started_singletons; then set -- 1; fi
+    if _started_singletons && [[ $1 == 0 ]]; then set -- 1; fi
     # Preemption with a grace time and a step's own time limit signal the tasks, but not this script.
     if [[ $1 == 0 ]] && _said | grep -qaE "[*] STEP ${SLURM_JOB_ID}[.]$_own_step ON .* CANCELLED AT"; then
         _ending=stopped

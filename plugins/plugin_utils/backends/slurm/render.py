@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
 from ...jobs import shell
-from ...jobs.launchers import LAUNCHERS
 from ...jobs.model import Array, Job, Run
 from ...jobs.records import Record
 from ...jobs.task_script import ENDPOINT_FILE, job_folder, task_script
@@ -16,7 +15,7 @@ from ...jobs.validate import path_faults
 from .. import batch, runtimes, storage, unhonoured
 from ..base import Request
 from ..work_folder import log_name
-from . import features
+from . import features, mpi
 
 _TASK_VARIABLES = (
     'export GPUYARD_RANK="$SLURM_PROCID" GPUYARD_LOCAL_RANK="$SLURM_LOCALID" GPUYARD_NODE_RANK="$SLURM_NODEID"',
@@ -86,6 +85,7 @@ def render(record: Record, images: Mapping[str, str]) -> Request:
         files[f"{folder}/batch.sh"] = _batch_script(record, job, image)
         # A shell's step holds all of the job's resources, for which an srun typed there would wait for ever.
         overlap = ["export SLURM_OVERLAP=1"] if record.run.is_interactive else []
+        overlap += mpi.task_lines(job)
         # watch.sh signals all that is below it.
         around = [*_watch_lines(job), *storage.capture_lines(job, passes_signals_on=not job.checkpoint)]
         files[f"{folder}/task.sh"] = task_script(storage.for_command(job), [*_TASK_VARIABLES, *overlap, *around])
@@ -231,10 +231,8 @@ def _batch_script(record: Record, job: Job, image: str | None) -> str:
         f"export GPUYARD_RUN_ID={record.id} GPUYARD_TASKS={tasks} GPUYARD_TASKS_PER_NODE={wanted.tasks_per_node}",
         f"_srun=({shell.words([*srun, *job.options.get('srun', ())])})",
         f"rm -f ../../results/{job.owner}/{ENDPOINT_FILE}",
-        fragment("mpi.sh"),
+        *mpi.batch_lines(job),
     ]
-    if LAUNCHERS[job.launcher].mpi:
-        lines.append("_choose_mpi")
     if record.run.is_interactive:
         lines.append("trap _ending=stopped HUP")
     if point := job.checkpoint:
