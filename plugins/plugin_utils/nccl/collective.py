@@ -127,17 +127,6 @@ def choose_device(backend: str) -> Any:
     return torch.device("cuda", local % count)
 
 
-def avoid_loopback() -> None:
-    """gloo offers its peers the address of the host's name, which Debian's /etc/hosts makes 127.0.1.1."""
-    with contextlib.suppress(OSError):
-        if not socket.gethostbyname(socket.gethostname()).startswith("127."):
-            return
-    with contextlib.suppress(OSError, ValueError), open("/proc/net/route") as table:
-        routes = [line.split() for line in table][1:]
-        # The default route has the lowest destination.
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", min(routes, key=lambda route: route[1])[0])
-
-
 class Team:
     """The ranks. They report through the rendezvous store, so that a faulty collective cannot hide its own errors."""
 
@@ -340,8 +329,6 @@ def introduce(options: argparse.Namespace, device: Any, watchdog: Watchdog) -> t
         fail(f"the ranks' devices differ. Check the GPUs of {without or 'every node'}.")
     if min(rooms) < options.maxbytes:
         say(f"#\n# Reducing maxBytes to {min(rooms)} due to memory limitation")
-    if not on_gpus and len(set(hosts)) > 1:
-        avoid_loopback()
     watchdog.begin("connecting the ranks")
     team.connect()
     group, units = "     time   algbw   busbw  #wrong", "     (us)  (GB/s)  (GB/s)        "

@@ -5,10 +5,6 @@
 shown=$1
 shift
 
-# RDMA pins memory, and a job inherits the soft limit of the shell that submitted it.
-# shellcheck disable=SC3045 # dash, bash and busybox all have it.
-ulimit -S -l "$(ulimit -H -l)" 2> /dev/null
-
 # One line for each RDMA port, so that a verdict can name a bad one. ports.py reads them.
 ports() {
     node=${SLURMD_NODENAME:-}
