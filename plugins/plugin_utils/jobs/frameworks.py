@@ -11,7 +11,12 @@ from .model import Job
 
 PYTHON = re.compile(r"python[0-9.]*")
 _WORKER = '"$GPUYARD_OUTPUT/.worker.py"'
-_OTHER_LAUNCHERS = ("torchrun", "deepspeed", "torch.distributed.run", "torch.distributed.launch", "mpirun", "srun")
+_OTHER_LAUNCHERS = (
+    *("torchrun", "torch.distributed.run", "torch.distributed.launch", "deepspeed", "deepspeed.launcher.runner"),
+    *("accelerate-launch", "accelerate.commands.launch", "horovodrun", "mpirun", "mpiexec", "srun"),
+)
+# Programs that start workers only under one of their commands.
+_OTHER_COMMANDS = (("accelerate", "launch"), ("accelerate.commands.accelerate_cli", "launch"), ("fabric", "run"))
 # torchrun's agent takes these as an order to stop, whatever it inherits.
 _AGENTS_OWN = ("TERM", "INT", "HUP", "QUIT")
 _MEGATRON_FSDP = ("--use-torch-fsdp2", "--use-megatron-fsdp", "--use-custom-fsdp")
@@ -43,10 +48,13 @@ def faults(job: Job) -> Iterator[str]:
     if not job.command:
         return
     program = _program(job, layout)
-    entry = program[1:2] if program[0] in ("-m", "--no-python") else program[:1]
+    entry = program[1:] if program[0] in ("-m", "--no-python") else program
+    # A Python by its path, such as /opt/env/bin/python -m torch.distributed.run.
+    if entry[2:] and PYTHON.fullmatch(basename(entry[0])) and entry[1] == "-m":
+        entry = entry[2:]
     if not entry or not entry[0] or entry[0].startswith("-"):
         yield f"The command starts with {job.command[0]!r}, and names no program. Give a script, or -m and a module."
-    elif basename(entry[0]) in _OTHER_LAUNCHERS:
+    elif basename(entry[0]) in _OTHER_LAUNCHERS or (basename(entry[0]), *entry[1:2]) in _OTHER_COMMANDS:
         yield (
             f"The launcher {layout.name} starts the workers, and {entry[0]} would start them again. "
             "Give only the script and its arguments, or choose the launcher direct."

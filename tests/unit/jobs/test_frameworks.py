@@ -152,6 +152,8 @@ def test_a_servers_command_line(told, wanted, line):
         (job("torchtitan", "--module torchtitan_recipes.x --config y", tensor=2), "Python recipe"),
         (job("vllm", "m", nodes=1, tensor=8), "need 8 GPUs, but the job has 4 .* at most 4"),
         (job("vllm", "m -tp 7 -pp 1"), "a multiple of 2 up to 8"),
+        (job("torchrun", "accelerate launch train.py"), "accelerate would start them again"),
+        (job("deepspeed", "/env/bin/python -m accelerate.commands.launch x.py"), "would start them again"),
         (job("vllm", "m -tp"), "Found '' as the tensor"),
         (job("vllm", "m --node-rank 0"), "--node-rank, which the launcher"),
         (job("vllm", "m --distributed-executor-backend ray"), "says 'ray'"),
