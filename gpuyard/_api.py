@@ -53,6 +53,12 @@ class Run:
     def id(self) -> str:
         return self._record.id
 
+    @property
+    def api_key(self) -> str | None:
+        """The key that was made for the run's server, until the run has ended."""
+        file = self._client.key_file(self._record)
+        return file.read_text().strip() if file.exists() else None
+
     def status(self) -> Status:
         return self._public(self._client.status(self._record))
 

@@ -38,6 +38,8 @@ def status(run_id: str | None, wait: bool, style: str) -> None:
         echo_status(record, found)
         for line in _details(record, found):
             click.echo(printable(line))
+        if client.key_file(record).exists():
+            click.echo(f"The server's key is in {client.key_file(record)}.")
     if record.run.kind == "model" and not wait:
         say(f"A model that exits with 0 may yet lack its metric. For the verdict: gpuyard model results {record.id}")
     if not wait and verdict.is_due(record):

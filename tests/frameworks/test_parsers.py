@@ -1,12 +1,15 @@
 """The words that the rendered script gives a program, judged by that program's real parser. No model is loaded."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Job, Parallel, Resources, Run
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.task_script import secrets_script
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.validate import validate
 
+from tests.frameworks.conftest import INSTALLED, missing
 from tests.support.launching import finish, start_node, write_program
 
 PARSE = str(Path(__file__).with_name("programs") / "parse.py")
@@ -115,3 +118,25 @@ def test_torchtitan_with_recipes(words, parse):
     holds(good, module="torchtitan_recipes.models.llama3", config="llama3_8b", resume_step=-1)
     assert misspelt is None
     assert dotted is None
+
+
+def test_sglang_reads_its_key_from_the_config_that_it_is_given(tmp_path):
+    merger = INSTALLED / "sglang-1.0.1/sglang/srt/utils/server_args_config_parser.py"
+    if not merger.exists():
+        missing(f"no SGLang in {INSTALLED}; run scripts/set-up frameworks")
+    server = f"""#!{sys.executable}
+import argparse, runpy, sys
+# Its one import, without the package's own, which need a GPU's libraries.
+actions = runpy.run_path("{merger.parents[1]}/arg_groups/argparse_actions.py")
+sys.modules["sglang.srt.arg_groups.argparse_actions"] = argparse.Namespace(__spec__=None, **dict(
+    (name, each) for name, each in actions.items() if not name.startswith("__")))
+parser = argparse.ArgumentParser()
+parser.add_argument("--api-key")
+words = runpy.run_path("{merger}")["ConfigArgumentMerger"](parser).merge_config_with_args(sys.argv[2:])
+print(parser.parse_known_args(words)[0].api_key)
+"""
+    write_program(tmp_path / "bin/sglang", server)
+    write_program(tmp_path / "jobs/job/secrets.sh", secrets_script({"SGLANG_API_KEY": "007"}))
+    job = Job("job", ("org/model",), launcher="sglang", secrets=("SGLANG_API_KEY",))
+
+    assert finish([start_node(tmp_path, job, path=[tmp_path / "bin"], TMPDIR=str(tmp_path))]) == ([0], ["007\n"])

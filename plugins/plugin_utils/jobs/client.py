@@ -14,7 +14,7 @@ from ..backends.runtimes import is_image_file
 from ..backends.table import BACKENDS, ON_KUBERNETES
 from ..backends.transports import Transport, transport_to
 from ..settings import Settings, load_or_warn
-from . import asking, origin, readiness, sharing, shell, targets
+from . import asking, origin, readiness, serving_key, sharing, shell, snapshot_first, targets
 from .history import REFUSED, History
 from .model import Run, Target
 from .records import Record, Records, default_home, new_id
@@ -98,7 +98,7 @@ class Client:
     def prepare(self, run: Run, target: Target, ask: bool) -> tuple[Record, Request, dict[str, str]]:
         """Check and render a run, and name the file for each image that has to be imported. Writes nothing."""
         target = self.resolved(target, ask)
-        run = sharing.with_shared_code(run)
+        run = serving_key.as_secrets(sharing.with_shared_code(run))[0]
         run = targets.with_proxies(run, targets.proxies(target, self.settings))
         backend, folder, run_id = self._backend(target), self.folder(target, ask), new_id()
         record = Record(run_id, run, target, f"{folder}/work/{run_id}", self.records.folder(run_id))
@@ -114,7 +114,7 @@ class Client:
             from . import images
 
             files = {uri: images.image_file(uri, folder) for uri in uris}
-        return record, backend.render(record, files), files
+        return record, backend.render(replace(record, run=snapshot_first.with_hook(record.run)), files), files
 
     def resolved(self, target: Target, ask: bool = True) -> Target:
         """With the kubeconfig, context and namespace that it means now. Without `ask`, there need be no kubeconfig."""
@@ -182,6 +182,8 @@ class Client:
         self, run: Run, target: Target, secrets: Mapping[str, str] | None, reword: Reword | None = None
     ) -> tuple[Record, Request, dict[str, str]]:
         """All that has to succeed before anything queues, with the quick refusals first."""
+        keys, made_key = serving_key.complete(run, {**os.environ, **(secrets or {})})
+        secrets = {**(secrets or {}), **keys}
         record, request, files = self.prepare(origin.labelled(run, self.labels), target, ask=True)
         self._warn(run := record.run, request, reword)
         transport, values = self.transport(target), self._secret_values(record, secrets)
@@ -206,11 +208,18 @@ class Client:
                 own = {job.image for job in run.jobs if job.image and job.image not in files}
                 readiness.check_image_files(own, transport, self._say)
             record.create()
+            if made_key:
+                serving_key.keep(self.key_file(record), made_key)
+                self._say(f"The server's key is in {self.key_file(record)}.")
         except BaseException:
             if has_files:
                 transport.execute(f"rm -rf {shell.word(record.work)}", timeout=60)
             raise
         return record, request, values
+
+    def key_file(self, record: Record) -> Path:
+        """Until the run has ended, it holds the key of the run's server if that was made for it."""
+        return serving_key.key_file(self._home, record.id)
 
     def _secret_values(self, record: Record, given: Mapping[str, str] | None) -> dict[str, str]:
         known = {**os.environ, **targets.proxies(record.target, self.settings), **(given or {})}
@@ -390,6 +399,7 @@ class Client:
             self._say(f"Warning: {error}")
 
     def _release(self, record: Record) -> None:
+        self.key_file(record).unlink(missing_ok=True)
         holds = any(job.secrets or (job.image and not is_image_file(job.image)) for job in record.run.jobs)
         if holds or record.target.backend in ON_KUBERNETES:
             with contextlib.suppress(GpuyardError):

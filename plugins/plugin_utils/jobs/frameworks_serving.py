@@ -7,6 +7,7 @@ from . import shell
 from .frameworks import PYTHON, ignore_checkpoint_signal, meeting_place, size_flags, source
 from .frameworks_sizes import Layout, flag_value, lay_out
 from .model import Job
+from .serving_key import SECRETS
 
 # In JOB_OUTPUT. task_script has it too, and imports this module.
 _ENDPOINT_FILE = ".endpoint"
@@ -15,13 +16,24 @@ _OWN_PORT = "$((20000 + GPUYARD_PORT % 10000))"
 _OURS = ("--nnodes", "--node-rank", "--master-addr", "--master-port", "--headless", "--dist-init-addr", "-n", "-r")
 _BACKEND = "--distributed-executor-backend"
 
+_fragment = shell.fragments_beside(__file__)
+
 
 def lines(job: Job) -> list[str]:
     layout = lay_out(job)
     port = str(layout.serve_port or _OWN_PORT)
     result = [*ignore_checkpoint_signal(job), *watcher(layout, port)]
     program, arguments = _split(job, layout.name)
+    config = ""
+    if layout.name == "sglang" and "--config" in arguments[:-1]:
+        at = arguments.index("--config")
+        config, arguments = arguments[at + 1], arguments[:at] + arguments[at + 2 :]
     flags = [shell.words([*arguments, *size_flags(job, layout)])]
+    if layout.name == "sglang" and SECRETS["sglang"]["--api-key"] in job.secrets:
+        result += [f"_config={shell.word(config)}", _fragment("sglang_key.sh")]
+        flags.append('--config "$_private/config.yaml"')
+    elif config:
+        flags.append(shell.words(["--config", config]))
     for flag, value in (("--host", "0.0.0.0"), ("--port", f'"{port}"')):
         if flag_value(arguments, flag, abbreviated=True) is None:
             flags.append(f"{flag} {value}")

@@ -6,7 +6,7 @@ about whether the image's value wins.
 
 from collections.abc import Mapping, Sequence
 
-from . import gpu_check, shell
+from . import gpu_check, shell, snapshot_first
 from .launchers import LAUNCHERS
 from .model import Job
 
@@ -118,6 +118,8 @@ def task_script(job: Job, preamble: Sequence[str] = (), in_workdir: bool = False
     if job.venv:
         lines += [f"_env={shell.path(job.venv)}", _VENV]
     lines += [f'export {name}={shell.word(first)}"${{{name}:+:${name}}}"' for name, first in job.prepend.items()]
+    if job.code:
+        lines += snapshot_first.lines(_snapshot(job))
     if job.image:
         lines.append(_APPTAINERS_LIBRARIES)
     lines += gpu_check.lines(job, in_pod)
@@ -129,10 +131,14 @@ def job_folder(job: Job) -> str:
     return INSIDE if job.image else "${0%/*}"
 
 
+def _snapshot(job: Job) -> str:
+    """Shell text for the task's copy of the code."""
+    return shell.word(job.code.path) if job.code and job.image else f'"{_WORK}/code/{job.owner}"'
+
+
 def _change_folder(job: Job) -> str:
     if job.code and not (job.workdir or "").startswith(("/", "~")):
-        copy = shell.word(job.code.path) if job.image else f'"{_WORK}/code/{job.owner}"'
-        return f"cd {copy}{'/' + shell.word(job.workdir) if job.workdir else ''} || exit"
+        return f"cd {_snapshot(job)}{'/' + shell.word(job.workdir) if job.workdir else ''} || exit"
     if job.workdir:
         return f"cd {shell.path(job.workdir)} || exit"
     return _IMAGE_WORKDIR if job.image else "cd || exit"

@@ -94,7 +94,7 @@ def test_the_python_api_renders_each_launcher(launcher):
 
     text = gpuyard.dry_run(command, backend="k8s", image="x", launcher=launcher, kube_context="b", **options)
 
-    job, scripts, _ = yaml.safe_load_all(text)
+    job, scripts, *_ = yaml.safe_load_all(text)
     pod = job["spec"]["template"]["spec"]
     assert job["metadata"]["namespace"] == "of-b"
     assert (pod["nodeSelector"], pod["tolerations"]) == ({"a": "1"}, [{"key": "b", "operator": "Exists"}])
