@@ -234,11 +234,12 @@ class Lab:
     def _enrol(
         self, record: Record, name: str, machine: Machine, groups: Iterable[str], variables: Mapping[str, Any]
     ) -> None:
+        taken = {*containers.promised_ports(self._docker.client), *(node.port for node in record.nodes.values())}
         record.nodes[name] = NodeRecord(
             groups=tuple(groups),
             machine=machine,
             address=containers.free_address(record),
-            port=None if record.offline else containers.free_port([node.port for node in record.nodes.values()]),
+            port=None if record.offline else containers.free_port(taken),
             vars=dict(variables),
         )
 

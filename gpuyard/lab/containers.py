@@ -5,7 +5,7 @@ import itertools
 import os
 import socket
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 import docker
 from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.layout import DEFAULT_SCRATCH
@@ -115,7 +115,14 @@ def free_address(record: Record) -> str:
     raise GpuyardError(f"The lab's subnet {record.subnet} is full. Use fewer nodes.")
 
 
-def free_port(taken: Sequence[int | None] = ()) -> int:
+def promised_ports(client: docker.DockerClient) -> set[int]:
+    """Of every lab's nodes. One that is stopped leaves its port free, and needs it again when it starts."""
+    nodes = client.containers.list(all=True, filters={"label": _LAB}, ignore_removed=True)
+    bound = (node.attrs["HostConfig"]["PortBindings"] or {} for node in nodes)
+    return {int(each["HostPort"]) for ports in bound for bindings in ports.values() for each in bindings}
+
+
+def free_port(taken: Collection[int | None]) -> int:
     for port in _PORTS:
         with socket.socket() as probe:
             try:

@@ -253,3 +253,15 @@ def test_on_a_login_node_a_job_starts_in_the_current_folder_and_can_submit_anoth
 def test_a_job_that_stops_politely_at_its_time_limit_has_timed_out(overdue, status, forgotten):
     assert status(overdue, "--wait")["state"] == "timed_out"
     assert forgotten(overdue)[0] == "timed_out"
+
+
+@pytest.mark.every_release
+def test_mpi_gets_pmix_where_it_loads_and_else_pmi2(gpuyard, slurm):
+    # Debian 12 lists the plugin, which lacks its library there.
+    loads = slurm.release != "22.05"
+    options = ["--host=controller", "--memory=100M", "--nodes=2", "--launcher=mpi", "--wait"]
+
+    done = gpuyard("submit", *options, "printenv", "SLURM_MPI_TYPE")
+
+    assert ("MpiDefault=pmix" in slurm.sh("cat /etc/slurm/slurm.conf")) == loads
+    assert (done.returncode, done.stdout.split()) == (0, ["pmix" if loads else "pmi2"] * 2)

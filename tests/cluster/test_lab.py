@@ -142,6 +142,21 @@ def test_up_again_keeps_nodes_and_adds_new_ones_and_down_leaves_nothing(lab, spa
 
 
 @pytest.mark.slow
+def test_a_stopped_node_keeps_its_port_from_another_lab(lab, spare):
+    description, third = Description(image=lab.record.image, nodes=(Node(name="only"),)), Lab(f"{lab.name}-third")
+    spare.up(description)
+    Containers(connect_to_docker(), spare.name).by_node()["only"].kill()
+    try:
+        third.up(description)
+        spare.up(description)
+
+        assert third.record.nodes["only"].port != spare.record.nodes["only"].port
+        assert spare.states() == {"only": "running"}
+    finally:
+        third.down()
+
+
+@pytest.mark.slow
 def test_a_node_that_cannot_boot_is_named_and_nothing_is_left(lab, spare):
     client = connect_to_docker()
     broken = client.containers.run(lab.record.image, entrypoint=["rm", "/sbin/init"], network_mode="none", detach=True)

@@ -49,6 +49,9 @@ def sources_of(wish: Wish, system: System, present: Collection[str]) -> list[Sou
     if not wish.runtimes:
         return []
     locations = list(_TOOLS)
+    if "apptainer" in wish.runtimes and system.family == "debian":
+        # Apptainer starts no container without /etc/localtime, which a minimal Debian 12 lacks.
+        locations.append("tzdata")
     if wish.imports:
         locations += ["skopeo", "umoci"] if system.family == "debian" else ["skopeo"]
     for runtime in wish.runtimes:

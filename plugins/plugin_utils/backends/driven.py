@@ -9,7 +9,7 @@ from typing import Any
 from ...module_utils.driver.plan import FORMAT, JobPlan, task_name
 from ...module_utils.errors import GpuyardError
 from .. import packing
-from ..jobs import shell
+from ..jobs import shell, target_python
 from ..jobs.model import Job
 from ..jobs.records import Record
 from ..jobs.status import State, TaskKey, TaskStatus
@@ -29,8 +29,10 @@ class Driven:
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
-        # This machine's python3 may be older than the one that runs us.
-        self._python = sys.executable if isinstance(transport, Local) else "python3"
+        # Shell text that sets $_python. On this machine, the Python that runs us will do.
+        self._finder = (
+            f"_python={shell.word(sys.executable)}" if isinstance(transport, Local) else target_python.finder()
+        )
 
     def submit(self, record: Record, request: Request, secrets: Mapping[str, str]) -> Mapping[str, str]:
         # shell.encoded turns this back into the same bytes.
@@ -43,7 +45,7 @@ class Driven:
 
     def poll(self, questions: Sequence[Question]) -> Answer:
         script = "\n".join(self._status_script(each.record, each.look_only) for each in questions)
-        reply = self._transport.execute(script, timeout=600)
+        reply = self._transport.execute(f"{self._finder}\n{script}", timeout=600)
         lines = dict(line.partition(" ")[::2] for line in reply.text.split("\n"))
         tasks, reached = {}, reply.code == 0
         for question in questions:
@@ -53,13 +55,13 @@ class Driven:
         return Answer(tasks, reached)
 
     def _status_script(self, record: Record, look_only: bool = False) -> str:
-        """It prints one line: the run's id, then the driver's report or why there is none."""
+        """It needs $_python, and prints one line: the run's id, then the driver's report or why there is none."""
         driver, work = shell.word(f"{record.work}/driver.pyz"), shell.word(record.work)
         words = f"status {work}{' only-look' * look_only}"
         return f"""
             printf '{record.id} '
             if [ -f {driver} ]; then
-                {shell.word(self._python)} -IS {driver} {words} 2>&1 < /dev/null | tail -n 1 | tr -d '\\n'
+                "$_python" -IS {driver} {words} 2>&1 < /dev/null | tail -n 1 | tr -d '\\n'
             else
                 printf 'its work folder is gone, or was never made'
             fi
@@ -77,6 +79,7 @@ class Driven:
         script = f"""
             if [ -d {work} ]; then
                 echo {shell.word(" ".join(jobs))} >> {work}/cancelled || exit
+                {self._finder}
                 {self._status_script(record)}
             else
                 {self._leftovers_script(record)}
@@ -93,10 +96,10 @@ class Driven:
 
     def nodes(self) -> Sequence[Node]:
         script = f"""
-            {_needs_python(self._python)}
+            {self._finder}
             _program=$(mktemp) || exit
             trap 'rm -f "$_program"' EXIT
-            cat > "$_program" && {shell.word(self._python)} -IS "$_program" {self._machine_command}"""
+            cat > "$_program" && "$_python" -IS "$_program" {self._machine_command}"""
         reply = self._transport.execute(script, packing.build(_DRIVER))
         machine = json.loads(work_folder.checked(reply, "look at the machine"))
         types, trouble = machine["types"], machine["trouble"]
@@ -137,21 +140,14 @@ def plan_text(record: Record, jobs: Sequence[Mapping[str, object]], **more: str)
     return json.dumps(plan, indent=2) + "\n"
 
 
-def preparation(record: Record, python: str) -> list[str]:
+def preparation(record: Record, finder: str) -> list[str]:
     """The first lines of submit.sh."""
     owners = dict.fromkeys(job.owner for job in record.run.jobs)
-    return ["#!/bin/sh", _needs_python(python), *(f"mkdir -p results/{owner} || exit" for owner in owners)]
+    return ["#!/bin/sh", finder, *(f"mkdir -p results/{owner} || exit" for owner in owners)]
 
 
-def start_line(python: str, command: str) -> str:
-    return f'exec {shell.word(python)} -IS driver.pyz {command} "$PWD"\n'
-
-
-def _needs_python(python: str) -> str:
-    return (
-        f"command -v {shell.word(python)} > /dev/null ||\n"
-        '    { echo "$(uname -n) has no python3, which drives the run. Install 3.9 or newer." >&2; exit 1; }'
-    )
+def start_line(command: str) -> str:
+    return f'exec "$_python" -IS driver.pyz {command} "$PWD"\n'
 
 
 def _statuses(question: Question, said: str) -> tuple[list[TaskStatus], bool]:

@@ -17,12 +17,12 @@ class Docker(Driven):
         return list(refusals.faults(run, work))
 
     def render(self, record: Record, images: Mapping[str, str]) -> Request:
-        return render.render(record, self._python)
+        return render.render(record, self._finder)
 
     def interactive(self, record: Record, request: Request, secrets: Mapping[str, str]) -> list[str]:
         """Put the files in place, and return the command that runs the job on the target's terminal."""
-        self.submit(record, replace(request, script=render.preparation(record, self._python)), secrets)
-        return [self._python, "-IS", f"{record.work}/driver.pyz", "interactive", record.work]
+        self.submit(record, replace(request, script=render.preparation(record, self._finder)), secrets)
+        return ["sh", "-c", f'{self._finder}\nexec "$_python" -IS "$0/driver.pyz" interactive "$0"', record.work]
 
     def _leftovers_script(self, record: Record) -> str:
         return f"""

@@ -26,7 +26,7 @@ def is_image_name(image: str) -> bool:
     return bool(re.fullmatch(r"[A-Za-z0-9\[][A-Za-z0-9_.:/@\[\]-]*", name)) and "://" not in name
 
 
-def render(record: Record, python: str) -> Request:
+def render(record: Record, finder: str) -> Request:
     run, interactive = record.run, record.run.is_interactive
     files = {"plan.json": driven.plan_text(record, [_plan(job) for job in run.jobs])}
     for job in run.jobs:
@@ -40,15 +40,15 @@ def render(record: Record, python: str) -> Request:
             paths = shell.words(storage.written_to(job))
             files[f"{folder}/let-in.sh"] = f"#!/bin/sh\nset -- {paths}\n{_fragment('let-in.sh')}\n"
         files |= {f"{folder}/files/{name}": text for name, text in job.files.items()}
-    files |= storage.files(run, python)
+    files |= storage.files(run, finder)
     assumptions = [
         "the machine has Python 3.9 or newer for driver.pyz, which is not shown, and you may use its Docker engine"
     ]
     if any(job.resources.gpus_per_node for job in run.jobs):
         assumptions.append("it has the GPUs; the driver adds --gpus (NVIDIA) or --device (AMD) for the free ones")
-    start = driven.start_line(python, "interactive" if interactive else "start")
+    start = driven.start_line("interactive" if interactive else "start")
     warnings = [warning for job in run.jobs for warning in _warnings(job)]
-    return Request(files, preparation(record, python) + start, assumptions, storage.secrets(run), warnings=warnings)
+    return Request(files, preparation(record, finder) + start, assumptions, storage.secrets(run), warnings=warnings)
 
 
 def memory_limit(job: Job) -> int | None:
@@ -62,9 +62,9 @@ def _warnings(job: Job) -> Iterator[tuple[str, str, str]]:
     yield from unhonoured.warnings(job, "Docker")
 
 
-def preparation(record: Record, python: str) -> str:
+def preparation(record: Record, finder: str) -> str:
     jobs = record.run.jobs
-    lines = driven.preparation(record, python)
+    lines = driven.preparation(record, finder)
     lines += storage.preparation(record.run)
     for job in jobs:
         lines += _mount_points(job)

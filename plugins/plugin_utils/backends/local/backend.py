@@ -28,13 +28,13 @@ class LocalProcesses(driven.Driven):
         for job in jobs:
             files[f"jobs/{job.name}/task.sh"] = task_script(job, _preamble(record, job))
             files |= {f"jobs/{job.name}/files/{name}": text for name, text in job.files.items()}
-        lines = driven.preparation(record, self._python)
+        lines = driven.preparation(record, self._finder)
         # The jobs inherit this shell's variables, and a secret is only for those that name it.
         if names := sorted({name for job in jobs for name in job.secrets} - {"PATH", "HOME"}):
             lines.append(f"unset {' '.join(names)}")
         return Request(
             files,
-            "\n".join([*lines, driven.start_line(self._python, "start")]),
+            "\n".join([*lines, driven.start_line("start")]),
             ["the machine has Python 3.9 or newer for driver.pyz, which is not shown, and the GPUs that are asked for"],
             {f"jobs/{job.name}/secrets.sh": job.secrets for job in jobs if job.secrets},
             [warning for job in jobs for warning in _warnings(job)],

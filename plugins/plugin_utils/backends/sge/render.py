@@ -109,7 +109,7 @@ def _option_faults(job: Job) -> Iterator[str]:
 
 def render(record: Record, images: Mapping[str, str]) -> Request:
     run = record.run
-    files = storage.files(run, "python3")
+    files = storage.files(run)
     lines = [fragment("commands.sh") + fragment("site.sh") + fragment("submit.sh")]
     if names := sorted({name for job in run.jobs for name in job.secrets}):
         # A site's sge_request may say -V.

@@ -71,7 +71,7 @@ def faults(run: Run, work: str) -> Iterator[str]:
 
 
 def render(record: Record, images: Mapping[str, str]) -> Request:
-    files = storage.files(record.run, "python3")
+    files = storage.files(record.run)
     lines = [fragment("commands.sh") + fragment("submit.sh")]
     if names := sorted({name for job in record.run.jobs for name in job.secrets}):
         lines.append(f"unset {' '.join(names)}")

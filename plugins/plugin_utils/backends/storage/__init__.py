@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 
 from ....module_utils.blobs.access import VARIABLES, access_for, check_container
 from ....module_utils.errors import GpuyardError
-from ...jobs import shell
+from ...jobs import shell, target_python
 from ...jobs.blobs import transfer_secrets
 from ...jobs.model import Artifact, Job, Run
 from ...jobs.records import Record
@@ -79,8 +79,10 @@ def secrets(run: Run) -> dict[str, tuple[str, ...]]:
     return {path: names for path, names in files.items() if names}
 
 
-def files(run: Run, python: str) -> dict[str, str]:
-    texts = {f"storage/{job.name}/storage.sh": _storage_script(job, python) for job in run.jobs if is_used(job)}
+def files(run: Run, finder: str | None = None) -> dict[str, str]:
+    """`finder` is shell text that sets $_python, in place of the usual search."""
+    finder = finder or target_python.finder()
+    texts = {f"storage/{job.name}/storage.sh": _storage_script(job, finder) for job in run.jobs if is_used(job)}
     if texts:
         # No job's name starts so.
         texts["storage/_host.sh"] = _fragment("host.sh")
@@ -162,7 +164,7 @@ def _capture_script(job: Job) -> str:
     )
 
 
-def _storage_script(job: Job, python: str) -> str:
+def _storage_script(job: Job, finder: str) -> str:
     before = [f"_give {number} {each.name}" for number, each in enumerate(job.inputs)]
     uploads = []
     points = [*(each.path for each in job.inputs), *(each.path for each in job.blobs)]
@@ -180,8 +182,12 @@ def _storage_script(job: Job, python: str) -> str:
             "#!/bin/sh",
             "# storage.sh before, or storage.sh after EXIT_CODE",
             'cd "${0%/*}/../.." && . storage/_host.sh || exit',
-            f"_job=storage/{job.name} _python={shell.word(python)} _try=storage/{job.name}/{_TRY}",
-            *([f"unset {' '.join(VARIABLES)}"] if job.blobs else []),
+            f"_job=storage/{job.name} _try=storage/{job.name}/{_TRY}",
+            *(
+                [f"unset {' '.join(VARIABLES)}", f'_name_python() {{\n{finder}\necho "$_python"\n}}']
+                if job.blobs
+                else []
+            ),
             "_inputs() {\n    " + " &&\n    ".join(before or [":"]) + "\n}",
             "_uploads() {\n    " + "\n    ".join(uploads or [":"]) + "\n}",
             "_outputs() {\n    " + " &&\n    ".join(["_was_captured", *keep] if keep else [":"]) + "\n}",

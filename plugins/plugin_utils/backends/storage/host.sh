@@ -33,8 +33,7 @@ _give() {
 
 # _blobs download|upload|upload-new NUMBER URL CONTAINER COVERED...
 _blobs() (
-    command -v "$_python" > /dev/null ||
-        _fail "$(uname -n) has no python3, which copies blobs. It needs 3.9 or newer." || exit
+    _python=$(_name_python) || _fail "$(uname -n) has no Python 3.9 or newer, which copies blobs." || exit
     _way=$1 _number=$2
     shift 2
     # shellcheck disable=SC1091
