@@ -13,6 +13,8 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.protocol impo
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import RunStatus, State
 
+from gpuyard.cli import status_rows
+
 # Where --purpose leaves its value, for new_client.
 PURPOSE = "gpuyard.purpose"
 
@@ -43,11 +45,10 @@ def echo_status(record: Record, status: RunStatus) -> None:
 
         heading, tasks = "STAGE", starting_report.stages(Ledger.of(record), status.tasks)
     click.echo(printable(f"{record.id} ({record.run.name}): {status.state}"))
-    rows = [[heading, "ID", "STATE", "EXIT", "NODES", "REASON"]]
-    for task in tasks:
-        code = "-" if task.exit_code is None else str(task.exit_code)
-        rows.append([task.label, task.scheduler_id or "-", task.state, code, task.nodes or "-", task.reason])
-    echo_table(rows)
+    rows, left_out = status_rows.rows(tasks)
+    echo_table([[heading, "ID", "STATE", "EXIT", "NODES", "REASON"], *rows])
+    if left_out:
+        click.echo(f"{left_out:,} more tasks are not shown. For all of them: gpuyard status {record.id} --format json")
 
 
 def find_job(client: Client, run_id: str | None, name: str | None) -> tuple[Record, str | None]:

@@ -23,6 +23,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import 
     Run,
     Target,
 )
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.monitor.runs import Runs
 
 from tests.support import sweep_graph
 from tests.support.gridengine import HOST, grid_engine
@@ -308,3 +309,44 @@ def test_a_closed_queue_and_a_silent_master_are_told_apart(client, grid):
         grid.run("/usr/sbin/sge_qmaster; until qstat; do sleep 0.2; done", "root")
     assert (status.reached, status.state) == (False, "unknown")
     assert client.status(record).state == "pending"
+
+
+def test_a_renamed_job_is_found_and_cancelled_and_one_that_has_got_our_id_is_not(client, grid):
+    held = sh("held", "true", options={"qsub": ("-h",)}, secrets=("TOKEN",))
+    renamed, replaced = (client.submit(Run("r", (held,)), TARGET, {"TOKEN": TOKEN}) for _ in range(2))
+    other = grid.run("cd; qsub -terse -h -b y true").strip()
+    grid.run(f"qalter -N mine held.{renamed.id}; qdel held.{replaced.id}; echo {other} > {replaced.work}/jobs/held/id")
+
+    assert client.status(renamed).state == "pending" and grid.run(f"ls {renamed.work}/jobs/held/secrets.sh")
+    assert [client.cancel(each).state for each in (renamed, replaced)] == ["cancelled"] * 2
+
+    assert grid.run("qstat | awk 'NR > 2 { print $1 }'").split() == [other]
+
+
+def test_a_sparse_array_has_its_own_indices_and_a_script_runs_once(client):
+    crash = 'echo $GPUYARD_ARRAY_INDEX; [ $GPUYARD_ARRAY_INDEX != 7 ] || { echo "KeyError: lr"; exit 3; }'
+    jobs = (
+        sh("gaps", crash, array=Array(3, numbers=(1, 7, 300))),
+        sh("broken", "true", placement=Placement("broken.q"), array=Array(1, numbers=(5,))),
+        sh("script", "echo once", launcher="script", resources=Resources(tasks_per_node=2)),
+    )
+    record = client.submit(Run("sparse", jobs), TARGET)
+
+    tasks = until(client, record)
+
+    assert states(tasks) == {
+        **dict.fromkeys(["gaps[1]", "gaps[300]", "script"], ("succeeded", 0)),
+        **{"gaps[7]": ("failed", 3), "broken[5]": ("failed", None)},
+    }
+    assert tasks["gaps[7]"].reason == "KeyError: lr"
+    assert [log(client, record, "gaps", 300), log(client, record, "script")] == ["300\n", "once\n"]
+
+
+def test_a_monitor_leaves_a_job_in_eqw(client, grid):
+    record = client.submit(Run("r", (sh("broken", "true", placement=Placement("broken.q")),)), TARGET)
+    grid.run("timeout 100 sh -c 'until qstat | grep -q Eqw; do sleep 0.2; done'")
+
+    (shown,) = Runs(client, 1).read()["runs"]
+
+    assert "Eqw" in shown["reason"] and "Eqw" in grid.run("qstat")
+    assert client.status(record).state == "failed" and grid.run("qstat") == ""

@@ -37,6 +37,14 @@ class Request:
     warnings: Sequence[tuple[str, str, str]] = ()
 
 
+class Submitted(dict[str, str]):
+    """The scheduler's id for each job, with what the scheduler said as it took them."""
+
+    def __init__(self, ids: Mapping[str, str], notes: Sequence[str]) -> None:
+        super().__init__(ids)
+        self.notes = notes
+
+
 @dataclass(frozen=True)
 class Question:
     """The tasks of one run whose end has not been recorded."""

@@ -51,7 +51,7 @@ ON_KUBERNETES = ("k8s", "argo")
 WITH_WORK_FOLDER = ("slurm", "docker", "local", "sge")
 
 BACKENDS: dict[str, Callable[[Transport, Target], Backend]] = {
-    "slurm": lambda transport, target: Slurm(transport),
+    "slurm": lambda transport, target: Slurm(transport, target.cluster),
     "sge": _grid_engine,
     "docker": _docker,
     "local": _local,

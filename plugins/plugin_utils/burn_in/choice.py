@@ -6,7 +6,7 @@ from dataclasses import replace
 from ...module_utils.errors import GpuyardError
 from ...module_utils.slurm import hostlist
 from ..backends.base import Node
-from ..backends.slurm.render import fragment
+from ..backends.slurm.commands import preamble
 from ..jobs import shell
 from ..nccl import nodes
 from ..nccl.request import Request as Collective
@@ -19,7 +19,8 @@ def reserved_nodes(cluster: Cluster, request: Request) -> frozenset[str]:
         return frozenset()
     # scontrol says on its standard output that it has no such reservation.
     script = f'_shown=$(scontrol show reservation {shell.word(name)}) || {{ echo "$_shown" >&2; exit 1; }}'
-    shown = cluster.shell(f'{fragment("commands.sh")}{script}\necho "$_shown"', f"read the reservation {name}")
+    start = preamble(cluster.client.resolved(cluster.target).cluster)
+    shown = cluster.shell(f'{start}{script}\necho "$_shown"', f"read the reservation {name}")
     found = re.search(r"\sNodes=([^\s(]\S*)", shown)
     if not found:
         raise GpuyardError(f"{request.spell('reservation')}: {name} has no nodes. See: scontrol show reservation")

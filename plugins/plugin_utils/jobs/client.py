@@ -9,13 +9,15 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from ...module_utils.errors import GpuyardError
-from ..backends.base import Backend, LimitsArrays, Node, NotAnswered, Request
+from ..backends.base import Backend, LimitsArrays, Node, NotAnswered, Request, Submitted
 from ..backends.runtimes import is_image_file
+from ..backends.slurm.commands import with_cluster
 from ..backends.table import BACKENDS, ON_KUBERNETES
 from ..backends.transports import Transport, transport_to
 from ..settings import Settings, load_or_warn
 from . import asking, origin, readiness, serving_key, sharing, shell, snapshot_first, targets
 from .history import REFUSED, History
+from .interruption import withdrawn_if_stopped
 from .model import Run, Target
 from .records import Record, Records, default_home, new_id
 from .status import RunStatus, State, TaskKey, TaskStatus
@@ -41,6 +43,7 @@ class Client:
         # Those of the runs that it has submitted, which a backup has to keep out.
         self.secret_values: dict[str, str] = {}
         self._folders: dict[Target, str] = {}
+        self._with_cluster: dict[tuple[Target, bool], Target] = {}
         self.records = Records(self._home)
         # For every run that it submits.
         self.labels = {"purpose": purpose} if (purpose := os.environ.get("GPUYARD_PURPOSE")) else {}
@@ -117,7 +120,11 @@ class Client:
         return record, backend.render(replace(record, run=snapshot_first.with_hook(record.run)), files), files
 
     def resolved(self, target: Target, ask: bool = True) -> Target:
-        """With the kubeconfig, context and namespace that it means now. Without `ask`, there need be no kubeconfig."""
+        """With the cluster, or the kubeconfig, context and namespace, that it means now. `ask` needs them to exist."""
+        if (target, ask) not in self._with_cluster:
+            login_node = self.transport(target) if ask and target.host else None
+            self._with_cluster[target, ask] = with_cluster(target, login_node)
+        target = self._with_cluster[target, ask]
         if target.backend not in ON_KUBERNETES:
             if target.kubeconfig or target.kube_context or target.namespace:
                 raise GpuyardError(
@@ -143,7 +150,8 @@ class Client:
         """`secrets` has values for the jobs' secrets. Those that it lacks come from our environment."""
         record, request, values = self._put_in_place(run, target, secrets, reword)
         try:
-            ids = self._submit(record, request, values)
+            with withdrawn_if_stopped(record.id, lambda: self.cancel(record), self._say):
+                ids = self._submit(record, request, values)
         except NotAnswered as error:
             raise GpuyardError(
                 f"No answer came while run {record.id} was being submitted: {error}\n"
@@ -152,7 +160,9 @@ class Client:
         except GpuyardError as error:
             self._end(record, State.FAILED, None, str(error))
             raise
-        self._note(record, "submitted", ids=ids)
+        self._note(record, "submitted", ids=dict(ids))
+        for note in ids.notes if isinstance(ids, Submitted) else ():
+            self._say(note)
         for job in (job for job in run.jobs if job.incidental and ids.get(job.name) == ""):
             self._say(f"Warning: {job.name}: {REFUSED}.")
         return record
@@ -238,13 +248,13 @@ class Client:
         self._note(record, "ended", tasks=list(map(asdict, tasks)))
         self._release(record)
 
-    def _submit(self, record: Record, request: Request, secrets: dict[str, str]) -> dict[str, str]:
+    def _submit(self, record: Record, request: Request, secrets: dict[str, str]) -> Mapping[str, str]:
         backend = self._backend(record.target)
         try:
-            return dict(backend.submit(record, request, secrets))
+            return backend.submit(record, request, secrets)
         except NotAnswered as error:
             self._say(f"No answer ({error}). Trying once more, which queues nothing twice.")
-            return dict(backend.submit(record, request, secrets))
+            return backend.submit(record, request, secrets)
 
     def status(self, record: Record) -> RunStatus:
         return self.statuses([record])[0]

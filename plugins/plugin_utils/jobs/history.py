@@ -58,4 +58,6 @@ class History:
     def status(self, fresh: Iterable[TaskStatus] = (), reached: bool = True) -> RunStatus:
         tasks = {task.key: replace(task, scheduler_id=self.ids.get(task.job, task.scheduler_id)) for task in fresh}
         incidental = frozenset(job.name for job in self.run.jobs if job.incidental)
-        return RunStatus(tuple(with_skips(self.run, tasks | dict(self.ended), self.cancelled)), reached, incidental)
+        return RunStatus(
+            tuple(with_skips(self.run, tasks | dict(self.ended), self.cancelled, reached)), reached, incidental
+        )

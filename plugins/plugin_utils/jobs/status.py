@@ -103,6 +103,8 @@ class RunStatus:
             words += f", serving at {task.endpoint}"
         if task.exit_code:
             words += f" with exit code {task.exit_code}"
+        if task.index is not None and task.state in (State.FAILED, State.OUT_OF_MEMORY, State.TIMED_OUT):
+            words += f": {task.label}"
         if task.reason:
             words += f": {task.reason}"
         if len(self.essential) > 1:
@@ -110,15 +112,19 @@ class RunStatus:
         return words
 
 
-def with_skips(run: Run, tasks: Mapping[TaskKey, TaskStatus], cancelled: bool) -> Sequence[TaskStatus]:
+def with_skips(
+    run: Run, tasks: Mapping[TaskKey, TaskStatus], cancelled: bool, reached: bool = True
+) -> Sequence[TaskStatus]:
     """Return the tasks in the run's order. Those that a failure kept from starting are skipped."""
+    # A task of which nobody could be asked may be running: a job can be found faulty after it has exited with 0.
+    unstarted = (State.CANCELLED, State.SKIPPED, *[State.UNKNOWN] * reached)
     broken: set[str] = set()
     ordered = []
     for job in run.jobs:
         cause = next((name for name in job.after if name in broken), None)
         for index in job.indices:
             task = tasks[job.name, index]
-            if cause and not task.nodes and task.state in (State.CANCELLED, State.UNKNOWN):
+            if cause and not task.nodes and task.state in unstarted:
                 task = replace(task, state=State.SKIPPED, exit_code=None, reason=f"{cause} did not succeed")
             if task.state.ended and task.state != State.SUCCEEDED and not (cancelled and task.state == State.CANCELLED):
                 broken.add(job.name)

@@ -5,12 +5,12 @@ from ..jobs.model import Target
 from . import grid_engine, slurm
 from .model import Cluster, Gpus, Node
 
-_READERS = {"slurm": slurm.read, "sge": grid_engine.read}
-
 
 def read(client: Client, target: Target) -> Cluster:
-    if target.backend in _READERS:
-        return _READERS[target.backend](client.transport(target))
+    if target.backend == "slurm":
+        return slurm.read(client.transport(target), client.resolved(target).cluster)
+    if target.backend == "sge":
+        return grid_engine.read(client.transport(target))
     return Cluster(
         [
             Node(

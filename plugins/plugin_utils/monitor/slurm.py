@@ -8,7 +8,7 @@ from dataclasses import replace
 from ...module_utils.errors import GpuyardError
 from ...module_utils.slurm import allocations, gres_text
 from ..backends.slurm import evidence
-from ..backends.slurm.render import fragment
+from ..backends.slurm.commands import preamble
 from ..backends.transports import Transport
 from ..backends.work_folder import checked
 from . import use
@@ -26,7 +26,7 @@ _CLOSED = {"drain", "fail", "invalid_reg", "maintenance", "not_responding", "res
 Row = Mapping[str, str]
 
 
-def read(transport: Transport) -> Cluster:
+def read(transport: Transport, cluster: str | None = None) -> Cluster:
     # A job's name may hold any character, a line end too, so only what its owner cannot know can part the fields.
     mark = f"|{os.urandom(6).hex()}|"
     nodes, jobs = (",".join(f"{name}:0{mark}" for name in fields) for fields in (NODE_FIELDS, JOB_FIELDS))
@@ -39,7 +39,7 @@ def read(transport: Transport) -> Cluster:
         printf '%s\\n' "$_jobs" | grep -a '^JobId=.* JOB_GRES=[^(]'
         echo '@{mark}@'
         {use.COMMAND}"""
-    output = checked(transport.execute(fragment("commands.sh") + script, timeout=60), "ask Slurm")
+    output = checked(transport.execute(preamble(cluster) + script, timeout=60), "ask Slurm")
     return parse(output.decode(errors="replace"), mark)
 
 

@@ -8,6 +8,9 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.slurm.evi
     Entry,
     StateFile,
     judge,
+)
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.slurm.listing import (
+    Listing,
     parse_accounting,
     parse_queue,
 )
@@ -103,3 +106,40 @@ def test_memory_that_ran_out_while_pyxis_unpacked_is_told_apart():
     assert re.search(LOG_PATTERN, pyxis)
     assert "while unpacking its image" in judge(TASK, None, written("exited 1"), [pyxis, OOM]).reason
     assert "unpacking" not in judge(TASK, None, written("exited 1"), [OOM]).reason
+
+
+ONE_LINE = st.text(st.sampled_from("|/ _7aZ:é"), max_size=12)
+
+
+@given(ONE_LINE, ONE_LINE)
+def test_a_renamed_job_is_found_whatever_its_name_and_folder_hold(name, top):
+    folder = f"/{top}/work/RUN/jobs/train"
+    lines = {
+        parse_queue: f"{name}|7|N/A|RUNNING|0:0|a|N/A|None|{folder}|",
+        parse_accounting: f"{name}|7|CANCELLED by 5|0:0|a|Unknown|{folder}",
+    }
+    for parse, line in lines.items():
+        listed = Listing(parse(line))
+
+        assert listed.tasks("RUN", "train", "7")[None].nodes == "a"
+        assert listed.tasks("RUN", "train", "8") == listed.tasks("OTHER", "train", "7") == {}
+
+
+@pytest.mark.parametrize(
+    ("log", "words"),
+    [
+        ([], "on a (limit 2,048 MiB)"),
+        (
+            [
+                "srun: error: b: task 1: Out Of Memory",
+                "gpuyard: memory on a: limit 100 MiB, peak 100 MiB",
+                "gpuyard: memory on b: limit 100 MiB, peak 99 MiB",
+            ],
+            "on b (limit 100 MiB, peak 99 MiB)",
+        ),
+    ],
+)
+def test_out_of_memory_names_the_node_the_figures_and_the_flag(log, words):
+    reason = judge(TASK, None, written("exited 1"), [OOM, *log], memory_mib=2048).reason
+
+    assert reason == f"it used more memory than it was given {words}. Ask for more with --memory"

@@ -60,13 +60,38 @@ def test_the_job_is_found_behind_a_banner_or_a_time_out(slurm, client, scripts):
     assert client.submit(RUN, Target()).events()[0]["ids"] == {"a": "7"}
 
 
-def test_another_cluster_is_not_chosen_behind_our_back(slurm, client, monkeypatch):
+def test_the_cluster_that_this_shell_names_is_put_on_record(slurm, client, monkeypatch):
     monkeypatch.setenv("SBATCH_CLUSTERS", "elsewhere")
+    slurm(sbatch='[ "$1" = --clusters=elsewhere ] && echo "7;elsewhere"')
 
-    with pytest.raises(GpuyardError, match="SBATCH_CLUSTERS"):
-        client.submit(RUN, Target())
+    assert client.records.load(client.submit(RUN, Target()).id).target.cluster == "elsewhere"
 
-    assert "sbatch" not in slurm()
+
+def test_only_slurm_takes_a_cluster(client):
+    with pytest.raises(GpuyardError, match="local takes no --clusters"):
+        client.submit(RUN, Target("local", cluster="elsewhere"))
+
+
+def test_a_part_that_cannot_be_withdrawn_is_not_written_off(slurm, client):
+    refuses_b = 'case "$*" in *jobs/b*) echo "sbatch: error: Invalid account" >&2; exit 1 ;; esac; echo 7'
+    slurm(sbatch=refuses_b, scancel=TIMES_OUT)
+
+    with pytest.raises(GpuyardError, match="It may be queued"):
+        client.submit(Run("r", (*RUN.jobs, Job("b", ("true",)))), Target())
+
+    assert client.records.find(None).events() == []
+
+
+def test_an_outage_skips_no_job_behind_one_that_was_found_faulty_later(slurm, client):
+    record = client.submit(Run("r", (*RUN.jobs, Job("b", ("true",), after=("a",)))), Target())
+    record.add_event("ended", tasks=[{"job": "a", "index": None, "state": "succeeded", "exit_code": 0}])
+    record.add_event("rejected", job="a", reason="it has no metric")
+
+    slurm(squeue=TIMES_OUT)
+    client.status(record)
+
+    slurm(squeue=f"echo 'b.{record.id}|8|N/A|RUNNING|0:0|n1|N/A|None|'")
+    assert client.status(record).counts == {"failed": 1, "running": 1}
 
 
 def test_without_the_queue_even_a_clean_exit_is_not_final(slurm, client):

@@ -2,10 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ...jobs import shell
+from ...jobs.records import Record
 from ...jobs.status import State, TaskKey, TaskStatus
 from ...jobs.task_script import ENDPOINT_FILE
 from ..base import Answer, NotAnswered, Question
@@ -14,6 +15,7 @@ from ..transports import Transport
 # Every line of content gets a mark in front, so that none can pass for a heading.
 MARKED = "sed 's/^/ /'"
 _STATE_LINE = re.compile(r"\./([^/]+)/state(?:-(\d+))?:(.*)")
+_ID_LINE = re.compile(r"\./([^/]+)/id:(\d+)")
 # A job wrote it, and it is shown in a terminal.
 _ENDPOINT_LINE = re.compile(rf"([^/]+)/{re.escape(ENDPOINT_FILE)}:(https?://[][A-Za-z0-9._:/%~-]{{1,300}})")
 
@@ -28,12 +30,15 @@ class Folder:
     endpoints: dict[str, str]
     # The jobs that have been marked so.
     cancelled: set[str]
+    # The scheduler's id of each job that is known to have been queued.
+    ids: dict[str, str]
 
     @classmethod
     def parse(cls, lines: Sequence[str]) -> "Folder":
         endpoints = {found[1]: found[2] for found in map(_ENDPOINT_LINE.fullmatch, lines) if found}
         marks = (re.fullmatch(r"\./([^/]+)/cancelled", line) for line in lines)
-        return cls(_state_files(lines), endpoints, {mark[1] for mark in marks if mark})
+        ids = {found[1]: found[2] for found in map(_ID_LINE.fullmatch, lines) if found}
+        return cls(_state_files(lines), endpoints, {mark[1] for mark in marks if mark}, ids)
 
 
 def ask(transport: Transport, script: str) -> defaultdict[str, list[str]]:
@@ -58,17 +63,18 @@ def unanswered(questions: Sequence[Question], reason: str) -> Answer:
     return Answer(unknown, reached=False)
 
 
-def folder_lines(questions: Sequence[Question]) -> list[str]:
+def folder_lines(records: Iterable[Record]) -> list[str]:
     """Shell text that prints each work folder's evidence under its run's id."""
     lines = [
-        '_states() { echo "@ $1"; (cd "$2/jobs" && find . -maxdepth 2 -name \'state*\' -exec grep -H . {} +) \\',
-        f"    2> /dev/null | {MARKED}",
+        '_states() { echo "@ $1"; (cd "$2/jobs" &&',
+        r"    find . -maxdepth 2 -type f \( -name 'state*' -o -name id \) -exec grep -H . {} +) 2> /dev/null |",
+        f"    {MARKED}",
         f'    (cd "$2/jobs" && ls -d ./*/cancelled) 2> /dev/null | {MARKED}',
         f'    (cd "$2/results" && for _file in */{ENDPOINT_FILE}; do',
         """        [ ! -f "$_file" ] || printf '%s:%s\\n' "$_file" "$(head -c 400 "$_file" | head -n 1)\"""",
         f"    done) 2> /dev/null | {MARKED}; }}",
     ]
-    return [*lines, *(f"_states {each.record.id} {shell.word(each.record.work)}" for each in questions)]
+    return [*lines, *(f"_states {record.id} {shell.word(record.work)}" for record in records)]
 
 
 def _state_files(lines: Sequence[str]) -> defaultdict[TaskKey, list[str]]:

@@ -56,14 +56,17 @@ class GridEngine:
         return work_folder.output(self._transport, record, job)
 
     def cancel(self, record: Record, jobs: Sequence[str]) -> None:
+        try:
+            renamed = poll.renamed(self._transport, record)
+        except NotAnswered as error:
+            raise GpuyardError(f"Could not cancel the run: {error}") from None
         # Last first, so that no job starts in the place of one that was just cancelled.
-        names = " ".join(render.grid_name(record.id, job) for job in reversed(jobs))
+        names = " ".join(renamed.get(job) or render.grid_name(record.id, job) for job in reversed(jobs))
         marks = shell.words(f"{record.work}/jobs/{job}/cancelled" for job in jobs)
-        # A submission that is under way gets to finish. A killed job cannot say why it ended, so the marks do.
+        # A killed job cannot say why it ended, so the marks do. They also stop a submission that is under way.
         script = f"""
-            flock --wait 100 {shell.word(record.work)}/submit.lock true 2> /dev/null
-            qstat -u "$(id -un)" > /dev/null || exit
             touch {marks} 2> /dev/null
+            flock --wait 100 {shell.word(record.work)}/submit.lock true 2> /dev/null
             _said=$(qdel {names} 2>&1) && exit
             ! printf '%s\\n' "$_said" | grep -vE 'does not exist|for deletion|in deletion|has deleted' >&2"""
         self._grid(script, "cancel the run")

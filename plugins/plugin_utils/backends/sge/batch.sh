@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154
 # In the job's folder. The state file is all that is known of a job once it has left the queue.
 _index=''
-[[ ${SGE_TASK_ID:-} != [0-9]* ]] || _index=$((SGE_TASK_ID - 1))
+[[ ${SGE_TASK_ID:-} != [0-9]* ]] || _index=${_indices[SGE_TASK_ID - 1]:-$((SGE_TASK_ID - 1))}
 _state=$PWD/state${_index:+-$_index}
 _log=output${_index:+-$_index}.log
 : >> "$_log" || exit 97
@@ -98,8 +98,8 @@ _task() {
 # The first task to fail ends the others, which may be waiting for it.
 _step() {
     local _rank _code _pids=()
-    if ((GPUYARD_TASKS == 1)); then (_task 0 "$@"); return; fi
-    for ((_rank = 0; _rank < GPUYARD_TASKS; _rank++)); do _task "$_rank" "$@" & _pids+=($!); done
+    if ((_processes == 1)); then (_task 0 "$@"); return; fi
+    for ((_rank = 0; _rank < _processes; _rank++)); do _task "$_rank" "$@" & _pids+=($!); done
     # Many sites' bash is too old for `wait -n`.
     while ((${#_pids[@]})); do
         sleep 0.2

@@ -63,6 +63,10 @@ class Case:
     recent: bool = False
     # Our own lines at the end of its log.
     log: Sequence[str] = ()
+    # The line in which its program said what went wrong.
+    error: str = ""
+    # Of an array's task, as Grid Engine counts.
+    number: int | None = None
 
     @property
     def needs_accounts(self) -> bool:
@@ -74,7 +78,7 @@ class Case:
 
 
 def parse_accounts(lines: Sequence[str]) -> dict[int | None, dict[str, str]]:
-    """Return the last record of each task of one job, by our index."""
+    """Return the last record of each task of one job, by Grid Engine's number."""
     records: list[dict[str, str]] = [{}]
     for line in lines:
         if line.startswith("====="):
@@ -82,7 +86,7 @@ def parse_accounts(lines: Sequence[str]) -> dict[int | None, dict[str, str]]:
         name, _, value = line.partition(" ")
         records[-1][name] = " ".join(value.split())
     known = (each for each in records if "taskid" in each)
-    return {int(each["taskid"]) - 1 if each["taskid"].isdecimal() else None: each for each in known}
+    return {int(each["taskid"]) if each["taskid"].isdecimal() else None: each for each in known}
 
 
 def judge(case: Case) -> TaskStatus:
@@ -127,7 +131,7 @@ def _ending(case: Case) -> tuple[State, int | None, str]:
     if own_limit := [line for line in ours if line.startswith(TIMED_OUT_LINE)]:
         return State.TIMED_OUT, code, own_limit[0].replace("gpuyard:", "it", 1)
     causes = (re.fullmatch(r"gpuyard: (\S+ (?:has no|cannot) .*)", line) for line in ours)
-    return State.FAILED, code, next((cause[1] for cause in causes if cause), "")
+    return State.FAILED, code, next((cause[1] for cause in causes if cause), case.error)
 
 
 def _time_limits(account: Mapping[str, str]) -> Iterator[int]:

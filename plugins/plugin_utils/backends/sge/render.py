@@ -33,6 +33,11 @@ def grid_name(run_id: str, job: str) -> str:
     return f"{'_' * job[0].isdigit()}{job}.{run_id}"
 
 
+def task_numbers(job: Job) -> dict[int | None, int | None]:
+    """Grid Engine's number for each of our indices. Its arrays count from 1, and have no gaps."""
+    return {index: None if index is None else number for number, index in enumerate(job.indices, 1)}
+
+
 def _own_options(job: Job) -> list[str]:
     """qsub's options are several words each, which may be given as one text: "-l scratch=10G"."""
     try:
@@ -211,8 +216,10 @@ def _batch_script(record: Record, job: Job, image: str | None) -> str:
     lines = [
         "#!/bin/bash",
         f"cd {shell.word(f'{record.work}/jobs/{job.name}')} || exit {NO_FOLDER}",
+        f"_indices=({' '.join(map(str, job.array.numbers if job.array else ()))})",
         fragment("batch.sh"),
         f"export GPUYARD_RUN_ID={record.id} GPUYARD_TASKS={tasks} GPUYARD_TASKS_PER_NODE={tasks}",
+        f"_processes={1 if LAUNCHERS[job.launcher].once else tasks}",
         "[[ ! -e cancelled ]] || _skip -",
         *(f"_needs {name} {sizes[name]}" for name in job.after),
         f"_begin {wanted.time_limit_s or shell.word('')}",

@@ -1,5 +1,7 @@
 # shellcheck shell=sh disable=SC2154,SC2086
 # Exit status 75 says that a job may or may not be queued.
+# A connection that breaks must not leave half of a run queued.
+trap '' HUP PIPE
 # The job opens its log and enters its folder by itself. If Grid Engine failed at that, the job would stay in Eqw.
 _qsub() {
     qsub -terse -b n -C '' -S /bin/bash -wd / -o /dev/null -e /dev/null -r n ${CONDA_EXE:+-v CONDA_EXE} \
@@ -34,6 +36,7 @@ _submit() {
     # An earlier try may have queued the job and lost the answer, and so may a qsub that times out.
     [ -s "$_job/id" ] || mkdir "$_job/tried" 2> /dev/null || _look_up
     if [ ! -s "$_job/id" ] && [ -z "$_id" ]; then
+        [ ! -e "$_job/cancelled" ] || { echo "The run was cancelled while it was being submitted." >&2; exit 2; }
         _qsub -N "$_name" "$@" "$_job/batch.sh" > "$_job/tried/answer" 2> "$_job/tried/errors"
         _look_up
         if [ -z "$_id" ]; then
@@ -44,6 +47,8 @@ _submit() {
         fi
     fi
     [ -z "$_id" ] || echo "$_id" > "$_job/id"
+    # A cancel may have looked at the queue just before this job got there.
+    [ ! -e "$_job/cancelled" ] || qdel "$_name" > /dev/null
     echo "${_job#jobs/} ${_id:-$(cat "$_job/id")}"
 }
 # _do_without JOB EXIT_STATUS: the run does not need this job.

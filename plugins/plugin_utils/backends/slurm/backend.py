@@ -7,26 +7,26 @@ from dataclasses import replace
 from ....module_utils.errors import GpuyardError
 from ....module_utils.slurm.live import NodeState, parse_nodes
 from ...jobs import shell
-from ...jobs.model import Job, Run
+from ...jobs.model import Run
 from ...jobs.records import Record
 from ...jobs.status import TaskKey
 from .. import storage, work_folder
-from ..base import Answer, Node, NotAnswered, Question, Request
-from ..transports import Reply, Transport
-from ..unhonoured import gpu_vendor
+from ..base import Answer, Node, NotAnswered, Question, Request, Submitted
+from ..transports import Transport
 from ..work_folder import checked
-from . import features, poll, render
+from . import limits, poll, refusals, render
+from .commands import Commands
+from .limits import Limits
 
 _MAYBE_QUEUED = 75
-_DEFAULT_ARRAY_LIMIT = 1001
 _TAKES_NO_JOBS = {"DOWN", "DRAIN", "FAIL", "FUTURE", "INVALID_REG", "MAINTENANCE", "NOT_RESPONDING", "UNKNOWN"}
 
 
 class Slurm:
     imports_images = True
 
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
+    def __init__(self, transport: Transport, cluster: str | None = None) -> None:
+        self._transport, self._commands = transport, Commands(transport, cluster)
 
     def faults(self, run: Run, work: str) -> Sequence[str]:
         return list(render.faults(run, work))
@@ -35,76 +35,40 @@ class Slurm:
         return render.render(record, images)
 
     def submit(self, record: Record, request: Request, secrets: Mapping[str, str]) -> Mapping[str, str]:
-        request = replace(request, files={**request.files, **storage.programs(record.run)})
+        run = record.run
+        limits.check_size(self._commands, run)
+        request = replace(request, files={**request.files, **storage.programs(run)})
         reply = work_folder.unpack_and_submit(self._transport, record, request, secrets)
         ids = dict(re.findall(r"^(\S+) (\d+)$", reply.text, re.MULTILINE))
         if reply.code in (None, _MAYBE_QUEUED):
             raise NotAnswered(reply.complaint)
-        if reply.code != 0:
-            if ids and all(job.incidental for job in record.run.jobs if job.name not in ids):
-                return {job.name: ids.get(job.name, "") for job in record.run.jobs}
+        missing = [job for job in run.jobs if job.name not in ids]
+        if reply.code != 0 and not (ids and all(job.incidental for job in missing)):
+            self._withdraw(record, ids)
+            raise GpuyardError(refusals.explain(self._commands, self.nodes, run, (missing or run.jobs)[0], reply))
+        if fault := limits.too_many_nodes(self._commands, run, ids):
+            self._withdraw(record, ids)
+            raise GpuyardError(fault)
+        # This is where a site's submit filter says that it has cut the time limit, or moved the job.
+        said = re.findall(r"^sbatch said: (?:sbatch: )?(.*\S)", reply.text, re.MULTILINE)
+        notes = [f"Slurm says: {line}" for line in dict.fromkeys(said)]
+        return Submitted({job.name: ids.get(job.name, "") for job in run.jobs}, notes)
+
+    def _withdraw(self, record: Record, ids: Mapping[str, str]) -> None:
+        try:
             if ids:
                 self.cancel(record, list(ids))
-            refused = next((job for job in record.run.jobs if job.name not in ids), record.run.jobs[0])
-            raise GpuyardError(self._refusal(refused, reply))
-        return ids
+        except GpuyardError as error:
+            # Any other error would be recorded as the run's end, although some of its jobs are queued.
+            raise NotAnswered(f"a part of the run was refused, and the rest could not be withdrawn. {error}") from None
 
     def interactive(self, record: Record, request: Request, secrets: Mapping[str, str]) -> list[str]:
         """Put an interactive run's files on the target, and return the command to run there in a terminal."""
         checked(work_folder.unpack_and_submit(self._transport, record, request, secrets), "prepare the job")
         return ["sh", f"{record.work}/interactive.sh"]
 
-    def _refusal(self, job: Job, reply: Reply) -> str:
-        said = re.sub(r"sbatch: error: (Batch job submission failed: )?", "", reply.complaint).replace("\n", "; ")
-        if "sbatch" not in reply.errors:
-            return said
-        message = f'Slurm refused the job "{job.name}": {said}.'
-        if job.array and "job array" in said and job.array.size > (limit := self.array_limit(ask=True)):
-            return (
-                f"{message} Its array has {job.array.size:,} tasks, and this cluster takes {limit:,} in one. "
-                "Submit it in parts, or as an experiment, which is split for you."
-            )
-        if re.search("(QOS|Assoc)(Max|Grp)GRES", said):
-            return (
-                f"{message} It asks for more GPUs than your cap, which `sacctmgr show qos` lists. "
-                "Ask for fewer, or for a QOS without that cap, such as --qos preemptible where the site has it."
-            )
-        if re.search("feature|node configuration", said) and (lacking := self._lacking_features(job)):
-            return f"{message} {lacking}"
-        if not re.search("node configuration|generic resource|Node count|More processors", said):
-            return message
-        wanted, partition = job.resources, job.placement.partition
-        nodes = [node for node in self.nodes() if not partition or set(partition.split(",")) & set(node.partitions)]
-        where = f'partition "{partition}"' if partition else "the cluster"
-        fitting = sum(node.gpus >= wanted.gpus_per_node for node in nodes)
-        if nodes and not fitting:
-            return (
-                f"{message} It asks for {wanted.gpus_per_node} GPUs on one node, but the largest node in {where} has "
-                f"{max(node.gpus for node in nodes)}. Spread it over more nodes, or ask for fewer GPUs."
-            )
-        if fitting < wanted.nodes:
-            return f"{message} It asks for {wanted.nodes} nodes, but {where} has {fitting} that would do."
-        return f"{message} `sinfo -o '%P %N %G %c %m %f'` shows what the nodes have."
-
-    def _lacking_features(self, job: Job) -> str:
-        wanted, vendor = features.wanted(job), job.resources.gpus_per_node and gpu_vendor(job)
-        if not wanted and not vendor:
-            return ""
-        offered = [set(node.features) for node in self.nodes()]
-        known = sorted(set().union(*offered))
-        if vendor and any(re.fullmatch(features.OF_OUR_CLUSTERS, name) for name in known):
-            wanted.append(vendor)
-        # A feature may be an expression, which only Slurm can judge.
-        plain = {name for name in wanted if re.fullmatch(r"[\w.=+-]+", name)}
-        if any(plain <= each for each in offered):
-            return ""
-        return (
-            f"It needs a node with the features {', '.join(wanted)}, and the nodes have: {', '.join(known) or 'none'}. "
-            "Ask for others, or have your admin add them to the nodes."
-        )
-
     def poll(self, questions: Sequence[Question]) -> Answer:
-        return poll.poll(self._transport, questions)
+        return poll.poll(self._commands, questions)
 
     def read_log(self, record: Record, task: TaskKey, offset: int) -> bytes:
         return work_folder.read_log(self._transport, record, task, offset)
@@ -113,51 +77,46 @@ class Slurm:
         return work_folder.output(self._transport, record, job)
 
     def cancel(self, record: Record, jobs: Sequence[str]) -> None:
+        work = shell.word(record.work)
+        # scancel passes over a job that Slurm is ending already, and such a job may be about to requeue itself. The
+        # marks also stop a submission that is under way, and outlast Slurm's memory of a job that never started.
+        marks = [f"true 2> /dev/null > {work}/jobs/{job}/cancelled" for job in jobs]
+        wait = f"flock --wait 100 {work}/submit.lock true 2> /dev/null"
+        try:
+            renamed = poll.renamed(self._commands, record, first=[*marks, wait])
+        except NotAnswered as error:
+            raise GpuyardError(f"Could not cancel the run: {error}") from None
+        lines = []
         # Last first, so that no job starts in the place of one that was just cancelled.
-        names = [render.slurm_name(record.id, job) for job in reversed(jobs)]
-        lines = [f'scancel --quiet --user="$(id -u)" --name={name} || _failed=1' for name in names]
-        # A submission that is under way gets to finish, or it would queue jobs behind our back.
-        wait = f"flock --wait 100 {shell.word(record.work)}/submit.lock true 2> /dev/null"
-        # scancel passes over a job that Slurm is ending already, and such a job may be about to requeue itself.
-        marks = [
-            f"touch {shell.word(f'{record.work}/jobs/{job.name}/cancelled')} 2> /dev/null"
-            for job in record.run.jobs
-            if job.checkpoint and job.name in jobs
-        ]
-        self._slurm("\n".join([wait, *marks, "_failed=0", *lines, "exit $_failed"]), "cancel the run")
+        for job in reversed(jobs):
+            lines.append(f'scancel --quiet --user="$(id -u)" --name={render.slurm_name(record.id, job)} || _failed=1')
+            for each in renamed.get(job, ()):
+                # It is no failure if the job has ended meanwhile.
+                still_there = f"squeue --noheader --jobs={each} --format=%T | grep -vq COMPLETING"
+                lines.append(f"scancel --quiet {each} || ! {still_there} || _failed=1")
+        self._commands.run("\n".join(["_failed=0", *lines, "exit $_failed"]), "cancel the run")
 
     def release(self, record: Record) -> None:
         script = f"cd {shell.word(record.work)} && rm -f jobs/*/secrets.sh storage/*/secrets.sh images/*.sqsh"
         checked(self._transport.execute(script), "tidy the work folder")
 
     def array_limit(self, ask: bool) -> int:
-        if not ask:
-            return _DEFAULT_ARRAY_LIMIT
-        config = self._slurm("scontrol show config", "read Slurm's configuration")
-        # MaxArraySize is one more than the highest index, and ours count from 0.
-        found = re.findall(
-            r"^(?:MaxArraySize\s*= *|SchedulerParameters\b.*\bmax_array_tasks=)(\d+)", config, re.M | re.I
-        )
-        if not (limit := min(map(int, found), default=_DEFAULT_ARRAY_LIMIT)):
+        if not (limit := (Limits.read(self._commands) if ask else Limits()).tasks_per_array):
             raise GpuyardError("This cluster takes no job arrays. Ask your admin to raise MaxArraySize from 0.")
         return limit
 
     def nodes(self) -> Sequence[Node]:
-        text = self._slurm("sinfo --noheader --format=%P && scontrol show node", "list the nodes")
+        text = self._commands.run("sinfo --noheader --format=%P && scontrol show node", "list the nodes")
         default = set(re.findall(r"^(\S+)\*$", text, re.MULTILINE))
         return [_node(name, state, default) for name, state in parse_nodes(text).items()]
 
     def drain(self, node: str, reason: str) -> None:
-        command = shell.words(["scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}"])
+        cluster = [f"--clusters={self._commands.cluster}"] if self._commands.cluster else []
+        command = shell.words(["scontrol", *cluster, "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}"])
         try:
-            self._slurm(command, f"drain {node}")
+            self._commands.run(command, f"drain {node}")
         except GpuyardError as error:
             raise GpuyardError(f"{error}\nAs an admin, run: {command}") from None
-
-    def _slurm(self, script: str, purpose: str) -> str:
-        return checked(self._transport.execute(render.fragment("commands.sh") + script), purpose).decode(
-            errors="replace"
-        )
 
 
 def _node(name: str, node: NodeState, default_partition: set[str]) -> Node:

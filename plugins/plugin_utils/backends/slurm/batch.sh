@@ -56,6 +56,7 @@ _finish() {
         _ending=stopped
     fi
     echo "$_ending $1" >> "$_state"
+    [[ $1 == 0 || $_ending == stopped ]] || _report_memory
     # Any other end may lead to a requeue, and an array's other tasks may be yet to run.
     [[ "$_ending $1" != "exited 0" || -n ${SLURM_ARRAY_TASK_ID:-} ]] || rm -f secrets.sh "../../storage/${PWD##*/}/secrets.sh"
     # Or Slurm would start the jobs that wait for this one's success.

@@ -1,15 +1,13 @@
 """A task's state from what Slurm and the work folder say of it. With no evidence it is unknown. Pure."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ....module_utils.slurm import hostlist
 from ...jobs.status import State, TaskKey, TaskStatus
 from ...jobs.task_script import TIMED_OUT_LINE
 
-QUEUE_FIELDS = ("Name", "ArrayJobID", "ArrayTaskID", "State", "exit_code", "NodeList", "StartTime", "Reason")
-ACCOUNTING_FIELDS = ("JobName", "JobID", "State", "ExitCode", "NodeList")
+NEVER_SATISFIED = "DependencyNeverSatisfied"
 # For grep -E: the lines of a log that tell why a job ended.
 LOG_PATTERN = (
     r"\*\*\* (JOB|STEP) [0-9]+.* CANCELLED AT|oom.kill event|srun: error: .*: tasks? [0-9]"
@@ -20,6 +18,9 @@ _FIRST_FAILURE = re.compile(
     r"srun: error: (?P<node>\S+): (?P<tasks>tasks? [0-9,-]+): (?:Exited with exit code (?P<code>[1-9]\d*)|(?P<how>.*))"
 )
 _NOT_UNPACKED = re.compile(r"cannot unpack|pyxis: failed to create container filesystem")
+_KILLED_FOR_MEMORY = re.compile(r"srun: error: (\S+): tasks? [0-9,-]+: Out Of Memory")
+# memory.sh writes it.
+_MEMORY = re.compile(r"^gpuyard: memory on (\S+): limit (\d+) MiB(?:, peak (\d+) MiB)?$", re.MULTILINE)
 _STATE_FILE = re.compile(
     r"started (?P<id>\d+) (?P<nodes>\S+)(?:\nattempt (?P<attempt>\d+))?"
     r"(?:\ninterrupted (?P<cause>time|preemption|signal) (?P<times>\d+) (?P<next>again|last))*"
@@ -36,7 +37,7 @@ _INTERRUPTIONS = {
 }
 _STATES = {
     **dict.fromkeys(["PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD"], State.PENDING),
-    **dict.fromkeys(["SPECIAL_EXIT", "EXPEDITING"], State.PENDING),
+    **dict.fromkeys(["SPECIAL_EXIT", "EXPEDITING", "REVOKED"], State.PENDING),
     **dict.fromkeys(["RUNNING", "CONFIGURING", "COMPLETING", "SUSPENDED", "STOPPED"], State.RUNNING),
     **dict.fromkeys(["RESIZING", "SIGNALING", "STAGE_OUT", "POWER_UP_NODE"], State.RUNNING),
     **dict.fromkeys(["FAILED", "NODE_FAIL", "BOOT_FAIL", "LAUNCH_FAILED"], State.FAILED),
@@ -61,7 +62,7 @@ _WAITING_FOR = {
     "Resources": "it is next in line, and waits for nodes, GPUs, CPUs or memory to come free",
     "Priority": "jobs with a higher priority are ahead of it",
     "Dependency$": "it waits for another job",
-    "DependencyNeverSatisfied": f"a job that it waits for did not succeed{_NEVER}",
+    NEVER_SATISFIED: f"a job that it waits for did not succeed{_NEVER}",
     "BeginTime": "its start time has not come",
     "JobHeld|.*requeued held": f"it is held{_NEVER}",
     "JobArrayTaskLimit": "as many of its array's tasks are running as may",
@@ -88,6 +89,7 @@ class Entry:
     nodes: str = ""
     reason: str = ""
     start: str = ""
+    folder: str = ""
 
     @property
     def ended(self) -> bool:
@@ -127,40 +129,31 @@ class StateFile:
         )
 
 
-def parse_queue(text: str) -> Iterator[tuple[tuple[str, int | None], Entry]]:
-    """Yield each task by its job's name and its index."""
-    for line in text.splitlines():
-        cells = line.split("|", len(QUEUE_FIELDS) - 1)
-        if len(cells) == len(QUEUE_FIELDS):
-            name, job_id, indices, state, code, nodes, start, reason = cells
-            entry = Entry(job_id, state, _exit_code(code), _nodes(nodes), reason.removesuffix("|"), start)
-            yield from (((name, index), entry) for index in _indices(indices))
-
-
-def parse_accounting(text: str) -> Iterator[tuple[tuple[str, int | None], Entry]]:
-    for line in text.splitlines():
-        cells = line.split("|")
-        if len(cells) == len(ACCOUNTING_FIELDS):
-            name, full_id, state, code, nodes = cells
-            job_id, _, indices = full_id.partition("_")
-            # "CANCELLED by 1000"
-            entry = Entry(job_id, state.partition(" ")[0], _exit_code(code), _nodes(nodes))
-            yield from (((name, index), entry) for index in _indices(indices))
-
-
 def judge(
-    task: TaskKey, entry: Entry | None, file: StateFile | None, log: Sequence[str] = (), cancelled: bool = False
+    task: TaskKey,
+    entry: Entry | None,
+    file: StateFile | None,
+    log: Sequence[str] = (),
+    cancelled: bool = False,
+    error: str = "",
+    memory_mib: int | None = None,
 ) -> TaskStatus:
     """`entry` is None for a job that Slurm no longer knows. `log` has the lines that match LOG_PATTERN.
 
-    `cancelled` says that its folder has the mark which keeps further attempts from running.
+    `cancelled` says that its folder has the mark of a cancel. `error` is the line in which the program said what went
+    wrong, and `memory_mib` is what the job asked for.
     """
     job_id = entry.id if entry else file.job_id if file else ""
     nodes = (entry and entry.nodes) or (file.nodes if file else "")
     if entry and not entry.ended:
         state = _STATES.get(entry.state, State.UNKNOWN)
-        reason = "; ".join(filter(None, [_which_attempt(state, file), _why_waiting(entry, state)]))
+        attempt = "" if entry.state == "REVOKED" else _which_attempt(state, file)
+        reason = "; ".join(filter(None, [attempt, _why_waiting(entry, state)]))
         return TaskStatus(*task, state, None, reason, entry.nodes, job_id)
+    if not file and cancelled and not entry:
+        return TaskStatus(*task, State.CANCELLED)
+    if not file and not cancelled and entry and (entry.state, entry.reason) == ("CANCELLED", NEVER_SATISFIED):
+        return TaskStatus(*task, State.SKIPPED, None, "a job that it waited for did not succeed", "", job_id)
     if file and file.cause and not file.requeued and not (entry and entry.state in ("CANCELLED", "OUT_OF_MEMORY")):
         state, reason = _INTERRUPTIONS[file.cause]
         reason += f" {file.times} times" if file.times > 1 else ""
@@ -175,7 +168,7 @@ def judge(
         reason += "" if entry.reason in ("", "None") else f" ({entry.reason})"
         return TaskStatus(*task, State.FAILED, None, reason, nodes, job_id)
     said = _this_attempt(log, file.job_id if file else "")
-    word = entry.state if entry else _word_without_slurm(file, said)
+    word = entry.state if entry else _word_without_slurm(file, said) or "CANCELLED" * cancelled
     if file and file.stopped and (word == "COMPLETED" or (word == "FAILED" and file.exit_code == 0)):
         word = _word_without_slurm(file, said) or "CANCELLED"
     if word == "FAILED" and re.search(r"oom.kill event", said):
@@ -194,11 +187,11 @@ def judge(
     reason = _ENDINGS.get(word, "")
     if state == State.OUT_OF_MEMORY:
         reason += " while unpacking its image" if _NOT_UNPACKED.search(said) else ""
-        reason += ". Ask for more"
+        reason += f"{_memory_figures(said, nodes, memory_mib)}. Ask for more with --memory"
     if state == State.FAILED and not reason and (own_limit := _OWN_TIME_LIMIT.search(said)):
         state, reason = State.TIMED_OUT, f"it {own_limit[1].rstrip('.')}"
     if state == State.FAILED and not reason:
-        reason = _why_failed(file, said) if nodes else f"Slurm could not start it ({entry and entry.reason})"
+        reason = _why_failed(file, said, error) if nodes else f"Slurm could not start it ({entry and entry.reason})"
         # In an array, "task 0" would read as an index.
         reason = reason if task[1] is None else re.sub(r"^task(s? [0-9])", r"rank\1", reason)
     return TaskStatus(*task, state, 0 if state == State.SUCCEEDED else code or None, reason, nodes, job_id)
@@ -227,16 +220,25 @@ def _word_without_slurm(file: StateFile | None, said: str) -> str:
     return "FAILED"
 
 
-def _why_failed(file: StateFile | None, said: str) -> str:
+def _why_failed(file: StateFile | None, said: str, error: str) -> str:
     if file is None:
         return "it left nothing in its work folder. Does every node see that folder? --folder names another"
     if ours := re.findall(r"^gpuyard: (\S+ (?:has no|cannot) .*)", said, re.MULTILINE):
         return str(ours[0]).rstrip(".")
     first = _FIRST_FAILURE.search(said)
     if not first:
-        return ""
+        return error
     how = "failed" if first["code"] else f"ended ({first['how']})"
-    return f"{first['tasks']} on {first['node']} {how}"
+    return f"{first['tasks']} on {first['node']} {how}" + (f": {error}" if error else "")
+
+
+def _memory_figures(said: str, nodes: str, asked_mib: int | None) -> str:
+    measured = {node: (limit, peak) for node, limit, peak in _MEMORY.findall(said)}
+    killed = _KILLED_FOR_MEMORY.search(said)
+    node = killed[1] if killed else max(measured, key=lambda name: int(measured[name][1] or 0), default=nodes)
+    limit, peak = measured.get(node, (asked_mib, ""))
+    figures = [f"{name} {int(mib):,} MiB" for name, mib in (("limit", limit), ("peak", peak)) if mib]
+    return (f" on {node}" if node else "") + (f" ({', '.join(figures)})" if figures else "")
 
 
 def _which_attempt(state: State, file: StateFile | None) -> str:
@@ -249,27 +251,10 @@ def _which_attempt(state: State, file: StateFile | None) -> str:
 def _why_waiting(entry: Entry, state: State) -> str:
     if state == State.UNKNOWN:
         return f"Slurm says {entry.state}"
+    if entry.state == "REVOKED":
+        return "another cluster of the federation has taken it, and that cluster has not answered"
     if state == State.RUNNING:
         return "" if entry.state == "RUNNING" else entry.state.lower()
     words = next((text for pattern, text in _WAITING_FOR.items() if re.match(pattern, entry.reason)), "Slurm's reason")
     expected = f"; Slurm expects to start it at {entry.start}" if entry.start[:1].isdigit() else ""
     return words + ("" if entry.reason == "None" else f" ({entry.reason})") + expected
-
-
-def _exit_code(text: str) -> int | None:
-    """Read CODE:SIGNAL, or the raw wait status that 22.05's squeue prints."""
-    match = re.fullmatch(r"(\d+)(?::(\d+))?", text)
-    if not match or int(match[1]) >= 1 << 16:
-        return None
-    code, signal = (int(match[1]), int(match[2])) if match[2] else (int(match[1]) >> 8, int(match[1]) & 127)
-    # Slurm puts codes of its own where the signal belongs.
-    return code or (128 + signal if 0 < signal < 32 else None if signal else 0)
-
-
-def _nodes(text: str) -> str:
-    return "" if text in ("None assigned", "(null)", "N/A") else text
-
-
-def _indices(text: str) -> Sequence[int | None]:
-    ranges = re.fullmatch(r"\[?([0-9][0-9,-]*[0-9]|[0-9])(?:%\d+)?\]?", text)
-    return [int(index) for index in hostlist.expand(f"[{ranges[1]}]")] if ranges else [None]

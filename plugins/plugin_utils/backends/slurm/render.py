@@ -16,6 +16,7 @@ from .. import batch, runtimes, storage, unhonoured
 from ..base import Request
 from ..work_folder import log_name
 from . import features, mpi
+from .commands import preamble
 
 _TASK_VARIABLES = (
     'export GPUYARD_RANK="$SLURM_PROCID" GPUYARD_LOCAL_RANK="$SLURM_LOCALID" GPUYARD_NODE_RANK="$SLURM_NODEID"',
@@ -72,7 +73,7 @@ def faults(run: Run, work: str) -> Iterator[str]:
 
 def render(record: Record, images: Mapping[str, str]) -> Request:
     files = storage.files(record.run)
-    lines = [fragment("commands.sh") + fragment("submit.sh")]
+    lines = [preamble(record.target.cluster) + fragment("submit.sh")]
     if names := sorted({name for job in record.run.jobs for name in job.secrets}):
         lines.append(f"unset {' '.join(names)}")
     lines += storage.preparation(record.run)
@@ -141,7 +142,7 @@ def _interactive_script(record: Record, job: Job) -> str:
     return "\n".join(
         [
             "#!/bin/sh",
-            fragment("commands.sh"),
+            preamble(record.target.cluster),
             *([f"unset {' '.join(job.secrets)}"] if job.secrets else []),
             f"cd {shell.word(f'{record.work}/jobs/{job.name}')} || exit",
             "echo 'The output of an interactive job goes to its terminal.' > output.log",
@@ -232,6 +233,7 @@ def _batch_script(record: Record, job: Job, image: str | None) -> str:
         f"_srun=({shell.words([*srun, *job.options.get('srun', ())])})",
         f"rm -f ../../results/{job.owner}/{ENDPOINT_FILE}",
         *mpi.batch_lines(job),
+        fragment("memory.sh"),
     ]
     if record.run.is_interactive:
         lines.append("trap _ending=stopped HUP")
