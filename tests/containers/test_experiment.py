@@ -17,6 +17,7 @@ import yaml
 from gpuyard.lab.access import SSH_CONFIG
 from tests.cluster.slurm import eventually
 from tests.support.gcs import running_gcs
+from tests.support.sweeps import note_the_trial, notes_of_trials
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "experiment"
 TRIALS = [f"b_1_eval_{point}/seed_{seed}" for point in range(3) for seed in (1, 2)]
@@ -203,11 +204,13 @@ def test_resume_runs_only_what_failed_with_the_mended_code(gpuyard, alice, proje
     assert (project / "experiments/grid/b_1_eval_2/seed_1/exit_status").read_text() == "3\n"
     (project / "train.py").write_text(sound)
     before_training(project, note)
+    note_the_trial(project)
 
     resumed = gpuyard("experiment", "run", "grid.yaml", "--resume", cwd=project)
 
     assert (resumed.returncode, "Best: b_1_eval_2" in resumed.stdout, "6 ok" in resumed.stdout) == (0, True, True)
     assert sorted(alice.check_output(f"cat {scratch}/ran").split()[6:]) == ["eval_2/seed_1", "eval_2/seed_2"]
+    assert len(notes_of_trials(project)) == 2
 
 
 @pytest.mark.slow

@@ -35,7 +35,7 @@ def test_a_sweep_is_resumed_with_its_prepared_data_after_a_clean(run, project, t
     for answer in (b"n\n", b"\n", b"\x04"):
         asked = clean(answer)
         assert "Remove them?" in asked.stderr and "Traceback" not in asked.stderr and (code / "train.sh").exists()
-    assert "Removed 1 of 1" in clean(b"y\n").stderr and sorted(os.listdir(code)) == ["data", "out"]
+    assert "Removed 1 of 1" in clean(b"y\n").stderr and sorted(os.listdir(code)) == [".gpuyard", "data", "out"]
 
     (project / "train.sh").write_text(script.replace("= 1", "= 0"))
     resumed = run(text, "--resume")
@@ -44,4 +44,4 @@ def test_a_sweep_is_resumed_with_its_prepared_data_after_a_clean(run, project, t
     assert (tmp_path / "ran").read_text().split() == ["pre", "1", "2", "1"]
     assert "Removed 1 of 1" in clean(b"y\n").stderr
     (code,) = Path(Client().records.find(None).work, "code").iterdir()
-    assert sorted(os.listdir(code)) == ["data", "out"]
+    assert sorted(os.listdir(code)) == [".gpuyard", "data", "out"]

@@ -29,6 +29,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.stores import open
 from tests.support.engine import busybox_image, docker, require_engine
 from tests.support.gce import EXHAUSTED, PROJECT, ZONE, running_compute_engine
 from tests.support.gcs import running_gcs
+from tests.support.sweeps import note_the_trial, notes_of_trials
 
 SECRET = "planted-5ecret-v4lue"
 GPU = Resources(gpus_per_node=1, time_limit_s=600)
@@ -142,11 +143,13 @@ def test_a_sweep_finishes_by_itself_and_is_resumed(client, target, engine, tmp_p
 @pytest.mark.slow
 def test_the_example_sweep_is_ranked_as_on_this_machine(target, engine, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).parents[2] / "examples/experiment", tmp_path / "project"))
+    note_the_trial(Path())
 
     done = gpuyard("experiment", "run", "grid.yaml", "--backend=gce", f"--bucket={target.bucket}", "--max-vms=2")
     until(engine, lambda: not engine.vms)
 
     assert done.returncode == 0, done.stdout + done.stderr
+    assert len(notes_of_trials(Path())) == 6
     here = gpuyard("experiment", "run", "grid.yaml", "--backend=local")
     on_vms, local = ([line for line in each.stdout.splitlines() if " 2/2 " in line] for each in (done, here))
     assert (len(on_vms), on_vms) == (3, local)

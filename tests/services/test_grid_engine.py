@@ -29,6 +29,7 @@ from tests.support import sweep_graph
 from tests.support.gridengine import HOST, grid_engine
 from tests.support.slack import TOKEN as SLACK_TOKEN
 from tests.support.slack import running_slack
+from tests.support.sweeps import note_the_trial, notes_of_trials
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "experiment"
 TARGET = Target("sge", HOST)
@@ -74,6 +75,7 @@ def states(tasks):
 def test_the_example_sweep_is_one_array_and_ends_in_its_ranking(client, grid, tmp_path):
     folder = shutil.copytree(EXAMPLE, tmp_path / "project", ignore=shutil.ignore_patterns("experiments"))
     command = [Path(sys.executable).with_name("gpuyard"), "experiment", "run", "grid.yaml", "--format", "json"]
+    note_the_trial(folder)
 
     done = subprocess.run(
         [*command, "--backend", "sge", "--host", HOST], cwd=folder, capture_output=True, text=True, timeout=240
@@ -83,7 +85,7 @@ def test_the_example_sweep_is_one_array_and_ends_in_its_ranking(client, grid, tm
     report = json.loads(done.stdout)
     assert report["counts"] == {"ok": 6}
     assert [each["parameters"]["lrate"] for each in report["evaluations"]] == [0.5, 0.3, 0.1]
-    assert len(list(folder.glob("experiments/grid/*/seed_*/model.json"))) == 6
+    assert len(list(folder.glob("experiments/grid/*/seed_*/model.json"))) == len(notes_of_trials(folder)) == 6
     assert len(grid.run(f"cat ~/.local/share/gpuyard/work/{report['run']}/jobs/*/id").split()) == 1
 
 

@@ -1,4 +1,4 @@
-"""An experiment as a Run: [pre] -> trials -> [post], which all share one copy of the code and one output folder.
+"""An experiment as a Run: [pre] -> trials -> [post], which share one output folder and start from one copy of the code.
 
 However many trials there are, an array has two files: a script, and a table with a line for each trial.
 """
@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from ..jobs import shell
+from ..jobs import own_folder, shell
 from ..jobs.model import JOB_FILES, JOB_OUTPUT, Array, Job, Run
 from .configs import Template
 from .data import Layout
-from .model import COPY_FILE, KIND, PLAN_FILE, POST, PRE, STEP_FOLDERS, TRIALS, Experiment, Trial
+from .model import COPY_FILE, KIND, PLAN_FILE, POST, PRE, STEP_FOLDERS, TRIALS, WORKDIR, Experiment, Trial
 from .spec import SINGLE, Spec, Step
 
 _SCRIPT, _TABLE = "run.sh", "trials"
@@ -38,6 +38,7 @@ def as_run(spec: Spec, plan: Experiment, templates: Mapping[str, Template], layo
             replace(
                 _job(name, spec.train, {_SCRIPT: script, _TABLE: table}),
                 array=Array(len(places), min(spec.max_running or 0, len(places)) if capped else None),
+                makes_own_folder=True,
                 after=before,
                 # Side by side, each array would use the whole cap.
                 after_any=(jobs[-1].name,) if capped and len(jobs) > len(before) else (),
@@ -66,8 +67,16 @@ def _job(name: str, step: Step, files: Mapping[str, str]) -> Job:
 
 
 def _step(name: str, step: Step, spec: Spec, layout: Layout) -> Job:
-    lines = [f"begin {STEP_FOLDERS[name]}", _command(step, spec, '-exp_dir "$GPUYARD_OUTPUT"')]
+    # What pre-processing writes beside the code is for the trials.
+    entering = layout.links if name == PRE else _entering(STEP_FOLDERS[name], layout)
+    lines = [f"begin {STEP_FOLDERS[name]}", *entering, _command(step, spec, '-exp_dir "$GPUYARD_OUTPUT"')]
     return _job(name, step, {_SCRIPT: _script(step, layout, lines)})
+
+
+def _entering(name: str, layout: Layout) -> list[str]:
+    """`name` is shell text, and the same in a resumed run."""
+    enter = f'enter_own_folder {name} "$folder/{WORKDIR}" || exit'
+    return [enter, 'export GPUYARD_SNAPSHOT="$_own"', *layout.links, "restore_written || exit"]
 
 
 def _trial_script(spec: Spec, templates: Mapping[str, Template], layout: Layout) -> str:
@@ -76,6 +85,7 @@ def _trial_script(spec: Spec, templates: Mapping[str, Template], layout: Layout)
         f'eval "set -- $(sed -n "$((GPUYARD_ARRAY_INDEX + 1)){{p;q;}}" "$GPUYARD_FILES/{_TABLE}")"',
         '[ $# -ge 3 ] || { echo "gpuyard: this trial is not in the table of trials." >&2; exit 1; }',
         'begin "$1"',
+        *_entering('"$(printf %s "$1" | tr / +)"', layout),
         "case $3 in",
     ]
     for number, config in enumerate(spec.configs):
@@ -101,9 +111,9 @@ def _line(trial: Trial, numbers: Mapping[str, int], templates: Mapping[str, Temp
 
 
 def _script(step: Step, layout: Layout, lines: Sequence[str]) -> str:
-    functions = Path(__file__).with_name("task.sh").read_text(encoding="utf-8").partition("\n")[2].rstrip()
+    functions = own_folder.functions() + shell.fragments_beside(__file__)("task.sh").rstrip()
     logs = f"log_file={shell.word(step.log_file or '')} err_file={shell.word(step.err_file or '')}"
-    return "\n".join([functions, logs, *layout.links, *lines, ""])
+    return "\n".join([functions, logs, layout.variables, *lines, ""])
 
 
 def _command(step: Step, spec: Spec, ours: str) -> str:

@@ -1,17 +1,20 @@
 """What the copy of the code leaves out, and how a job still reaches it where the target has it."""
 
+import json
 import os
+import stat
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from ..jobs import shell
+from ...module_utils.errors import GpuyardError
+from ..jobs import own_folder, secret_files, shell
 from ..jobs.model import Code, Target
 from .model import COPY_FILE
 from .spec import Spec
 
-LARGE = 100 << 20
+_MOST_FILES = 5_000
 _MOST_LINKS = 200
 _CODE_SUFFIXES = (".py", ".sh")
 _JUNK = ("__pycache__", ".pyc", "_cache", ".DS_Store", ".hypothesis", ".ipynb_checkpoints")
@@ -21,7 +24,8 @@ _SEE_FILES = ("local", "slurm", "sge")
 @dataclass(frozen=True)
 class Layout:
     code: Code
-    # Shell lines that put the links in the copy.
+    # Shell lines: the variables that task.sh reads, and what gives a job the paths that the copy lacks.
+    variables: str
     links: tuple[str, ...]
     notes: tuple[str, ...]
 
@@ -29,36 +33,64 @@ class Layout:
 def layout(spec: Spec, target: Target, contained: bool) -> Layout:
     steps = [step for step in (spec.pre, spec.train, spec.post) if step]
     needed = [*spec.configs, *(path for step in steps for path in (step.script, step.vm.install) if path)]
-    results = _results(spec)
+    results, shared = _results(spec), spec.shared_paths or ()
     ours = [*needed, results] if results else needed
     earlier = list(_earlier_results(spec, needed))
-    ignored = sorted(set(_ignored(spec.root, ours)) - set(earlier), key=lambda path: (path.count("/"), path))
-    folders = [path for path in ignored if not path.startswith(".") and os.path.isdir(spec.root / path)]
+    listed = set(_ignored(spec.root, [*ours, *shared])) - set(earlier)
+    ignored = sorted(listed, key=lambda path: (not os.path.isdir(spec.root / path), path.count("/"), path))
     sees_files = target.backend in _SEE_FILES and not contained
     remote = spec.remote_dir if sees_files and target.host else None
-    staying = dict(_staying(spec.root, ours, ignored)) if sees_files and not target.host else {}
-    linked = list(dict.fromkeys([*staying, *folders, *ignored, *earlier])) if sees_files else []
+    staying = list(_staying(spec.root, [*ours, *shared], ignored, bool(target.host))) if sees_files else []
+    outside = [*staying, *ignored] if sees_files else []
+    tools = [path for path in outside if _is_for_tools(spec.root, path)]
+    # With remote_exec_dir it is the cluster's files that count, which only a job can measure.
+    measured = [] if remote else ignored if target.host and sees_files else outside
+    large = [path for path in measured if path not in tools and _is_large(spec.root, path)]
+    borrowed = [path for path in outside if path not in tools and path not in large]
+    unasked = [path for path in large if not PurePosixPath(path).name.startswith(".")]
+    if unasked and spec.shared_paths is None and not target.host:
+        raise GpuyardError(_choose(spec, unasked))
 
-    origin = shell.path(remote or str(spec.root))
     links = [_results_link(results)] if results else []
-    if linked:
-        links.append(f'for path in {shell.words(linked[:_MOST_LINKS])}; do reach {origin}/"$path" "$path"; done')
+    if sees_files and (linked := [*shared, *(*tools, *earlier)[:_MOST_LINKS]]):
+        links.append(f'for path in {shell.words(linked)}; do reach "$path"; done')
+    if borrowed:
+        links.append(f'for path in {shell.words(borrowed[:_MOST_LINKS])}; do borrow "$path" || exit; done')
     if remote:
-        links.append(f'for path in {origin}/*/; do path=${{path%/}}; reach "$path" "${{path##*/}}"; done')
+        links.append('for path in "$_origin"/*/; do path=${path%/}; borrow "${path##*/}" || exit; done')
 
-    notes = [f"The jobs get a link to {path}, and no copy, since {why}." for path, why in staying.items()]
-    if unlinked := [path for path in linked[_MOST_LINKS:] if path not in earlier]:
-        notes.append(
-            f"Warning: the jobs get no link to {len(unlinked):,} paths that git ignores, from {unlinked[0]} on."
-        )
+    notes = [f"All jobs share {', '.join(shared)}, and what they write there is not fetched."] if shared else []
+    if unreached := borrowed[_MOST_LINKS:]:
+        notes.append(f"Warning: the jobs do not get {len(unreached):,} paths that git ignores, from {unreached[0]} on.")
     if spec.remote_dir and not remote:
         notes.append("Warning: remote_exec_dir has no effect here: it names data on a cluster that is reached by SSH.")
+    folders = [path for path in ignored if not path.startswith(".") and os.path.isdir(spec.root / path)]
     if folders and (not sees_files or (target.host and not remote)):
         advice = " If the jobs need it, name its parent on the cluster in remote_exec_dir." * sees_files
         notes.append(f"Not sent along, since git ignores it: {', '.join(folders[:5])}.{advice}")
-    left_out = (*filter(None, [results]), *earlier, *staying)
+    elif large:
+        notes.append(f"The jobs do not get what is too large to copy and not in shared_paths: {', '.join(large[:5])}.")
+    left_out = (*filter(None, [results]), *earlier, *((*staying, *shared) if sees_files and not target.host else ()))
     code = Code(str(spec.root), leave_out=left_out, keep=tuple(dict.fromkeys(needed)))
-    return Layout(code, tuple(links), tuple(notes))
+    lines = "".join(f"./{path}\n" for path in shared)
+    origin = f" _origin={shell.path(remote or str(spec.root))}" * sees_files
+    return Layout(code, f"most_files={_MOST_FILES} _linked={shell.word(lines)}{origin}", tuple(links), tuple(notes))
+
+
+def _choose(spec: Spec, large: Sequence[str]) -> str:
+    return (
+        f"{spec.file.name}: each trial works in its own copy of {spec.root}, and these are too large to copy (over "
+        f"{own_folder.MOST_BYTES >> 20} MiB or {_MOST_FILES:,} files): {', '.join(large[:10])}. Under meta_job_args, "
+        f"list those that the trials read, as in `shared_paths: {json.dumps(large[:1], ensure_ascii=False)}`, or write "
+        "`shared_paths: []` for none. All trials get the original of what is listed, so list none that they write "
+        "their results to."
+    )
+
+
+def _is_for_tools(root: Path, path: str) -> bool:
+    """A Python environment, which works only in its place, or a file of secrets, which is not to be copied."""
+    is_environment = any(os.path.exists(root / path / mark) for mark in ("pyvenv.cfg", "conda-meta"))
+    return is_environment or secret_files.is_secret(path, os.path.isdir(root / path))
 
 
 def _results_link(path: str) -> str:
@@ -114,32 +146,32 @@ def _ignored(root: Path, ours: Sequence[str]) -> Iterator[str]:
             waiting += [f"{path}/{name}" for name in os.listdir(root / path)]
 
 
-def _staying(root: Path, ours: Sequence[str], ignored: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """The folder's entries that are better not copied, and why."""
+def _staying(root: Path, ours: Sequence[str], ignored: Sequence[str], only_links: bool) -> Iterator[str]:
+    """The folder's entries that are no part of the code: links that lead out of it, and what is large."""
     skipped = set(ignored)
     for name in sorted(os.listdir(root)):
         if name.startswith(".") or name in skipped or _holds(name, ours):
             continue
-        if os.path.islink(root / name) and os.readlink(root / name).startswith("../"):
-            yield name, "it leads out of the folder"
-        elif _is_large(root, name, skipped):
-            yield name, f"it is over {LARGE >> 20} MiB"
+        if os.path.islink(root / name):
+            if not Path(os.path.realpath(root / name)).is_relative_to(root):
+                yield name
+        elif not only_links and _is_large(root, name, skipped, unless_code=True):
+            yield name
 
 
-def _is_large(root: Path, top: str, skipped: set[str]) -> bool:
-    """And without code. It looks level by level, and no further than it takes to know."""
+def _is_large(root: Path, top: str, skipped: Collection[str] = (), unless_code: bool = False) -> bool:
+    """It looks level by level, and no further than it takes to know. It counts as `du` does, which a job asks."""
     size, paths = 0, [top]
     for path in paths:
-        if path.endswith(_CODE_SUFFIXES):
-            return False
         try:
-            if os.path.isdir(root / path) and not os.path.islink(root / path):
-                names = os.listdir(root / path)
-                if any(name.endswith(_CODE_SUFFIXES) for name in names):
-                    return False
-                paths += [below for name in names if (below := f"{path}/{name}") not in skipped]
-            elif (size := size + os.lstat(root / path).st_size) > LARGE:
-                return True
+            found = os.stat(root / path, follow_symlinks=path == top)
+            names = os.listdir(root / path) if stat.S_ISDIR(found.st_mode) else []
         except OSError:
+            continue
+        if unless_code and any(name.endswith(_CODE_SUFFIXES) for name in (path, *names)):
             return False
+        paths += [below for name in names if (below := f"{path}/{name}") not in skipped]
+        size += max(found.st_size, found.st_blocks * 512)
+        if size > own_folder.MOST_BYTES or len(paths) > _MOST_FILES:
+            return True
     return False

@@ -23,6 +23,8 @@ RUN_ID_FILE = "run_id"
 # In a trial's folder, and in those of PRE and POST: all that it printed, and a number once it has ended.
 OUTPUT_FILE = "output.log"
 EXIT_FILE = "exit_status"
+# What a trial or POST wrote in its working folder.
+WORKDIR = "workdir"
 # The run that wrote the EXIT_FILE, since a resumed run starts with the earlier one's.
 ENDED_IN_FILE = ".ended_in"
 

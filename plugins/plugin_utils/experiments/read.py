@@ -23,7 +23,7 @@ _BLOCKS = (
 )
 _META = (
     *("project_name", "experiment_type", "job_type", "base_train_fname", "base_train_config", "experiment_dir"),
-    *("report_generation", "remote_exec_dir", "debug_mode"),
+    *("report_generation", "remote_exec_dir", "shared_paths", "debug_mode"),
 )
 
 
@@ -67,6 +67,7 @@ def read(
         post=_processing(root["post_processing_args"], jobs, common),
         report=meta["report_generation"].flag() is not False,
         remote_dir=meta["remote_exec_dir"].text(),
+        shared_paths=_shared_paths(meta["shared_paths"]),
     )
     multiple = either(root["multi_config_args"], root["multi_experiment_args"])
     for owner, block in ((MULTIPLE, multiple), (SEARCH, root["param_search_args"]), (_PBT, root["pbt_args"])):
@@ -91,6 +92,10 @@ def read(
     for path in (*spec.configs, *(step.script for step in (spec.pre, spec.train, spec.post) if step)):
         if (spec.root / path).is_relative_to(spec.experiment_dir):
             key("experiment_dir").refuse(f"That folder holds {path}. Give the results one of their own.")
+    for path in spec.shared_paths or ():
+        held = (spec.experiment_dir, *(spec.root / each for each in (*spec.configs, spec.train.script)))
+        if any(each.is_relative_to(spec.root / path) for each in held) and path != ".":
+            meta["shared_paths"].error(f"{path} holds the script, a config or the results. Name a path inside it.")
     root.check()
     return spec
 
@@ -112,6 +117,16 @@ def _results_folder(field: Field, root: Path) -> Path:
     elif any(os.path.isfile(each) for each in (folder, *folder.parents)):
         field.refuse("A file is in the way there. Give a folder.")
     return folder
+
+
+def _shared_paths(listed: Field) -> tuple[str, ...] | None:
+    paths = []
+    for item in listed.items(lone=True):
+        path = os.path.normpath(text := item.required().text() or "")
+        if text and (path.partition("/")[0] in ("", ".", "..", "~") or not path.isprintable()):
+            item.refuse("Give a path inside the code's folder, such as data. A job reaches any other by its full path.")
+        paths.append(path)
+    return tuple(paths) if listed.given else None
 
 
 def _processing(block: Field, jobs: JobReader, common: Field) -> Step | None:

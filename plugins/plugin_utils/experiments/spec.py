@@ -73,3 +73,5 @@ class Spec:
     max_running: int | None = None
     report: bool = True
     remote_dir: str | None = None
+    # Paths below `root` that the jobs share, and may write to. None where the file does not say.
+    shared_paths: tuple[str, ...] | None = None

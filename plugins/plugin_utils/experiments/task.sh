@@ -1,7 +1,38 @@
 # shellcheck shell=sh disable=SC2154,SC2034
-# reach ORIGINAL PATH makes a link, unless the copy of the code has something at PATH.
+# reach PATH links to the original in $_origin, unless the copy of the code has something at PATH.
 reach() {
-    [ -e "./$2" ] || [ -L "./$2" ] || [ ! -e "$1" ] || { mkdir -p "$(dirname "./$2")" && ln -sn "$1" "./$2"; } 2> /dev/null
+    [ -e "./$1" ] || [ -L "./$1" ] || [ ! -e "$_origin/$1" ] || { mkdir -p "$(dirname "./$1")" && ln -sn "$_origin/$1" "./$1"; }
+}
+
+is_small() {
+    [ -z "$(find -H "$1" 2> /dev/null | sed -n "$((most_files + 1)){p;q;}")" ] &&
+        [ "$(du -skH "$1" 2> /dev/null | sed 's/[^0-9].*//;q')" -le "$_most_kib" ]
+}
+
+# borrow PATH is as reach, but makes a copy. What is too large for that gets a link, and must not be written to.
+# An absolute link at PATH names the original itself.
+borrow() {
+    case $_nl$_linked in *"$_nl./$1$_nl"* | *"$_nl./$1/"*) return 0 ;; esac
+    original=$_origin/$1 parent=$1
+    while [ "$parent" != "${parent%/*}" ]; do
+        parent=${parent%/*}
+        [ ! -L "./$parent" ] || return 0
+    done
+    if [ -L "./$1" ]; then
+        original=$(readlink "./$1")
+        case $original in "$_shared"/* | "$GPUYARD_OUTPUT" | [!/]*) return 0 ;; esac
+    elif [ -e "./$1" ]; then
+        return 0
+    fi
+    [ -e "$original" ] || return 0
+    rm -f "./$1" && mkdir -p "./$(dirname "./$1")" || return
+    if [ -e "$original/pyvenv.cfg" ] || [ -e "$original/conda-meta" ]; then
+        ln -s "$original" "./$1"
+    elif is_small "$original"; then
+        cp -RHp "$original" "./$1"
+    else
+        ln -s "$original" "./$1" && _watched=$_watched./$1$_nl
+    fi
 }
 
 # Other tasks do the same at the same time, so a file appears whole or not at all.
@@ -19,41 +50,9 @@ begin() {
     fi
 }
 
-# Slurm signals only a task's first process, which is this one. Elsewhere the script has had the signal itself, and a
-# second one could interrupt it as it saves.
-on_slurm() { [ -n "${SLURM_JOB_ID:-}" ] && [ "$SLURM_JOB_ID" = "${GPUYARD_JOB_ID:-}" ]; }
-
-# Once, and to all below the script too, since it may be a shell that passes nothing on.
-stop_script() {
-    [ -n "$script" ] && [ -z "$told" ] || return 0
-    told=1 family=" $script " known=''
-    while [ "$family" != "$known" ]; do
-        known=$family
-        for stat in /proc/[0-9]*/stat; do
-            read -r entry 2> /dev/null < "$stat" || continue
-            pid=${entry%% *} parent=${entry##*) ? }
-            case $family in *" $pid "*) ;; *" ${parent%% *} "*) family="$family$pid " ;; esac
-        done
-    done
-    # shellcheck disable=SC2086
-    kill -TERM $family 2> /dev/null
-}
-
-# await PID: a `wait` that no signal cuts short.
-await() {
-    while :; do
-        woke=''
-        wait "$1"
-        ended=$?
-        # bash can miss the end of a process that comes together with a signal, and would then wait for ever.
-        if [ -z "$woke" ] || ! kill -0 "$1" 2> /dev/null; then break; fi
-    done
-    return "$ended"
-}
-
 # Runs a command, and keeps what it prints and how it ends in $folder.
 record() {
-    pipes=$(mktemp -d) && mkfifo "$pipes/all" "$pipes/out" "$pipes/err" "$pipes/start" || exit
+    pipes=$(mktemp -d) && mkfifo "$pipes/all" "$pipes/out" "$pipes/err" || exit
     # The copiers outlast a signal to the whole job, so that a script can still speak while it saves its work.
     (trap '' TERM HUP USR1 USR2; exec tee "$folder/output.log") < "$pipes/all" &
     last=$! copiers=$!
@@ -68,28 +67,11 @@ record() {
         copiers="$copiers $!"
         exec 6> "$pipes/err"
     fi
-    # shellcheck disable=SC2094
-    exec 8<> "$pipes/start" 9< "$pipes/start"
     rm -rf "$pipes"
-    # The shell starts a background command with INT and QUIT ignored, and with no input.
-    ! env --default-signal=INT true 2> /dev/null || set -- env --default-signal=INT,QUIT "$@"
-    { command exec 7<&0; } 2> /dev/null || exec 7< /dev/null
-    stopped='' script='' told=''
-    trap 'woke=1 stopped=143; ! on_slurm || stop_script' TERM HUP INT
-    trap 'woke=1; ! on_slurm || kill -USR1 "$script" 2> /dev/null' USR1
-    trap 'woke=1; ! on_slurm || kill -USR2 "$script" 2> /dev/null' USR2
-    # In the background, because a shell runs no trap while it has a command in the foreground.
-    (exec 8>&- 9<&-; exec "$@") <&7 >&5 2>&6 4>&- 5>&- 6>&- 7<&- &
-    # A new process loses a signal while it still has this shell's traps. It has shed them when it closes the pipe.
-    exec 8>&-
-    woke=1
-    while [ -n "$woke" ]; do woke=''; read -r _ <&9; done
-    exec 9<&-
-    script=$!
-    # The script was not yet there to get a signal that came before.
-    [ -z "$stopped" ] || stop_script
-    await "$script"
-    code=$? script=''
+    supervise sh -c 'exec "$@" >&5 2>&6 4>&- 5>&- 6>&-' sh "$@"
+    # Pre-processing works in the shared copy, and has just added to it.
+    if [ -n "${_own:-}" ]; then leave_own_folder; else rm -f "$_plan" && make_plan; fi >&5 2>&6 ||
+        [ "$code" -ne 0 ] || code=1
     exec 4>&- 5>&- 6>&-
     # A script that was told to stop has not finished, whatever it says.
     [ "$code" -ne 0 ] || code=${stopped:-0}

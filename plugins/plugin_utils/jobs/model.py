@@ -244,6 +244,8 @@ class Job:
     vm: Vm = Vm()
     # It only tells of the run, whose state is that of the other jobs.
     incidental: bool = False
+    # The command of this array itself gives each task a working folder of its own.
+    makes_own_folder: bool = False
 
     @property
     def owner(self) -> str:

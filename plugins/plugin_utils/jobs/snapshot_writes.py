@@ -15,9 +15,9 @@ from ..backends.transports import Transport
 from . import shell
 from .extract import Unpacker
 from .model import Run
+from .own_folder import WRITTEN
 from .records import Record
 
-WRITTEN = ".gpuyard-written"
 # The work folder's own copy.
 SHARED = f"{WRITTEN}/shared"
 _ASIDE = ".snapshot"

@@ -6,7 +6,7 @@ about whether the image's value wins.
 
 from collections.abc import Mapping, Sequence
 
-from . import gpu_check, shell, snapshot_first
+from . import gpu_check, own_folder, shell, snapshot_first
 from .launchers import LAUNCHERS
 from .model import Job
 
@@ -109,8 +109,13 @@ def task_script(job: Job, preamble: Sequence[str] = (), in_workdir: bool = False
     lines += [_DEFAULTS, *([_GLOO] if job.resources.nodes > 1 else [])]
     if job.secrets:
         lines.append(f'. "{folder}/secrets.sh"')
+    copy = _snapshot(job)
+    # A pod's copy is its own already.
+    if own_folder.is_needed(job) and not in_pod:
+        lines += [f"cd {copy} || exit", *own_folder.lines(job, folder)]
+        copy = '"$_own"'
     if job.code or job.workdir or not in_workdir:
-        lines.append(_change_folder(job))
+        lines.append(_change_folder(job, copy))
     for name, value in job.environment.items():
         lines.append(f"unset {name}" if value is None else f"export {name}={shell.word(value)}")
     if job.conda:
@@ -119,7 +124,7 @@ def task_script(job: Job, preamble: Sequence[str] = (), in_workdir: bool = False
         lines += [f"_env={shell.path(job.venv)}", _VENV]
     lines += [f'export {name}={shell.word(first)}"${{{name}:+:${name}}}"' for name, first in job.prepend.items()]
     if job.code:
-        lines += snapshot_first.lines(_snapshot(job))
+        lines += snapshot_first.lines(copy)
     if job.image:
         lines.append(_APPTAINERS_LIBRARIES)
     lines += gpu_check.lines(job, in_pod)
@@ -136,9 +141,9 @@ def _snapshot(job: Job) -> str:
     return shell.word(job.code.path) if job.code and job.image else f'"{_WORK}/code/{job.owner}"'
 
 
-def _change_folder(job: Job) -> str:
+def _change_folder(job: Job, copy: str) -> str:
     if job.code and not (job.workdir or "").startswith(("/", "~")):
-        return f"cd {_snapshot(job)}{'/' + shell.word(job.workdir) if job.workdir else ''} || exit"
+        return f"cd {copy}{'/' + shell.word(job.workdir) if job.workdir else ''} || exit"
     if job.workdir:
         return f"cd {shell.path(job.workdir)} || exit"
     return _IMAGE_WORKDIR if job.image else "cd || exit"

@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 import yaml
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.experiments import configs, data, starting
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.experiments import configs, starting
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.experiments.model import Experiment
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import own_folder
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Array, Target
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.settings.model import Cluster, Settings
@@ -45,6 +46,10 @@ RANDOM = f"""{SEARCH}param_search_args:
 
 def grid(parameters, more=""):
     return f"{SEARCH}param_search_args:\n  search_type: grid\n  {more}\n  params_to_search: {parameters}\n"
+
+
+def sharing(paths):
+    return SEEDS.replace("out/first\n", f"out/first\n  shared_paths: {paths}\n")
 
 
 @pytest.fixture
@@ -209,16 +214,16 @@ def test_values_keep_their_type_and_meaning_in_a_trials_config(run, project):
 
 
 def test_resume_keeps_what_succeeded_and_steps_share_the_experiment_dir(run, project, tmp_path, monkeypatch):
-    monkeypatch.setattr(data, "LARGE", 1000)
+    monkeypatch.setattr(own_folder, "MOST_BYTES", 100_000)
     subprocess.run(["git", "init", "-q"], check=True)
-    for name, text in {"data/in": "ignored\n", "big/in": "x" * 2000, ".gitignore": "/data\n/out\n"}.items():
+    for name, text in {"data/in": "ignored\n", "big/in": "x" * 200_000, ".gitignore": "/data\n/out\n"}.items():
         (project / name).parent.mkdir(exist_ok=True)
         (project / name).write_text(text)
     (project / "pre.sh").write_text(f'mkdir "$4" && cp data/in "$4" && [ -L big ] && echo pre >> {tmp_path}/ran')
     (project / "post.sh").write_text("cat out/first/figures/in out/first/base/*/exit_status > out/first/summary")
     train = f'echo "$6" >> {tmp_path}/ran; echo "said $6"; echo "warned" >&2\n'
     (project / "train.sh").write_text(train + '[ "$6" = 1 ] || exit 3')
-    text = f"""{SEEDS}single_job_args: {{log_file: log, err_file: err}}
+    text = f"""{sharing("big")}single_job_args: {{log_file: log, err_file: err}}
 pre_processing_args: {{processing_fname: pre.sh, extra_cmd_line_input: {{figures: out/first/figures}}}}
 post_processing_args: {{processing_fname: post.sh}}"""
     results = project / "out/first"
