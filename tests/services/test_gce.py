@@ -27,7 +27,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import 
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.stores import open_store, read
 
 from tests.support.engine import busybox_image, docker, require_engine
-from tests.support.gce import EXHAUSTED, PROJECT, ZONE, running_compute_engine
+from tests.support.gce import ACCOUNT, EXHAUSTED, PROJECT, REGION, SUBNET, ZONE, running_compute_engine
 from tests.support.gcs import running_gcs
 from tests.support.sweeps import note_the_trial, notes_of_trials
 
@@ -125,10 +125,11 @@ def test_a_sweep_finishes_by_itself_and_is_resumed(client, target, engine, tmp_p
         "notify": ("succeeded", ""),
     }, engine.consoles
     assert len(engine.calls()) == calls
-    assert (len(engine.created), engine.most_at_once) == (4, 2)
+    # One more than the cap, if the last to finish hands over before the other has gone.
+    assert len(engine.created) == 4 and engine.most_at_once in (2, 3)
     assert (log(client, record, "trials", 3), log(client, record, "notify")) == ("broken\n", "told\n")
     results = {f"trial {index}/result": f"ready early data {len(SECRET)}\n" for index in (0, 1, 2, 4)}
-    results["from-pre"] = "early\n"
+    results |= {"from-pre": "early\n", "data": "data\n"}
     assert fetched(client, record, tmp_path / "first") == {**results, "trial 3/partial": "half\n"}
 
     mend = 'rm "$GPUYARD_OUTPUT/trial 3/partial"; cp data "$GPUYARD_OUTPUT/trial 3/result"'
@@ -271,6 +272,35 @@ def test_the_cap_holds_across_runs_and_leftovers_are_listed_and_deleted(client, 
 
 
 @pytest.mark.slow
+def test_an_account_a_subnet_and_a_disk_type_are_checked_and_asked_for(client, target, engine):
+    engine.boots, engine.members, engine.google_access = False, ["user:ada@example.com"], False
+    vm = Vm(service_account="own@stand-in.invalid", subnet=SUBNET, private_address=True, disk_type="pd-ssd")
+    run = Run("r", (sh("job", "true", vm=vm),))
+    with pytest.raises(GpuyardError, match=f"{ACCOUNT}, which has no role"):
+        client.submit(Run("r", (sh("job", "true"),)), target)
+    with pytest.raises(GpuyardError, match="neither Private Google Access"):
+        client.submit(run, target)
+    assert (engine.created, open_store(target.bucket).list()) == ([], {})
+    engine.routers = [
+        {
+            "name": "router",
+            "region": f"{engine.api}projects/{PROJECT}/regions/{REGION}",
+            "network": "own",
+            "nats": [{"name": "nat"}],
+        }
+    ]
+
+    record = client.submit(run, target)
+
+    (sent,) = engine.created
+    (network,), (disk,), (account,) = sent["networkInterfaces"], sent["disks"], sent["serviceAccounts"]
+    assert network["subnetwork"].endswith(f"/{SUBNET}") and not network.get("accessConfigs")
+    assert (disk["initializeParams"]["diskType"].rpartition("/")[2], account["email"]) == ("pd-ssd", vm.service_account)
+    ours = layout.resource(sent["name"], layout.layout(record.id, run, 2)[1][sent["name"]], record.id, ZONE)
+    assert differences(ours, sent) == [] and ours["networkInterfaces"][0].keys() == {"subnetwork"}
+
+
+@pytest.mark.slow
 def test_a_job_with_an_image_runs_in_docker(client, target, engine, tmp_path):
     engine.boots = False
     (code := tmp_path / "code").mkdir()
@@ -293,5 +323,5 @@ def differences(ours, theirs, path=""):
     if isinstance(ours, dict):
         return [each for key in ours for each in differences(ours[key], theirs.get(key), f"{path}.{key}")]
     if isinstance(ours, list):
-        return [each for pair in zip(ours, theirs, strict=True) for each in differences(*pair, path)]
+        return [each for pair in zip(ours, theirs or [], strict=True) for each in differences(*pair, path)]
     return [] if str(theirs) == str(ours) or str(theirs).endswith(f"/{ours}") else [(path, ours, theirs)]

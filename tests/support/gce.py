@@ -24,6 +24,7 @@ from tests.support.engine import docker
 from tests.support.gcs import NO_CALL_OUTS
 
 PROJECT, ZONE, ACCOUNT = "stand-in", "europe-west4-a", "vms@stand-in.invalid"
+REGION, SUBNET = "europe-west4", "lab"
 _ROOT = Path(__file__).parents[2]
 _SHUT_IN = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
 EXHAUSTED = {"code": "ZONE_RESOURCE_POOL_EXHAUSTED", "message": "The zone does not have enough resources available."}
@@ -48,6 +49,7 @@ class ComputeEngine:
             self.vanish(name)
         # `refuses` gives the error for a name, if any. Without `boots`, a VM runs nothing.
         self.refuses, self.boots, self.most_at_once = lambda name: None, True, 0
+        self.members, self.google_access, self.routers = [f"serviceAccount:{ACCOUNT}"], True, []
         self.created.clear()
 
     def environment(self):
@@ -60,6 +62,7 @@ class ComputeEngine:
             "PATH": f"{os.path.dirname(real)}:{os.defpath}",
             "CLOUDSDK_CONFIG": str(self._folder / "gcloud-config"),
             "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE": self.api,
+            "CLOUDSDK_API_ENDPOINT_OVERRIDES_CLOUDRESOURCEMANAGER": f"http://127.0.0.1:{self._port}/",
             "CLOUDSDK_AUTH_DISABLE_CREDENTIALS": "true",
             "CLOUDSDK_CORE_PROJECT": PROJECT,
             "CLOUDSDK_COMPUTE_ZONE": ZONE,
@@ -154,6 +157,10 @@ class ComputeEngine:
     def _compute(self, method, path, body):
         if path == "/batch/compute/v1":
             return self._batch(body)
+        if path == f"/v1/projects/{PROJECT}:getIamPolicy":
+            return 200, {"bindings": [{"role": "roles/editor", "members": self.members}]}
+        if path == f"/compute/v1/projects/{PROJECT}":
+            return 200, {"name": PROJECT, "defaultServiceAccount": ACCOUNT}
         path = path.removeprefix(f"/compute/v1/projects/{PROJECT}").removeprefix(f"/zones/{ZONE}")
         if found := re.fullmatch(r"/operations/([^/]+)(/wait)?", path):
             thread, operation = self._operations[found[1]]
@@ -176,6 +183,9 @@ class ComputeEngine:
         answers = {
             "": {"name": ZONE, "status": "UP"},
             "/instances": {"items": listed},
+            f"/regions/{REGION}/subnetworks/{SUBNET}": {"network": "own", "privateIpGoogleAccess": self.google_access},
+            f"/regions/{REGION}/routers": {"items": self.routers},
+            "/aggregated/routers": {"items": {f"regions/{REGION}": {"routers": self.routers}}},
             "/aggregated/instances": {"items": {f"zones/{ZONE}": {"instances": listed}}},
         }
         return (200, answers[path]) if path in answers else _error(404, f"The resource '{path}' was not found")

@@ -14,7 +14,7 @@ import urllib.error
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 from urllib.parse import quote, urlencode
 
 from ..errors import GpuyardError
@@ -30,6 +30,10 @@ class Refused(GpuyardError):
     def __init__(self, status: int, words: str) -> None:
         super().__init__(f"{words} (HTTP {status})")
         self.status = status
+
+
+class Changed(Exception):
+    """A file changed while it was being uploaded."""
 
 
 def _patiently(attempt: Callable[[], _T]) -> _T:
@@ -131,24 +135,26 @@ class Bucket:
         path.parent.mkdir(parents=True, exist_ok=True)
         _patiently(attempt)
 
-    def upload(self, name: str, path: Path) -> None:
-        """A file that grows meanwhile is taken as far as it went."""
+    def upload(self, name: str, path: Path, size: int, is_intact: Callable[[IO[bytes]], bool]) -> None:
+        """Send the first `size` bytes. If the file turns out not to be intact, the object stays as it was."""
 
         def attempt() -> None:
             with open(path, "rb") as file:
-                size = os.fstat(file.fileno()).st_size
+                if not is_intact(file):
+                    raise Changed
                 headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
-                _open("POST", self._uploads + quote(name, safe=""), _blocks(file, size), headers).close()
+                _open("POST", self._uploads + quote(name, safe=""), _blocks(file, size, is_intact), headers).close()
 
         _patiently(attempt)
 
 
-def _blocks(file: Any, left: int) -> Iterator[bytes]:
+def _blocks(file: IO[bytes], left: int, is_intact: Callable[[IO[bytes]], bool]) -> Iterator[bytes]:
+    """Cloud Storage drops an upload that ends early, so the check comes ahead of the last block."""
     while left:
         block = file.read(min(left, 1 << 20))
-        if not block:
-            raise OSError(f"{file.name} shrank while it was being read")
         left -= len(block)
+        if not block or not (left or is_intact(file)):
+            raise Changed
         yield block
 
 

@@ -5,6 +5,7 @@ Every object in the bucket that changes has one writer, so nothing rests on lock
 
 from __future__ import annotations
 
+import bisect
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,13 +13,20 @@ from typing import Any
 
 from ..errors import GpuyardError
 
-FORMAT = 1
+# 2 encrypts the secrets, and adds fields to the plan. Reports and results are read alike in both.
+FORMAT = 2
 # Below a run's prefix.
 PLAN = "plan.json"
 EARLIER = "earlier.json"
 CANCELLED = "cancelled"
 REPORTS = "reports/"
 SECRETS = "secrets/"
+# The item of a VM's metadata that has the one-time pad of each job's secrets.
+PADS = "gpuyard-pads"
+# In a folder that is uploaded: the files that may be cut short.
+UNFINISHED = ".unfinished/"
+# In a job's code: a folder for each task that works in a copy of its own.
+TASK_COPIES = ".gpuyard/tasks/"
 # An object cannot be appended to, so a log is kept in parts of this size, and only the last is ever written again.
 LOG_PART = 1 << 20
 # A VM in any other state does no more work.
@@ -38,19 +46,30 @@ class JobPlan:
     has_code: bool = False
     # Whether later jobs have to see what it writes beside its code.
     hands_on_code: bool = False
+    # Whether that is fetched with its output, and the names of caches that never are.
+    fetches_code: bool = False
+    caches: list[str] = field(default_factory=list)
     install: str | None = None
     has_secrets: bool = False
     in_docker: bool = False
+    # As in Array.
+    numbers: list[int] = field(default_factory=list)
 
     @property
     def indices(self) -> list[int | None]:
-        return [None] if self.size is None else list(range(self.size))
+        return [None] if self.size is None else list(self.numbers or range(self.size))
+
+    def is_result(self, path: str) -> bool:
+        """Whether a file that was written at this path of the code is fetched."""
+        wanted = path.startswith(TASK_COPIES) or (self.fetches_code and not path.startswith(".gpuyard/"))
+        return wanted and not any(part in self.caches for part in path.split("/"))
 
     def share(self, vm: str) -> list[int | None]:
         return self.indices[self.vms.index(vm) :: len(self.vms)]
 
     def vm_of(self, index: int | None) -> str:
-        return self.vms[(index or 0) % len(self.vms)]
+        position = bisect.bisect_left(self.numbers, index or 0) if self.numbers else index or 0
+        return self.vms[position % len(self.vms)]
 
 
 def prefix(run_id: str) -> str:
@@ -63,6 +82,13 @@ def task_name(job: str, index: int | None) -> str:
 
 def log_part(job: str, index: int | None, number: int) -> str:
     return f"logs/{task_name(job, index)}/{number:06}"
+
+
+def padded(content: bytes, pad: bytes) -> bytes:
+    """Encrypt or decrypt with a one-time pad: random bytes of the same length, which serve for nothing else."""
+    if len(content) != len(pad):
+        raise GpuyardError("the job's secrets in the bucket are damaged")
+    return bytes(one ^ other for one, other in zip(content, pad))
 
 
 def parsed(content: bytes, name: str) -> dict[str, Any]:

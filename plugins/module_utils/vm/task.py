@@ -18,7 +18,13 @@ _GRACE_S = 10
 
 
 def run(
-    argv: Sequence[str], folder: Path, env: Mapping[str, str], log: Path, limit_s: int, stop: Callable[[], bool]
+    argv: Sequence[str],
+    folder: Path,
+    env: Mapping[str, str],
+    log: Path,
+    limit_s: int,
+    stop: Callable[[], bool],
+    before_signal: Callable[[], None] = lambda: None,
 ) -> tuple[int, str | None]:
     """Return the exit status, and "timed_out" or "stopped" if it did not end of its own accord."""
     with open(log, "ab") as output:
@@ -35,9 +41,11 @@ def run(
             cut = "timed_out"
     # Also what it left in the background, which would hold the GPU that the next task needs.
     deadline = time.monotonic() + _GRACE_S
+    before_signal()
     _signal(child.pid, signal.SIGTERM)
     while (child.poll() is None or _signal(child.pid, 0)) and time.monotonic() < deadline:
         time.sleep(0.1)
+    before_signal()
     _signal(child.pid, signal.SIGKILL)
     code = child.wait()
     return (128 - code if code < 0 else code), cut

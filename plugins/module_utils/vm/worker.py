@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import contextlib
 import json
 import os
 import re
@@ -15,7 +17,7 @@ from typing import Any
 from ..errors import GpuyardError
 from . import plan, task
 from .cloud import Bucket, Compute, metadata
-from .mirror import Folder, Log
+from .mirror import CodeFolder, Folder, Log
 from .plan import JobPlan, task_name
 
 _INSTALL_S = 1800
@@ -63,23 +65,25 @@ class Worker:
         except (GpuyardError, OSError) as error:
             reason = f"on its VM {self._name}: {error}"
         for index in left:
-            state, words = self._why_stopped() if self._stopping() else ("failed", reason)
+            state, words = self._why_stopped() if self._must_stop() else ("failed", reason)
             self._note(job, index, state, reason=words)
         self._report["finished"].append(job.name)
         self._save()
 
-    def _prepare(self, job: JobPlan, first: int | None) -> list[Folder]:
-        """Return the folders to upload. The first is JOB_OUTPUT."""
+    def _prepare(self, job: JobPlan, first: int | None) -> tuple[Folder, CodeFolder]:
+        """Return JOB_OUTPUT, and the code."""
         own = [[self._run, job.owner]]
         earlier = self._bucket.read(self._prefix + plan.EARLIER) if job.owner == self._jobs[0].owner else None
         before = plan.parsed(earlier, plan.EARLIER)["layers"] if earlier else []
         folder, code = self._work / "jobs" / job.name, self._work / "code" / job.owner
         self._unpack(f"jobs/{job.name}.tar", folder)
         if job.has_secrets:
-            self._bucket.download(f"{self._prefix}{plan.SECRETS}{job.name}", folder / "secrets.sh")
-            (folder / "secrets.sh").chmod(0o600)
+            pad = base64.b64decode(json.loads(self._attributes[plan.PADS])[job.name])
+            encrypted = self._bucket.read(f"{self._prefix}{plan.SECRETS}{job.name}") or b""
+            (folder / "secrets.sh").touch(0o600)
+            (folder / "secrets.sh").write_bytes(plan.padded(encrypted, pad))
         output = Folder(self._bucket, self._work / "results" / job.owner, "results", before + own)
-        changes = Folder(self._bucket, code, "changes", own)
+        changes = CodeFolder(self._bucket, code, before + own, job)
         # A VM goes on to another job only from one that it had to itself, so it has all that there is.
         if job.owner not in self._unpacked:
             output.download(before + own)
@@ -90,10 +94,13 @@ class Worker:
             self._unpacked.add(job.owner)
         output.settle()
         if job.install and (job.owner, job.install) not in self._installed:
-            self._install(job, first, code)
+            self._install(job, first, code, job.install)
             self._installed.add((job.owner, job.install))
+        # After the install script, which may bring a Docker of its own choice.
+        if job.in_docker:
+            self._install(job, first, folder, "get-docker.sh")
         changes.settle()
-        return [output, changes] if job.hands_on_code else [output]
+        return output, changes
 
     def _unpack(self, name: str, folder: Path) -> None:
         archive = self._work / "download.tar"
@@ -104,22 +111,28 @@ class Worker:
         if done.returncode:
             raise GpuyardError(f"{name} could not be unpacked: {done.stderr.decode(errors='replace').strip()}")
 
-    def _install(self, job: JobPlan, first: int | None, code: Path) -> None:
+    def _install(self, job: JobPlan, first: int | None, folder: Path, script: str) -> None:
         log, env = self._log(job, first), self._environment(job, first)
         with task.meanwhile(self._plan["upload_every_s"], log.upload, self._look_for_cancel):
-            status, cut = task.run(["bash", f"./{job.install}"], code, env, log.path, _INSTALL_S, self._stopping)
+            status, cut = task.run(["bash", f"./{script}"], folder, env, log.path, _INSTALL_S, self._stopping)
         log.upload()
         if status or cut:
             how = f"took over {_INSTALL_S // 60} minutes" if cut else f"exited with {status}"
-            raise GpuyardError(f"{job.install} {how}" + ("" if first is None else f". See the log of index {first}"))
+            raise GpuyardError(f"{script} {how}" + ("" if first is None else f". See the log of index {first}"))
 
-    def _run_task(self, job: JobPlan, index: int | None, folders: list[Folder]) -> None:
+    def _run_task(self, job: JobPlan, index: int | None, folders: tuple[Folder, CodeFolder]) -> None:
         self._note(job, index, "running")
         self._save()
         log, env, kills = self._log(job, index), self._environment(job, index), task.kills_for_memory()
         argv = ["sh", str(self._work / "jobs" / job.name / ("docker.sh" if job.in_docker else "task.sh"))]
-        with task.meanwhile(self._plan["upload_every_s"], log.upload, folders[0].upload, self._look_for_cancel):
-            code, cut = task.run(argv, self._work, env, log.path, job.time_limit_s, self._stopping)
+        uploads = [folder.upload for folder in folders]
+
+        def before_signal() -> None:
+            for folder in folders:
+                folder.before_signal()
+
+        with task.meanwhile(self._plan["upload_every_s"], log.upload, self._look_for_cancel, *uploads):
+            code, cut = task.run(argv, self._work, env, log.path, job.time_limit_s, self._stopping, before_signal)
             if job.in_docker:
                 # It outlives a `docker run` that had to be killed.
                 remove = ["sh", "-c", 'docker rm --force "$GPUYARD_JOB_ID"']
@@ -128,19 +141,22 @@ class Worker:
         # Preemption may reach the task first, and a program that exits with 0 when told to stop has not finished.
         if metadata("instance/preempted") == "TRUE":
             self._shutting_down, cut = True, "stopped"
+        # So may the shut-down that follows a cancel.
+        with contextlib.suppress(GpuyardError):
+            cut = cut or ("stopped" if self._must_stop() else None)
         if cut == "stopped":
             state, reason = self._why_stopped()
         elif cut or (code and self._says_timed_out(log.path)):
             state, reason = "timed_out", "it reached its time limit"
         elif code == 128 + signal.SIGKILL and task.kills_for_memory() > kills:
             state, reason = "out_of_memory", "its VM ran out of memory"
-        for upload in (log.upload, *(folder.upload for folder in folders)):
-            try:
-                upload()
-            except (GpuyardError, OSError) as error:
-                state = "failed" if state == "succeeded" else state
-                reason = "; ".join(filter(None, [reason, f"not all that it wrote reached the bucket: {error}"]))
-        self._note(job, index, state, None if cut else code, reason)
+        failures, unfinished = _last_upload(log, *folders, state == "succeeded")
+        notes = [reason, *(f"not all that it wrote reached the bucket: {failure}" for failure in failures)]
+        if unfinished:
+            more = f" and {len(unfinished) - 1} more" * (len(unfinished) > 1)
+            notes.append(f"{unfinished[0]!a}{more} may be cut short: see {plan.UNFINISHED} in its output")
+        state = "failed" if failures and state == "succeeded" else state
+        self._note(job, index, state, None if cut else code, "; ".join(filter(None, notes)))
 
     def _own_reason(self, log: Path) -> str:
         """Why the task's script did not start the command, such as for want of its GPUs."""
@@ -208,7 +224,7 @@ class Worker:
             return None
         attributes = {key: self._attributes[key] for key in self._plan["inherited"]} | {"gpuyard-job": job.name}
         instance = self._plan["instances"][vm]
-        account = {**instance["serviceAccounts"][0], "email": metadata("instance/service-accounts/default/email")}
+        account = {"email": metadata("instance/service-accounts/default/email"), **instance["serviceAccounts"][0]}
         items = [{"key": key, "value": value} for key, value in attributes.items()]
         try:
             self._compute.create({**instance, "metadata": {"items": items}, "serviceAccounts": [account]})
@@ -247,6 +263,23 @@ class Worker:
             name[len(folder) : -len(".json")]: plan.parsed(self._bucket.read(name) or b"", name)
             for name in self._bucket.names(folder)
         }
+
+
+def _last_upload(log: Log, output: Folder, code: CodeFolder, succeeded: bool) -> tuple[list[str], list[str]]:
+    """Return the failures, and the files that may be cut short."""
+    failures: list[str] = []
+    unfinished: list[str] = []
+    for upload in (
+        log.upload,
+        lambda: unfinished.extend(output.finish(succeeded, code.moved_sizes())),
+        # What was moved to the output stays where it was until it has arrived there whole.
+        lambda: unfinished.extend(code.finish(succeeded, deletes=not (unfinished or failures))),
+    ):
+        try:
+            upload()
+        except (GpuyardError, OSError) as error:
+            failures.append(str(error))
+    return failures, unfinished
 
 
 def main() -> int:

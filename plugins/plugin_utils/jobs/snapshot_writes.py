@@ -5,6 +5,7 @@ packed as they are fetched. A pod or a VM saves its own into the output before i
 """
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
@@ -28,6 +29,11 @@ _TASKS = PurePosixPath(".gpuyard/tasks")
 def script() -> str:
     """The text of snapshot.sh."""
     return shell.fragments_beside(__file__)("snapshot.sh")
+
+
+def caches() -> list[str]:
+    """The names of the folders that snapshot.sh leaves out."""
+    return re.findall(r"-name (\S+)", script())
 
 
 def command(*arguments: str) -> str:

@@ -29,13 +29,6 @@ from gpuyard.cli import main
 TARGET = Target("gce", project="p", zone="europe-west4-a", bucket="results")
 
 
-@pytest.fixture(autouse=True)
-def own_files(tmp_path, monkeypatch):
-    (tmp_path / "config.toml").touch()
-    monkeypatch.setenv("GPUYARD_CONFIG", str(tmp_path / "config.toml"))
-    monkeypatch.setenv("GPUYARD_HOME", str(tmp_path / "home"))
-
-
 def job(gpus=0, kind=None, cpus=None, mib=None, **vm):
     resources = Resources(gpus_per_node=gpus, gpu_type=kind, cpus_per_task=cpus, memory_mib=mib)
     return Job("job", ("true",), resources=resources, vm=Vm(**vm))
@@ -65,6 +58,20 @@ def test_the_machine_fits_the_job(asked, name, attached):
 
 
 @pytest.mark.parametrize(
+    ("asked", "disk"),
+    [
+        (job(), "pd-balanced"),
+        (job(1), "pd-balanced"),
+        (job(1, "a100", disk_type="pd-ssd"), "pd-ssd"),
+        (job(machine_type="n4-standard-2"), None),
+        (job(tpu="v6e-4"), None),
+    ],
+)
+def test_no_vm_boots_from_a_hard_disk_or_from_one_that_it_cannot_use(asked, disk):
+    assert machine_for(asked).disk_type == disk
+
+
+@pytest.mark.parametrize(
     ("asked", "words"),
     [
         (job(tpu="v3-8"), "'v3-8'.*no maximum run time"),
@@ -77,6 +84,10 @@ def test_the_machine_fits_the_job(asked, name, attached):
         (job(1, machine_type="e2-small"), "cannot have 1"),
         (job(machine_type="x --other"), "not a machine type"),
         (job(image_family="debian-12"), "PROJECT/FAMILY"),
+        (job(subnet="a,b"), "not a subnet"),
+        (job(disk_type="SSD!"), "not a disk type"),
+        (job(service_account="runner"), "email address"),
+        (replace(job(), modules=("cuda",)), "environment modules"),
         (job(install="set-up.sh"), "--snapshot"),
         (replace(job(), resources=Resources(nodes=2)), "several nodes"),
         (replace(job(), image="x.sqsh"), "cannot pull"),
@@ -145,7 +156,7 @@ def test_the_worker_fits_in_the_metadata_even_unpacked():
 @pytest.mark.skipif(not shutil.which("shellcheck") and os.environ.get("CI") != "true", reason="needs shellcheck")
 def test_the_scripts_pass_shellcheck(tmp_path):
     files = Client().prepare(Run("r", (replace(job(1), image="busybox"),)), TARGET, ask=False)[1].files
-    for name in (names := ["start-up.sh", "shut-down.sh", "jobs/job/docker.sh"]):
+    for name in (names := ["start-up.sh", "shut-down.sh", "jobs/job/docker.sh", "jobs/job/get-docker.sh"]):
         (tmp_path / os.path.basename(name)).write_text(files[name])
 
     done = subprocess.run(["shellcheck", *map(os.path.basename, names)], cwd=tmp_path, capture_output=True, text=True)

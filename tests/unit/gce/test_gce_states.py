@@ -53,7 +53,7 @@ def test_a_continued_folder_is_the_earlier_one_with_the_changes():
     assert files == {"kept": f"{old}results/pre/kept", "again": f"{new}results/t/again"}
 
 
-@pytest.mark.parametrize(("content", "words"), [(b'{"format": 2}', "newer gpuyard"), (b"[", "damaged")])
+@pytest.mark.parametrize(("content", "words"), [(b'{"format": 3}', "newer gpuyard"), (b"[", "damaged")])
 def test_a_report_that_cannot_be_trusted_is_refused(content, words):
     with pytest.raises(GpuyardError, match=words):
         plan.parsed(content, "a.json")

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import gzip
 import json
+import os
 import posixpath
 import shutil
 import tarfile
@@ -15,10 +16,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ....module_utils import whole
 from ....module_utils.errors import GpuyardError
 from ....module_utils.vm import plan
 from ... import packing
-from ...jobs import shell
+from ...jobs import shell, snapshot_writes
 from ...jobs.history import History
 from ...jobs.model import Run, Target
 from ...jobs.records import Record
@@ -29,9 +31,12 @@ from ...stores import Missing, Store, Unreachable, open_store, read
 from .. import work_folder
 from ..base import Answer, Node, NotAnswered, Question, Request
 from ..transports.base import archive
-from . import gcloud, refusals, render
+from . import gcloud, preflight, refusals, render
 from .layout import DEFAULT_MAX_VMS, layout
 from .states import Evidence, states
+
+# Google's bound for one item.
+_LARGEST_METADATA = 256 << 10
 
 
 class Gce:
@@ -58,6 +63,7 @@ class Gce:
             vms = self._listed()
             if is_first:
                 self._check_cap(vms, max(len(job.vms) for job in jobs))
+                preflight.check(record)
                 self._upload(record, request, secrets)
             # After the list: a VM that is not on it has either reported, or never been.
             there = {vm.name for vm in vms} | self._reports(record).keys()
@@ -76,6 +82,7 @@ class Gce:
             raise
         except GpuyardError as error:
             raise GpuyardError(f"{error}\n{self._advice(str(error))}{self._undo(record)}") from None
+        _forget_pads(record)
         return {job.name: job.vms[0].rpartition("-")[0] for job in jobs}
 
     def _check_cap(self, vms: Sequence[gcloud.Vm], needed: int) -> None:
@@ -105,14 +112,27 @@ class Gce:
                 self._store.put(f"{prefix}jobs/{job.name}.tar", content)
                 if job.code and not job.shares:
                     self._upload_code(Path(work_folder.code_folder(record, job.name)), job.name, record)
-            for path, names in request.secrets.items():
-                self._store.put(prefix + path, shell.encoded(secrets_script({name: secrets[name] for name in names})))
+            self._upload_secrets(record, request, secrets)
             self._store.put(prefix + plan.PLAN, request.files[plan.PLAN].encode())
             worker = base64.encodebytes(gzip.compress(packing.build("vm.worker"), mtime=0)).decode().rstrip()
             for name in (render.START_UP, render.SHUT_DOWN, plan.PLAN):
                 (work / name).write_text(request.files[name].replace(f"\n{render.WORKER}\n", f"\n{worker}\n"), "utf-8")
         except OSError as error:
             raise GpuyardError(f"Cannot write {error.filename or work}: {error.strerror}.") from None
+
+    def _upload_secrets(self, record: Record, request: Request, secrets: Mapping[str, str]) -> None:
+        """The pads go only to the VMs' metadata. Once the VMs are gone, nobody can read what a bucket still keeps."""
+        pads = {}
+        for path, names in request.secrets.items():
+            script = shell.encoded(secrets_script({name: secrets[name] for name in names}))
+            pad = os.urandom(len(script))
+            self._store.put(plan.prefix(record.id) + path, plan.padded(script, pad))
+            pads[path.removeprefix(plan.SECRETS)] = base64.b64encode(pad).decode()
+        if len(content := json.dumps(pads).encode()) > _LARGEST_METADATA:
+            raise GpuyardError("The jobs' secrets are too large for a VM's metadata. Keep them below 190 kB in all.")
+        if pads:
+            with whole.writing(Path(record.work, render.PADS_FILE), 0o600) as file:
+                file.write(content)
 
     def _upload_code(self, copy: Path, owner: str, record: Record) -> None:
         for install in {job.vm.install for job in record.run.jobs if job.owner == owner and job.vm.install}:
@@ -199,6 +219,10 @@ class Gce:
         layers = [*(self._earlier(record.id) if owner == record.run.jobs[0].name else ()), [record.id, owner]]
         for path, name in plan.overlaid(layers, "results", self._store.list).items():
             yield from self._member(path, name)
+        planned = next(each for each in layout(record.id, record.run, self._target.max_vms)[0] if each.name == owner)
+        for path, name in plan.overlaid(layers, "changes", self._store.list).items() if planned.has_code else ():
+            if planned.is_result(path.removeprefix(plan.UNFINISHED)):
+                yield from self._member(f"{snapshot_writes.SHARED}/{path}", name)
         yield bytes(tarfile.RECORDSIZE)
 
     def _member(self, path: str, name: str) -> Iterator[bytes]:
@@ -220,10 +244,12 @@ class Gce:
         # First, so that no VM starts another. If the bucket is out of reach, the VMs still have to go.
         try:
             self._store.put(plan.prefix(record.id) + plan.CANCELLED, b"cancelled\n")
+            self.release(record)
         finally:
             self._delete_vms(record)
 
     def release(self, record: Record) -> None:
+        _forget_pads(record)
         self._remove(record, plan.SECRETS)
 
     def nodes(self) -> Sequence[Node]:
@@ -263,3 +289,8 @@ class Gce:
         except GpuyardError:
             # Its VM may have replaced it in the middle of the read.
             return plan.parsed(read(self._store, name), name)
+
+
+def _forget_pads(record: Record) -> None:
+    with contextlib.suppress(OSError):
+        Path(record.work, render.PADS_FILE).unlink()

@@ -16,6 +16,8 @@ from .layout import LABEL
 from .refusals import target_faults
 
 _CHANGE_S = 900
+# What gcloud says of a list that lacks a part, although it exits with 0.
+_PARTIAL = "did not succeed"
 # After these, Google may have done what it was asked.
 _UNANSWERED = re.compile(
     r"gcloud crashed|network|connection|timed out|did not complete|internal error|backend error|HTTPError 5\d\d", re.I
@@ -59,7 +61,7 @@ def listed(project: str | None, zone: str | None = None) -> list[Vm]:
     shown = "name,zone,status,labels,machineType,creationTimestamp"
     words = [f"--project={project}", *([f"--zones={zone}"] if zone else []), f"--filter=labels.{LABEL}:*"]
     outcome = _call(["compute", "instances", "list", *words, f"--format=json({shown})"])
-    if "did not succeed" in outcome.stderr:
+    if _PARTIAL in outcome.stderr:
         raise NotAnswered(f"gcloud could not list all VMs: {outcome.complaint}")
     return [
         Vm(
@@ -72,6 +74,15 @@ def listed(project: str | None, zone: str | None = None) -> list[Vm]:
         )
         for each in _json(outcome)
     ]
+
+
+def described(project: str | None, *words: str) -> Any:
+    """Return what a command that only reads prints, or None if it fails: the user need not have the right to look."""
+    try:
+        outcome = _call([*words, f"--project={project}", "--format=json"])
+        return None if _PARTIAL in outcome.stderr else _json(outcome)
+    except GpuyardError:
+        return None
 
 
 def create(arguments: Sequence[str], folder: str) -> None:

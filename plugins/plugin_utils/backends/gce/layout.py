@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ....module_utils.vm.plan import JobPlan
+from ...jobs import snapshot_writes
 from ...jobs.model import Job, Run
 from .machines import Machine, machine_for
 
@@ -56,9 +57,12 @@ def _plan(job: Job, vms: list[str], run: Run) -> JobPlan:
         after=list(job.after),
         has_code=job.code is not None,
         hands_on_code=job.code is not None and shared,
+        fetches_code=snapshot_writes.is_fetched(run),
+        caches=snapshot_writes.caches() if job.code else [],
         install=job.vm.install,
         has_secrets=bool(job.secrets),
         in_docker=bool(job.image),
+        numbers=list(job.array.numbers) if job.array else [],
     )
 
 
@@ -72,6 +76,10 @@ def flags(instance: Instance, run_id: str) -> list[str]:
         f"--image-project={project}",
         f"--image-family={family}",
         f"--boot-disk-size={machine.disk_gb}GB",
+        *([f"--boot-disk-type={machine.disk_type}"] if machine.disk_type else []),
+        *([f"--subnet={machine.subnet}"] if machine.subnet else []),
+        *(["--no-address"] if machine.private_address else []),
+        *([f"--service-account={machine.service_account}"] if machine.service_account else []),
         f"--provisioning-model={'SPOT' if machine.spot else 'STANDARD'}",
         f"--maintenance-policy={_maintenance(machine)}",
         "--no-restart-on-failure",
@@ -83,10 +91,16 @@ def flags(instance: Instance, run_id: str) -> list[str]:
 
 
 def resource(name: str, instance: Instance, run_id: str, zone: str) -> dict[str, Any]:
-    """For a VM that another one creates, which adds the metadata and its own service account."""
+    """For a VM that another one creates, which adds the metadata, and its own service account if none is named."""
     machine = instance.machine
     project, family = machine.image.split("/")
     disk = {"sourceImage": f"projects/{project}/global/images/family/{family}", "diskSizeGb": str(machine.disk_gb)}
+    disk |= {"diskType": f"zones/{zone}/diskTypes/{machine.disk_type}"} if machine.disk_type else {}
+    network: dict[str, Any] = {"network": "global/networks/default"}
+    if subnet := machine.subnet:
+        network = {"subnetwork": subnet if "/" in subnet else f"regions/{region_of(zone)}/subnetworks/{subnet}"}
+    network |= {} if machine.private_address else {"accessConfigs": [{"type": "ONE_TO_ONE_NAT"}]}
+    account = {"email": machine.service_account} if machine.service_account else {}
     gpus = [machine.attached] if machine.attached else []
     return {
         "name": name,
@@ -96,7 +110,7 @@ def resource(name: str, instance: Instance, run_id: str, zone: str) -> dict[str,
             for kind, count in gpus
         ],
         "disks": [{"boot": True, "autoDelete": True, "initializeParams": disk}],
-        "networkInterfaces": [{"network": "global/networks/default", "accessConfigs": [{"type": "ONE_TO_ONE_NAT"}]}],
+        "networkInterfaces": [network],
         "scheduling": {
             "provisioningModel": "SPOT" if machine.spot else "STANDARD",
             "onHostMaintenance": _maintenance(machine),
@@ -104,9 +118,13 @@ def resource(name: str, instance: Instance, run_id: str, zone: str) -> dict[str,
             "maxRunDuration": {"seconds": str(instance.lifetime_s)},
             "instanceTerminationAction": "DELETE",
         },
-        "serviceAccounts": [{"scopes": [_SCOPE]}],
+        "serviceAccounts": [{**account, "scopes": [_SCOPE]}],
         "labels": {LABEL: run_id},
     }
+
+
+def region_of(zone: str) -> str:
+    return zone.rpartition("-")[0]
 
 
 def _maintenance(machine: Machine) -> str:

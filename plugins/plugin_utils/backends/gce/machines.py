@@ -1,4 +1,4 @@
-"""The machine type, GPUs and boot disk that fit a job. Pure."""
+"""The machine type, GPUs, boot disk and network that fit a job. Pure."""
 
 import math
 import re
@@ -44,6 +44,9 @@ _TPUS = {
     **{f"v6e-{chips}": f"ct6e-standard-{chips}t" for chips in (1, 4, 8)},
 }
 _NAME = r"[a-z][a-z0-9-]{0,62}"
+_SUBNET = rf"(projects/[a-z][a-z0-9.:-]*/regions/{_NAME}/subnetworks/)?{_NAME}"
+# The series to which Google gives hard disks unless told otherwise. Newer ones get the kind of SSD that they can use.
+_WITH_HARD_DISKS = r"(custom|n1|n2|n2d|e2|c2|c2d|t2a|t2d|m1|m2|a2|f1|g1)-"
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,11 @@ class Machine:
     accelerated: bool
     # The type and number of the GPUs that are not part of the machine type.
     attached: tuple[str, int] | None = None
+    # For these, None is Google's choice.
+    disk_type: str | None = None
+    service_account: str | None = None
+    subnet: str | None = None
+    private_address: bool = False
 
 
 def machine_for(job: Job) -> Machine:
@@ -68,6 +76,13 @@ def machine_for(job: Job) -> Machine:
         raise GpuyardError(f"{vm.image_family!r} is not an image family. Write PROJECT/FAMILY.")
     if vm.disk_gb is not None and not 10 <= vm.disk_gb <= 65536:
         raise GpuyardError(f"A boot disk cannot have {vm.disk_gb} GB. Choose from 10 to 65,536.")
+    for given, form, what in (
+        (vm.disk_type, _NAME, "a disk type. Write one such as pd-ssd"),
+        (vm.subnet, _SUBNET, "a subnet. Write NAME, or projects/PROJECT/regions/REGION/subnetworks/NAME"),
+        (vm.service_account, r"[a-z0-9][a-z0-9-]*@[a-z0-9.-]+", "a service account. Write its email address"),
+    ):
+        if given is not None and not re.fullmatch(form, given):
+            raise GpuyardError(f"{given!r} is not {what}.")
     if vm.tpu is not None:
         if gpus or own:
             raise GpuyardError("A TPU comes with its own machine type, and no GPU. Leave one of them out.")
@@ -83,7 +98,18 @@ def machine_for(job: Job) -> Machine:
     is_tpu = bool(re.match(r"ct\d|tpu", name))
     accelerated = bool(gpus or is_tpu or re.match(r"[ag]\d", name))
     image = vm.image_family or (_TPU_IMAGE if is_tpu else _IMAGE)
-    return Machine(name, image, vm.disk_gb or _DISK_GB, vm.spot, accelerated, attached)
+    return Machine(
+        name,
+        image,
+        vm.disk_gb or _DISK_GB,
+        vm.spot,
+        accelerated,
+        attached,
+        disk_type=vm.disk_type or ("pd-balanced" if re.match(_WITH_HARD_DISKS, name) else None),
+        service_account=vm.service_account,
+        subnet=vm.subnet,
+        private_address=vm.private_address,
+    )
 
 
 def _tpu(given: str) -> str:

@@ -18,17 +18,14 @@ from .machines import machine_for
 
 UPLOAD_EVERY_S = 10
 START_UP, SHUT_DOWN = "start-up.sh", "shut-down.sh"
+# In the work folder on this machine, until the first VMs exist.
+PADS_FILE = "pads.json"
 # In the start-up script, where the packed worker goes.
 WORKER = "@WORKER@"
 _ONE_TASK = (
     "export GPUYARD_NODES=1 GPUYARD_NODE_RANK=0 GPUYARD_RANK=0 GPUYARD_LOCAL_RANK=0 GPUYARD_HEAD=127.0.0.1",
     "export GPUYARD_TASKS=1 GPUYARD_TASKS_PER_NODE=1 GPUYARD_ATTEMPT=1 GPUYARD_PORT=61000",
 )
-_NEEDS_DOCKER = """\
-if ! command -v docker > /dev/null; then
-    echo "gpuyard: this VM has no Docker. Choose an image family that has it, or install it in an install script." >&2
-    exit 127
-fi"""
 
 
 def render(record: Record) -> Request:
@@ -39,7 +36,13 @@ def render(record: Record) -> Request:
         "format": plan.FORMAT,
         "upload_every_s": UPLOAD_EVERY_S,
         "timed_out_line": TIMED_OUT_LINE,
-        "inherited": ["startup-script", "shutdown-script", "gpuyard-run", "gpuyard-bucket"],
+        "inherited": [
+            "startup-script",
+            "shutdown-script",
+            "gpuyard-run",
+            "gpuyard-bucket",
+            *[plan.PADS] * _has_secrets(record),
+        ],
         "jobs": [asdict(job) for job in jobs],
         "instances": {
             vm: resource(vm, instance, record.id, target.zone or "ZONE")
@@ -48,17 +51,20 @@ def render(record: Record) -> Request:
         },
     }
     files = {plan.PLAN: json.dumps(document, indent=2) + "\n"}
-    files |= {name: Path(__file__).with_name(name).read_text(encoding="utf-8") for name in (START_UP, SHUT_DOWN)}
+    files |= {name: _script(name) for name in (START_UP, SHUT_DOWN)}
     for job in run.jobs:
         files[f"jobs/{job.name}/task.sh"] = task_script(job, _ONE_TASK, in_workdir=bool(job.image))
-        files |= {f"jobs/{job.name}/docker.sh": _docker_script(job)} if job.image else {}
+        if job.image:
+            files[f"jobs/{job.name}/docker.sh"] = _docker_script(job)
+            check = "_has_toolkit\n" if job.resources.gpus_per_node else ""
+            files[f"jobs/{job.name}/get-docker.sh"] = f"{_script('get-docker.sh')}\n{check}_get_docker\n"
         files |= {f"jobs/{job.name}/files/{name}": text for name, text in job.files.items()}
     url = f"gs://{refusals.bucket_name(target) or 'BUCKET'}/{plan.prefix(record.id)}"
     assumptions = [
         f"the plan, the jobs' files and the code are uploaded to {url} first",
         f"{WORKER} in {START_UP} stands for the VM's worker, which is not shown",
-        *(["secrets lie in that bucket until the run ends"] if any(job.secrets for job in run.jobs) else []),
-        "the default service account may use that bucket, and create and delete VMs",
+        *([f"secrets go there encrypted, and {PADS_FILE} has their one-time pads"] if _has_secrets(record) else []),
+        "the VMs' service account may use that bucket, and create and delete VMs",
         *(f"{name.upper()} stands for gcloud's own" for name in ("project", "zone") if not getattr(target, name)),
         *([] if target.bucket else ["BUCKET is given with --bucket, or as bucket_name under [gcp]"]),
     ]
@@ -79,14 +85,23 @@ def creation(record: Record, names: Iterable[str]) -> list[str]:
     target = record.target
     jobs, instances = layout(record.id, record.run, target.max_vms)
     bucket = refusals.bucket_name(target) or "BUCKET"
+    pads = f",{plan.PADS}={PADS_FILE}" if _has_secrets(record) else ""
     return [
         *names,
         f"--project={target.project or 'PROJECT'}",
         f"--zone={target.zone or 'ZONE'}",
         *flags(instances[jobs[0].vms[0]], record.id),
         f"--metadata=gpuyard-run={record.id},gpuyard-bucket={bucket},gpuyard-job={jobs[0].name}",
-        f"--metadata-from-file=startup-script={START_UP},shutdown-script={SHUT_DOWN}",
+        f"--metadata-from-file=startup-script={START_UP},shutdown-script={SHUT_DOWN}{pads}",
     ]
+
+
+def _has_secrets(record: Record) -> bool:
+    return any(job.secrets for job in record.run.jobs)
+
+
+def _script(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
 
 
 def _docker_script(job: Job) -> str:
@@ -103,4 +118,4 @@ def _docker_script(job: Job) -> str:
         *(f'--mount=type=bind,source="$PWD"/{source},target={shell.word(at)}' for source, at in mounts.items()),
         f"{shell.word(image_name(job.image or ''))} {INSIDE}/task.sh",
     ]
-    return "\n".join(["#!/bin/sh", _NEEDS_DOCKER, " \\\n    ".join(groups), ""])
+    return "\n".join(["#!/bin/sh", " \\\n    ".join(groups), ""])

@@ -3,6 +3,8 @@
 home=/var/lib/gpuyard-vm
 
 finish() {
+    # A VM that cannot delete itself keeps its disk.
+    rm -f "$home"/work/jobs/*/secrets.sh
     python3 -IS "$home/worker.pyz" delete >> "$home/worker.log" 2>&1
     deleted=$?
     rm -f "$home/worker.pid"
