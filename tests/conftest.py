@@ -14,6 +14,8 @@ settings.load_profile("seeded")
 os.environ["GPUYARD_CONFIG"] = os.devnull
 # Tests read Ansible's own output, unless they ask for the callback of the checkout's ansible.cfg.
 os.environ["ANSIBLE_STDOUT_CALLBACK"] = "default"
+# No test leaves an SSH master behind, or finds another test's. tests/services/test_ssh.py turns sharing on.
+os.environ["GPUYARD_SSH_PERSIST"] = "0"
 # No test reaches Slack: this names no protocol that could.
 os.environ["GPUYARD_SLACK_URL"] = "nowhere://slack"
 

@@ -2,6 +2,10 @@
 
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.base import NotAnswered
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import State, TaskKey, TaskStatus
 
 from gpuyard.cli.job_options import run_argument
 from gpuyard.cli.job_output import copy_out, find_job, new_client, say
@@ -19,14 +23,25 @@ def logs(run_id: str | None, job_name: str | None, index: int | None, follow: bo
     """
     client = new_client()
     record, job_name = find_job(client, run_id, job_name)
-    tasks = client.status(record).tasks
-    chosen = [task for task in tasks if job_name in (None, task.job) and index in (None, task.index)]
+    tasks = [(job.name, each) for job in record.run.jobs for each in job.indices]
+    chosen = [task for task in tasks if job_name in (None, task[0]) and index in (None, task[1])]
     if not chosen:
-        labels = [task.label for task in tasks]
+        labels = [TaskStatus(*task, State.UNKNOWN).label for task in tasks]
         shown = labels if len(labels) < 12 else [*labels[:10], "...", labels[-1]]
         raise GpuyardError(f"Run {record.id} has no such job. It has: {', '.join(shown)}.")
-    for task in chosen:
-        if not task.nodes and not (follow and task.state.active):
+    heard: set[TaskKey] = set()
+    try:
+        copy_out(client.logs(record, chosen, follow, heard))
+    except NotAnswered:
+        raise
+    except GpuyardError:
+        _explain(client, record, set(chosen) - heard)
+        raise
+    _explain(client, record, set(chosen) - heard)
+
+
+def _explain(client: Client, record: Record, silent: set[TaskKey]) -> None:
+    """Only for a task without output is the scheduler asked, which may be down."""
+    for task in client.status(record).tasks if silent else ():
+        if task.key in silent and not task.nodes:
             say(f"{task.label} is {task.state}{f': {task.reason}' if task.reason else ''}")
-    follow = follow and not all(task.state.ended for task in chosen)
-    copy_out(client.logs(record, [task.key for task in chosen], follow))

@@ -191,6 +191,7 @@ def test_gpus_that_torch_cannot_use_fail_the_test(gpuyard, image):
 def test_an_interrupt_frees_the_nodes(gpuyard, slurm, image):
     command = [Path(sys.executable).with_name("gpuyard"), "nccl", "run", *map(str, ON_CPUS), "--image", image]
     environment = {"PATH": "/usr/bin:/bin", "GPUYARD_HOME": str(gpuyard.home), "GPUYARD_SSH": gpuyard.ssh}
+    environment["GPUYARD_SSH_PERSIST"] = "0"
     queued = "squeue --noheader --format=%j | grep ^broadcast || true"
     # A suite that runs in the background would otherwise pass on an ignored SIGINT, and wait for ever.
     command = ["env", "--default-signal=INT", *command]

@@ -65,6 +65,7 @@ def admins_shell(lab, home):
     env = {key: value for key, value in os.environ.items() if not key.startswith(("ANSIBLE_", "GPUYARD_", "PYTHON"))}
     # The home stays the real one, where pip has its settings.
     env |= {"PATH": f"{home}/bin:{os.defpath}", "GPUYARD_SSH": ssh, "GPUYARD_HOME": f"{home}/records"}
+    env["GPUYARD_SSH_PERSIST"] = "0"
     env |= {"GPUYARD_CONFIG": f"{home}/none.toml", "ANSIBLE_COLLECTIONS_PATH": f"{home}/none", "ANSIBLE_NOCOLOR": "1"}
     (home / "exported").touch()
 

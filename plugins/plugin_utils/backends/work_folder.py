@@ -4,7 +4,7 @@ import contextlib
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from ...module_utils.errors import GpuyardError
@@ -75,7 +75,7 @@ def read_log(transport: Transport, record: Record, task: TaskKey, offset: int) -
     """Return the next part of a task's output, or nothing at its present end."""
     log = shell.word(f"{record.work}/{log_name(task)}")
     script = f"""
-        {_needs_work(record)}
+        {needs_work(record)}
         [ -e {log} ] || exit 0
         head -c 1 {log} > /dev/null && tail -c +{offset + 1} {log} 2> /dev/null | head -c {_LOG_CHUNK}"""
     return checked(transport.execute(script), "read the log")
@@ -88,16 +88,14 @@ def output(transport: Transport, record: Record, job: str) -> Iterator[bytes]:
 
 def packed(transport: Transport, record: Record, path: str, what: str, pack: str) -> Iterator[bytes]:
     """Yield what the command `pack` prints in a folder, or nothing if there is no such folder."""
-    folder = shell.word(path)
     if isinstance(transport, Streaming):
-        # This takes no room on the target, whose disk the job may have filled.
-        script = f"{_needs_work(record)}\n[ -d {folder} ] || exit 0\ncd {folder} || exit 2\n{_PLAIN} exec {pack}"
-        _check_packed((yield from transport.stream(script)), what)
+        yield from streamed(transport, record, path, what, pack)
         return
+    folder = shell.word(path)
     # A reply is held in memory, so the archive waits on the target and comes in parts.
     waiting = shell.word(f"{record.work}/.fetch-{os.urandom(6).hex()}.tar")
     script = f"""
-        {_needs_work(record)}
+        {needs_work(record)}
         [ -d {folder} ] || {{ echo 0; exit; }}
         cd {folder} || exit 2
         {_PLAIN} {pack} > {waiting}
@@ -118,6 +116,13 @@ def packed(transport: Transport, record: Record, path: str, what: str, pack: str
             yield chunk
     finally:
         transport.execute(f"rm -f {waiting}")
+
+
+def streamed(transport: Streaming, record: Record, path: str, what: str, pack: str) -> Generator[bytes, None, None]:
+    """As `packed`. This takes no room on the target, whose disk the job may have filled."""
+    folder = shell.word(path)
+    script = f"{needs_work(record)}\n[ -d {folder} ] || exit 0\ncd {folder} || exit 2\nexport {_PLAIN}\n{pack}"
+    _check_packed((yield from transport.stream(script)), what)
 
 
 def _check_packed(reply: Reply, what: str) -> None:
@@ -170,6 +175,6 @@ def _regrouped(content: Iterable[bytes]) -> Iterator[bytes]:
         yield bytes(held)
 
 
-def _needs_work(record: Record) -> str:
+def needs_work(record: Record) -> str:
     work = shell.word(record.work)
     return f"[ -d {work} ] || {{ echo The work folder is gone: {work} >&2; exit 2; }}"

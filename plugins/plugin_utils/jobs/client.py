@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ...module_utils.errors import GpuyardError
 from ..backends.base import Backend, LimitsArrays, Node, NotAnswered, Request, Submitted
@@ -22,6 +23,9 @@ from .model import Run, Target
 from .records import Record, Records, default_home, new_id
 from .status import RunStatus, State, TaskKey, TaskStatus
 from .validate import validate
+
+if TYPE_CHECKING:
+    from .logs import Logs
 
 # How long a wait outlasts a target that does not answer.
 _PATIENCE_S = 600
@@ -294,35 +298,18 @@ class Client:
         self, record: Record, job: str, index: int | None = None, follow: bool = False, offset: int = 0
     ) -> Iterator[bytes]:
         """Yield a task's output. With `follow`, go on until the task has ended."""
-        backend = self._reaching(record)
-        unanswered: NotAnswered | None = None
-        for status in self.watch(record) if follow else [None]:
-            try:
-                while chunk := backend.read_log(record, (job, index), offset):
-                    offset += len(chunk)
-                    yield chunk
-            except NotAnswered as error:
-                unanswered = error
-                continue
-            unanswered = None
-            if status and any(task.key == (job, index) and task.state.ended for task in status.tasks):
-                break
-        if unanswered:
-            raise unanswered
+        yield from self._logs(record).of_task((job, index), follow, offset)
 
-    def logs(self, record: Record, tasks: Sequence[TaskKey], follow: bool = False, offset: int = 0) -> Iterator[bytes]:
-        """Yield the tasks' output, one after the other. Each of several gets a heading."""
-        ended: Mapping[TaskKey, TaskStatus] = {}
-        last = b"\n"
-        for job, index in tasks:
-            if len(tasks) > 1:
-                heading = f"==> {TaskStatus(job, index, State.UNKNOWN).label} <==\n".encode()
-                yield (last := heading if last.endswith(b"\n") else b"\n" + heading)
-                # So a large array does not ask the scheduler once for each task.
-                if follow and (job, index) not in ended:
-                    ended = History.of(record).ended
-            for last in self.log(record, job, index, follow and (job, index) not in ended):
-                yield last
+    def logs(
+        self, record: Record, tasks: Sequence[TaskKey], follow: bool = False, heard: set[TaskKey] | None = None
+    ) -> Iterator[bytes]:
+        """Yield the tasks' output, each of several under a heading. `heard` gains those that have any."""
+        yield from self._logs(record).of_tasks(tasks, follow, set() if heard is None else heard)
+
+    def _logs(self, record: Record) -> "Logs":
+        from .logs import Logs
+
+        return Logs(record, self._reaching(record), self.transport(record.target), lambda: self.watch(record))
 
     def fetch_all(self, record: Record, destination: Path, job: str | None = None) -> None:
         """Fetch one job, or all, of which each gets a folder of its own. It is an error if there is no file."""

@@ -28,6 +28,10 @@ class _Stream(io.RawIOBase):
         return count
 
 
+def as_file(chunks: Iterable[bytes]) -> "io.BufferedReader[_Stream]":
+    return io.BufferedReader(_Stream(chunks), 1 << 20)
+
+
 def extract(chunks: Iterable[bytes], destination: Path, warn: Callable[[str], None]) -> None:
     Unpacker(destination, warn).add(chunks)
 
@@ -41,7 +45,7 @@ class Unpacker:
         self.files: set[PurePosixPath] = set()
 
     def add(self, chunks: Iterable[bytes], below: str = ".") -> None:
-        stream = io.BufferedReader(_Stream(chunks), 1 << 20)
+        stream = as_file(chunks)
         try:
             with self._writing():
                 self._destination.mkdir(parents=True, exist_ok=True)

@@ -26,7 +26,8 @@ class Local:
         return through(["/bin/sh", "-c", READER], script, stdin, timeout, live)
 
     def stream(self, script: str) -> Generator[bytes, None, Reply]:
-        return streamed(["/bin/sh", "-c", READER], script)
+        reply, _ = yield from streamed(["/bin/sh", "-c", READER], script)
+        return reply
 
 
 def through(argv: Sequence[str], script: str, stdin: bytes, timeout: float | None, live: bool) -> Reply:
@@ -47,8 +48,8 @@ def through(argv: Sequence[str], script: str, stdin: bytes, timeout: float | Non
     return Reply(code, done.stdout, (done.stderr or b"").decode(errors="replace"))
 
 
-def streamed(argv: Sequence[str], script: str) -> Generator[bytes, None, Reply]:
-    """As `through`, but yield the output as it comes."""
+def streamed(argv: Sequence[str], script: str) -> Generator[bytes, None, tuple[Reply, bool]]:
+    """As `through`, but yield the output as it comes. Also return whether the script is known to have started."""
     # Imported here, so that a submission does not wait for it to load.
     import tempfile
 
@@ -59,7 +60,7 @@ def streamed(argv: Sequence[str], script: str) -> Generator[bytes, None, Reply]:
             source.seek(0)
             child = stack.enter_context(subprocess.Popen(argv, stdin=source, stdout=subprocess.PIPE, stderr=errors))
         except OSError as error:
-            return Reply(127, errors=f"{argv[0]}: {error.strerror}")
+            return Reply(127, errors=f"{argv[0]}: {error.strerror}"), False
         stack.callback(child.terminate)
         assert child.stdout
         started = any(line.endswith(START.encode()) for line in child.stdout)
@@ -67,4 +68,4 @@ def streamed(argv: Sequence[str], script: str) -> Generator[bytes, None, Reply]:
             yield chunk
         code = child.wait()
         said = os.pread(errors.fileno(), 1 << 24, 0).decode(errors="replace")
-    return Reply(None if code < 0 or (code == 0 and not started) else code, errors=said)
+    return Reply(None if code < 0 or (code == 0 and not started) else code, errors=said), started

@@ -1,15 +1,32 @@
 """Another machine, through the system's OpenSSH, so that ~/.ssh/config and its jump hosts apply."""
 
+import contextlib
 import os
+import random
 import shlex
+import time
 from collections.abc import Generator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ....module_utils.errors import GpuyardError
 from .base import Reply
 from .local import READER, START, streamed, through
 
+if TYPE_CHECKING:
+    from .ssh_master import Master
+
 _OPTIONS = ("-oConnectTimeout=20", "-oServerAliveInterval=15")
+_COMMAND = f"sh -c '{READER}'"
+# ssh's own exit status.
+_FAILED = 255
+_NO_SESSION = "gpuyard-no-session"
+# What ssh says when sshd is at its MaxSessions.
+_REFUSED = "Session open refused"
+_SESSION_PATIENCE_S = 60
+
+# Yields each command line to try, and is sent its reply and whether the script started. A Reply is the last word.
+_Tries = Generator[list[str] | Reply, tuple[Reply, bool], None]
 
 
 class Ssh:
@@ -25,27 +42,87 @@ class Ssh:
             raise GpuyardError(f"GPUYARD_SSH is not a command line: {error}.") from None
         if key:
             program += ["-i", _checked_key(key)]
-        if jump_host:
-            program += [_jump_option(program, jump_host)]
-        if port:
-            program += ["-p", str(port)]
-        self._program, self._host = program, host
-        self._argv = [*program, "-T", *_OPTIONS, host, f"sh -c '{READER}'"]
+        jump = [_jump_option(program, jump_host)] if jump_host else []
+        port_option = ["-p", str(port)] if port else []
+        self._program, self._host = [*program, *jump, *port_option, *_OPTIONS], host
+        self._without_jump = [*program, *port_option, *_OPTIONS]
 
     def with_terminal(self, argv: Sequence[str]) -> list[str]:
         """Return the command that runs `argv` there, on our terminal."""
-        return [*self._program, "-t", *_OPTIONS, self._host, shlex.join(argv)]
+        master = self._master()
+        shared = ["-oControlMaster=no", *master.socket_option] if master else []
+        return [*self._program, *shared, "-t", self._host, shlex.join(argv)]
 
     def execute(self, script: str, stdin: bytes = b"", timeout: float | None = 120, live: bool = False) -> Reply:
-        reply = through(self._argv, f"printf '{START}'\n{script}", stdin, timeout, live)
-        _, started, output = reply.output.partition(START.encode())
-        # 255 is ssh's own failure.
-        code = None if reply.code == 255 or (reply.code == 0 and not started) else reply.code
-        return replace(reply, code=code, output=output)
+        tries = self._tries()
+        step = next(tries)
+        while not isinstance(step, Reply):
+            reply = through(step, f"printf '{START}'\n{script}", stdin, timeout, live)
+            _, started, output = reply.output.partition(START.encode())
+            code = None if reply.code == 0 and not started else reply.code
+            step = tries.send((replace(reply, code=code, output=output), bool(started)))
+        return step
 
     def stream(self, script: str) -> Generator[bytes, None, Reply]:
-        reply = yield from streamed(self._argv, script)
-        return replace(reply, code=None) if reply.code == 255 else reply
+        with contextlib.closing(self._tries()) as tries:
+            step = next(tries)
+            while not isinstance(step, Reply):
+                step = tries.send((yield from streamed(step, script)))
+        return step
+
+    def _master(self) -> "Master | None":
+        # Imported here, so that a submission on this machine does not wait for it to load.
+        from .ssh_master import master_for
+
+        return master_for(self._program, self._host)
+
+    def _tries(self) -> _Tries:
+        """A script is sent again only where it is known not to have started."""
+        from .ssh_master import busy_pauses, is_busy
+
+        try:
+            if master := self._master():
+                yield from self._tries_through(master)
+        except OSError as error:
+            yield Reply(None, errors=f"cannot share the SSH connection: {error}")
+        pauses = busy_pauses()
+        while True:
+            reply, started = yield [*self._program, "-T", self._host, _COMMAND]
+            if started or reply.code != _FAILED or not is_busy(reply.errors) or not (pause := next(pauses, None)):
+                yield _final(reply)
+            else:
+                time.sleep(pause)
+
+    def _tries_through(self, master: "Master") -> _Tries:
+        """Return if we need a connection of our own: there is no master, or it has had no session for us for long."""
+        deadline, pause = None, 0.05
+        while deadline is None or time.monotonic() < deadline:
+            said = ""
+            if os.path.exists(master.socket):
+                # ssh logs in by itself when the master gives it no session. This ProxyCommand only tells of that.
+                log = master.lock.with_name(f"{os.urandom(8).hex()}.log")
+                options = ["-oControlMaster=no", "-oBatchMode=yes", "-oClearAllForwardings=yes", "-E", str(log)]
+                options += [*master.socket_option, f"-oProxyCommand=sh -c 'echo {_NO_SESSION} >> {log}'"]
+                try:
+                    reply, started = yield [*self._without_jump, *options, "-T", self._host, _COMMAND]
+                    said = log.read_text(errors="replace") if log.exists() else ""
+                finally:
+                    log.unlink(missing_ok=True)
+                if started or reply.code != _FAILED or not (_NO_SESSION in said or _REFUSED in said):
+                    lost = said or "the shared SSH connection was lost"
+                    yield _final(replace(reply, errors=reply.errors + lost) if reply.code == _FAILED else reply)
+            if _REFUSED not in said and (why := master.start()):
+                yield Reply(None, errors=why)
+            if not os.path.exists(master.socket):
+                return
+            if deadline or _REFUSED in said:
+                time.sleep(pause * random.uniform(0.5, 1.5))
+                pause = min(pause * 2, 2)
+            deadline = deadline or time.monotonic() + _SESSION_PATIENCE_S
+
+
+def _final(reply: Reply) -> Reply:
+    return replace(reply, code=None) if reply.code == _FAILED else reply
 
 
 def _checked_key(key: str) -> str:
