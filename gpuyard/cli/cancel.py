@@ -1,6 +1,7 @@
 """`gpuyard cancel`: stop runs."""
 
 import click
+from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 
 from gpuyard.cli.experiment_report import tell_slack
 from gpuyard.cli.job_output import new_client, printable
@@ -9,9 +10,24 @@ from gpuyard.cli.job_output import new_client, printable
 @click.command()
 @click.argument("run_ids", metavar="RUN...", nargs=-1, required=True)
 def cancel(run_ids: tuple[str, ...]) -> None:
-    """Stop the jobs of each RUN, which is an id or its start or end. A job that has ended keeps its state."""
-    client = new_client()
+    """Stop the jobs of each RUN, which is an id or its start or end. A job that has ended keeps its state.
+
+    Waits for the runs to end, and exits with 1 if one is not known to have.
+    """
+    client, failures, stopping = new_client(), [], []
+    # All are told first, so that no run keeps another going.
     for record in [client.records.find(run_id) for run_id in run_ids]:
-        status = client.cancel(record)
-        click.echo(printable(f"{record.id}: {'being stopped' if status.state.active else status}"))
+        try:
+            stopping.append((record, client.stop(record)))
+        except GpuyardError as error:
+            failures.append(f"{record.id}: {error}")
+    for record, status in stopping:
+        try:
+            status = client.stopped(record, status)
+        except GpuyardError as error:
+            failures.append(str(error))
+            continue
+        click.echo(printable(f"{record.id}: {status}"))
         tell_slack(client, record, status)
+    if failures:
+        raise GpuyardError("\n".join(failures))

@@ -44,7 +44,7 @@ def check_sharing_and_continuing(client, target, tmp_path, **common):
     second = client.submit(Run("sweep", (mend,), continues=Earlier(first.work, "pre")), target)
 
     assert client.wait(second).state == "succeeded"
-    left = {"trial-0": "one", "trial-1": "one", "seen": "trial-0 trial-1"}
+    left = {"trial-0": "one", "trial-1": "one", "seen": "trial-0 trial-1", "made": "one"}
     assert _fetched(client, first, tmp_path / "first") == left
     assert _fetched(client, second, tmp_path / "second") == left | {"trial-1": "onetwo"}
     with pytest.raises(GpuyardError, match=r"(?s)-gone/results/pre is gone.*Nothing was queued"):

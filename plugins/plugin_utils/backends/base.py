@@ -1,13 +1,13 @@
 """What a backend does. It knows Runs, and never a format or how records are stored."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
 from ...module_utils.errors import GpuyardError
 from ..jobs.model import Run
 from ..jobs.records import Record
-from ..jobs.status import TaskKey, TaskStatus
+from ..jobs.status import State, TaskKey, TaskStatus
 
 
 class NotAnswered(GpuyardError):
@@ -59,6 +59,13 @@ class Question:
 class Answer:
     tasks: Mapping[str, Sequence[TaskStatus]]
     reached: bool = True
+    # By run id, the tasks that the scheduler says it does not have. However unknown their end, they will not run.
+    absent: Mapping[str, Collection[TaskKey]] = field(default_factory=dict)
+
+
+def unknown_tasks(tasks: Mapping[str, Sequence[TaskStatus]]) -> dict[str, list[TaskKey]]:
+    """Answer.absent, for a backend that has a state for every task that its scheduler has."""
+    return {run: [task.key for task in found if task.state == State.UNKNOWN] for run, found in tasks.items()}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """One machine has no queue, so a detached process there drives each run: module_utils/driver."""
 
 import json
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -15,10 +16,12 @@ from ..jobs.records import Record
 from ..jobs.status import State, TaskKey, TaskStatus
 from ..jobs.task_script import ENDPOINT_FILE, TIMED_OUT_LINE
 from . import storage, unhonoured, work_folder
-from .base import Answer, Node, NotAnswered, Question, Request
+from .base import Answer, Node, NotAnswered, Question, Request, unknown_tasks
 from .transports import Local, Transport
 
 _DRIVER = "driver.main"
+# What the status script says of a run that has nothing to start its tasks.
+_NO_DRIVER = re.compile(r"^its work folder is gone|it has not been started$")
 
 
 class Driven:
@@ -52,7 +55,8 @@ class Driven:
             said = lines.get(question.record.id) or f"the machine could not be asked: {reply.complaint}"
             tasks[question.record.id], answered = _statuses(question, said)
             reached &= answered
-        return Answer(tasks, reached)
+        without_driver = {run: each for run, each in tasks.items() if _NO_DRIVER.search(lines.get(run, ""))}
+        return Answer(tasks, reached, unknown_tasks(without_driver))
 
     def _status_script(self, record: Record, look_only: bool = False) -> str:
         """It needs $_python, and prints one line: the run's id, then the driver's report or why there is none."""

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 # How long a wait outlasts a target that does not answer.
 _PATIENCE_S = 600
+# How long a cancelled run may take to end. Slurm's KillWait and an epilog come out of it.
+_STOP_S = 180
 
 # Turns one of Request.warnings (the job, the field, the words) into a format's own terms. None says nothing.
 Reword = Callable[[str, str, str], str | None]
@@ -165,6 +167,9 @@ class Client:
             self._end(record, State.FAILED, None, str(error))
             raise
         self._note(record, "submitted", ids=dict(ids))
+        if History.of(record).cancelled:
+            # From another terminal, which found nothing in the queue yet.
+            self.stop(record)
         for note in ids.notes if isinstance(ids, Submitted) else ():
             self._say(note)
         for job in (job for job in run.jobs if job.incidental and ids.get(job.name) == ""):
@@ -350,18 +355,31 @@ class Client:
         extract(artifacts.as_tar(self.transport(record.target), record, name), destination, self._say)
 
     def cancel(self, record: Record) -> RunStatus:
-        """Return the status once the run has stopped, or after some seconds if it is slow to."""
+        """Stop a run, and return its status once it is over. It is an error if that is not known to be so."""
+        return self.stopped(record, self.stop(record))
+
+    def stop(self, record: Record) -> RunStatus:
+        """Tell the run's jobs to stop, and return the status at once."""
         status = self.status(record)
-        jobs = list(dict.fromkeys(task.job for task in status.tasks if not task.state.ended))
-        if not jobs:
+        if not (jobs := list(dict.fromkeys(task.job for task in status.tasks if not task.state.ended))):
             return status
         self._reaching(record).cancel(record, jobs)
         self._note(record, "cancelled")
-        deadline = time.monotonic() + 10
-        while (status := self.status(record)).state.active and time.monotonic() < deadline:
-            time.sleep(0.5)
-        if status.reached and not status.state.active:
-            self._release(record)
+        return self.status(record)
+
+    def stopped(self, record: Record, status: RunStatus) -> RunStatus:
+        """Wait for a run that has been told to stop, whose jobs may take a while to save their work."""
+        deadline, pause, doubts = time.monotonic() + _STOP_S, 0.25, 0
+        while not status.is_over:
+            going = [task for task in status.tasks if task.state.active]
+            doubts = 0 if going else doubts + 1
+            if doubts > 3 or time.monotonic() >= deadline:
+                raise GpuyardError(
+                    f"Run {record.id} was told to stop, but is not known to have ended. "
+                    f"It is {replace(status, incidental=frozenset())}.\nTo try again: gpuyard cancel {record.id}"
+                )
+            time.sleep(pause)
+            pause, status = min(pause * 1.5, 3), self.status(record)
         return status
 
     def nodes(self, target: Target) -> list[Node]:
@@ -395,9 +413,13 @@ class Client:
         except GpuyardError as error:
             self._say(f"Warning: {error}")
 
-    def _release(self, record: Record) -> None:
+    def _release(self, record: Record) -> bool:
+        """Return False if the target did not answer."""
         self.key_file(record).unlink(missing_ok=True)
         holds = any(job.secrets or (job.image and not is_image_file(job.image)) for job in record.run.jobs)
         if holds or record.target.backend in ON_KUBERNETES:
-            with contextlib.suppress(GpuyardError):
+            try:
                 self._backend(record.target).release(record)
+            except GpuyardError as error:
+                return not isinstance(error, NotAnswered)
+        return True

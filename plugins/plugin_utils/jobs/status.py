@@ -76,6 +76,13 @@ class RunStatus:
     reached: bool = True
     # Jobs whose tasks are listed, but have no say in the run's state.
     incidental: frozenset[str] = frozenset()
+    # Tasks that the scheduler does not have, and that are not on their way to it.
+    absent: frozenset[TaskKey] = frozenset()
+
+    @property
+    def is_over(self) -> bool:
+        """Whether no task runs or may yet start, even if the end of some is unknown."""
+        return all(task.state.ended or (not task.state.active and task.key in self.absent) for task in self.tasks)
 
     @property
     def essential(self) -> Sequence[TaskStatus]:

@@ -5,8 +5,13 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import client as client_module
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Array, Checkpoint, Job, Run, Target
+from click.testing import CliRunner
+
+import gpuyard
+from gpuyard.cli import main
 
 RUN = Run("r", (Job("a", ("true",), secrets=("TOKEN",)),))
 TIMES_OUT = "echo 'error: Socket timed out on send/recv operation' >&2; exit 1"
@@ -105,10 +110,57 @@ def test_without_the_queue_even_a_clean_exit_is_not_final(slurm, client):
     assert client.status(record).state == "succeeded" and not secret(record).exists()
 
 
-def test_an_unknown_run_keeps_its_secret_until_it_is_cancelled(slurm, client):
+def test_a_job_that_has_left_the_queue_without_a_trace_loses_its_secret(slurm, client):
     record = client.submit(RUN, Target())
 
+    slurm(squeue=TIMES_OUT)
     assert client.status(record).state == "unknown" and secret(record).exists()
+    slurm(squeue=f"echo 'a.{record.id}|7|N/A|A_NEW_STATE|0:0||N/A|None|'")
+    assert client.status(record).state == "unknown" and secret(record).exists()
+    slurm(squeue="")
+    assert client.statuses([record], look_only=True)[0].state == "unknown" and secret(record).exists()
+    assert client.status(record).state == "unknown" and not secret(record).exists()
+
+
+def test_a_secret_that_could_not_be_removed_goes_at_the_next_look(slurm, client):
+    record = client.submit(RUN, Target())
+    Path(record.work, "jobs/a/state").write_text("started 7 n1\nexited 1\n")
+
+    slurm(rm="kill -KILL $PPID")
+    assert client.status(record).state == "failed" and secret(record).exists()
+    slurm(rm='exec /bin/rm "$@"')
+    assert client.status(record).state == "failed" and not secret(record).exists()
+
+
+@pytest.mark.parametrize("after", [":", TIMES_OUT], ids=["goes on", "silent"])
+def test_cancel_fails_unless_the_run_is_known_to_have_ended_and_still_stops_the_others(
+    slurm, client, monkeypatch, tmp_path, after
+):
+    monkeypatch.setenv("GPUYARD_HOME", str(tmp_path / "home"))
+    monkeypatch.setattr(client_module, "_STOP_S", 0)
+    record, other = client.submit(RUN, Target()), client.submit(RUN, Target())
+    running = f"echo 'a.{record.id}|7|N/A|RUNNING|0:0|n1|N/A|None|'"
+    slurm(squeue=f"! grep -q scancel {tmp_path}/calls || {{ {after}; }}; {running}")
+
+    done = CliRunner().invoke(main, ["cancel", record.id, other.id])
+
+    assert done.exit_code == 1 and f"Run {record.id} was told to stop, but is not known to have ended" in done.stderr
+    assert secret(record).exists() and slurm().count("scancel") == 1 + (after != TIMES_OUT)
+    with pytest.raises(GpuyardError):
+        gpuyard.attach(record.id).cancel()
+
+
+def test_a_run_that_may_be_on_its_way_keeps_its_secret_until_it_is_old_or_cancelled(slurm, client):
+    slurm(sbatch=TIMES_OUT, squeue=TIMES_OUT)
+    for _ in range(2):
+        with pytest.raises(GpuyardError, match="It may be queued"):
+            client.submit(RUN, Target())
+    record, old = map(client.records.load, client.records.ids())
+    os.utime(old.folder / "run.json", (0, 0))
+    slurm(squeue="")
+
+    client.statuses([record, old])
+    assert secret(record).exists() and not secret(old).exists()
 
     client.cancel(record)
 

@@ -14,7 +14,7 @@ from ...jobs.history import History
 from ...jobs.model import Run, Target
 from ...jobs.records import Record
 from ...jobs.status import State, TaskKey, TaskStatus
-from ..base import Answer, Node, NotAnswered, Question, Request
+from ..base import Answer, Node, NotAnswered, Question, Request, unknown_tasks
 from ..kubernetes import cluster, objects
 from ..kubernetes.api import Api, Object, Refused, connect
 from ..kubernetes.logs import write
@@ -92,9 +92,10 @@ class Argo:
                 found |= {each["metadata"]["name"]: each for each in self._api.find("workflows", selector)}
         except GpuyardError as error:
             return Answer({each.record.id: _all(each, State.UNKNOWN, str(error)) for each in questions}, reached=False)
-        return Answer(
-            {each.record.id: self._answer(each, found.get(workflow_name(each.record.id))) for each in questions}
-        )
+        tasks = {each.record.id: self._answer(each, found.get(workflow_name(each.record.id))) for each in questions}
+        going = {name for name, workflow in found.items() if not Progress(workflow, time.time()).ended}
+        over = {run: each for run, each in tasks.items() if workflow_name(run) not in going}
+        return Answer(tasks, absent=unknown_tasks(over))
 
     def _answer(self, question: Question, found: Object | None) -> list[TaskStatus]:
         record = question.record

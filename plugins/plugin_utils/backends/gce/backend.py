@@ -29,7 +29,7 @@ from ...jobs.task_script import secrets_script
 from ...settings import load_or_warn
 from ...stores import Missing, Store, Unreachable, open_store, read
 from .. import work_folder
-from ..base import Answer, Node, NotAnswered, Question, Request
+from ..base import Answer, Node, NotAnswered, Question, Request, unknown_tasks
 from ..transports.base import archive
 from . import gcloud, preflight, refusals, render
 from .layout import DEFAULT_MAX_VMS, layout
@@ -201,7 +201,7 @@ class Gce:
             if not any(own.values()) or not all(map(own.get, seen.born)):
                 seen = replace(seen, reports=self._reports(record), cancelled=self._is_cancelled(record))
             answers[record.id] = states(jobs, seen)
-        return Answer(answers)
+        return Answer(answers, absent=unknown_tasks(answers))
 
     def read_log(self, record: Record, task: TaskKey, offset: int) -> bytes:
         number, start = divmod(offset, plan.LOG_PART)

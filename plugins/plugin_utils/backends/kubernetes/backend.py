@@ -12,7 +12,7 @@ from ...jobs.model import Job, Run, Target
 from ...jobs.records import Record
 from ...jobs.status import State, TaskKey, TaskStatus
 from .. import work_folder
-from ..base import Answer, Node, OutputIncomplete, Question, Request
+from ..base import Answer, Node, OutputIncomplete, Question, Request, unknown_tasks
 from ..transports import Transport
 from . import cluster, logs, objects, output, pods, refusals, render, states, submitting
 from .api import Api, Object, connect
@@ -67,7 +67,7 @@ class Kubernetes:
                 kept, indices = Kept(question.record, job), [at for name, at in question.tasks if name == job.name]
                 seen = made.get(kept.name), found(kept.name)
                 tasks[question.record.id] += self._statuses(kept, indices, *seen, may_stop=not question.look_only)
-        return Answer(tasks)
+        return Answer(tasks, absent=unknown_tasks(tasks))
 
     def _look(self, records: Sequence[Record]) -> tuple[dict[str, Object], "_Pods"]:
         """The Jobs first, so that no pod is older than what its Job says of it."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ...jobs import shell
 from ...jobs.records import Record
 from ...jobs.status import State
-from ..base import Answer, NotAnswered, Question
+from ..base import Answer, NotAnswered, Question, unknown_tasks
 from ..batch import crashes, polling
 from ..batch.polling import MARKED
 from ..transports import Transport
@@ -47,7 +47,7 @@ def poll(transport: Transport, questions: Sequence[Question]) -> Answer:
             owner = next(job.owner for job in record.run.jobs if job.name == status.job)
             status = replace(status, endpoint=folders[record.id].endpoints.get(owner, ""))
         answers[record.id].append(status)
-    return Answer(answers)
+    return Answer(answers, absent=unknown_tasks(answers))
 
 
 def renamed(transport: Transport, record: Record) -> Mapping[str, str]:

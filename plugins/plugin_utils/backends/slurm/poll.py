@@ -74,12 +74,14 @@ def poll(commands: Commands, questions: Sequence[Question]) -> Answer:
         # Not even a clean exit counts without the queue, where the job may be waiting for another attempt.
         return polling.unanswered(questions, f"Slurm could not be asked: {error}")
     answers, reached = defaultdict(list), True
+    absent: defaultdict[str, list[TaskKey]] = defaultdict(list)
     for case in cases:
         status = _judge(case, accounts_answered=not outage)
         if outage and not case.entry and status.state == State.UNKNOWN:
             status, reached = replace(status, reason=f"Slurm's accounts could not be asked: {outage}"), False
         answers[case.record.id].append(status)
-    return Answer(answers, reached)
+        absent[case.record.id] += [] if case.entry else [case.task]
+    return Answer(answers, reached, absent)
 
 
 def renamed(commands: Commands, record: Record, first: Sequence[str]) -> Mapping[str, set[str]]:
