@@ -27,6 +27,8 @@ PADS = "gpuyard-pads"
 UNFINISHED = ".unfinished/"
 # In a job's code: a folder for each task that works in a copy of its own.
 TASK_COPIES = ".gpuyard/tasks/"
+# In a task's reason.
+NOT_UPLOADED = "not all that it wrote reached the bucket"
 # An object cannot be appended to, so a log is kept in parts of this size, and only the last is ever written again.
 LOG_PART = 1 << 20
 # A VM in any other state does no more work.

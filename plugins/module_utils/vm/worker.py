@@ -151,7 +151,7 @@ class Worker:
         elif code == 128 + signal.SIGKILL and task.kills_for_memory() > kills:
             state, reason = "out_of_memory", "its VM ran out of memory"
         failures, unfinished = _last_upload(log, *folders, state == "succeeded")
-        notes = [reason, *(f"not all that it wrote reached the bucket: {failure}" for failure in failures)]
+        notes = [reason, *(f"{plan.NOT_UPLOADED}: {failure}" for failure in failures)]
         if unfinished:
             more = f" and {len(unfinished) - 1} more" * (len(unfinished) > 1)
             notes.append(f"{unfinished[0]!a}{more} may be cut short: see {plan.UNFINISHED} in its output")

@@ -10,22 +10,30 @@ import tarfile
 import time
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from ...module_utils.errors import GpuyardError
 from ..jobs.extract import extract
 from .secrecy import Secrets
 
-FORMAT = 1
+# 2 adds "missing" to the comment.
+FORMAT = 2
+# A comment has at most 65,535 bytes.
+_MOST_MISSING, _LONGEST_MISSING = 5, 300
 # A zip's names are UTF-8. An entry whose name is not has the true one in its comment.
 _TRUE_NAME = b"gpuyard-name:"
 _FIRST_TIME, _LAST_TIME = 315532800, 4354819198
 _CHUNK = 1 << 20
 
 
-def pack(folder: Path, destination: Path, run_id: str, final: bool, secrets: Secrets) -> list[str]:
-    """Return a sentence for each file that is not in the zip as it is in the folder."""
+def pack(
+    folder: Path, destination: Path, run_id: str, final: bool, secrets: Secrets, missing: Sequence[str] = ()
+) -> list[str]:
+    """Return a sentence for each file that is not in the zip as it is in the folder.
+
+    `missing` says what the folder itself lacks.
+    """
     changes: list[str] = []
     masked = 0
     with zipfile.ZipFile(destination, "x") as archive:
@@ -52,6 +60,8 @@ def pack(folder: Path, destination: Path, run_id: str, final: bool, secrets: Sec
         shown = [secrets.mask(change)[:200] for change in changes[:20]]
         about = {"format": FORMAT, "run": run_id, "final": final, "changed": len(changes), "changes": shown}
         about["left_out"] = len(changes) - masked
+        more = [f"And {len(missing) - _MOST_MISSING} more."] if len(missing) > _MOST_MISSING else []
+        about["missing"] = [*(secrets.mask(each)[:_LONGEST_MISSING] for each in missing[:_MOST_MISSING]), *more]
         archive.comment = json.dumps(about).encode()
     return list(map(secrets.mask, changes))
 
@@ -78,7 +88,9 @@ def _read_comment(comment: bytes, place: str, say: Callable[[str], None]) -> boo
             raise GpuyardError(f"{place} has format {about['format']}, and this gpuyard reads {FORMAT}. Upgrade it.")
         if about["changed"]:
             say(f"Warning: {about['changed']} of the files held secrets. {' '.join(about['changes'])}")
-        return bool(about["final"]) and not about.get("left_out")
+        for words in about.get("missing", ()):
+            say(f"Warning: the backup is incomplete. {words}")
+        return bool(about["final"]) and not about.get("left_out") and not about.get("missing")
     return True
 
 

@@ -33,6 +33,8 @@ class Stored:
     size: int | None = field(default=None, compare=False)
     # Whether files were masked or left out, for the secrets in them.
     changed: bool = field(default=False, compare=False)
+    # Whether no later try could bring more, although the zip may lack something.
+    settled: bool = field(default=False, compare=False)
 
     @property
     def name(self) -> str:
@@ -41,16 +43,15 @@ class Stored:
 
 def stored(record: Record) -> list[Stored]:
     """The best first. Each was in some bucket once."""
-    found = [Stored(str(record.run.labels.get("mle_hash")))]
+    found = [Stored(str(record.run.labels.get("mle_hash")), settled=True)]
     for event in record.events():
         if event.get("kind") == "stored":
             size = event["size"] if isinstance(event.get("size"), int) else None
-            found.insert(
-                0, Stored(str(event.get("hash")), event.get("final") is True, size, bool(event.get("changed")))
-            )
+            final, settled = (event.get(key) is True for key in ("final", "settled"))
+            found.insert(0, Stored(str(event.get("hash")), final, size, bool(event.get("changed")), final or settled))
     zips = dict.fromkeys(each for each in found if ZIP.fullmatch(each.name))
     # A target loses files as time goes on, so of the zips that lack something the newest is not the best.
-    return sorted(zips, key=lambda each: (not each.final, 0 if each.final else -(each.size or 0)))
+    return sorted(zips, key=lambda each: (not each.final, not each.settled, 0 if each.final else -(each.size or 0)))
 
 
 def connect(settings: Settings, quick: bool = False) -> Store:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...module_utils.errors import GpuyardError
 from ..backends import artifacts, work_folder
-from ..backends.base import NotAnswered, OutputIncomplete
+from ..backends.base import LOG_GAP_LINE, NotAnswered, OutputIncomplete
 from ..backends.storage import captured
 from ..backends.table import WITH_WORK_FOLDER
 from ..jobs import origin, shell, snapshot_writes
@@ -16,8 +16,9 @@ from ..jobs.client import Client
 from ..jobs.extract import extract
 from ..jobs.history import History
 from ..jobs.records import Record
-from ..jobs.status import RunStatus, State, TaskKey
+from ..jobs.status import RunStatus, State, TaskKey, TaskStatus
 from .bucket import sha256
+from .gaps import Gaps, on_record
 
 # Below the results, for what the jobs did not write there themselves.
 EXTRAS = ".gpuyard"
@@ -67,21 +68,24 @@ def fetched_copy(record: Record) -> Path | None:
     return None
 
 
-def gather(client: Client, record: Record, folder: Path, say: Callable[[str], None]) -> list[str]:
-    """Return what could not be had."""
+def gather(
+    client: Client,
+    record: Record,
+    folder: Path,
+) -> Gaps:
     if why := origin.out_of_reach(record):
         raise GpuyardError(f"The target of {record.id} cannot be asked: {why}.")
     folder.mkdir()
+    gaps = Gaps(omitted=on_record(record))
     if record.target.backend not in WITH_WORK_FOLDER:
-        if any(job.outputs for job in record.run.jobs):
-            say(f"Warning: the artifacts of {record.id} stay in the cluster, where {record.target.backend} keeps them.")
-        return _through_backend(client, record, folder)
+        _through_backend(client, record, folder, gaps)
+        return gaps
     transport = client.transport(record.target)
     there = transport.execute(f"[ ! -d {shell.word(record.work)} ] || echo there")
     if b"there" not in work_folder.checked(there, f"reach the target of {record.id}"):
         raise Gone(f"The work folder of {record.id} is gone: {record.work}.")
     for job, place in _outputs(record, folder).items():
-        placed = client.fetch(record, job, place)
+        placed = client.fetch(record, job, place, gaps.left_out)
         sums = _sums(client, record, work_folder.output_folder(record, job), "find .") | _written_sums(
             client, record, job
         )
@@ -90,10 +94,11 @@ def gather(client: Client, record: Record, folder: Path, say: Callable[[str], No
     find, logs = f"find . -maxdepth 2 -name 'output*.log'{left_out}", folder / EXTRAS / "logs"
     if sums := _sums(client, record, f"{record.work}/jobs", find):
         pack = shell.words(["sh", "-c", f"{find} -type f | tar -cf - -T -"])
-        extract(work_folder.packed(transport, record, f"{record.work}/jobs", "the logs", pack), logs, say)
+        extract(work_folder.packed(transport, record, f"{record.work}/jobs", "the logs", pack), logs, gaps.left_out)
         _compare(sums, logs)
-    _artifacts(client, record, folder / EXTRAS / "artifacts", say)
-    return _purged(client, record, logs)
+    _artifacts(client, record, folder / EXTRAS / "artifacts", gaps.left_out)
+    gaps.lost += _purged(client, record, logs)
+    return gaps
 
 
 def _purged(client: Client, record: Record, logs: Path) -> list[str]:
@@ -102,6 +107,12 @@ def _purged(client: Client, record: Record, logs: Path) -> list[str]:
     done = [task for task in History.of(record).ended.values() if task.job in jobs and task.exit_code == 0]
     done = [task for task in done if task.state == State.SUCCEEDED]
     lost = [f"the log of {task.label}" for task in done if not _log_file(logs, task.key).exists()]
+    listing = client.transport(record.target).execute(f"ls {shell.word(record.work)}/results 2> /dev/null || :")
+    there = os.fsdecode(work_folder.checked(listing, "look for the output")).split()
+    lost = [
+        *(f"the output folder of {job}" for job in sorted({jobs[task.job].owner for task in done} - {*there})),
+        *lost,
+    ]
     if made := {each.name for job in {task.job for task in done} for each in captured(jobs[job])}:
         whole = artifacts.whole_artifacts(client.transport(record.target), record.work, made)
         lost = [*(f'all or part of the artifact "{name}"' for name in sorted(made - whole)), *lost]
@@ -130,14 +141,13 @@ def _artifacts(client: Client, record: Record, folder: Path, say: Callable[[str]
                 break
 
 
-def _through_backend(client: Client, record: Record, folder: Path) -> list[str]:
+def _through_backend(client: Client, record: Record, folder: Path, gaps: Gaps) -> None:
     """Kubernetes and Compute Engine have no shell to ask once the job is over."""
-    gaps = []
     for name, place in _outputs(record, folder).items() if record.target.backend != "argo" else ():
         try:
-            client.fetch(record, name, place)
+            client.fetch(record, name, place, gaps.left_out)
         except OutputIncomplete as error:
-            gaps.append(str(error))
+            gaps.lost.append(str(error))
     moment = calendar.timegm(time.strptime(record.id[:8], "%Y%m%d"))
     for task in [(job.name, index) for job in record.run.jobs if not job.incidental for index in job.indices]:
         path = _log_file(folder / EXTRAS / "logs", task)
@@ -148,10 +158,12 @@ def _through_backend(client: Client, record: Record, folder: Path) -> list[str]:
         except NotAnswered:
             raise
         except GpuyardError as error:
-            gaps.append(str(error))
+            gaps.lost.append(str(error))
+        with path.open("rb") as file:
+            if any(line.startswith(LOG_GAP_LINE.encode()) for line in file):
+                gaps.omitted.append(f"The log of {TaskStatus(*task, State.UNKNOWN).label} may lack lines.")
         # So that the same results have the same hash.
         os.utime(path, (moment, moment))
-    return gaps
 
 
 def _sums(client: Client, record: Record, place: str, find: str) -> dict[str, str]:

@@ -12,6 +12,7 @@ from ..settings import Settings
 from ..stores import Store
 from . import archive, bucket
 from .bucket import Stored
+from .gaps import Gaps
 from .gather import fetched_copy, gather
 from .secrecy import Secrets
 
@@ -24,23 +25,24 @@ def keep(
     with bucket.scratch(record.folder) as scratch:
         folder, zipped = scratch / "results", scratch / "results.zip"
         try:
-            gaps = gather(client, record, folder, say)
+            gaps = gather(client, record, folder)
         except GpuyardError as error:
             if not (copy := fetched_copy(record)) or any(store.size(each.name) for each in known):
                 raise
             # Nothing vouches for it, so a later sync tries the target again.
-            folder, gaps = copy, [f"{error} The copy in {copy} is stored instead."]
-        if gaps and (copy := fetched_copy(record)) and _size(copy) > _size(folder):
-            folder, gaps = copy, [*gaps, f"The copy in {copy} has more, and is stored instead."]
-        final = ended and not gaps
+            folder, gaps = copy, Gaps([f"{error} The copy in {copy} is stored instead."])
+        if gaps.lost and (copy := fetched_copy(record)) and _size(copy) > _size(folder):
+            folder = copy
+            gaps.lost.append(f"The copy in {copy} has more, and is stored instead.")
+        final, settled = ended and not gaps.all, ended and not gaps.lost
         variables = {**os.environ, **client.secret_values}
         secrets = Secrets.of(record.run, settings.secrets, variables)
-        changes = archive.pack(folder, zipped, record.id, final, secrets)
+        changes = archive.pack(folder, zipped, record.id, final, secrets, gaps.all)
         made = Stored(bucket.sha256(zipped), final)
         is_there = store.size(made.name) == zipped.stat().st_size
         if is_there and made in known:
             return None
-        for words in (*gaps, *changes, *_unknown_secrets(record, variables)):
+        for words in (*gaps.all, *changes, *_unknown_secrets(record, variables)):
             say(f"Warning: in the backup of {record.id}: {words}")
         if not (is_there and _is_whole(store, made)):
             store.put(made.name, zipped)
@@ -48,7 +50,9 @@ def keep(
                 raise GpuyardError(f"{store.url}/{made.name} does not read back as it was sent. Try again.")
         if made not in known:
             size = zipped.stat().st_size
-            record.add_event("stored", hash=made.hash, final=final, size=size, changed=len(changes), store=store.url)
+            record.add_event(
+                "stored", hash=made.hash, final=final, settled=settled, size=size, changed=len(changes), store=store.url
+            )
     return made
 
 

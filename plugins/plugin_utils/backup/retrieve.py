@@ -17,6 +17,7 @@ from ..settings import Settings
 from ..stores import Store
 from . import archive, bucket, sync
 from .bucket import Stored
+from .gaps import on_record
 from .gather import gather, has_ended, is_active, never_started, recorded_status
 from .merge import Merge
 from .mle_protocol import import_configured
@@ -98,7 +99,7 @@ class Retriever:
         record, failures = wanted.record, list[str]()
         zips = [wanted.zip] if wanted.zip else bucket.stored(record) if record else []
         # None is the target, which may have more than a zip that is not final, or was cleared of secrets.
-        final = [each for each in zips if (each.final and not each.changed) or wanted.zip]
+        final = [each for each in zips if (each.settled and not each.changed) or wanted.zip]
         attempts: list[Stored | None] = [*final, None, *(each for each in zips if each not in final)]
         attempts = [
             each for each in attempts if (self._source != CLUSTER if each else record and self._source != BUCKET)
@@ -123,13 +124,17 @@ class Retriever:
             whole = scratch / "results"
             if zipped:
                 final = self._from_bucket(zipped, scratch / "results.zip", whole)
+                # A zip of the first format does not tell.
+                for words in (omitted := on_record(record) if record and final else []):
+                    self._say(f"Warning: the backup is incomplete. {words}")
+                final, settled = final and not omitted, final or (zipped.settled and not zipped.changed)
             else:
                 assert record
-                final = self._from_cluster(record, whole, is_last)
+                final, settled = self._from_cluster(record, whole, is_last)
             move_in(whole, destination)
         if not final:
             self._say("Warning: these results may not be whole: the run's end is unknown, or a part is missing.")
-        elif record:
+        if record and settled:
             with contextlib.suppress(OSError):
                 (record.folder / _MARK).touch()
         source = BUCKET if zipped else CLUSTER
@@ -149,7 +154,8 @@ class Retriever:
             raise GpuyardError(f"{place} is damaged: its SHA-256 is {digest.hexdigest()}. Remove it, and sync again.")
         return archive.unpack(file, whole, place, self._say)
 
-    def _from_cluster(self, record: Record, whole: Path, is_last: bool) -> bool:
+    def _from_cluster(self, record: Record, whole: Path, is_last: bool) -> tuple[bool, bool]:
+        """Return whether the results are whole and final, and whether they are all that there will ever be."""
         if why := origin.out_of_reach(record):
             raise GpuyardError(f"Its target cannot be asked: {why}.")
         status = recorded_status(record) or self._client.status(record)
@@ -157,13 +163,13 @@ class Retriever:
             raise GpuyardError(f"Its target does not answer: {status.deciding.reason.rstrip('.')}.")
         if is_active(status):
             raise GpuyardError(f"It is still {status.state}. For what it has written so far: gpuyard fetch {record.id}")
-        gaps = gather(self._client, record, whole, self._say)
-        if gaps and not is_last:
+        gaps = gather(self._client, record, whole)
+        if gaps.lost and not is_last:
             # A zip dates from before the loss.
-            raise GpuyardError(" ".join(gaps))
-        for gap in gaps:
+            raise GpuyardError(" ".join(gaps.lost))
+        for gap in gaps.all:
             self._say(f"Warning: {gap}")
-        return has_ended(status) and not gaps
+        return has_ended(status) and not gaps.all, has_ended(status) and not gaps.lost
 
     def _matches(self, text: str) -> list[Wanted]:
         ids = list(self._client.records.ids())

@@ -159,7 +159,7 @@ def _wants_storing(record: Record, status: RunStatus | None, names: dict[str, in
         else:
             found = f"it has {names[each.name]} bytes, not {each.size}"
             outcome.problems.append(f"{outcome.url}/{each.name} is damaged: {found}. If this recurs, remove it.")
-    if record.target.backend == origin.IMPORTED or record.run.is_interactive or any(each.final for each in there):
+    if record.target.backend == origin.IMPORTED or record.run.is_interactive or any(each.settled for each in there):
         return False
     if there and not (status and has_ended(status)):
         return False

@@ -328,17 +328,19 @@ class Client:
             places = "$GPUYARD_OUTPUT" + " or in its snapshot" * any(each.code for each in record.run.jobs)
             raise NothingToFetch(f"Run {record.id} has written no file in {places}, so there is nothing to fetch.")
 
-    def fetch(self, record: Record, job: str, destination: Path) -> dict[str, str]:
+    def fetch(
+        self, record: Record, job: str, destination: Path, warn: Callable[[str], None] | None = None
+    ) -> dict[str, str]:
         """Copy the job's JOB_OUTPUT, and what it wrote in its snapshot, into a folder that is made if need be.
 
-        Return the path of each file below that folder, by the path that it came under.
+        Return the path of each file below that folder, by the path that it came under. `warn` hears of those left out.
         """
         from . import snapshot_writes
         from .extract import Unpacker
 
         if job not in (names := [each.name for each in record.run.jobs]):
             raise GpuyardError(f'Run {record.id} has no job "{job}". It has: {", ".join(names)}.')
-        unpacker = Unpacker(destination, self._say)
+        unpacker = Unpacker(destination, warn or self._say)
         try:
             unpacker.add(self._reaching(record).output(record, job))
             unpacker.add(snapshot_writes.packed(self.transport(record.target), record, job), snapshot_writes.SHARED)

@@ -67,7 +67,7 @@ def test_new_and_changed_files_come_with_the_output_however_often_it_is_fetched(
 
 
 def test_a_backup_has_them_and_its_checksums_agree(project, tmp_path):
-    assert gather(Client(), ran(project, TRAIN), tmp_path / "backup", print) == []
+    assert gather(Client(), ran(project, TRAIN), tmp_path / "backup").all == []
     assert content(tmp_path / "backup") == FETCHED | {".gpuyard/logs/a/output.log": ""}
 
 

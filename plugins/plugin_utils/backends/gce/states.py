@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ....module_utils.vm.plan import JobPlan, merged, task_name
+from ....module_utils.vm.plan import NOT_UPLOADED, JobPlan, merged, task_name
 from ...jobs.status import State, TaskStatus
 
 Reports = Mapping[str, Mapping[str, Any]]
+_GONE = "is gone: it was preempted"
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,11 @@ def states(jobs: Sequence[JobPlan], seen: Evidence) -> list[TaskStatus]:
     return tasks
 
 
+def lacks_output(task: TaskStatus) -> bool:
+    """Whether a task has run, and its last upload did not get through."""
+    return bool(task.nodes) and any(words in task.reason for words in (_GONE, NOT_UPLOADED))
+
+
 def _unfinished(vm: str, started: bool, first: bool, seen: Evidence) -> tuple[State, str]:
     if seen.vms is None:
         return State.UNKNOWN, "Compute Engine could not be asked"
@@ -54,7 +60,7 @@ def _unfinished(vm: str, started: bool, first: bool, seen: Evidence) -> tuple[St
     if not seen.submitted and vm not in seen.born and (first or not seen.born):
         return State.UNKNOWN, "its submission did not finish, and it has no VM"
     if vm in seen.reports:
-        return State.FAILED, f"its VM {vm} is gone: it was preempted, deleted, or reached its maximum run time"
+        return State.FAILED, f"its VM {vm} {_GONE}, deleted, or reached its maximum run time"
     if first:
         return State.FAILED, f"its VM {vm} ended without a report: it was preempted, or may not use the bucket"
     return State.FAILED, f"its VM {vm} never reported, and the run has no VM left to start it"
