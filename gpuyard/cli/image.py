@@ -51,7 +51,7 @@ def image() -> None:
 @click.option(
     "--method",
     type=click.Choice(METHODS, case_sensitive=False),
-    help="auto is enroot where that works, else skopeo.  [env: GPUYARD_IMAGE_METHOD]",
+    help="auto is enroot where that works, else skopeo, else apptainer.  [env: GPUYARD_IMAGE_METHOD]",
 )
 @click.option(
     "--temp-dir",

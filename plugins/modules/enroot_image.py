@@ -6,7 +6,7 @@ DOCUMENTATION = r"""
 module: enroot_image
 short_description: Import a container image as a .sqsh file for enroot, pyxis and Apptainer
 description:
-  - Uses C(enroot import) where that works, and otherwise skopeo, umoci and mksquashfs. Neither needs root.
+  - Uses C(enroot import) where that works, and otherwise skopeo, umoci and mksquashfs, or Apptainer. None needs root.
   - Changes nothing while the image's digest is the one that the file was made from.
   - Many hosts may import to one shared file at once. One does the work, and the others wait for it.
   - An option that is left out comes from its C(GPUYARD_) environment variable, as for C(gpuyard image import).
@@ -41,7 +41,7 @@ options:
     description: V(zstd), the default, or V(lz4), V(gzip), V(lzo), V(xz) or V(none).
     type: str
   method:
-    description: V(auto), the default, or V(enroot) or V(skopeo).
+    description: V(auto), the default, or V(enroot), V(skopeo) or V(apptainer).
     type: str
   temp_dir:
     description: Where to unpack. The default is a local folder with enough room.
@@ -80,7 +80,7 @@ digest:
   returned: success
   type: str
 method:
-  description: What made the file, V(enroot) or V(skopeo).
+  description: What made the file, V(enroot), V(skopeo) or V(apptainer).
   returned: success
   type: str
 """

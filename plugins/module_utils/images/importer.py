@@ -12,7 +12,7 @@ from ..errors import GpuyardError
 from .credentials import Credentials, conceal, find_credentials
 from .disks import choose_temp, size_text, temp_candidates
 from .lock import locked
-from .methods import DEFAULT_COMPRESSION, usable_methods, with_enroot, with_skopeo
+from .methods import default_compression, usable_methods, with_apptainer, with_enroot, with_skopeo
 from .record import Existing, Record, examine, seal
 from .reference import ENGINES, Reference, parse_reference
 from .settings import Settings, settle
@@ -26,7 +26,7 @@ WARNING = "Warning: "
 
 @dataclass(frozen=True)
 class Imported:
-    """`path` is absolute. `method`, "enroot" or "skopeo", is what made the file, or in check mode would."""
+    """`path` is absolute. `method`, one of METHODS, is what made the file, or in check mode would."""
 
     path: Path
     digest: str
@@ -112,8 +112,8 @@ class _Import:
             sweep([given] if given else temp_candidates(), self.output, turn.alone)
             temp = choose_temp(source.contents(), self.output.parent, given, self._warn)
             with workspace(temp, self.output, self.progress) as work:
-                compression = self.settings.compression or DEFAULT_COMPRESSION
-                method = self._build(methods, source, work, compression)
+                method = self._build(methods, source, work)
+                compression = self._compression(method)
                 name, architecture = str(self.reference), self.settings.architecture
                 seal(work.image, Record(name, digest, architecture, compression, method, source.stamp))
                 self._publish(work.image)
@@ -157,19 +157,24 @@ class _Import:
         elif existing.record:
             self.progress(f"It will replace {existing.record.source} ({existing.record.digest[:19]})")
 
-    def _build(self, methods: list[str], source: Source, work: Workspace, compression: str) -> str:
+    def _compression(self, method: str) -> str:
+        return self.settings.compression or default_compression(method)
+
+    def _build(self, methods: list[str], source: Source, work: Workspace) -> str:
+        method = next((each for each in methods if each != "enroot"), "")
         if methods[0] == "enroot":
             try:
-                with_enroot(source, work, compression)
+                with_enroot(source, work, self._compression("enroot"))
                 return "enroot"
             except GpuyardError as error:
-                if "skopeo" not in methods:
+                if not method:
                     raise GpuyardError(
                         f"{error}\nWithout enroot, the import needs skopeo, umoci and squashfs-tools."
                     ) from None
-                self._warn(f"Using skopeo instead. {error}")
-        with_skopeo(source, work, compression, str(self.reference), self._warn)
-        return "skopeo"
+                self._warn(f"Using {method} instead. {error}")
+        make = with_skopeo if method == "skopeo" else with_apptainer
+        make(source, work, self._compression(method), str(self.reference), self._warn)
+        return method
 
     def _publish(self, image: Path) -> None:
         # Someone's own file may have appeared meanwhile.

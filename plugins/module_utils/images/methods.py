@@ -1,4 +1,4 @@
-"""The two ways to make the file: enroot itself, or skopeo, umoci and mksquashfs."""
+"""The ways to make the file: enroot itself, or mksquashfs on what skopeo and umoci, or Apptainer, have unpacked."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .rootfs import finish
 from .sources import Source
 from .workspace import Workspace, written
 
-METHODS = ("auto", "enroot", "skopeo")
+METHODS = ("auto", "enroot", "skopeo", "apptainer")
 COMPRESSIONS = {
     "zstd": "-comp zstd -Xcompression-level 1",
     "lz4": "-comp lz4",
@@ -36,7 +36,7 @@ _PACKAGES = {"skopeo": "skopeo", "umoci": "umoci", "mksquashfs": "squashfs-tools
 
 def usable_methods(reference: Reference, wanted: str) -> list[str]:
     """Those that this machine has for this image, in the order in which to try them."""
-    obstacles = {"enroot": _against_enroot(reference), "skopeo": _against_skopeo()}
+    obstacles = {"enroot": _against_enroot(reference), "skopeo": _against_skopeo(), "apptainer": _against_apptainer()}
     obstacles = {method: obstacle for method, obstacle in obstacles.items() if wanted in ("auto", method)}
     if all(obstacles.values()):
         raise GpuyardError(f"{reference} cannot be imported on {os.uname().nodename}. {' '.join(obstacles.values())}")
@@ -66,16 +66,48 @@ def with_skopeo(source: Source, work: Workspace, compression: str, name: str, wa
     command = ["umoci", "--log=info", "raw", "unpack", "--rootless", f"--image={layout}:{TAG}", str(root)]
     layers = len(_manifest(layout)["layers"])
     work.run("Unpacking", command, lambda: f"layer {work.log.read_bytes().count(b'unpack layer:')} of {layers}")
+    _finish(root, _blob_file(layout, _manifest(layout)["config"]).read_bytes(), name, warn)
+    shutil.rmtree(layout)
+    _squash("mksquashfs", root, work, compression)
+
+
+def with_apptainer(source: Source, work: Workspace, compression: str, name: str, warn: Callable[[str], None]) -> None:
+    layout, root = work.scratch / "layout", work.scratch / "root"
+    arguments, config, login = source.for_apptainer(work, layout)
+    own = {"CACHEDIR": str(work.scratch / "cache"), "TMPDIR": str(work.scratch)}
+    own |= {"DOCKER_USERNAME": login.user, "DOCKER_PASSWORD": login.password} if login else {}
+    # Apptainer takes both names in silence, as long as their values agree.
+    env = {f"{prefix}_{key}": value for prefix in ("APPTAINER", "SINGULARITY") for key, value in own.items()}
+    *options, uri = arguments
+    command = [_apptainer(), "build", "--sandbox", *options, str(root), uri]
+    work.run("Unpacking with Apptainer", command, lambda: written(work.scratch / "cache"), env)
+    # Its start-up scripts, and its links to them, would make the image differ from that of the other methods.
+    links = [path for path in root.iterdir() if path.is_symlink() and os.readlink(path).startswith(".singularity.d/")]
+    for link in links:
+        link.unlink()
+    remove([root / ".singularity.d", layout, work.scratch / "cache"])
+    _finish(root, config, name, warn)
+    _squash(_apptainers_mksquashfs(), root, work, compression)
+
+
+def default_compression(method: str) -> str:
+    """gzip is Apptainer's own choice, and all that the mksquashfs and the kernel of such a site are sure to know."""
+    return "gzip" if method == "apptainer" else DEFAULT_COMPRESSION
+
+
+def _finish(root: Path, config: bytes, name: str, warn: Callable[[str], None]) -> None:
     try:
-        finish(root, _blob(layout, _manifest(layout)["config"]).get("config") or {}, name, warn)
+        finish(root, json.loads(config).get("config") or {}, name, warn)
     except MALFORMED:
         raise GpuyardError(f"{name}: the image's configuration is damaged. Build or save it again.") from None
-    shutil.rmtree(layout)
+
+
+def _squash(program: str, root: Path, work: Workspace, compression: str) -> None:
     # umoci notes each file's owner in an attribute, and enroot keeps none.
     options = ["-all-root", "-no-xattrs", "-noappend", "-no-progress", *_squashing(compression).split()]
     work.run(
         f"Compressing ({compression})",
-        ["mksquashfs", str(root), str(work.image), *options],
+        [program, str(root), str(work.image), *options],
         lambda: written(work.image),
     )
     # Before the image is synced, which may send these files to the disk too, and make them slow to delete.
@@ -88,11 +120,11 @@ def _squashing(compression: str) -> str:
 
 
 def _manifest(layout: Path) -> Any:
-    return _blob(layout, json.loads((layout / "index.json").read_bytes())["manifests"][0])
+    return json.loads(_blob_file(layout, json.loads((layout / "index.json").read_bytes())["manifests"][0]).read_bytes())
 
 
-def _blob(layout: Path, descriptor: Any) -> Any:
-    return json.loads((layout / "blobs" / descriptor["digest"].replace(":", "/")).read_bytes())
+def _blob_file(layout: Path, descriptor: Any) -> Path:
+    return layout / "blobs" / str(descriptor["digest"]).replace(":", "/")
 
 
 def _against_enroot(reference: Reference) -> str:
@@ -116,4 +148,21 @@ def _has_capabilities(program: str) -> bool:
 
 def _against_skopeo() -> str:
     missing = [package for program, package in _PACKAGES.items() if not shutil.which(program)]
-    return f"To import without enroot, install: {' '.join(missing)}" if missing else ""
+    return f"To import without enroot, install: {' '.join(missing)}." if missing else ""
+
+
+def _against_apptainer() -> str:
+    if not _apptainer():
+        return "Apptainer would do too, but is not on PATH. A job can load it with --module."
+    return "" if _apptainers_mksquashfs() else "Apptainer has no mksquashfs. Install squashfs-tools."
+
+
+def _apptainer() -> str:
+    return shutil.which("apptainer") or shutil.which("singularity") or ""
+
+
+def _apptainers_mksquashfs() -> str:
+    """Apptainer's packages bring their own, or depend on one in a folder that need not be on a user's PATH."""
+    beside = Path(os.path.realpath(_apptainer())).parent
+    folders = [beside.parent / "libexec/apptainer/bin", beside, os.environ.get("PATH", ""), "/usr/sbin", "/sbin"]
+    return shutil.which("mksquashfs", path=":".join(map(str, folders))) or ""

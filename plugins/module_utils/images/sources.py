@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
@@ -35,6 +37,9 @@ class Source(Protocol):
 
     def for_enroot(self, work: Workspace) -> tuple[str, dict[str, str]]:
         """The URI and the environment."""
+
+    def for_apptainer(self, work: Workspace, layout: Path) -> tuple[list[str], bytes, Credentials | None]:
+        """Its options with the URI last, the image's configuration, and the login. `layout` is free for use."""
 
 
 class InRegistry:
@@ -86,6 +91,12 @@ class InRegistry:
         # enroot 3 knows no @digest, but every release passes a digest in the tag's place on to the registry.
         return f"docker://{registry}#{self._reference.name}:{self._contents.manifest}", env
 
+    def for_apptainer(self, work: Workspace, layout: Path) -> tuple[list[str], bytes, Credentials | None]:
+        host = "docker.io" if self._reference.registry == DOCKER_HUB else self._reference.registry
+        options = ["--no-https"] if self._registry.plain_http else []
+        uri = f"docker://{host}/{self._reference.name}@{self._contents.manifest}"
+        return [*options, uri], self._registry.blob(self._contents.blobs[0]), self._credentials
+
 
 class InArchive:
     def __init__(self, path: Path, tag: str, architecture: str) -> None:
@@ -116,6 +127,15 @@ class InArchive:
         if ours != layout:
             _skopeo(work, "Converting", f"oci:{ours}:{TAG}", layout, self.contents(), [])
             remove([ours])
+        self._check_unchanged()
+
+    def for_apptainer(self, work: Workspace, layout: Path) -> tuple[list[str], bytes, Credentials | None]:
+        work.progress("Reading the layers")
+        lay_out(self._path, self._archived, layout)
+        self._check_unchanged()
+        return [f"oci:{layout}"], self._archived.config, None
+
+    def _check_unchanged(self) -> None:
         if self.stamp and self.stamp != self._stamp_now():
             raise GpuyardError(f"{self._path} changed while it was read. Try again when it is complete.")
 
@@ -157,6 +177,15 @@ class InEngine:
             raise GpuyardError(f"{self._reference}: `{self._engine} image inspect` gave no id and size.") from None
 
     def copy(self, work: Workspace, layout: Path) -> None:
+        with self._saved(work) as archive:
+            archive.copy(work, layout)
+
+    def for_apptainer(self, work: Workspace, layout: Path) -> tuple[list[str], bytes, Credentials | None]:
+        with self._saved(work) as archive:
+            return archive.for_apptainer(work, layout)
+
+    @contextlib.contextmanager
+    def _saved(self, work: Workspace) -> Iterator[InArchive]:
         # skopeo's own client knows neither Docker's contexts nor its newer API.
         saved = work.scratch / "saved.tar"
         work.run(
@@ -164,7 +193,7 @@ class InEngine:
             [self._engine, "save", "-o", str(saved), self._inspected[0]],
             lambda: written(work.scratch),
         )
-        InArchive(saved, "", self.contents().architecture).copy(work, layout)
+        yield InArchive(saved, "", self.contents().architecture)
         saved.unlink()
 
     def for_enroot(self, work: Workspace) -> tuple[str, dict[str, str]]:

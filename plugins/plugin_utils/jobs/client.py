@@ -222,7 +222,8 @@ class Client:
             for uri, file in files.items():
                 from . import images
 
-                images.fetch(uri, file, transport, self._say)
+                modules = dict.fromkeys(name for job in run.jobs if job.image == uri for name in job.modules)
+                images.fetch(uri, file, transport, self._say, modules=tuple(modules))
             if self._backend(target).imports_images:
                 own = {job.image for job in run.jobs if job.image and job.image not in files}
                 readiness.check_image_files(own, transport, self._say)

@@ -85,6 +85,15 @@ def send_to_engine(name: str, image_id: str, folder: str, transport: Transport, 
     return loaded[0] if loaded else image_id
 
 
+def architecture_of(transport: Transport) -> str:
+    """Of the machines that run the target's jobs: the login node's, unless GPUYARD_IMAGE_ARCH names another."""
+    return os.environ.get("GPUYARD_IMAGE_ARCH") or (
+        work_folder.checked(transport.execute('echo "${GPUYARD_IMAGE_ARCH:-$(uname -m)}"'), "ask for its architecture")
+        .decode()
+        .strip()
+    )
+
+
 def has_file(file: str, transport: Transport) -> bool:
     return bool(work_folder.checked(transport.execute(f"[ ! -s {shell.word(file)} ] || echo yes"), f"look for {file}"))
 
@@ -94,9 +103,10 @@ def send_as_file(name: str, image_id: str, file: str, transport: Transport, say:
     if isinstance(transport, Local):
         images.fetch(f"dockerd://{image_id}", file, transport, say)
         return
+    wanted = architecture_of(transport)
     # /tmp is often in memory.
     temp = os.environ.get("GPUYARD_IMAGE_TEMP_DIR") or os.environ.get("TMPDIR") or "/var/tmp"
     with tempfile.TemporaryDirectory(prefix="gpuyard-image-", dir=temp) as scratch:
-        images.fetch(f"dockerd://{image_id}", f"{scratch}/image.sqsh", Local(), say)
+        images.fetch(f"dockerd://{image_id}", f"{scratch}/image.sqsh", Local(), say, architecture=wanted)
         say(f"Uploading {name} to {file}")
         work_folder.upload(transport, Path(scratch, "image.sqsh"), file)

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ...module_utils.errors import GpuyardError
@@ -55,24 +55,39 @@ def fetch_unchanging(
 
 
 def fetch(
-    uri: str, output: str, transport: Transport, say: Callable[[str], None], login: Credentials | None = None
+    uri: str,
+    output: str,
+    transport: Transport,
+    say: Callable[[str], None],
+    login: Credentials | None = None,
+    modules: Sequence[str] = (),
+    architecture: str | None = None,
 ) -> None:
-    """Costs one look at the registry when the file is up to date. `login` comes before any that is stored."""
+    """Costs one look at the registry when the file is up to date.
+
+    `login` comes before any that is stored, `modules` are loaded for the import, and `architecture` is that of the
+    machines which are to run the image, where that need not be the importing one's.
+    """
     # Imported here, so that a job without an image does not wait for it to load.
     from ...module_utils.images.importer import import_image
 
-    if isinstance(transport, Local):
+    if isinstance(transport, Local) and not modules:
         try:
             Path(output).parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise GpuyardError(f"Cannot make {error.filename}: {error.strerror}. Name another with --folder.") from None
-        import_image(uri, Path(output), credentials=login, progress=say)
+        import_image(uri, Path(output), credentials=login, progress=say, architecture=architecture)
         return
     settings = {name: value for name, value in os.environ.items() if name.startswith(_FOR_THE_TARGET)}
     if login:
         settings |= {USER_VARIABLE: login.user, PASSWORD_VARIABLE: login.password}
-    reply = target_program.run(transport, "images.main", {"uri": uri, "output": output, "environment": settings})
+    settings |= {"GPUYARD_IMAGE_ARCH": architecture} if architecture else {}
+    request = {"uri": uri, "output": output, "environment": settings}
+    reply = target_program.run(transport, "images.main", request, modules)
     if reply.code == target_program.NO_PYTHON:
-        raise GpuyardError("Could not import the image on the cluster: it needs python3, 3.9 or newer, there.")
+        raise GpuyardError(
+            "Could not import the image on the cluster: it needs python3, 3.9 or newer, there. "
+            "Name one with GPUYARD_PYTHON, or load one with --module."
+        )
     if reply.code != 0:
         raise GpuyardError(f"Could not import the image on the cluster: {reply.text.strip() or reply.complaint}")

@@ -4,12 +4,13 @@ import base64
 import json
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..backends import batch
 from ..backends.transports import Local, Reply, Transport
 from ..packing import build
-from . import target_python
+from . import shell, target_python
 
 NO_PYTHON = target_python.NO_PYTHON
 
@@ -20,8 +21,16 @@ _LOADER = (
     "    runpy.run_path(file.name, run_name='__main__')"
 )
 
+_modules_fragment = shell.fragments_beside(batch.__file__)
 
-def run(transport: Transport, entry: str, request: Mapping[str, Any]) -> Reply:
+
+def run(transport: Transport, entry: str, request: Mapping[str, Any], modules: Sequence[str] = ()) -> Reply:
+    """`modules` are loaded first, for the Python or the tools that they may bring."""
     find = f"_python={shlex.quote(sys.executable)}" if isinstance(transport, Local) else target_python.finder()
     stdin = base64.b64encode(build(entry)) + b"\n" + json.dumps(request).encode()
-    return transport.execute(f'{find}\nexec "$_python" -I -c {shlex.quote(_LOADER)}', stdin, timeout=None, live=True)
+    script = f'{find}\nexec "$_python" -I -c {shlex.quote(_LOADER)}'
+    if modules:
+        # One that only the compute nodes have is no reason to stop.
+        load = f'for _each in {shell.words(modules)}; do _load_modules "$_each" >&2 < /dev/null; done'
+        script = shell.words(["exec", "bash", "-c", "\n".join([_modules_fragment("modules.sh"), load, script])])
+    return transport.execute(script, stdin, timeout=None, live=True)

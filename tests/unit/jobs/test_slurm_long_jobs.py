@@ -174,6 +174,8 @@ def test_the_scripts_pass_shellcheck(prepare, fields):
     request = prepare(**fields)[1]
 
     for name, text in {**request.files, "submit.sh": request.script}.items():
+        if name.endswith(".py"):
+            continue
         shell = "bash" if name.endswith("batch.sh") else "sh"
         check = ["shellcheck", f"--shell={shell}", "--exclude=SC1091,SC2317,SC2329", "-"]
         done = subprocess.run(check, input=text, capture_output=True, text=True)

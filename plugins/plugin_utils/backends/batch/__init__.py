@@ -112,7 +112,8 @@ def container_lines(
     return [
         *(f"export {name}={shell.word(value)}" for name, value in hooks.items()),
         f"_image={shell.path(image)} _gpus={job.resources.gpus_per_node}",
-        *([_fragment("scratch.sh"), "_make_scratch || _finish 1"] if like_a_pod else []),
+        *([_fragment("scratch.sh")] if like_a_pod or "apptainer" in choices else []),
+        *(["_make_scratch || _finish 1"] if like_a_pod else []),
         *([_fragment("points.sh"), *points] if points else []),
         f"_mounts=({' '.join(binds)})",
         "",

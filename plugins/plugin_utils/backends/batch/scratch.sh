@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# As in a pod, the job has a /tmp of its own, where no other job's file can pass for its output. Apptainer also keeps
-# there what is written to the root.
+# As in a pod, the job has a /tmp of its own, where no other job's file can pass for its output. Each of Apptainer's
+# tasks has such a folder too, for what is written to the root.
 _make_scratch() {
     local _old _start=${GPUYARD_STAGE:-/var/tmp}/gpuyard-job-$HOSTNAME
     # Those of jobs that were killed.
