@@ -10,7 +10,7 @@ project, run = test_run.project, test_run.run
 
 
 def search(metric):
-    return test_run.grid("{categorical: {kind: [a]}}", f"eval_metrics: {metric}")
+    return test_run.grid("{categorical: {kind: [a]}}", f"eval_metrics: {metric}\n  max_objective: true")
 
 
 def gpuyard(*words):
@@ -18,7 +18,7 @@ def gpuyard(*words):
 
 
 def test_a_corrected_ranking_holds_and_edits_are_kept(run, project, tmp_path, monkeypatch):
-    assert "highest value ranks first" in run(search("scroe"), "--detach").stderr
+    assert run(search("scroe"), "--detach").exit_code == 0
     Client().wait(record := Client().records.find(None))
     assert "For the verdict" in gpuyard("status").stderr
     assert gpuyard("status", "--wait").exit_code == gpuyard("status").exit_code == 1

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from ..metric_direction import lower_is_better
+
 OK, FAILED, UNFINISHED, NOT_FINITE, NO_METRIC = "ok", "failed", "unfinished", "not_finite", "no_metric"
 MISSING_SEEDS = "missing_seeds"
 WORDS = {
@@ -25,11 +27,27 @@ _MOST_METRICS = 8
 class Rules:
     # The first decides. Without any, nothing is ranked, and what the trials logged is only shown.
     metrics: tuple[str, ...] = ()
-    maximize: bool = True
+    # None leaves it to the metric's name.
+    maximize: bool | None = None
     # final, best or mean.
     problem_type: str = "final"
     # mean, or a percentile such as p50.
     aggregate: str = "mean"
+
+    @property
+    def highest_first(self) -> bool | None:
+        """None where nothing says."""
+        lower = lower_is_better(self.metrics[0]) if self.metrics and self.maximize is None else None
+        return self.maximize if lower is None else not lower
+
+    def direction_note(self) -> str:
+        """What to say of a direction that is a guess, or that may be a slip."""
+        if not self.metrics or (lower := lower_is_better(self.metrics[0])) is None or self.maximize == (not lower):
+            return ""
+        start = f"{'Higher' if self.highest_first else 'Lower'} counts as better for {self.metrics[0]}"
+        if self.maximize is None:
+            return f"{start}, going by its name. If that is wrong, set max_objective: {str(lower).lower()}."
+        return f"{start}, as max_objective has it, although its name suggests the opposite."
 
 
 @dataclass(frozen=True)
@@ -73,6 +91,10 @@ class Ranking:
     evaluations: tuple[Evaluation, ...]
     # What went wrong outside the trials.
     problems: tuple[str, ...] = ()
+    # Why none has a rank, although some have a score.
+    no_best: str = ""
+    # The folders of those steps among the problems that ran and failed.
+    failed_steps: tuple[str, ...] = ()
 
     @property
     def metrics(self) -> Sequence[str]:
@@ -91,7 +113,8 @@ class Ranking:
     @property
     def passed(self) -> bool:
         """To diverge is a result of a search, as long as some trial did not."""
-        return not self.problems and OK in self.counts and set(self.counts) <= {OK, NOT_FINITE}
+        undirected = bool(self.rules.metrics) and self.rules.highest_first is None
+        return not self.problems and not undirected and OK in self.counts and set(self.counts) <= {OK, NOT_FINITE}
 
     @property
     def without_result(self) -> set[tuple[str, int | None]]:
@@ -108,6 +131,12 @@ class Ranking:
             given = ", ".join(f"{name}={shown(value)}" for name, value in best.parameters.items())
             only = f", from only {len(best.good)} of {len(best.readings)} seeds" if best.state != OK else ""
             lines.append(f"Best: {best.name}, {metric} {shown(best.scores[metric])}{only}{given and f' ({given})'}.")
+            same = (each for each in self.evaluations[1:] if each.rank and each.state == best.state)
+            if tied := [each.name for each in same if each.scores[metric] == best.scores[metric]]:
+                lines.append(f"It is tied with {tied[0]}{f' and {len(tied) - 1:,} more' * (len(tied) > 1)}.")
+            lines += filter(None, [self.rules.direction_note()])
+        elif self.no_best:
+            lines.append(self.no_best)
         elif self.rules.metrics:
             lines.append(f"No trial gave a usable {self.rules.metrics[0]}.")
         return [*lines, *self.problems]
@@ -145,13 +174,33 @@ def rank(readings: Iterable[Reading], parameters: Mapping[str, Mapping[str, obje
     evaluations = [_evaluation(name, parameters[name], seeds, rules) for name, seeds in grouped.items()]
     if not rules.metrics:
         return Ranking(rules, tuple(evaluations))
-    metric, sign = rules.metrics[0], -1 if rules.maximize else 1
+    metric, sign = rules.metrics[0], -1 if rules.highest_first else 1
+    if why := _why_no_best([each for each in evaluations if each.good], rules):
+        return Ranking(rules, tuple(sorted(evaluations, key=lambda each: not each.good)), no_best=why)
     # The seeds that are left are the lucky ones, so their score does not compete with that of a whole set.
     scored = sorted(
         (each for each in evaluations if each.good), key=lambda each: (each.state != OK, sign * each.scores[metric])
     )
     ranked = [replace(each, rank=place) for place, each in enumerate(scored, 1)]
     return Ranking(rules, (*ranked, *(each for each in evaluations if not each.good)))
+
+
+def _why_no_best(scored: Sequence[Evaluation], rules: Rules) -> str:
+    metric = rules.metrics[0]
+    if scored and rules.highest_first is None:
+        return (
+            f"There is no best, since the name {metric} does not say whether higher or lower is better. "
+            "Set max_objective, and rank them with --resume, which runs no trial again that has a score."
+        )
+    # Seed by seed too, since an evaluation that lacks one has another mean.
+    readings = [(one.seed, one.scores[metric]) for each in scored for one in each.good]
+    by_seed = len(set(readings)) == len({seed for seed, _ in readings}) < len(readings)
+    if len(scored) > 1 and (by_seed or len({each.scores[metric] for each in scored}) == 1):
+        return (
+            f"There is no best, since all {len(scored):,} evaluations with a result have the same {metric}. The "
+            "parameters may not reach the script, which has to read them from the file that -config names."
+        )
+    return ""
 
 
 def _evaluation(name: str, parameters: Mapping[str, object], seeds: list[Reading], rules: Rules) -> Evaluation:
@@ -167,8 +216,8 @@ def _evaluation(name: str, parameters: Mapping[str, object], seeds: list[Reading
 
 
 def _score(values: Sequence[float], rules: Rules) -> float:
-    if rules.problem_type == "best":
-        return max(values) if rules.maximize else min(values)
+    if rules.problem_type == "best" and rules.highest_first is not None:
+        return max(values) if rules.highest_first else min(values)
     return _mean(values) if rules.problem_type == "mean" else values[-1]
 
 

@@ -60,8 +60,10 @@ def survey(results: Path, layout: Layout, known: Mapping[str, tuple[str, str]] |
         values, unreadable = _series(results / folder, seed, layout)
         each = reading(name, seed, values, rules)
         readings.append(replace(each, note=unreadable) if unreadable and not each.scores else each)
-    problems = tuple(f"{step}: {found[1]}." for step in layout.steps if (found := trouble(step)))
-    return replace(rank(readings, layout.parameters, rules), problems=problems)
+    troubled = {step: found for step in layout.steps if (found := trouble(step))}
+    problems = tuple(f"{step}: {note}." for step, (_, note) in troubled.items())
+    failed = tuple(step for step, (state, _) in troubled.items() if state == FAILED)
+    return replace(rank(readings, layout.parameters, rules), problems=problems, failed_steps=failed)
 
 
 def _ending(exit_file: Path) -> tuple[str, str] | None:

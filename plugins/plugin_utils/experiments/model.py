@@ -13,7 +13,8 @@ from typing import Any
 from ...module_utils.errors import GpuyardError
 from ..jobs.records import Record
 
-FORMAT = 1
+# In format 1, `maximize` is never null.
+FORMAT = 2
 KIND = "experiment"
 
 # In the results folder.
@@ -39,7 +40,8 @@ NO_METRIC_REASON = "it gave no usable metric"
 class Rules:
     # The first decides. With none, it is whatever the trials report.
     metrics: tuple[str, ...] = ()
-    maximize: bool = True
+    # None leaves it to the metric's name.
+    maximize: bool | None = None
     # Which value of a series counts: final, best or mean.
     problem_type: str = "final"
     # Over a candidate's seeds: mean, or a percentile such as p50.

@@ -51,7 +51,8 @@ def read(
 
     unused(meta["debug_mode"], "scripts and logs are always kept")
     type_field = either(meta["experiment_type"], meta["job_type"]).required()
-    kind = _TYPES.get(type_field.choice(_TYPES) or "", "")
+    # The choice names only the present spellings of what runs.
+    kind = _TYPES.get(str(type_field.value).strip().lower()) or type_field.choice((SINGLE, MULTIPLE, SEARCH)) or ""
     files = CodeFiles(_code_folder(file, key("base_train_fname").text()), must_exist)
     jobs, common = JobReader(settings, backend, files, root), root["single_job_args"]
     spec = Spec(

@@ -1,7 +1,7 @@
 """single_job_args and processing_job_args, with the config file's defaults in their gaps."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ...module_utils.errors import GpuyardError
@@ -26,14 +26,42 @@ _KEYS = (
     *(spelling for spellings in _SPELLINGS.values() for spelling in spellings),
 )
 _OURS = ("exp_dir", "config", "seed")
+# Beyond a week, 12:00:00 and its like are far more often meant as hours.
+_MOST_ROUND_DAYS = 7
 
 
 def days_hours_minutes(text: str) -> int:
-    """Return seconds."""
+    """Return seconds. Slurm reads the same three numbers as hours, minutes and seconds, and people do too."""
+    if re.fullmatch(r"([0-9.]+ ?[dhms] ?)+", text.strip().lower()):
+        return units.seconds(text)
     found = re.fullmatch(r"([0-9]{1,4}):([0-9]{1,4}):([0-9]{1,6})", text.strip())
-    if not found or not (minutes := (int(found[1]) * 24 + int(found[2])) * 60 + int(found[3])):
-        raise GpuyardError(f'found "{text}". Write days:hours:minutes, above zero: 00:05:30 is five and a half hours.')
-    return minutes * 60
+    days, hours, minutes = counts = tuple(map(int, found.groups())) if found else (0, 0, 0)
+    if not any(counts):
+        raise GpuyardError(
+            f'found "{text}". Write days:hours:minutes, above zero, or units: 00:05:30 and 5h30m are the same.'
+        )
+    if hours > 23 or (days > _MOST_ROUND_DAYS and not hours and not minutes):
+        ours, slurms = _spelled(counts, ("day", "hour", "minute")), _spelled(counts, ("hour", "minute", "second"))
+        raise GpuyardError(
+            f'found "{text}", which is days:hours:minutes here, but looks like hours:minutes:seconds. '
+            f"Write {ours}, or {slurms}."
+        )
+    return ((days * 24 + hours) * 60 + minutes) * 60
+
+
+def _spelled(counts: Sequence[int], names: Sequence[str]) -> str:
+    parts = [(count, name) for count, name in zip(counts, names, strict=True) if count]
+    words = " ".join(f"{count} {name}{'s' * (count != 1)}" for count, name in parts)
+    return "".join(f"{count}{name[0]}" for count, name in parts) + f" for {words}"
+
+
+def _mebibytes(text: str) -> int:
+    if re.fullmatch(r"[0-9]{1,2}(\.[0-9]+)?", number := text.strip()) and float(number):
+        raise GpuyardError(
+            f'"{number}" has no unit, so it would be {number} MiB, where {number} GiB is likelier. '
+            f"Write {number}G, or {number}M."
+        )
+    return units.mebibytes(text)
 
 
 class JobReader:
@@ -136,7 +164,7 @@ def _first(name: str, *blocks: Field) -> Field:
 
 def _resources(key: Callable[[str], Field], block: Field) -> Resources:
     cpus, gpus = key("num_logical_cores").integer(least=1), key("num_gpus").integer(least=0) or 0
-    whole, each = key("memory_per_job").read(units.mebibytes), key("memory_per_cpu").read(units.mebibytes)
+    whole, each = key("memory_per_job").read(_mebibytes), key("memory_per_cpu").read(_mebibytes)
     if block["memory_per_job"].given:
         unused(block["memory_per_cpu"], "memory_per_job is given too")
     elif block["memory_per_cpu"].given:

@@ -1,8 +1,10 @@
 """param_search_args, in its three blocks or flat as in older files."""
 
+import json
 from dataclasses import dataclass
 
 from ...module_utils.slurm.hostlist import LIMIT
+from ...module_utils.sweep import ranking
 from ..documents import Field
 from . import configs, schedule
 from .model import Rules
@@ -70,10 +72,11 @@ def read_search(block: Field, text: str) -> SearchBlock:
     keys = _keys(block)
     rules = _rules(keys)
     seeds = read_seeds(keys["random_seeds"], keys["num_seeds_per_eval"])
-    kind = keys["search_type"].required().choice((GRID, RANDOM, *_ADAPTIVE))
-    if kind in _ADAPTIVE:
-        refuse_type(keys["search_type"], str(kind))
-    if kind not in (GRID, RANDOM):
+    named = str(keys["search_type"].required().value).strip().lower()
+    if adaptive := next((each for each in _ADAPTIVE if each.lower() == named), None):
+        refuse_type(keys["search_type"], adaptive)
+    kind = None if adaptive else keys["search_type"].choice((GRID, RANDOM))
+    if not kind:
         return SearchBlock(None, rules, seeds, None)
     for field in (keys["smbo_config"], block["search_config"]["search_config"]):
         unused(field, f"a {kind} search has no settings")
@@ -111,11 +114,20 @@ def _rules(keys: dict[str, Field]) -> Rules:
     if keys["verbose_log"].flag():
         unused(keys["verbose_log"], "the ranking is always printed")
     unused(keys["hyperlog_fname"], "no pickle is written. The ranking is in the report")
-    if not keys["max_objective"].given and not keys["no_results_logging"].flag():
-        keys["max_objective"].warn("is not given, so the highest value ranks first. For a loss, set it to false.")
+    metrics = tuple(dict.fromkeys(filter(None, (item.text() for item in keys["eval_metrics"].items(lone=True)))))
+    direction = keys["max_objective"]
+    order = ranking.Rules(metrics, direction.flag())
+    if metrics and not keys["no_results_logging"].flag():
+        if order.highest_first is None and not direction.given:
+            direction.error(
+                f'is missing, and the name "{metrics[0]}" does not say which way is better. '
+                "Write true if higher is, or false if lower is."
+            )
+        elif note := order.direction_note():
+            direction.warn(note)
     return Rules(
-        tuple(dict.fromkeys(filter(None, (item.text() for item in keys["eval_metrics"].items(lone=True))))),
-        keys["max_objective"].flag() is not False,
+        metrics,
+        order.maximize,
         keys["problem_type"].choice(("final", "best", "mean")) or "final",
         keys["aggregate_seeds"].choice(("mean", "p10", "p25", "p50", "p75", "p90")) or "mean",
         not keys["no_results_logging"].flag(),
@@ -152,6 +164,8 @@ def _parameters(block: Field, search_type: str, text: str) -> tuple[Parameter, .
                 continue
             if field.value in (None, []):
                 field.error("has no values. List them.")
+            if isinstance(one := field.value, str) and "," in one:
+                field.refuse(f"That is one value. Write [{one}] for several, or [{json.dumps(one)}] for that text.")
             values = choices[name] if isinstance(choices[name], list) else [choices[name]]
             found[name] = Parameter(name, kind, choices=tuple(values))
     if not found:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from ..jobs.history import History
 from ..jobs.records import Record, Records, default_home
 from ..jobs.status import RunStatus, State
 from ..settings import Settings
-from . import keeping, metrics, report_forms, resume, slack, verdict
+from . import failures, keeping, metrics, report_forms, resume, slack, verdict
 from .model import KIND, NO_METRIC_REASON, PLAN_FILE, RUN_ID_FILE, Experiment
 
 Say = Callable[[str], None]
@@ -35,6 +35,7 @@ class Outcome:
     run_id: str | None
     ranking: Ranking
     page: Path | None
+    failed: Sequence[failures.Failure]
 
     @property
     def passed(self) -> bool:
@@ -42,11 +43,12 @@ class Outcome:
 
     def text(self) -> str:
         places = [f"Results: {self.folder}", *([f"Report: {self.page}"] if self.page else [])]
-        return "\n".join([report_forms.as_text(self.ranking), *map(printable, places)])
+        lines = [*failures.described(self.failed, self.folder), *places]
+        return "\n".join([report_forms.as_text(self.ranking), *map(printable, lines)])
 
     def as_json(self) -> dict[str, Any]:
         places = {"folder": str(self.folder), "report": self.page and str(self.page)}
-        return report_forms.as_json(self.ranking, self.run_id) | places
+        return report_forms.as_json(self.ranking, self.run_id, self.failed) | places
 
 
 def finish(
@@ -188,21 +190,22 @@ def _reject(record: Record, plan: Experiment, status: RunStatus, ranking: Rankin
 
 
 def _write_all(folder: Path, plan: Experiment, run_id: str | None, ranking: Ranking, page: bool, say: Say) -> Outcome:
+    failed = failures.find(folder, plan, ranking, run_id)
     files = {
-        "ranking.json": json.dumps(report_forms.as_json(ranking, run_id), indent=1).encode() + b"\n",
+        "ranking.json": json.dumps(report_forms.as_json(ranking, run_id, failed), indent=1).encode() + b"\n",
         "ranking.csv": report_forms.as_csv(ranking).encode(errors="backslashreplace"),
     }
     if config := _best_config(folder, plan, ranking, say):
         files[f"best_config{config[0]}"] = config[1]
     if page:
-        files[_PAGE] = report_forms.as_html(ranking, plan, run_id).encode()
+        files[_PAGE] = report_forms.as_html(ranking, plan, run_id, failed).encode()
     try:
         _make_room(folder, files, say)
     except OSError as error:
         raise GpuyardError(f"Cannot write in {folder}: {error.strerror}. Copy the folder elsewhere.") from None
     for name, content in files.items():
         _write(folder / name, content)
-    return Outcome(folder, run_id, ranking, folder / _PAGE if page else None)
+    return Outcome(folder, run_id, ranking, folder / _PAGE if page else None, failed)
 
 
 def _make_room(folder: Path, files: dict[str, bytes], say: Say) -> None:

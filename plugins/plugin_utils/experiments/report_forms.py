@@ -11,6 +11,7 @@ from typing import Any
 from ...module_utils.sweep.ranking import OK, UNFINISHED, WORDS, Evaluation, Ranking, shown
 from ...module_utils.text import printable
 from ..documents.cells import guarded
+from .failures import Failure, described
 from .model import Experiment
 
 FORMAT = 1
@@ -21,7 +22,7 @@ def verdict(ranking: Ranking) -> str:
     return "succeeded" if ranking.passed else "unfinished" if set(ranking.counts) - {OK} == {UNFINISHED} else "failed"
 
 
-def as_json(ranking: Ranking, run_id: str | None) -> dict[str, Any]:
+def as_json(ranking: Ranking, run_id: str | None, failures: Sequence[Failure]) -> dict[str, Any]:
     evaluations = [
         {
             "rank": each.rank,
@@ -38,10 +39,12 @@ def as_json(ranking: Ranking, run_id: str | None) -> dict[str, Any]:
         "format": FORMAT,
         "run": run_id,
         "passed": ranking.passed,
-        "rules": asdict(ranking.rules),
+        "rules": asdict(ranking.rules) | {"maximize": ranking.rules.highest_first},
         "counts": ranking.counts,
         "problems": ranking.problems,
         "best": ranking.best and ranking.best.name,
+        "no_best": ranking.no_best or None,
+        "failures": [asdict(each) for each in failures],
         "evaluations": evaluations,
     }
 
@@ -73,7 +76,7 @@ def as_text(ranking: Ranking) -> str:
     return "\n".join([*lines, *map(printable, ranking.summary())])
 
 
-def as_html(ranking: Ranking, plan: Experiment, run_id: str | None) -> str:
+def as_html(ranking: Ranking, plan: Experiment, run_id: str | None, failures: Sequence[Failure]) -> str:
     from ..documents.pages import template
     from . import report_plots
 
@@ -91,6 +94,7 @@ def as_html(ranking: Ranking, plan: Experiment, run_id: str | None) -> str:
         ranking=ranking,
         verdict=verdict(ranking),
         facts=facts,
+        failures=described(failures, Path()),
         heading=heading,
         rows=rows,
         plots=report_plots,
@@ -98,9 +102,10 @@ def as_html(ranking: Ranking, plan: Experiment, run_id: str | None) -> str:
 
 
 def _order(ranking: Ranking) -> str:
-    if not (rules := ranking.rules).metrics:
+    if not (rules := ranking.rules).metrics or ranking.no_best or rules.highest_first is None:
         return ""
-    direction = "highest first (max_objective: true)" if rules.maximize else "lowest first (max_objective: false)"
+    direction = "highest first" if rules.highest_first else "lowest first"
+    direction += "" if rules.maximize is None else f" (max_objective: {str(rules.maximize).lower()})"
     return f"{rules.problem_type} {rules.metrics[0]}, {direction}, {rules.aggregate} over seeds"
 
 

@@ -84,21 +84,25 @@ def _quantities(at: Field, side: str, stage: str, findings: Findings) -> dict[st
             findings.error(entry, f'Invalid resource {side} format for {title}: "{short(text)}" (should be {advice}).')
         elif "/" in name and amount.denominator != 1:
             findings.error(entry, f'{stage} has a {side} of "{text}" for {name}, which must be a whole number.')
+        elif slip := _slip(name, text, amount, is_bytes):
+            findings.error(entry, f'{stage} has a {title} {side} of "{text}", {slip}')
         else:
             read[name] = _Quantity(text, amount, entry)
-            if doubt := _doubt(name, text, amount, is_bytes):
-                findings.warn(entry, f'{stage} has a {title} {side} of "{text}", {doubt}')
     return read
 
 
-def _doubt(name: str, text: str, amount: Fraction, is_bytes: bool) -> str | None:
-    """What is valid, and hardly what was meant."""
-    if is_bytes and text.endswith("m"):
-        return f'in which m means thousandths of a byte. Did you mean "{text[:-1]}Mi"?'
-    if name == "memory" and 0 < amount < _LEAST_MEMORY:
-        return f"which is {math.ceil(amount):,} bytes, too little for a container. Use the unit Mi or Gi."
-    if name == "cpu" and amount > _MOST_CPUS:
-        return f"which is {math.ceil(amount):,} CPUs. Thousandths of a CPU take a small m."
+def _slip(name: str, text: str, amount: Fraction, is_bytes: bool) -> str | None:
+    """What Kubernetes takes, and is almost surely not what was meant."""
+    number = text.rstrip("numkKMi")
+    if is_bytes and amount and text.endswith("m"):
+        return f'in which m means thousandths of a byte. For mebibytes, write "{number}Mi".'
+    if name in _STANDARD and is_bytes and 0 < amount < (_LEAST_MEMORY if name == "memory" else _MIB):
+        larger = f'"{number}Gi"' if "M" in text else f'"{number}Mi" or "{number}Gi"'
+        return f"which is {math.ceil(amount):,} bytes, too little for a container. Write {larger}."
+    if name == "cpu" and text.isdecimal() and (amount > _MOST_CPUS or (amount >= 250 and amount % 50 == 0)):
+        return f'which is {text} whole CPUs. Write "{text}m" for thousandths of a CPU, or "{text}000m" for whole ones.'
+    if name == "cpu" and amount > _MOST_CPUS and not text.endswith("m"):
+        return f'which is {math.ceil(amount):,} CPUs. Thousandths of a CPU take a small m, as in "{number}m".'
     return None
 
 

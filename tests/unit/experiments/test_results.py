@@ -5,12 +5,13 @@ import re
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import ANY
 
 import h5py
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.performance import readings
-from ansible_collections.gpuyard.cluster.plugins.module_utils.sweep import ranking
+from ansible_collections.gpuyard.cluster.plugins.module_utils.sweep import notify, ranking
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.experiments import metrics, report, report_plots
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.experiments.model import Candidate, Experiment, Rules
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import RunStatus, State, TaskStatus
@@ -188,3 +189,78 @@ def test_of_a_trials_two_logs_the_later_attempts_counts(tmp_path):
         os.utime(path, (day * 86400,) * 2)
 
     assert metrics.ranked(tmp_path, plan).best.scores == {"acc": 1}
+
+
+@pytest.mark.parametrize(
+    "trials",
+    [
+        {"a": [[1], [3]], "b": [[1], [3]], "c": [[5, 1], [3]]},
+        # The scores differ only because a seed is missing.
+        {"a": [[1], [3]], "b": [1, [3]]},
+    ],
+)
+def test_trials_that_all_score_alike_have_no_best_anywhere(tmp_path, trials):
+    results(tmp_path, trials | {"z": [[9], [9]]})
+    assert report.of_folder(tmp_path, print).ranking.best.name == "z"
+    for seed in (0, 1):
+        (tmp_path / f"z/seed_{seed}/output.log").write_text("performance: nan acc\n")
+
+    outcome = report.of_folder(tmp_path, print)
+
+    stored = json.loads((tmp_path / "ranking.json").read_text())
+    assert (stored["best"], {each["rank"] for each in stored["evaluations"]}) == (None, {None})
+    assert not list(tmp_path.glob("best_config*"))
+    slack = "\n".join(notify.ended("title", outcome.ranking))
+    for text in (outcome.text(), outcome.page.read_text(), slack, stored["no_best"]):
+        assert "There is no best" in text and "parameters may not reach the script" in text and "Best:" not in text
+
+
+def test_a_tie_for_the_first_place_is_named(tmp_path):
+    results(tmp_path, {"a": [[1]], "b": [[2]], "c": [[2]]})
+
+    assert "It is tied with c." in report.of_folder(tmp_path, print).text()
+
+
+@pytest.mark.parametrize(
+    ("metric", "maximize", "best", "words"),
+    [
+        ("test_loss", None, "low", "Lower counts as better for test_loss, going by its name"),
+        ("acc", None, "high", "Higher counts as better for acc, going by its name"),
+        ("objective", None, None, "Set max_objective"),
+        ("test_loss", True, "high", "although its name suggests the opposite"),
+    ],
+)
+def test_a_direction_is_never_guessed_in_silence(tmp_path, metric, maximize, best, words):
+    results(tmp_path, {"high": [[2]], "low": [[1]]}, metrics=(), maximize=maximize)
+    for log in tmp_path.glob("*/*/output.log"):
+        log.write_text(log.read_text().replace("acc", metric))
+
+    outcome = report.of_folder(tmp_path, print)
+
+    assert (outcome.as_json()["best"], outcome.passed) == (best, bool(best))
+    assert words in outcome.text() and words in "".join(notify.ended("title", outcome.ranking))
+
+
+def test_a_plan_of_format_1_is_read(tmp_path):
+    plan = results(tmp_path, {"a": [[1]], "b": [[2]]}, maximize=True)
+    (tmp_path / "experiment.json").write_text(json.dumps(json.loads(plan.as_text()) | {"format": 1}))
+
+    assert (Experiment.of_folder(tmp_path), report.of_folder(tmp_path, print).ranking.best.name) == (plan, "b")
+
+
+def test_a_failure_shows_its_error_once_and_the_way_to_its_log(tmp_path):
+    plan = results(tmp_path, {"a": [2, 2], "b": [1, [1]], "c": [1, [1]]})
+    error = "train.py: error: unrecognized arguments: -exp_dir"
+    for seed in (0, 1):
+        (tmp_path / f"a/seed_{seed}/output.log").write_text(f"usage: train.py\n\x1b[31m{error}\x1b[0m\nwandb: done\n\n")
+    (tmp_path / "c/seed_0/output.log").unlink()
+    (tmp_path / "run_id").write_text("20270101-000000-abcdefgh")
+
+    outcome = report.of_folder(tmp_path, print)
+
+    for text in (outcome.text(), outcome.page.read_text()):
+        assert text.count(error) == 1 and f"a/seed_0 and 1 more failed: {error}" in text
+        assert "a/seed_0/output.log" in text and "b/seed_0 failed: performance: 99 acc" in text
+        assert "gpuyard logs 20270101-000000-abcdefgh --job trials --index 4" in text
+    assert f"{tmp_path}/a/seed_0/output.log" in outcome.text() and plan.trials[4].folder == "c/seed_0"
+    assert outcome.as_json()["failures"][0] == {"folders": ["a/seed_0", "a/seed_1"], "error": error, "log": ANY}

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import yaml
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.experiments import configs, starting
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.experiments.model import Experiment
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.experiments.read_job import days_hours_minutes
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import own_folder
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Array, Target
@@ -114,7 +116,7 @@ def test_a_grid_has_mles_order_and_round_values(prepare):
         *(("b_1_eval_0", 0.1, 1), ("b_1_eval_1", 0.1, 2), ("b_2_eval_0", 0.3, 1), ("b_2_eval_1", 0.3, 2))
     ]
     assert prepared.run.jobs[0].array == Array(4, 2)
-    assert "the grid has 6 points, so only its first 4 run" in prepare.said[1]
+    assert "the grid has 6 points, so only its first 4 run" in prepare.said[0]
 
 
 def test_a_large_sweep_is_split_into_arrays_that_keep_the_cap_between_them(prepare):
@@ -153,6 +155,20 @@ def test_all_faults_come_at_once_with_their_lines(prepare):
         (SINGLE.replace("train.sh", "../train.sh"), "That is outside"),
         (SINGLE + "single_job_args: {use_conda_venv: true}", "there is no env_name"),
         (SINGLE + "single_job_args: {log_file: ../x}", "without a folder"),
+        (RANDOM.replace("random", "bayes"), r"Choose from: Grid, Random\.$"),
+        (META.format("sweep"), r"Choose from: single-config, multiple-configs, hyperparameter-search\.$"),
+        (sharing("[../data]"), "inside the code's folder"),
+        (sharing("[out]"), "holds the script, a config or the results"),
+        (
+            grid("{categorical: {kind: a}}", "eval_metrics: objective"),
+            'max_objective: is missing, and the name "objective"',
+        ),
+        (SINGLE + "single_job_args: {time_per_job: 00:30:00}", "Write 30h for 30 hours, or 30m for 30 minutes"),
+        (SINGLE + "single_job_args: {time_per_job: 01:45:30}", "Write 1d45h30m for .*, or 1h45m30s for 1 hour"),
+        (SINGLE + "single_job_args: {time_per_job: 12:00:00}", "Write 12d for 12 days, or 12h for 12 hours"),
+        (SINGLE + "single_job_args: {memory_per_job: 16}", "Write 16G, or 16M"),
+        (SINGLE + "single_job_args: {memory_per_cpu: 0.5}", "Write 0.5G, or 0.5M"),
+        (grid("\n    categorical:\n      rate: 0.1, 0.2"), r'\[0.1, 0.2\] for several, or \["0.1, 0.2"\]'),
         (grid("{categorical: [a]}"), "Write keys and their values"),
         ("[]", "Write keys and their values"),
     ],
@@ -162,9 +178,31 @@ def test_what_cannot_run_is_refused(prepare, text, words):
         prepare(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "minutes"),
+    [("00:23:59", 1439), ("07:00:00", 10080), ("00:00:90", 90), ("30h", 1800), ("12d", 17280), ("1d45h30m", 4170)],
+)
+def test_a_time_that_has_one_reading_is_taken(prepare, text, minutes):
+    job = prepare(SINGLE + f"single_job_args: {{time_per_job: {text}}}").run.jobs[0]
+
+    assert job.resources.time_limit_s == minutes * 60
+
+
+@settings(max_examples=200, derandomize=True)
+@given(st.integers(0, 99), st.integers(0, 99), st.integers(1, 99) | st.just(0))
+def test_both_readings_of_a_refused_time_can_be_written(first, second, third):
+    try:
+        assert days_hours_minutes(f"{first:02}:{second:02}:{third:02}") == ((first * 24 + second) * 60 + third) * 60
+        assert second < 24
+    except GpuyardError as error:
+        readings = [days_hours_minutes(each) for each in re.findall(r"(\w+) for [0-9]", str(error))]
+        meant = [((first * 24 + second) * 60 + third) * 60, (first * 60 + second) * 60 + third]
+        assert readings == (meant if any(meant) else [])
+
+
 def test_the_configs_defaults_fill_the_gaps(prepare, monkeypatch):
     monkeypatch.setenv("WORKON_HOME", "/envs")
-    defaults = {"num_logical_cores": 2, "gpu_type": "tesla", "memory_per_job": 9, "env_name": "site"}
+    defaults = {"num_logical_cores": 2, "gpu_type": "tesla", "memory_per_job": 900, "env_name": "site"}
     config = Settings(use_conda=True, slurm=Cluster(partitions=("a", "b"), job_defaults=defaults))
     block = "single_job_args: {time_per_job: 12:01:02, memory_per_cpu: 500, use_venv_venv: true}"
 
@@ -246,7 +284,7 @@ post_processing_args: {{processing_fname: post.sh}}"""
 
 
 def test_a_corrected_metric_ranks_again_and_reruns_nothing(run, project):
-    text = grid("{categorical: {kind: [a]}}", "eval_metrics: scroe")
+    text = grid("{categorical: {kind: [a]}}", "eval_metrics: scroe\n  max_objective: true")
     assert run(text).exit_code == 1
 
     again = run(text.replace("scroe", "score"), "--resume")

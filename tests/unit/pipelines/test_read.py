@@ -201,8 +201,6 @@ def test_a_fault_is_one_error(keys, words):
         ("command: train \u2013epochs 1", "U+2013"),
         ("type: spark", "is run as 'custom'"),
         ("retries: 2", "unknown key, ignored"),
-        ("resources: {requests: {memory: 512m}}", 'Did you mean "512Mi"?'),
-        ("resources: {requests: {memory: 512}}", "512 bytes"),
         ("resources: {limits: {nvidia.com/gpus: 1}}", "not counted as a GPU"),
         ("artifacts: {outputs: [{name: a, path: /a/b}, {name: b, path: /a-b}, {name: c, path: /a}]}", "inside '/a'"),
     ],
@@ -212,6 +210,24 @@ def test_a_doubt_is_one_warning(keys, words):
     (warning,) = checked.warnings
     assert words in warning.message
     assert checked.pipeline
+
+
+@pytest.mark.parametrize(
+    ("quantity", "readings"),
+    [
+        ("memory: 512m", ["thousandths of a byte", '"512Mi"']),
+        ("memory: 16", ["16 bytes", '"16Mi" or "16Gi"']),
+        ("ephemeral-storage: 100", ["100 bytes", '"100Mi" or "100Gi"']),
+        ("memory: 4Ki", ["4,096 bytes", '"4Mi" or "4Gi"']),
+        ("cpu: 500", ["500 whole CPUs", '"500m"', '"500000m"']),
+    ],
+)
+def test_a_slip_in_a_unit_is_refused_with_both_readings(quantity, readings):
+    (error,) = train(f"resources: {{requests: {{{quantity}}}}}").errors
+
+    assert all(each in error.message for each in readings), error.message
+    assert not train("resources: {requests: {cpu: 500000m, memory: 6Mi}, limits: {ephemeral-storage: 0}}").errors
+    assert not train("resources: {requests: {cpu: 384}}").errors
 
 
 @pytest.mark.parametrize("command", ["bash -c 'a && b | c'", 'uv run sh -ec "echo $A"', "awk '$x' \\; a\\\n b\n"])
