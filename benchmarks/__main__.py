@@ -3,7 +3,7 @@
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 
-from . import health, images, inventory, listing, load, nccl_log, pipeline, scale, submit, sweep, unchanged
+from . import health, images, inventory, listing, load, nccl_log, pipeline, remote, scale, submit, sweep, unchanged
 from .results import MISSED, Row, table
 
 BENCHMARKS = {
@@ -15,12 +15,13 @@ BENCHMARKS = {
     "list": listing.measure,
     "submit": submit.measure,
     "sweep": sweep.measure,
+    "remote": remote.measure,
     "health": health.measure,
     "load": load.measure,
     "images": images.measure,
     "compression": images.measure_compression,
 }
-ON_A_LAB = ("unchanged", "submit", "sweep", "health")
+ON_A_LAB = ("unchanged", "submit", "sweep", "remote", "health")
 
 
 @click.command()

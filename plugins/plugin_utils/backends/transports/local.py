@@ -1,6 +1,7 @@
 """This machine."""
 
 import contextlib
+import io
 import os
 import subprocess
 from collections.abc import Generator, Sequence
@@ -50,7 +51,8 @@ def through(argv: Sequence[str], script: str, stdin: bytes, timeout: float | Non
 
 def streamed(argv: Sequence[str], script: str) -> Generator[bytes, None, tuple[Reply, bool]]:
     """As `through`, but yield the output as it comes. Also return whether the script is known to have started."""
-    # Imported here, so that a submission does not wait for it to load.
+    # Imported here, so that a submission does not wait for them to load.
+    import fcntl
     import tempfile
 
     with contextlib.ExitStack() as stack:
@@ -62,9 +64,12 @@ def streamed(argv: Sequence[str], script: str) -> Generator[bytes, None, tuple[R
         except OSError as error:
             return Reply(127, errors=f"{argv[0]}: {error.strerror}"), False
         stack.callback(child.terminate)
-        assert child.stdout
+        assert isinstance(child.stdout, io.BufferedReader)
+        # With room in the pipe, the sender goes on while a chunk is being written. Only Linux can give that.
+        with contextlib.suppress(AttributeError, OSError):
+            fcntl.fcntl(child.stdout, fcntl.F_SETPIPE_SZ, 1 << 20)
         started = any(line.endswith(START.encode()) for line in child.stdout)
-        while chunk := child.stdout.read(1 << 20):
+        while chunk := child.stdout.read1(1 << 20):
             yield chunk
         code = child.wait()
         said = os.pread(errors.fileno(), 1 << 24, 0).decode(errors="replace")

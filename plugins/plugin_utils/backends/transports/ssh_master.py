@@ -82,10 +82,10 @@ class Master:
         """Return all that ssh said, if it failed."""
         import tempfile
 
-        ours = ["-M", *self.socket_option, f"-oControlPersist={self.persist_s}", "-oClearAllForwardings=yes"]
-        options = ours if self.persist_s else []
+        ours = ["-MNf", *self.socket_option, f"-oControlPersist={self.persist_s}", "-oClearAllForwardings=yes"]
+        command = [*ours, self.host] if self.persist_s else [self.host, "true"]
         # Without -v, ssh hides a jump host's errors from a master, and the quieter LogLevels hide a busy sshd.
-        argv = [*self.program, "-v", "-T", *options, self.host, "true"]
+        argv = [*self.program, "-v", "-T", *command]
         # Not a pipe, which the master would hold open. ssh asks for passwords on the terminal itself.
         with tempfile.TemporaryFile("a+b") as log:
             child = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=log)
