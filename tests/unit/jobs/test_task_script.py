@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import venv
 
 import pytest
@@ -67,3 +68,10 @@ def test_a_missing_environment_stops_the_job_even_if_another_is_active(run, tmp_
 
     assert (done.returncode, done.stdout) == (1, "")
     assert " has no " in done.stderr and "no such" in done.stderr
+
+
+def test_what_python_prints_is_in_the_log_even_if_it_is_killed(run):
+    killed = f"{sys.executable} -c 'import os; print(1); os.kill(os.getpid(), 9)'"
+
+    assert run(killed).stdout == "1\n"
+    assert run(killed, environment={"PYTHONUNBUFFERED": ""}).stdout == ""
