@@ -35,18 +35,25 @@ def _age(text: str) -> int:
     callback=read_with(_age),
     help="Only what has not been used for so long.",
 )
+@click.option("--last-copies", is_flag=True, help="Also images that came from an engine or an archive, not a registry.")
 @click.option("--yes", "-y", is_flag=True, help="Remove without asking.")
 @click.option("--dry-run", is_flag=True, help="Only show.")
 @format_option
 @functools.partial(target_options, backends=("local", "docker", "slurm", "sge"))
-def clean(older_than: int, yes: bool, dry_run: bool, style: str, target: Target) -> None:
+def clean(older_than: int, last_copies: bool, yes: bool, dry_run: bool, style: str, target: Target) -> None:
     """Remove old imported images, code snapshots and git checkouts, after showing them.
 
     What a queued or running job needs stays, and so do results, logs, records and all that a job wrote.
     """
     client = new_client()
     folder = client.folder(target)
-    ask = functools.partial(_ask, client.transport(target), folder, older_than)
+    request = {
+        "folder": folder,
+        "older_than_s": older_than,
+        "last_copies": last_copies,
+        "cluster": target.cluster or "",
+    }
+    ask = functools.partial(_ask, client.transport(target), request)
     where = printable(f"{target.host}:{folder}" if target.host else folder)
     found, removed = ask(), False
     if style == "table":
@@ -65,9 +72,8 @@ def clean(older_than: int, yes: bool, dry_run: bool, style: str, target: Target)
         raise GpuyardError("\n".join(map(printable, ["These could not be removed:", *found["failed"]])))
 
 
-def _ask(transport: Transport, folder: str, older_than: int, remove: Sequence[str] = ()) -> dict[str, Any]:
-    request = {"folder": folder, "older_than_s": older_than, "remove": remove}
-    reply = target_program.run(transport, "cleaning.main", request)
+def _ask(transport: Transport, request: dict[str, Any], remove: Sequence[str] = ()) -> dict[str, Any]:
+    reply = target_program.run(transport, "cleaning.main", {**request, "remove": remove})
     if reply.code == target_program.NO_PYTHON:
         raise GpuyardError("The target needs python3, 3.9 or newer, to be cleaned. Install it there.")
     if reply.code != 0:

@@ -32,14 +32,17 @@ class Thing:
     last_used: float
     files: Files
     busy: bool = False
+    # Where an image came from, unless that was a registry. An engine or an archive may have lost it since.
+    local_source: str = ""
 
 
 def images(folder: Path) -> Iterator[Thing]:
     for place in (*_folders(folder, "images"), *_folders(folder / "images")):
         for path, found in _own(place):
-            if path.suffix == ".sqsh" and stat.S_ISREG(found.st_mode) and _is_imported(path, found):
+            if path.suffix == ".sqsh" and stat.S_ISREG(found.st_mode) and (source := _source(path, found)) is not None:
                 busy = os.path.lexists(place / f"{hidden_name(path)}.lock")
-                yield Thing(IMAGE, path, path.name, max(found.st_mtime, found.st_atime), [(path, found)], busy)
+                used, local = max(found.st_mtime, found.st_atime), "" if source.startswith("docker://") else source
+                yield Thing(IMAGE, path, path.name, used, [(path, found)], busy, local)
             elif _LEFTOVER.fullmatch(path.name):
                 yield _whole(LEFTOVER, path, found, os.path.lexists(place / f".{path.name.split('.')[1]}.lock"))
 
@@ -83,15 +86,16 @@ def _as_submitted(work: Path) -> Files:
     ]
 
 
-def _is_imported(path: Path, found: os.stat_result) -> bool:
+def _source(path: Path, found: os.stat_result) -> str | None:
+    """None unless gpuyard has imported the file. A damaged one has lost its source."""
     try:
         existing = examine(path)
         # This look must not count as a use.
         if (now := path.lstat()).st_atime_ns != found.st_atime_ns and os.path.samestat(now, found):
             os.utime(path, ns=(found.st_atime_ns, found.st_mtime_ns))
     except (GpuyardError, OSError):
-        return False
-    return bool(existing.record or existing.damaged)
+        return None
+    return existing.record.source if existing.record else "" if existing.damaged else None
 
 
 def _whole(kind: str, path: Path, found: os.stat_result, busy: bool = False) -> Thing:

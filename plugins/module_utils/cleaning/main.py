@@ -16,7 +16,8 @@ from typing import Any
 
 from . import litter
 from .litter import Thing
-from .runs import DAY, Schedulers, read_runs
+from .runs import DAY, names_in, read_runs
+from .schedulers import Schedulers
 
 
 def main() -> int:
@@ -28,9 +29,11 @@ def main() -> int:
     return 0
 
 
-def clean(folder: str, older_than_s: float, remove: Sequence[str] = ()) -> dict[str, Any]:
+def clean(
+    folder: str, older_than_s: float, remove: Sequence[str] = (), last_copies: bool = False, cluster: str = ""
+) -> dict[str, Any]:
     """List what can go. Of that, the paths in `remove` do: so all is judged again once the user has agreed."""
-    old, kept = _survey(Path(folder), older_than_s)
+    old, kept = _survey(Path(folder), older_than_s, last_copies, Schedulers(cluster))
     agreed, failed = set(remove), []
     if agreed:
         old = [thing for thing in old if str(thing.path) in agreed]
@@ -52,10 +55,12 @@ def clean(folder: str, older_than_s: float, remove: Sequence[str] = ()) -> dict[
     }
 
 
-def _survey(folder: Path, older_than_s: float) -> tuple[list[Thing], list[tuple[Path, str]]]:
+def _survey(
+    folder: Path, older_than_s: float, last_copies: bool, schedulers: Schedulers
+) -> tuple[list[Thing], list[tuple[Path, str]]]:
     # Before the runs are read, so that whatever a new run brings along is not on the list.
     shared = [*litter.images(folder), *litter.checkouts(folder)]
-    schedulers, now = Schedulers(), time.time()
+    now = time.time()
     runs = read_runs(folder, schedulers)
     used, needed = dict[str, float](), dict[str, str]()
     for run in runs:
@@ -64,7 +69,9 @@ def _survey(folder: Path, older_than_s: float) -> tuple[list[Thing], list[tuple[
             used.update({name: max(run.last_active, used.get(name, 0)) for name in names})
             needed.update(dict.fromkeys(names if run.going else (), f"run {run.work.name} {run.going}"))
     if shared:
-        for name in schedulers.named_by_other_jobs(_user(), {run.work.name for run in runs}):
+        # A script of the user's own, or a run in another folder, may use an image from this one.
+        scripts = schedulers.other_scripts(_user(), {run.work.name for run in runs})
+        for name in {name for script in scripts for name in names_in(script)}:
             needed.setdefault(name, "a job in Slurm's queue names it")
     unknown = next((f"run {run.work.name} {run.going}" for run in runs if run.going and not run.legible), "")
     old = []
@@ -82,7 +89,11 @@ def _survey(folder: Path, older_than_s: float) -> tuple[list[Thing], list[tuple[
             continue
         if why:
             kept.append((thing.path, why))
-        elif used.get(thing.name, 0) <= now - least:
+        elif used.get(thing.name, 0) > now - least:
+            continue
+        elif thing.local_source and not last_copies:
+            kept.append((thing.path, f"it may be the last copy of {thing.local_source}. --last-copies removes it"))
+        else:
             old.append(thing)
     return old, kept
 

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -12,7 +13,14 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.images.record impo
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import shell
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.images import fetch, image_file
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Code, Earlier, Job, Run, Target
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
+    INTERACTIVE,
+    Code,
+    Earlier,
+    Job,
+    Run,
+    Target,
+)
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -47,15 +55,15 @@ def aged(path, days=90):
     return path
 
 
-def image(home, name="team+app+1.sqsh"):
+def image(home, name="team+app+1.sqsh", source="docker://registry#team/app:1"):
     path = put(home / "images/registry" / name, "hsqs" + "\0" * 92)
-    seal(path, Record("app", "sha256:0", "amd64", "zstd", "skopeo"))
+    seal(path, Record(source, "sha256:0", "amd64", "zstd", "skopeo"))
     return aged(path)
 
 
-def submit(home, *command, continues=None):
+def submit(home, *command, continues=None, cluster=None):
     job = Job("job", command or ("true",), code=Code(str(home.parent / "source")))
-    record = Client().submit(Run("run", (job,), continues=continues), Target("slurm"))
+    record = Client().submit(Run("run", (job,), continues=continues), Target("slurm", cluster=cluster))
     return Path(record.work)
 
 
@@ -210,12 +218,63 @@ def test_a_silent_slurm_keeps_the_images_that_a_plain_batch_script_may_name(home
     assert "squeue gives no answer" in cleaned(home)["kept"][0]["reason"] and path.exists()
 
 
-def test_an_import_on_a_target_reports_its_fault_or_a_missing_python(home):
+def test_an_import_on_a_target_reports_its_fault_or_a_missing_python(home, monkeypatch):
     transport = Client().transport(Target("slurm", host="login"))
     arguments = (f"docker-archive://{home}/absent.tar", f"{home}/images/x.sqsh", transport, print)
     with pytest.raises(GpuyardError, match=r"on the cluster: .*absent\.tar"):
         fetch(*arguments)
 
-    answers(home, "python3", "exit 127")
-    with pytest.raises(GpuyardError, match=r"python3, 3\.9 or newer"):
+    monkeypatch.setenv("GPUYARD_PYTHON", str(home / "absent"))
+    with pytest.raises(GpuyardError, match=r"3\.9 or newer"):
         fetch(*arguments)
+
+
+@pytest.mark.parametrize("source", ["dockerd://app:1", "podman://app", "/data/app.tar", "docker-archive:/data/app"])
+def test_an_image_from_no_registry_goes_only_if_that_is_asked_for(home, source):
+    path = image(home, source=source)
+
+    (kept,) = cleaned(home)["kept"]
+
+    assert path.exists() and "last copy" in kept["reason"] and source in kept["reason"]
+    assert CliRunner().invoke(main, ["clean", "--yes", "--last-copies"]).exit_code == 0 and not path.exists()
+
+
+def test_slurm_is_found_where_only_the_profile_puts_it_on_path(home, monkeypatch, tmp_path):
+    path = image(home)
+    answers(home, "squeue", 'echo 9 PENDING "$(id -un)" by hand')
+    answers(home, "scontrol", f"echo srun --container-image={path} true")
+    put(tmp_path / "user/.bash_profile", f"PATH={tmp_path}/bin:$PATH")
+    (tmp_path / "plain").mkdir()
+    for program in ("bash", "env", "id"):
+        (tmp_path / "plain" / program).symlink_to(shutil.which(program))
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    monkeypatch.setenv("PATH", str(tmp_path / "plain"))
+
+    assert [each["reason"] for each in cleaned(home)["kept"]] == ["a job in Slurm's queue names it"] and path.exists()
+
+
+def test_a_run_on_another_cluster_is_looked_for_there(home):
+    work = submit(home, cluster="wice")
+    answers(
+        home, "squeue", f'[ "$SLURM_CLUSTERS" != wice ] || printf "CLUSTER: wice\\n7 PENDING ada job.{work.name}\\n"'
+    )
+
+    assert [each["reason"] for each in cleaned(home)["kept"]] == [f"run {work.name} is in the queue"]
+
+
+def test_an_interactive_run_that_has_ended_is_not_being_submitted(home):
+    answers(home, "salloc", "printf 'started 7 n1\\nexited 0\\n' > state; touch -d '1 minute ago' state")
+    job = Job("job", ("true",), code=Code(str(home.parent / "source")))
+    assert Client().interact(Run("run", (job,), labels={INTERACTIVE: "true"}), Target("slurm")) == 0
+
+    found = cleaned(home)
+
+    assert ([item["kind"] for item in found["items"]], found["kept"]) == (["snapshot"], [])
+
+
+def test_a_run_that_went_to_a_cloud_is_not_being_submitted_here(home):
+    path, run_id = image(home), "20260101-000000-000aaaaa"
+    put(home / "work" / run_id / "start-up.sh")
+    put(home / "runs" / run_id / "run.json", json.dumps({"target": {"backend": "gce"}}))
+
+    assert not cleaned(home)["kept"] and not path.exists()
