@@ -11,6 +11,7 @@ from ..documents import nearest
 from . import samplers
 from .settings import Script, ToolUse
 from .tools_config import Definition, read_definitions
+from .tools_known import TOOLS, Tool
 from .tools_trace import digest
 
 __all__ = ["NAMES", "Tooling", "digest", "plan_tools"]
@@ -30,30 +31,7 @@ class Tooling:
     files: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class _Tool:
-    amd_only: bool = False
-    environment: Mapping[str, str] = field(default_factory=dict)
-    # What tools.sh calls it.
-    profiler: str = ""
-    # What its variables start with.
-    sampler: str = ""
-
-
-_TOOLS = {
-    "rocprof": _Tool(amd_only=True, profiler="rocprof"),
-    "rpd": _Tool(amd_only=True, profiler="rpd"),
-    "rocblas_trace": _Tool(True, {"ROCBLAS_LAYER": "6"}),
-    "miopen_trace": _Tool(True, {"MIOPEN_ENABLE_LOGGING_CMD": "1"}),
-    "tensile_trace": _Tool(True, {"TENSILE_DB": "0x8000"}),
-    # NCCL reads the first two as RCCL does.
-    "rccl_trace": _Tool(
-        False, {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,COLL", "RCCL_KERNEL_COLL_TRACE_ENABLE": "1"}
-    ),
-    "gpu_info_power_profiler": _Tool(sampler="POWER"),
-    "gpu_info_vram_profiler": _Tool(sampler="VRAM"),
-}
-NAMES = tuple(_TOOLS)
+NAMES = tuple(TOOLS)
 
 
 def plan_tools(uses: Sequence[ToolUse], tools_config: Path | None, vendor: str, warn: Callable[[str], None]) -> Tooling:
@@ -63,7 +41,7 @@ def plan_tools(uses: Sequence[ToolUse], tools_config: Path | None, vendor: str, 
     environment: dict[str, str] = {}
     # What the context says of any tool wins over every tool's defaults.
     for name in dict.fromkeys(use.name for use in uses):
-        environment |= {**_TOOLS.get(name, _Tool()).environment, **defined.get(name, Definition()).env_vars}
+        environment |= {**TOOLS.get(name, Tool()).environment, **defined.get(name, Definition()).env_vars}
     for use in uses:
         environment |= use.env_vars
     before: list[str] = []
@@ -88,7 +66,7 @@ def plan_tools(uses: Sequence[ToolUse], tools_config: Path | None, vendor: str, 
 
 
 def _refuse_unusable(names: Sequence[str], defined: Mapping[str, Definition], vendor: str) -> None:
-    known = list(dict.fromkeys([*_TOOLS, *defined]))
+    known = list(dict.fromkeys([*TOOLS, *defined]))
     problems = []
     if unknown := [name for name in dict.fromkeys(names) if name not in known]:
         named = []
@@ -99,11 +77,14 @@ def _refuse_unusable(names: Sequence[str], defined: Mapping[str, Definition], ve
             f"tools: gpuyard has no tool {', '.join(named)}. Choose from {', '.join(known)}, "
             "or define your own in a file given with --tools-config."
         )
-    if vendor == "NVIDIA" and (wrong := [name for name in _TOOLS if name in names and _TOOLS[name].amd_only]):
+    if vendor == "NVIDIA" and (wrong := [name for name in TOOLS if name in names and TOOLS[name].amd_only]):
         problems.append(
             f"tools: {', '.join(wrong)}: only for AMD GPUs, and this run is on NVIDIA. "
             "Remove that, or define a tool for NVIDIA in a file given with --tools-config."
         )
+    profilers = [name for name in dict.fromkeys(names) if name in TOOLS and TOOLS[name].profiler.startswith("rocprof")]
+    if len(profilers) > 1:
+        problems.append(f"tools: {', '.join(profilers)}: one profiler cannot run inside another. Give each a run.")
     if problems:
         raise GpuyardError("\n".join(problems))
 
@@ -111,22 +92,24 @@ def _refuse_unusable(names: Sequence[str], defined: Mapping[str, Definition], ve
 def _plan_one(
     name: str, definition: Definition, environment: Mapping[str, str], vendor: str, warn: Callable[[str], None]
 ) -> Tooling:
-    tool = _TOOLS.get(name, _Tool())
+    tool = TOOLS.get(name, Tool())
     label = shlex.quote(name)
     before = [f"{_script(label, script)} || exit" for script in definition.pre_scripts]
     after = [f"{_script(label, script)} || :" for script in definition.post_scripts]
-    prefix = (definition.cmd or "").strip()
+    before += filter(None, [tool.before])
+    after += filter(None, [tool.after])
+    prefix = tool.prefix if definition.cmd is None else definition.cmd.strip()
     if definition.cmd is None and tool.profiler:
         before.append(f"{_HELPER} find {tool.profiler} || exit")
-        prefix = f"{_HELPER} run {tool.profiler}"
+        prefix = f"{_HELPER} run {shlex.join([tool.profiler, tool.options, tool.counters])}"
     elif program := _program(name, prefix):
         before.append(f"{_HELPER} need {label} {program} || exit")
     if tool.sampler:
         start, stop = samplers.lines(name, tool.sampler, environment, vendor, warn)
         before.append(start)
         after.insert(0, stop)
-    if tool.profiler or name not in _TOOLS:
-        after.append(f"{_HELPER} collect {label} {shlex.quote(_PROJECT)} || :")
+    if tool.profiler or name not in TOOLS:
+        after.append(f"{_HELPER} collect {tool.profiler or label} {shlex.quote(_PROJECT)} || :")
     return Tooling(before=before, prefix=prefix, after=after)
 
 

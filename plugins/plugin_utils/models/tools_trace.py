@@ -17,6 +17,7 @@ _TRACES = {
         ("rocblas-bench ", "rocblas_function: "),
         re.compile(r"((?:\./)?rocblas-bench .*|(?:- \{ *)?rocblas_function: .*)"),
     ),
+    "hipblaslt_trace": ("hipblaslt", ("hipblaslt-bench ",), re.compile(r"(hipblaslt-bench .*)")),
     "miopen_trace": ("miopen", ("MIOpenDriver ",), re.compile(r"((?:\./bin/)?MIOpenDriver .*)")),
     "tensile_trace": ("tensile", ("Running kernel: ",), re.compile(r"Running kernel: (.*)")),
 }

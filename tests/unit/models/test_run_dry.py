@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from gpuyard.cli import main
 from tests.support.projects import all_contexts, copy_example, make_project, shellcheck
 
-OUTSIDE_THE_GUIDE = re.compile(r'"(sglang-disagg|slurm_multi|primus|rocprofv3_\w+|rocm_trace_lite\w*)"')
+OUTSIDE_THE_GUIDE = re.compile(r'"(sglang-disagg|slurm_multi|primus)"')
 
 
 @pytest.fixture

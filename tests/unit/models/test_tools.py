@@ -111,10 +111,82 @@ def test_the_last_tool_is_outermost_and_equal_prefixes_apply_once():
 
 
 def test_every_unusable_tool_is_named_at_once():
-    with pytest.raises(
-        GpuyardError, match=r'(?s)"rocprofv3_memory".*"rocm_trace_lite".*rpd, miopen_trace: only for AMD'
-    ):
-        plan("rocprofv3_memory", "miopen_trace", "rocm_trace_lite", "rpd", "rccl_trace", vendor="NVIDIA")
+    with pytest.raises(GpuyardError, match=r'(?s)"rocprofv4".*"nsight".*rpd, miopen_trace: only for AMD'):
+        plan("rocprofv4", "miopen_trace", "nsight", "rpd", "rccl_trace", vendor="NVIDIA")
+    with pytest.raises(GpuyardError, match="rocprof, rocprofv3_memory: one profiler cannot run inside another"):
+        plan("rocprof", "rocprofv3_memory")
+
+
+# The names in tools.json of ROCm/madengine at ef87d05.
+ROCPROF = """rocprof rocprof_hip_only rocprof_sys rocprofv3 rocprofv3_compute rocprofv3_memory rocprofv3_communication
+    rocprofv3_full rocprofv3_lightweight rocprofv3_agent rocprofv3_agent_counter rocprofv3_perfetto
+    rocprofv3_api_overhead rocprofv3_pc_sampling"""
+OTHERS = """rpd rocm_trace_lite rocm_trace_lite_default rocblas_trace hipblaslt_trace miopen_trace tensile_trace
+    rccl_trace test_tools_A test_tools_B gpu_info_power_profiler gpu_info_vram_profiler therock_check"""
+# Like the real one, it refuses an option that it does not know, and runs the command once for each line of counters.
+ROCPROFV3 = """
+import argparse, pathlib, subprocess, sys
+parser = argparse.ArgumentParser(allow_abbrev=False)
+for name in "runtime sys hip hsa kernel marker memory-copy memory-allocation rccl scratch-memory".split():
+    parser.add_argument(f"--{name}-trace", action="store_true")
+for name in ("--stats", "--pc-sampling-beta-enabled"):
+    parser.add_argument(name, action="store_true")
+for name in ("-d", "-o", "-i", "--pc-sampling-method", "--pc-sampling-unit", "--pc-sampling-interval"):
+    parser.add_argument(name)
+parser.add_argument("--output-format", nargs="+", choices=["csv", "json", "pftrace"])
+end = sys.argv.index("--")
+given = parser.parse_args(sys.argv[1:end])
+assert (given.pc_sampling_method, given.pc_sampling_unit) in [(None, None), ("stochastic", "cycles")]
+assert not given.i or given.i.endswith(".txt")
+passes = pathlib.Path(given.i).read_text().splitlines() if given.i else ["pmc: none"]
+assert all(line.startswith("pmc: ") for line in passes)
+pathlib.Path(given.d, "options").write_text(" ".join(sys.argv[1:end]))
+sys.exit(max(subprocess.call(sys.argv[end + 1:]) for _ in passes))
+"""
+
+
+def test_all_of_madengines_tools_are_known():
+    assert sorted(tools.NAMES) == sorted([*ROCPROF.split(), *OTHERS.split()])
+
+
+@pytest.mark.parametrize("name", ROCPROF.split())
+def test_each_rocprof_preset_runs_the_model_and_keeps_its_output(node, name):
+    node.write("bin/rocprofv3", f"#!{sys.executable} -S{ROCPROFV3}")
+
+    done = node.run(plan(name), "echo 'a  b'")
+
+    assert (done.returncode, set(done.stdout.splitlines()), done.stderr) == (0, {"a  b"}, "")
+    assert "-trace" in (node.output / "rocprof_output/options").read_text()
+    assert (done.stdout.count("\n") > 1) == name.endswith(("compute", "memory", "full", "counter"))
+
+
+def test_the_old_rocprof_serves_only_the_presets_that_it_can(node):
+    node.write("bin/rocprof", '#!/bin/sh\necho "$1"; echo > "$3"; shift 3; exec "$@"\n')
+
+    assert node.run(plan("rocprof_sys"), "echo ran").stdout == "--sys-trace\nran\n"
+    assert "has no rocprofv3" in node.run(plan("rocprofv3_lightweight"), "echo ran").stderr
+
+
+@pytest.mark.parametrize(("name", "mode"), [("rocm_trace_lite", "lite"), ("rocm_trace_lite_default", "default")])
+def test_rocm_trace_lite_gets_its_mode(node, name, mode):
+    assert "has no rtl" in node.run(plan(name), "echo ran").stderr
+    node.write("bin/rtl", '#!/bin/sh\n[ "$1 $2 $4" = "trace --mode -o" ] && echo "$3" > "$5" && shift 5 && exec "$@"\n')
+
+    assert node.run(plan(name), "echo ran").stdout == "ran\n"
+    assert (node.output / "rocm_trace_lite_output/trace.db").read_text() == f"{mode}\n"
+
+
+def test_therock_check_stops_a_job_in_an_image_without_it(node):
+    assert node.run(plan("therock_check"), "echo ran").stdout == ""
+    node.write("root/share/therock/therock_manifest.json", "{}")
+
+    assert node.run(plan("therock_check"), "echo ran").stdout == "ran\n"
+
+
+def test_madengines_test_tools_show_the_order_of_stacking(node):
+    done = node.run(plan("test_tools_A", "test_tools_B", vendor="NVIDIA"), "echo ran")
+
+    assert done.stdout == "pre_script B\npre_script A\ncmd_B\ncmd_A\nran\npost_script A\npost_script B\n"
 
 
 @pytest.mark.parametrize("name", ["POWER_DEVICE", "POWER_SAMPLING_RATE", "POWER_OUTPUT_FILE"])
@@ -178,6 +250,7 @@ def test_library_calls_are_counted_over_all_nodes_of_the_last_attempt(node):
         "./rocblas-bench -f gemm",
         '- { rocblas_function: "sgemm", M: 8, call_count: 40 }',
         "MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver conv -n 1",
+        "hipblaslt-bench --api_method c -m 8",
     ]
     tools.digest(tools.NAMES, node.write("log", "\n".join(lines)), node.output, "m", "r1")
 
@@ -187,6 +260,7 @@ def test_library_calls_are_counted_over_all_nodes_of_the_last_attempt(node):
         ["m", "tensile", "k", "2"],
         ["m", "rocblas", "./rocblas-bench -f gemm", "1"],
         ["m", "miopen", "./bin/MIOpenDriver conv -n 1", "1"],
+        ["m", "hipblaslt", "hipblaslt-bench --api_method c -m 8", "1"],
     ]
 
 
@@ -250,7 +324,7 @@ def test_what_a_real_nvidia_smi_printed_is_understood(node, corpus, name):
 
 def test_the_scripts_pass_shellcheck(node):
     shellcheck = shutil.which("shellcheck") or pytest.skip("no shellcheck")
-    tooling = plan(*tools.NAMES)
+    tooling = plan("rocprofv3_full", *OTHERS.split())
     job = "\n".join(["#!/bin/sh", *tooling.before, f"{tooling.prefix} true", *tooling.after])
     paths = [node.write(name, text) for name, text in {**tooling.files, "job.sh": job}.items()]
 
