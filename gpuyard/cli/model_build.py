@@ -72,7 +72,7 @@ def build(
 ) -> None:
     """Build the models' images with this machine's Docker, and write a manifest for `gpuyard model run`.
 
-    --host only says which cluster to ask for its GPUs' vendor and architecture.
+    --host only says which cluster to ask for its CPU, and its GPUs' vendor and architecture.
     """
     if build_on_compute:
         raise BadArguments(

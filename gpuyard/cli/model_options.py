@@ -47,6 +47,7 @@ class Shared:
     additional_context: str | None
     additional_context_file: Path | None
     clean_docker_cache: bool
+    platform: str | None
     manifest_output: Path
     summary_output: Path | None
     live_output: bool
@@ -62,6 +63,7 @@ class Shared:
             return BuildOptions(
                 self.registry or None,
                 self.clean_docker_cache,
+                platform=self.platform,
                 live_output=self.live_output,
                 verbose=self.verbose,
                 context_file=self.additional_context_file,
@@ -78,6 +80,7 @@ def shared_options(*manifest_output_flags: str) -> Callable[[Command], Command]:
         @click.option("--additional-context", "-c", metavar="JSON", help="A context. It overrides the file's keys.")
         @click.option("--additional-context-file", "-f", type=FILE, help="A context.")
         @click.option("--clean-docker-cache", is_flag=True, help="Build without Docker's cache.")
+        @click.option("--platform", metavar="linux/ARCH", help="What to build for.  [default: the target's CPU]")
         @click.option(
             "--manifest-output", *manifest_output_flags, type=FILE, default="build_manifest.json", show_default=True
         )

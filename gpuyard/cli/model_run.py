@@ -25,6 +25,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.run_start i
 from .backing_up import back_up
 from .job_options import Command, format_option, purpose_option, run_argument, target_options
 from .job_output import as_json, copy_out, echo_json, new_client, say
+from .model_compare import direction_options
 from .model_options import (
     BUILD_FAILED,
     FAILED,
@@ -43,6 +44,7 @@ from .model_options import (
 class _Baseline:
     rows: Sequence[compare.Row]
     tolerance: float
+    directions: compare.Directions
 
 
 def _baseline_options(command: Command) -> Command:
@@ -52,10 +54,16 @@ def _baseline_options(command: Command) -> Command:
     @click.option(
         "--tolerance", type=click.FloatRange(0, 1e6), default=compare.TOLERANCE, metavar="PERCENT", show_default=True
     )
+    @direction_options
     @functools.wraps(command)
     def with_baseline(*args: Any, baseline: Path | None, tolerance: float, **rest: Any) -> Any:
+        directions = compare.Directions(
+            lower_is_better=rest.pop("lower_is_better"), higher_is_better=rest.pop("higher_is_better")
+        )
+        if not baseline and any(directions.values()):
+            raise BadArguments("--lower-is-better and --higher-is-better have no effect without --baseline.")
         with bad_arguments():
-            read = _Baseline(compare.read_rows(baseline), tolerance) if baseline else None
+            read = _Baseline(compare.read_rows(baseline), tolerance, directions) if baseline else None
         return command(*args, baseline=read, **rest)
 
     return with_baseline
@@ -112,8 +120,8 @@ def run(
         raise BadArguments("Choose the models with --tags, or name a build's manifest with --manifest-file.")
     if baseline and not wait:
         raise BadArguments("--baseline needs the results. Give it to `gpuyard model results`, or leave --detach out.")
-    if manifest_file and (shared.registry or shared.clean_docker_cache):
-        say("Warning: --registry and --clean-docker-cache have no effect, since a manifest's images are not built.")
+    if manifest_file and (shared.registry or shared.clean_docker_cache or shared.platform):
+        say("Warning: --registry, --clean-docker-cache and --platform have no effect with a manifest's images.")
     if cleanup_perf:
         say("Warning: --cleanup-perf has nothing to do, since no intermediate result files are written.")
     options = RunOptions(
@@ -216,7 +224,7 @@ def _follow(client: Client, record: Record, wait: bool, live: bool, output: Path
 
 def _report(outcome: Outcome, baseline: _Baseline | None, summary_file: Path | None, style: str) -> None:
     if baseline:
-        outcome = outcome.compared(baseline.rows, baseline.tolerance)
+        outcome = outcome.compared(baseline.rows, baseline.tolerance, baseline.directions)
     echo_json(outcome.as_json()) if style == "json" else click.echo(outcome.table())
     if summary_file:
         manifests.write_json(outcome.as_json(), summary_file)

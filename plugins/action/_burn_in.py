@@ -28,8 +28,8 @@ class ActionModule(Action):
         # A slip in the duration or in gpuyard_expect would pass nodes on an easier test than was meant.
         if slips := list(misspelt({name: None for name in task_vars if name.startswith((PREFIX, "gpuyard_expe"))})):
             raise GpuyardError("\n".join(slips))
-        user, folder, named = (given[PREFIX + name] for name in ("user", "folder", "clusters"))
-        target = Target(host=self.destination(user), folder=folder, cluster=named)
+        user, folder, clusters = (given[PREFIX + name] for name in ("user", "folder", "clusters"))
+        target = Target(host=self.destination(user), folder=folder, cluster=clusters)
         cluster = Cluster(Client(transport=Connection(self), say=self.say), target, self.say, cancels=False)
         if self._task.check_mode:
             self.say(running.describe(cluster, request))

@@ -75,9 +75,11 @@ class ActionModule(Action):
         else:
             outcome = run_collect.without_jobs(started.ledger, started.record)
         if baseline is not None:
-            outcome = outcome.compared(
-                baseline, compare.TOLERANCE if given["tolerance"] is None else given["tolerance"]
+            directions = compare.Directions(
+                lower_is_better=given["lower_is_better"] or (), higher_is_better=given["higher_is_better"] or ()
             )
+            tolerance = compare.TOLERANCE if given["tolerance"] is None else given["tolerance"]
+            outcome = outcome.compared(baseline, tolerance, directions)
         self.say(outcome.table())
         return {"changed": True, "passed": outcome.passed, "report": outcome.as_json(), "summary": outcome.table()}
 

@@ -23,8 +23,8 @@ class ActionModule(Action):
         variables.check_yaml(named)
         given = validated(named, "nccl")
         user, host = given["gpuyard_nccl_user"], task_vars["inventory_hostname"]
-        folder, named = given["gpuyard_nccl_folder"], given["gpuyard_nccl_clusters"]
-        target = Target(host=self.destination(user), folder=folder, cluster=named)
+        folder, clusters = given["gpuyard_nccl_folder"], given["gpuyard_nccl_clusters"]
+        target = Target(host=self.destination(user), folder=folder, cluster=clusters)
         cluster = Cluster(Client(transport=Connection(self), say=self.say), target, self.say, cancels=False)
         if arguments["step"] == "drain":
             return self._drain(cluster, arguments["reasons"])

@@ -38,7 +38,8 @@ def test_a_job_reads_data_from_a_lab_host_and_cannot_write_to_it(lab, gpuyard, o
     finally:
         lab.run(nas, f"rm -r /tmp/{mark}; sed -i /{mark}/d .ssh/authorized_keys", "alice")
 
-    assert project.stage(entry).mounts == (mount,) and "Using the mirror" in project.said[-1]
+    with pytest.raises(GpuyardError, match="Permission denied"):
+        project.stage(entry)
     assert lab.run("controller", "ls -d /tmp/.gpuyard-login-*").stdout == ""
     options = ["--memory", "100M", "--image", image_uri, "--mount", f"{mount.source}:{mount.target}:ro", "--wait"]
     script = "cat /data_dlm_0/sub/a && ! touch /data_dlm_0/new"

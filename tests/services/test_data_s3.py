@@ -176,8 +176,24 @@ def test_broken_connections_are_resumed_and_a_whole_mirror_serves_offline(projec
         copy = project.copy(entry(bucket))
     assert files(copy) == {"big": LARGE}
 
-    assert project.copy(entry(bucket)) == copy
+    staged = project.stage(entry(bucket))
+    assert (staged.mounts[0].source, staged.columns["data_provider_type"]) == (str(copy), "minio (stale mirror)")
     assert project.said[-1].startswith("Warning: no provider of set can be reached") and "refused" in project.said[-1]
+
+
+def test_the_mirror_does_not_serve_once_the_keys_are_refused_or_the_data_is_gone(project, minio):
+    bucket = minio.bucket({"set/a": b"a"})
+    with relay(project, minio):
+        assert project.stage(entry(bucket)).columns["data_provider_type"] == "minio"
+
+        project.credentials["MAD_MINIO"]["PASSWORD"] = "expired-password"
+        with pytest.raises(GpuyardError, match=r"(?s)No provider can give.*403"):
+            project.copy(entry(bucket))
+
+        project.credentials["MAD_MINIO"]["PASSWORD"] = SECRET
+        bucket.call("DELETE", "set/a")
+        with pytest.raises(GpuyardError, match="no file at that path"):
+            project.copy(entry(bucket))
 
 
 @pytest.mark.parametrize("parts", [[], [LARGE[: 5 * MB], LARGE, b"end"]], ids=["whole", "uneven parts"])

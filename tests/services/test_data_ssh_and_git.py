@@ -83,6 +83,20 @@ def test_nas_data_is_mirrored_resumed_and_kept_up_to_date(project, sshd, tools, 
     assert files(project.copy(entry)) == content | {"-n": b"9", "link": b"9"}
 
 
+def test_a_mirror_stands_in_for_a_nas_that_is_away_but_not_for_one_that_refuses(project, sshd):
+    (project.root / "share").write_text("x")
+    entry, away = {"nas": {"path": str(project.root / "share")}}, sshd | {"PORT": free_port()}
+    refusing = sshd | {"USERNAME": "no-such-user"}
+
+    def provider(*nodes):
+        project.credentials = {"NAS_NODES": list(nodes)}
+        return project.stage(entry).columns["data_provider_type"]
+
+    assert [provider(sshd, sshd), provider(away, away)] == ["nas", "nas (stale mirror)"]
+    with pytest.raises(GpuyardError, match="Permission denied"):
+        provider(away, refusing)
+
+
 def test_a_host_with_another_key_is_refused(project, sshd):
     wrong = Path(sshd["ssh_key_file"] + ".pub").read_text()
     for key in (wrong, ""):

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -261,3 +262,32 @@ def test_a_named_image_keeps_its_file_when_its_tag_moves(project, registry, tmp_
     assert list(map(mark_in, files)) == ["one", "two"]
     assert project.place(Built(Model("model"), f"{registry.address}/moving/tag:1"), "slurm") == files[1]
     assert project.count("Importing") == 2
+
+
+def test_a_copy_in_the_engine_does_not_stand_in_for_an_image_that_cannot_be_pulled(project, registry):
+    project.add("one", "")
+    project.log_in(registry)
+    (pushed,) = project.build("-t", "one", "-r", registry.address)
+    project.log_in(registry, password="expired-password")
+
+    with pytest.raises(GpuyardError, match=r"(?s)Could not pull.*MAD_CONTAINER_IMAGE"):
+        project.place(replace(pushed, image_id="", registry_digest=""), "docker")
+    assert project.place(replace(pushed, image_id=""), "docker") == pushed.image_id
+
+
+def test_a_build_never_gives_an_image_for_another_cpu_than_was_named(project, base):
+    own = docker("image", "inspect", "--format", "{{.Architecture}}", base).strip()
+    project.add("one", "")
+    assert project.build("-t", "one", "--platform", f"linux/{own}")
+
+    (project.root / "docker/one.ubuntu.Dockerfile").write_text(
+        f"# CONTEXT {{'guest_os': 'UBUNTU'}}\nFROM scratch\nLABEL {project.label}\n"
+    )
+    child = project.start("-t", "one", "--platform", "linux/ppc64le")
+    said = child.communicate()[0]
+
+    if child.returncode:
+        assert f"was built for {own}, but the target needs ppc64le" in said
+    else:
+        (built,) = project.built()
+        assert docker("image", "inspect", "--format", "{{.Architecture}}", built.image_id).strip() == "ppc64le"

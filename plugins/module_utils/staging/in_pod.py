@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import GpuyardError
-from .names import size_text
+from .names import STALE, size_text
 from .providers import stage
 from .repository import check_out
 
@@ -32,7 +32,9 @@ def _say(line: str) -> None:
 def _data(request: Mapping[str, Any], logins: Mapping[str, Any]) -> str:
     offers = [{**offer, **logins[offer["kind"]]} for offer in request["offers"]]
     answer = stage(request["name"], offers, _say, _say)
-    return f"{offers[answer['chosen']]['kind']}|{size_text(answer['placed']['size'])}|{answer['placed']['path']}"
+    placed = answer["placed"]
+    kind = offers[answer["chosen"]]["kind"] + (STALE if placed["stale"] else "")
+    return f"{kind}|{size_text(placed['size'])}|{placed['path']}"
 
 
 def _repository(request: Mapping[str, Any], logins: Mapping[str, Any]) -> str:

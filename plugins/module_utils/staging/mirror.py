@@ -27,7 +27,7 @@ from ..images.disks import mount_of
 from ..images.janitor import remove
 from ..process import run
 from .names import digest, size_text
-from .source import FOLDER, Changed, Entry, Source, Unreachable, Work, laid_out, size_of
+from .source import FOLDER, Changed, Down, Entry, Source, Unreachable, Work, laid_out, size_of
 
 FORMAT = 1
 # Longer than a job waits and runs.
@@ -44,7 +44,7 @@ class Copy(NamedTuple):
 
 
 class Unlisted(Unreachable):
-    """Nothing is known of the source, so an earlier copy may stand in."""
+    """The source is down, so an earlier copy may stand in. A refusal, as of expired keys, has to be mended."""
 
 
 class Mirror:
@@ -227,7 +227,7 @@ def _listed(source: Source, first: bool) -> list[Entry]:
         if all(entry.size == FOLDER for entry in entries):
             raise Unreachable("there is no file at that path")
     except GpuyardError as error:
-        raise (Unlisted if first else Unreachable)(str(error)) from None
+        raise (Unlisted if first and isinstance(error, Down) else Unreachable)(str(error)) from None
     return entries
 
 

@@ -6,6 +6,9 @@ import hashlib
 import json
 import re
 
+# Follows the kind of provider in a result, where the copy could not be compared with its source.
+STALE = " (stale mirror)"
+
 
 def digest(*parts: object, length: int = 12) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:length]

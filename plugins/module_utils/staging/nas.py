@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import IO
 
 from .logins import explained, ssh_program
-from .source import CHUNK, FOLDER, Changed, Entry, Unreachable, Work, size_of
+from .source import CHUNK, FOLDER, Changed, Down, Entry, Unreachable, Work, size_of
 
 # Parts the answer from whatever the login's start-up files print.
 _START = b"gpuyard-answer\n"
@@ -45,6 +45,7 @@ _SEND = """
 command -v sha256sum > /dev/null || sha256sum() { echo none; }
 send() { tail -c "+$2" "$1" && printf 'gpuyard-sum ' && sha256sum < "$1" || exit; }
 """
+_NO_CONNECTION = re.compile(r"^ssh: (connect to host|Could not resolve hostname) ", re.MULTILINE)
 _LISTED = re.compile(rb"([fd]) (\d+) (\S+) ([0-7]+)\n\./?(.*)", re.DOTALL)
 
 
@@ -149,7 +150,8 @@ class NasSource:
                     raise
             if child.returncode != 0:
                 errors.seek(0)
-                raise Unreachable(explained(errors.read().decode(errors="replace"), self._node))
+                complaint = errors.read().decode(errors="replace")
+                raise (Down if _NO_CONNECTION.search(complaint) else Unreachable)(explained(complaint, self._node))
 
 
 def _word(path: str) -> str:

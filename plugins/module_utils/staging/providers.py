@@ -29,7 +29,7 @@ def stage(name: str, offers: Sequence[Offer], say: Say, progress: Say) -> dict[s
         origin = f"{offers[index]['kind']} {offers[index]['path']}"
         head = f"Warning: no provider of {name} can be reached. {warning} {origin}." if warning else ""
         say((head or f"Data {name} comes from {origin}.") + "".join(f"\n  not from {loss}" for loss in losses))
-        return {"chosen": index, "placed": {**placed, "seconds": time.monotonic() - started}}
+        return {"chosen": index, "placed": {**placed, "seconds": time.monotonic() - started, "stale": bool(warning)}}
 
     for index, offer in enumerate(offers):
         try:
@@ -89,7 +89,7 @@ def _updated(offer: Offer, mirror: Mirror, say: Say) -> Copy:
     if offer["kind"] != "nas":
         access = access_for(offer["kind"], offer["login"], offer["variables"], os.environ)
         return mirror.update(S3Source(access, offer["path"]))
-    failures, listed = list[str](), False
+    failures, answered = list[str](), False
     for node in offer["nodes"] or [{}]:
         label = node.get("name") or node.get("host") or "the target"
         with private_folder() as folder:
@@ -97,16 +97,16 @@ def _updated(offer: Offer, mirror: Mirror, say: Say) -> Copy:
                 try:
                     source = NasSource(offer["path"], node, folder)
                 except GpuyardError as error:
-                    raise Unlisted(str(error)) from None
+                    raise Unreachable(str(error)) from None
                 copy = mirror.update(source)
             except Unreachable as error:
                 failures.append(f"{label}: {error}")
-                listed = listed or not isinstance(error, Unlisted)
+                answered = answered or not isinstance(error, Unlisted)
                 continue
         if failures:
             say(f"NAS node {label} answers, after {'; '.join(failures)}")
         return copy
-    raise (Unreachable if listed else Unlisted)("; ".join(failures))
+    raise (Unreachable if answered else Unlisted)("; ".join(failures))
 
 
 def _placed(offer: Offer, mirror: Mirror, copy: Copy) -> dict[str, Any]:

@@ -40,6 +40,10 @@ class S3Error(GpuyardError):
         self.status = status
 
 
+class S3Down(S3Error):
+    """No connection could be made, or it broke."""
+
+
 class _ErrorAnswer(Exception):
     """Has a response with a good status, and the error that its body holds."""
 
@@ -173,6 +177,7 @@ class Bucket:
     def _patiently(self, send: Callable[[str], http.client.HTTPResponse]) -> http.client.HTTPResponse:
         """`send` gets the region."""
         attempt, tries = 0, TRIES
+        failure: S3Error
         while attempt < tries:
             pause(attempt)
             attempt += 1
@@ -191,7 +196,7 @@ class Bucket:
                 raise S3Error(f"the certificate of {host} is not trusted ({error.verify_message}). {advice}") from None
             except (OSError, http.client.HTTPException) as error:
                 self.hang_up()
-                failure = S3Error(f"no answer from {host} ({getattr(error, 'strerror', None) or type(error).__name__})")
+                failure = S3Down(f"no answer from {host} ({getattr(error, 'strerror', None) or type(error).__name__})")
                 continue
             # The rest of the server's message may repeat the key and the token.
             code = re.sub(r"\W", "", details.findtext("{*}Code", ""))[:60] or "HTTP"

@@ -13,8 +13,8 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from .s3 import TRIES, Access, Bucket, S3Error, pause
-from .source import CHUNK, FOLDER, Changed, Entry, Unreachable, Work, size_of
+from .s3 import TRIES, Access, Bucket, S3Down, S3Error, pause
+from .source import CHUNK, FOLDER, Changed, Down, Entry, Unreachable, Work, size_of
 
 _AT_ONCE = 8
 _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
@@ -65,6 +65,14 @@ class S3Source:
         self._stop = threading.Event()
 
     def entries(self) -> list[Entry]:
+        try:
+            return self._entries()
+        except S3Error as error:
+            if isinstance(error, S3Down) or error.status >= 500:
+                raise Down(str(error)) from None
+            raise
+
+    def _entries(self) -> list[Entry]:
         self._prefix = self._key if self._key.endswith("/") or not self._key else self._key + "/"
         blobs = list(self._bucket.blobs(self._prefix))
         if not blobs and self._prefix != self._key:

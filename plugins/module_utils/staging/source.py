@@ -16,6 +16,10 @@ class Unreachable(GpuyardError):
     """This provider cannot give the data, though another may."""
 
 
+class Down(Unreachable):
+    """The source gave no answer, which is not the same as a refusal."""
+
+
 class Changed(Unreachable):
     """The source is no longer what it listed."""
 

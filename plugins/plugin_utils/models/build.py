@@ -105,9 +105,19 @@ def _steps(
     # A bad context is no one model's fault, and is found before anything is built.
     for model, settings in [(model, context.settings(model, machine)) for model in models]:
         try:
-            yield from planner.steps(model, settings, machine.architecture)
+            yield from planner.steps(model, settings, machine)
         except GpuyardError as error:
             manifest.failed.append((model, str(error)))
+
+
+def _require_cpu(image_id: str, wanted: str, name: str) -> None:
+    """Docker's old builder may pass over --platform, and a Dockerfile's FROM may name another."""
+    found = output_of(["docker", "image", "inspect", "--format", "{{.Architecture}}", image_id]).strip()
+    if found != wanted:
+        raise GpuyardError(
+            f"{name} was built for {found}, but the target needs {wanted}. "
+            f"Install Docker's buildx plugin and use a base that exists for {wanted}, or build on such a machine."
+        )
 
 
 def _private(root: Path, context: Context, options: BuildOptions, credentials: Credentials) -> list[Path]:
@@ -197,7 +207,8 @@ class _Builder:
             tempfile.TemporaryDirectory(prefix="gpuyard-build-") as scratch,
             docker.logged_in(host_of(remote) if remote else "", login) as access,
         ):
-            sha = self._base_sha(built.base_docker, access)
+            platform = [word for word in recipe.options if word.startswith("--platform=")]
+            sha = self._base_sha(built.base_docker, access, platform)
             folder, file, copy = self._root / recipe.folder, self._root / recipe.dockerfile, Path(scratch, "context")
             if hidden := docker.exposed(folder, file, self._private):
                 docker.copy_without(folder, file, hidden, copy)
@@ -208,17 +219,19 @@ class _Builder:
             image = docker.inspect(id_file.read_text().strip()) if id_file.exists() else None
         if not image:
             raise GpuyardError(f"{built.image} was built, but is not in the engine. Try: docker buildx use default")
+        for word in platform:
+            _require_cpu(image.id, word.split("/")[1], built.image)
         duration = round(time.monotonic() - start, 3)
         self._say(f"Built {built.image} in {duration:.1f} s")
         return replace(built, image_id=image.id, docker_sha=sha, build_duration_s=duration)
 
-    def _base_sha(self, base: str, access: Mapping[str, str]) -> str:
+    def _base_sha(self, base: str, access: Mapping[str, str], platform: Sequence[str]) -> str:
         """Bring the base up to date, unless it was made on this machine: `build --pull` would fail on such a one."""
         if base and base != "scratch" and base not in self._bases:
             image = docker.inspect(base)
             if not image or image.digest_as(base):
                 try:
-                    self._docker(["pull", "--", base], access, "")
+                    self._docker(["pull", *platform, "--", base], access, "")
                 except GpuyardError:
                     # Without a copy the build fails, and says why.
                     if image:

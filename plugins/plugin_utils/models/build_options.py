@@ -1,12 +1,16 @@
 """What a build is asked for, beyond its models and their context."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...module_utils.errors import GpuyardError
+from ...module_utils.images.methods import ARCHITECTURES
 from .build_names import checked_registry
+
+_DOCKER_NAMES = {kernel: name for name, kernel in ARCHITECTURES.items()}
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class BuildOptions:
     # If it holds a secret, it is kept out of the images.
     context_file: Path | None = None
     log_folder: Path = Path()
+    # As Docker takes it. None is the target's.
+    platform: str | None = None
 
     def __post_init__(self) -> None:
         if self.registry:
@@ -37,6 +43,14 @@ class BuildOptions:
         for architecture in self.target_archs:
             if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:+-]*", architecture):
                 raise GpuyardError(f'--target-archs: "{architecture}" is not an architecture, such as gfx942 or sm_90.')
+        if self.platform is not None and not re.fullmatch(r"linux/[a-z0-9]+(/v[0-9]+)?", self.platform):
+            raise GpuyardError(f'--platform: found "{self.platform}". Write one, such as linux/amd64 or linux/arm64.')
         others = {"--registry": self.registry, "--target-archs": self.target_archs, "--batch-manifest": self.batch}
         if self.use_image and (clash := [flag for flag, value in others.items() if value]):
             raise GpuyardError(f"--use-image builds and pushes nothing, so {clash[0]} would have no effect. Drop one.")
+
+    def platform_for(self, cpu: str) -> str | None:
+        """None where Docker's own choice, which is this machine's, is right."""
+        names = os.environ.get("GPUYARD_IMAGE_ARCH") or cpu, os.uname().machine
+        wanted, own = (_DOCKER_NAMES.get(name, name) for name in names)
+        return self.platform or (f"linux/{wanted}" if wanted in ARCHITECTURES and wanted != own else None)

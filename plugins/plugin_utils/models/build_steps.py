@@ -15,7 +15,7 @@ from . import dockerfiles
 from .build_options import BatchEntry, BuildOptions
 from .credentials import Credentials
 from .dockerfiles import Dockerfile
-from .model import Built, Model
+from .model import Built, Machine, Model
 from .settings import Settings
 
 ARCHITECTURE = "MAD_SYSTEM_GPU_ARCHITECTURE"
@@ -61,7 +61,7 @@ class Planner:
         self._dry_run = dry_run
         self._owners: dict[str, tuple[str, ...]] = {}
 
-    def steps(self, model: Model, settings: Settings, found_architecture: str) -> list[Step]:
+    def steps(self, model: Model, settings: Settings, machine: Machine) -> list[Step]:
         options = self._options
         entry = options.batch.get(model.name, BatchEntry(build_new=True))
         registry = entry.registry or options.registry
@@ -89,7 +89,7 @@ class Planner:
                     variant = file.path.rpartition("/")[2].replace(".Dockerfile", "") if len(files) > 1 else ""
                     remote = self._registry_image(registry, entry, image, f"{variant} {architecture}".strip())
                     built = replace(built, registry=registry, registry_image=remote)
-                steps.append(self._build(built, file, settings, found_architecture) if entry.build_new else Step(built))
+                steps.append(self._build(built, file, settings, machine) if entry.build_new else Step(built))
         return steps
 
     def _existing_image(self, model: Model, settings: Settings) -> str | None:
@@ -119,7 +119,7 @@ class Planner:
         parse_reference(name)
         return name
 
-    def _build(self, built: Built, file: Dockerfile, settings: Settings, found_architecture: str) -> Step:
+    def _build(self, built: Built, file: Dockerfile, settings: Settings, machine: Machine) -> Step:
         model, given = built.model, dict(settings.build_args)
         if built.gpu_architecture:
             if given.get(ARCHITECTURE, built.gpu_architecture) != built.gpu_architecture:
@@ -128,14 +128,16 @@ class Planner:
                 self._warn(f"Warning: {file.path} has no ARG {ARCHITECTURE}, so each architecture gets the same image.")
             given[ARCHITECTURE] = built.gpu_architecture
         elif ARCHITECTURE in file.arguments and ARCHITECTURE not in given:
-            if found_architecture:
-                given[ARCHITECTURE] = found_architecture
+            if machine.architecture:
+                given[ARCHITECTURE] = machine.architecture
             elif not file.arguments[ARCHITECTURE]:
                 self._warn(f"Warning: {file.path} takes {ARCHITECTURE}, which is not known. Give --target-archs.")
         if "BASE_DOCKER" in given and "BASE_DOCKER" not in file.arguments:
             self._warn(f"Warning: {file.path} has no ARG BASE_DOCKER, so it keeps its own base.")
         secrets = self._take_secrets(model, file, given, settings.secrets)
         options = ["--network=host", *(["--no-cache"] if self._options.clean_cache else [])]
+        if platform := self._options.platform_for(machine.cpu):
+            options.append(f"--platform={platform}")
         if file.reads_tools and (self._root / "docker/common").is_dir():
             options += ["--build-context", "tools=docker/common"]
         environment = {}

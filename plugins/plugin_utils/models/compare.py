@@ -4,29 +4,36 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
+from ...module_utils import metric_direction
 from ...module_utils.errors import GpuyardError
 from . import perf_csv, sheet
-from .results import FAILURE, SKIPPED, SUCCESS, Result, aligned
+from .results import FAILURE, SKIPPED, SUBMITTED, SUCCESS, Result, aligned, on_stale_data
 
 TOLERANCE = 5.0
+# Under a day, so that a nightly run notices a missing model on the first night.
+MAX_AGE_S = 12 * 3600
 
 Row = Mapping[str, str]
 
-_FAILING = ("regressed", "failed", "missing")
-# The first line with a word of the metric's name decides whether lower is better. Only what precedes "per" counts.
-_DIRECTIONS = (
-    (False, "throughput goodput bandwidth accuracy speedup efficiency utilization"),
-    (True, "latency time runtime walltime duration elapsed delay overhead ttft tpot itl e2el"),
-    (True, "loss error errors perplexity ppl wer cer mse rmse mae fid cost"),
-    (False, "samples tokens tok toks images img imgs it iters steps frames requests req queries gb mb tb tflop tflops"),
-    (True, "s sec secs second seconds ms msec millis milliseconds us usec microseconds ns minutes hours joules"),
-)
+_FAILING = ("regressed", "failed", "missing", "stale", "unclear")
+_ADVICE = {
+    "stale": "A stale result is an old row, or was taken on a stale mirror of its data. Run that model again.",
+    "unclear": "An unclear metric's name does not say what is better. Give --lower-is-better or --higher-is-better.",
+}
+
+
+class Directions(TypedDict):
+    """The names of metrics, as the user gave them."""
+
+    lower_is_better: Collection[str]
+    higher_is_better: Collection[str]
 
 
 class _Setup(NamedTuple):
@@ -51,7 +58,8 @@ class Change:
     current: str = ""
     # None also where the baseline is 0.
     percent: float | None = None
-    lower_is_better: bool = False
+    # None where that is not known.
+    lower_is_better: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,7 @@ class Comparison:
     def table(self) -> str:
         rows = [["MODEL", "METRIC", "BETTER", "BASELINE", "CURRENT", "CHANGE", "VERDICT", "CONFIGURATION"]]
         for change in self.changes:
-            better = "" if not change.metric else "lower" if change.lower_is_better else "higher"
+            better = {True: "lower", False: "higher", None: "?"}[change.lower_is_better] if change.metric else ""
             percent = "" if change.percent is None else f"{change.percent:+.2f}%"
             verdict = change.verdict.upper() if change.verdict in _FAILING else change.verdict
             figures = [change.baseline, change.current, percent]
@@ -74,7 +82,8 @@ class Comparison:
         counts = Counter(change.verdict for change in self.changes)
         summary = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
         outcome = "PASSED" if self.passed else "FAILED"
-        return f"{aligned(rows)}\n{outcome} at a tolerance of {self.tolerance:g}%: {summary}."
+        advice = "".join(f"{text}\n" for verdict, text in _ADVICE.items() if verdict in counts)
+        return f"{aligned(rows)}\n{advice}{outcome} at a tolerance of {self.tolerance:g}%: {summary}."
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -123,6 +132,7 @@ def compare(
     *,
     lower_is_better: Collection[str] = (),
     higher_is_better: Collection[str] = (),
+    max_age_s: float = MAX_AGE_S,
 ) -> Comparison:
     """Results are one run's, and models that it did not select are not missed. Rows are a whole file's."""
     if not (math.isfinite(tolerance) and tolerance >= 0):
@@ -133,10 +143,13 @@ def compare(
     # A failure in the baseline must not disarm the check, so the last figure before it stands.
     before = _newest(row for row in earlier if _figure(row))
     directions = _directions(lower_is_better, higher_is_better, {metric for _, metric in (*now, *before)})
-    changes = [
-        _change(setup, metric, row, _figure(before.get((setup, metric), {})), tolerance, directions[metric])
-        for (setup, metric), row in now.items()
-    ]
+    old = set() if results else _old_rows(now, earlier, max_age_s)
+    changes = []
+    for (setup, metric), row in now.items():
+        change = _change(setup, metric, row, _figure(before.get((setup, metric), {})), tolerance, directions[metric])
+        # An old row of a model that the baseline lacks stands in for nothing.
+        stale = change.baseline and (on_stale_data(row) or (setup, metric) in old)
+        changes.append(replace(change, verdict="stale") if stale and change.verdict not in _FAILING else change)
     explained = {change.setup for change in changes if not change.metric and change.verdict in ("failed", "skipped")}
     ran = {setup for setup, _ in now}
     for (setup, metric), row in before.items():
@@ -148,17 +161,34 @@ def compare(
     return Comparison(changes, tolerance)
 
 
-def prefers_lower(metric: str) -> bool:
-    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", metric).lower().replace("/", " per ")
-    words = re.findall(r"[a-z0-9]+", spaced)
-    measured = set(words[: words.index("per")] if "per" in words else words)
-    # "per_token_latency" names what it measures last.
-    if words[:1] == ["per"] or "latency" in words:
-        measured = set(words)
-    return next((lower for lower, known in _DIRECTIONS if measured.intersection(known.split())), False)
+def _old_rows(
+    now: Mapping[tuple[_Setup, str], Row], baseline: Sequence[Row], max_age_s: float
+) -> set[tuple[_Setup, str]]:
+    """Those that the baseline holds too, and those from long before the file's latest run."""
+    known = set(map(_measurement, baseline)) - {None}
+    times = {key: _submitted(row) for key, row in now.items()}
+    latest = max(times.values(), default=0)
+    return {key for key, row in now.items() if _measurement(row) in known or latest - times[key] > max_age_s}
 
 
-def _directions(lower: Collection[str], higher: Collection[str], metrics: Collection[str]) -> dict[str, bool]:
+def _submitted(row: Row) -> float:
+    """0 for a row that does not say."""
+    try:
+        when = datetime.fromisoformat(row.get(SUBMITTED, "").strip())
+    except ValueError:
+        return 0
+    return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+
+
+def _measurement(row: Row) -> Hashable:
+    """What tells one run of a model from another, or None where the row has only a figure, which may well repeat."""
+    duration = float(sheet.number(row.get("test_duration", "")) or -1)
+    if not _figure(row) or (duration < 0 and not _submitted(row)):
+        return None
+    return _setup(row), row["metric"], float(_figure(row)), duration, _submitted(row), row.get("machine_name", "")
+
+
+def _directions(lower: Collection[str], higher: Collection[str], metrics: Collection[str]) -> dict[str, bool | None]:
     chosen = {name.lower(): True for name in lower}
     for name in higher:
         if chosen.setdefault(name.lower(), False):
@@ -166,7 +196,7 @@ def _directions(lower: Collection[str], higher: Collection[str], metrics: Collec
     if unknown := sorted(set(chosen) - {metric.lower() for metric in metrics}):
         known = ", ".join(sorted(filter(None, metrics)))
         raise GpuyardError(f'No result has the metric "{unknown[0]}". Choose from: {known}.')
-    return {metric: chosen.get(metric.lower(), prefers_lower(metric)) for metric in metrics}
+    return {metric: chosen.get(metric.lower(), metric_direction.lower_is_better(metric)) for metric in metrics}
 
 
 def _setup(row: Row) -> _Setup:
@@ -206,7 +236,7 @@ def _is_sibling(row: Row, result: Result) -> bool:
     )
 
 
-def _change(setup: _Setup, metric: str, row: Row, baseline: str, tolerance: float, lower: bool) -> Change:
+def _change(setup: _Setup, metric: str, row: Row, baseline: str, tolerance: float, lower: bool | None) -> Change:
     current = _figure(row)
     percent = None
     if row.get("status") != SUCCESS:
@@ -220,6 +250,8 @@ def _change(setup: _Setup, metric: str, row: Row, baseline: str, tolerance: floa
         old, new, allowed = (Decimal(repr(float(value))) for value in (baseline, current, tolerance))
         gain, margin = (old - new if lower else new - old), abs(old) * allowed / 100
         verdict = "regressed" if gain < -margin else "improved" if gain > margin else "ok"
+        if lower is None and verdict != "ok":
+            verdict = "unclear"
         if old and math.isfinite(ratio := float((new - old) / abs(old) * 100)):
             percent = round(ratio, 4)
     return Change(setup, metric, verdict, baseline, current, percent, lower)

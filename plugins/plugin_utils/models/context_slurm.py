@@ -69,6 +69,12 @@ def _cleanup(field: Field) -> bool | None:
     return wanted
 
 
+def _submit_anyway(field: Field) -> bool | None:
+    if (wanted := field.flag()) is False:
+        field.warn("has no effect: gpuyard probes no node before it submits. Each job checks its own GPUs instead.")
+    return wanted
+
+
 KEYS: dict[str, Callable[[Field], Any]] = {
     **dict.fromkeys(("partition", "account", "qos", "constraint", "gpu_type", "network_interface"), _name),
     **dict.fromkeys(("output_dir", "results_dir", "shared_workspace", "reservation", "mail_user"), _name),
@@ -83,7 +89,9 @@ KEYS: dict[str, Callable[[Field], Any]] = {
     "modules": lambda field: tuple(name for word in field.words() for name in word.split()),
     "mail_type": _mail_type,
     "enable_node_check": Field.flag,
+    "verbose_node_check": Field.flag,
     "auto_cleanup_nodes": _cleanup,
+    "allow_submit_without_clean_nodes": _submit_anyway,
 }
 _AS_READ = KEYS.keys() - {"exclusive"}
 _PASSED_ON = ("reservation", "mail_user", "mail_type")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...module_utils.errors import GpuyardError
-from ...module_utils.staging.names import folder_name, size_text
+from ...module_utils.staging.names import STALE, folder_name, size_text
 from ..backends.transports import Local, Transport
 from ..documents import nearest
 from ..jobs.model import Mount
@@ -45,6 +45,7 @@ class _Placed:
     size: int | None = None
     seconds: float = 0
     private: bool = False
+    stale: bool = False
 
 
 def stage(
@@ -146,7 +147,7 @@ def _for_the_job(placed: Sequence[_Placed], notes: Sequence[str]) -> Staged:
     sizes = [size_text(each.size) if each.size is not None else "" for each in placed]
     columns = {
         "dataname": names,
-        "data_provider_type": ",".join(each.provider.kind for each in placed),
+        "data_provider_type": ",".join(each.provider.kind + (STALE if each.stale else "") for each in placed),
         "data_size": ",".join(sizes) if any(sizes) else "",
         "data_download_duration": f"{sum(each.seconds for each in placed):.2f}",
     }

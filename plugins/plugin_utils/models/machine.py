@@ -1,7 +1,9 @@
 """Which GPUs a model would get, for a context that does not say."""
 
+import contextlib
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ...module_utils.errors import GpuyardError
@@ -23,13 +25,25 @@ _ARCHITECTURES = {
     "gfx942": ("mi300a", "mi300x", "mi308x", "mi325x"),
     "gfx950": ("mi350x", "mi355x"),
 }
+_CPU_LABEL = "kubernetes.io/arch="
 _VENDORS = {"AMD": r"amd|mi\d|gfx|rx\d|prow\d|w\d{4}", "NVIDIA": r"nvidia|tesla|[rg]tx|g?[abhklptv]\d"}
 
 
 def machine_for(
     context: Context, client: Client, target: Target, dry_run: bool, warn: Callable[[str], None]
 ) -> Machine:
-    """The GPUs of the machine that the context's models run on. A dry run asks no other machine."""
+    """The machine that the context's models run on. A dry run asks no other machine."""
+    machine = _gpus_for(context, client, target, dry_run, warn)
+    if dry_run or not target.host or context.target == "k8s":
+        return machine
+    # A build needs no cluster, and a run stops at a host that is away.
+    with contextlib.suppress(GpuyardError):
+        reply = client.transport(target).execute("uname -m")
+        machine = replace(machine, cpu=reply.output.decode(errors="replace").strip())
+    return machine
+
+
+def _gpus_for(context: Context, client: Client, target: Target, dry_run: bool, warn: Callable[[str], None]) -> Machine:
     elsewhere = context.target != "docker" or bool(target.host)
     if not elsewhere:
         return _unless_of_another_vendor(this_machine(warn), context)
@@ -68,16 +82,21 @@ def _of_cluster(
 def _of_nodes(nodes: Sequence[Node], k8s: K8sSettings, vendor: str) -> Machine:
     """Only what holds for every node with GPUs that the pods could get."""
     labels = {f"{key}={value}" for key, value in k8s.selector.items()}
-    nodes = [node for node in nodes if node.gpus and labels <= set(node.features)]
+    allowed = [node for node in nodes if labels <= set(node.features)]
+    nodes = [node for node in allowed if node.gpus]
     if k8s.gpu_resource:
         nodes = [node for node in nodes if k8s.gpu_resource in node.partitions]
     vendors = {vendor} if vendor else {vendor_of(resource) for node in nodes for resource in node.partitions}
     architectures = {_of_type(kind.replace("-", "_")).architecture for n in nodes for kind in n.gpu_types or [""]}
+    cpus = {
+        each.partition("=")[2] for node in nodes or allowed for each in node.features if each.startswith(_CPU_LABEL)
+    }
     return Machine(
         min(vendors) if len(vendors) == 1 else "",
         min((node.gpus for node in nodes), default=None),
         architectures.pop() if len(architectures) == 1 else "",
         mixed=len(vendors) > 1,
+        cpu=cpus.pop() if len(cpus) == 1 else "",
     )
 
 

@@ -64,7 +64,7 @@ class Built:
 
 @dataclass(frozen=True)
 class Machine:
-    """What is known of the GPUs of one node. Empty is unknown."""
+    """What is known of one node. Empty is unknown."""
 
     # AMD or NVIDIA.
     vendor: str = ""
@@ -74,3 +74,5 @@ class Machine:
     product: str = ""
     # The nodes that could serve have GPUs of several vendors, and none was chosen.
     mixed: bool = False
+    # As `uname -m` or a registry names it, where the models run on another machine.
+    cpu: str = ""

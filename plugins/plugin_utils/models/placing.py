@@ -91,9 +91,12 @@ class _Placer:
             try:
                 return self._pull(remote)
             except GpuyardError as error:
-                if not built.image_id and (found := self._id_there(remote) or self._id_there(own)):
-                    self.say(f"Warning: using the engine's copy of {remote}, which may be older. {error}")
-                    return found
+                if not built.image_id:
+                    # Only a digest shows that a copy is the image that is meant.
+                    if built.registry_digest and (found := self._id_there(remote)):
+                        return found
+                    advice = "To run an engine's copy, which may be older, name it in MAD_CONTAINER_IMAGE."
+                    raise GpuyardError(f"{error}\n{advice}") from None
                 if not docker.inspect_if_running(own):
                     raise
                 self.say(f"Warning: using this machine's copy instead. {error}")

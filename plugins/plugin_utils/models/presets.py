@@ -35,7 +35,7 @@ _MULTI_NODE = {
     "TORCH_NCCL_HIGH_PRIORITY": "1",
 }
 _K8S = {"namespace": "default", "service_account": "default", "image_pull_policy": "IfNotPresent", "backoff_limit": 3}
-_K8S_NVIDIA = {"NCCL_DEBUG": "INFO", "NCCL_P2P_DISABLE": "0", "NCCL_P2P_LEVEL": "NVL"}
+_K8S_NVIDIA = {"NCCL_DEBUG": "INFO", "NCCL_P2P_DISABLE": "0"}
 _K8S_NVIDIA_THREADS = 12
 _K8S_GIB_PER_GPU, _K8S_CPUS_PER_GPU = 16, 8
 

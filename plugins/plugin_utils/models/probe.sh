@@ -6,6 +6,7 @@ _describe_gpus() {
     if [ "$MAD_RUNTIME_NGPUS" = 0 ]; then _known_architecture='' _known_product=''
     elif [ "$MAD_GPU_VENDOR" != AMD ] && command -v nvidia-smi > /dev/null; then _describe_nvidia
     elif [ "$MAD_GPU_VENDOR" != NVIDIA ] && [ -d "$_kfd" ]; then _describe_amd
+    elif ! _has_a_device; then _usable=0
     fi
     # The context's own values stand.
     export MAD_SYSTEM_GPU_ARCHITECTURE="${MAD_SYSTEM_GPU_ARCHITECTURE:-${_architecture:-$_known_architecture}}"
@@ -36,7 +37,7 @@ _describe_amd() {
     for _properties in "$_kfd"/*/properties; do
         _gfx=$(sed -n 's/^gfx_target_version \([1-9]\)/\1/p' "$_properties" 2> /dev/null)
         _render=renderD$(sed -n 's/^drm_render_minor //p' "$_properties" 2> /dev/null)
-        (: < "$_dri/$_render") 2> /dev/null || continue
+        (: < "$_dev/dri/$_render") 2> /dev/null || continue
         _usable=$((_usable + 1))
         # An older driver does not tell it.
         [ -z "$_gfx" ] ||
@@ -45,9 +46,21 @@ _describe_amd() {
     done
     _version=$(hipconfig --version 2> /dev/null | cut -d . -f 1,2)
 }
-_kfd=/sys/class/kfd/kfd/topology/nodes _dri=/dev/dri
+
+# For an image with no program to count GPUs with. WSL, Jetson and other vendors have devices of their own.
+_has_a_device() {
+    set -- "$_dev"/dxg
+    [ "$MAD_GPU_VENDOR" = AMD ] || set -- "$@" "$_dev"/nvidia[0-9]* "$_dev"/nvgpu "$_dev"/nvhost-gpu
+    [ "$MAD_GPU_VENDOR" = NVIDIA ] || set -- "$@" "$_dev"/dri/renderD*
+    [ -n "$MAD_GPU_VENDOR" ] || set -- "$@" "$_dev"/accel*
+    for _device; do [ ! -e "$_device" ] || return 0; done
+    return 1
+}
+_kfd=/sys/class/kfd/kfd/topology/nodes _dev=/dev
 
 _check_gpus() {
+    [ "$_verbose_check" = 0 ] ||
+        _say "$(uname -n) shows ${_usable:-an unknown number of} GPUs in working order, and the job needs $MAD_RUNTIME_NGPUS."
     [ "$_node_check" = 1 ] && [ -n "$_usable" ] && [ "$_usable" -lt "$MAD_RUNTIME_NGPUS" ] || return 0
     _say "$(uname -n) has no more than $_usable of the job's $MAD_RUNTIME_NGPUS GPUs in working order."
     return 1

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...module_utils.errors import GpuyardError
+from ...module_utils.staging.names import STALE
 from ...module_utils.text import SIZE_LIMIT
 from ..jobs.status import State, TaskStatus
 from . import sheet
 from .log_scan import Findings
 
 SUCCESS, FAILURE, SKIPPED = "SUCCESS", "FAILURE", "SKIPPED"
+# The column that says when a row's run was submitted, which madengine lacks.
+SUBMITTED = "submitted"
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,10 @@ def judge(
     if fault:
         return [_failure(columns, fault)]
     return [Result({**columns, "performance": findings.performance, "metric": findings.metric}, SUCCESS)]
+
+
+def on_stale_data(row: Mapping[str, str]) -> bool:
+    return STALE in row.get("data_provider_type", "")
 
 
 def skipped(columns: Mapping[str, str], reason: str) -> Result:
@@ -115,7 +122,8 @@ def table(results: Sequence[Result]) -> str:
     rows = [["MODEL", "STATUS", "PERFORMANCE", "METRIC", "GPUS", "SECONDS", "NOTE"]]
     for result in results:
         names = ("model", "status", "performance", "metric", "n_gpus", "test_duration")
-        rows.append([*(result.row.get(name, "") for name in names), result.reason])
+        stale = "it ran on a stale mirror, since its data's source was down" if on_stale_data(result.columns) else ""
+        rows.append([*(result.row.get(name, "") for name in names), result.reason or stale])
     counts = Counter(result.status for result in results)
     return (
         f"{aligned(rows)}\nResults: {counts[SUCCESS]} succeeded, {counts[FAILURE]} failed, {counts[SKIPPED]} skipped."

@@ -45,9 +45,9 @@ class Outcome:
         comparison = self.comparison
         return self.ran_well and (comparison is None or (not isinstance(comparison, str) and comparison.passed))
 
-    def compared(self, baseline: Sequence[compare.Row], tolerance: float) -> "Outcome":
+    def compared(self, baseline: Sequence[compare.Row], tolerance: float, directions: compare.Directions) -> "Outcome":
         try:
-            return replace(self, comparison=compare.compare(self.results, baseline, tolerance))
+            return replace(self, comparison=compare.compare(self.results, baseline, tolerance, **directions))
         except GpuyardError as error:
             return replace(self, comparison=str(error))
 
@@ -69,7 +69,8 @@ class Outcome:
 
 def without_jobs(ledger: Ledger, record: Record | None, output: Path | None = None) -> Outcome:
     """Record the models that got no job."""
-    others = [Result(*each) for each in ledger.others]
+    when = {results.SUBMITTED: record.created} if record else {}
+    others = [Result({**columns, **when}, status, reason) for columns, status, reason in ledger.others]
     perf_csv.append(output or Path(ledger.output), others, record.id if record else new_id())
     return Outcome(record.id if record else None, others, ledger.build_failed)
 
@@ -167,6 +168,7 @@ def _judge(entry: Entry, task: TaskStatus, folder: Path, log: Path, record: Reco
         **entry.columns,
         "machine_name": task.nodes or facts.get("host", ""),
         "gpu_architecture": facts.get("architecture") or entry.columns["gpu_architecture"],
+        results.SUBMITTED: record.created,
         "test_duration": facts.get("seconds", ""),
         **{name: facts[name] for name in _FOUND_BY_A_POD if name in facts},
     }

@@ -120,6 +120,7 @@ def _variables(steps: Steps) -> Mapping[str, str]:
         "_known_product": steps.machine.product,
         "_skip_architectures": " ".join(map(file_name, skipped)),
         "_node_check": str(int(settings.slurm.enable_node_check)),
+        "_verbose_check": str(int(settings.slurm.verbose_node_check)),
         "_system_report": f"{file_name(model.name)}_env.txt" if settings.gen_sys_env_details else "",
     }
 

@@ -48,6 +48,7 @@ class SlurmSettings:
     results_dir: str | None = None
     shared_workspace: str | None = None
     enable_node_check: bool = True
+    verbose_node_check: bool = False
     # reservation, mail_user, mail_type and every other option of sbatch, each as --NAME[=VALUE].
     sbatch: tuple[str, ...] = ()
 

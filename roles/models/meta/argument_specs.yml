@@ -64,6 +64,14 @@ argument_specs:
       gpuyard_models_tolerance:
         description: How many percent worse than the baseline a result may be.
         type: float
+      gpuyard_models_lower_is_better:
+        description: Metrics for which lower is better, whatever their names suggest.
+        type: list
+        elements: str
+      gpuyard_models_higher_is_better:
+        description: Metrics for which higher is better, whatever their names suggest.
+        type: list
+        elements: str
       gpuyard_models_wait:
         description: "Default: true. Otherwise collect the results with `gpuyard model results`."
         type: bool

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+from types import SimpleNamespace
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils import whole
@@ -11,7 +12,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import Gpuy
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Reply
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models import build_docker, build_names, machine
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models import build, build_docker, build_names, machine
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.context import read_context
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.credentials import Credentials
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.dockerfiles import Dockerfile
@@ -284,3 +285,31 @@ def test_the_copy_of_a_context_passes_over_what_comes_and_goes(tmp_path, monkeyp
         build_docker.copy_without(folder, folder / "Dockerfile", [folder / "credential.json"], copy)
 
     assert os.listdir(copy) == ["Dockerfile"]
+
+
+@pytest.mark.parametrize(
+    ("here", "there", "words", "platform"),
+    [
+        ("arm64", "x86_64", [], "linux/amd64"),
+        ("x86_64", "aarch64", [], "linux/arm64"),
+        ("x86_64", "x86_64", [], None),
+        ("x86_64", "x86_64", ["--platform", "linux/arm64"], "linux/arm64"),
+    ],
+)
+def test_an_image_is_built_for_the_targets_cpu(project, monkeypatch, here, there, words, platform):
+    recipes = []
+
+    def make(_, built, recipe):
+        recipes.append(recipe.options)
+        return built
+
+    target = SimpleNamespace(execute=lambda *_, **__: Reply(0, f"{there}\n".encode(), ""))
+    monkeypatch.setattr(os, "uname", lambda: SimpleNamespace(machine=here))
+    monkeypatch.setattr(Client, "transport", lambda *_: target)
+    monkeypatch.setattr(Client, "nodes", lambda *_: [])
+    monkeypatch.setattr(build._Builder, "make", make)
+
+    done = model("build", "-t", "a_b", "-c", '{"gpu_vendor": "AMD", "slurm": {}}', "--host", "login", *words)
+
+    assert done.exit_code == 0, done.output
+    assert [word for word in recipes[0] if "platform" in word] == [f"--platform={platform}"] * bool(platform)

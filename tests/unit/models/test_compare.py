@@ -2,7 +2,7 @@ import json
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.compare import compare, prefers_lower
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.compare import compare
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.results import Result
 from click.testing import CliRunner
 
@@ -35,10 +35,7 @@ def test_verdict(old, new, metric, verdict):
 
 
 def test_direction_follows_the_name_unless_it_is_given():
-    lower = ["s/it", "seconds_per_step", "time_per_output_token", "TTFT", "evalLoss", "first_token_ms", "p99 latency"]
-    higher = ["samples_per_second", "tokens/s", "img_sec", "TFLOPS", "accuracy", "GB/s", "score", "tokens_per_ms"]
-
-    assert [metric for metric in lower + higher if prefers_lower(metric)] == lower
+    assert verdicts([row("a", "2", "s/it")], [row("a", "1", "s/it")]) == [("a", "regressed")]
     assert verdicts([row("a", "2")], [row("a", "1")], lower_is_better=["IT/s"]) == [("a", "regressed")]
     with pytest.raises(GpuyardError, match="Choose from: it/s"):
         verdicts([row("a", "2")], [row("a", "1")], lower_is_better=["its"])
@@ -95,3 +92,45 @@ def test_command(tmp_path, line, flags, code, said):
 
 def test_a_name_is_the_same_however_its_accents_are_encoded():
     assert verdicts([row("be\u0301rt", "1")], [row("b\xe9rt", "1")]) == [("b\xe9rt", "ok")]
+
+
+@pytest.mark.parametrize(("new", "verdict"), [("80", "unclear"), ("20", "unclear"), ("41", "ok")])
+def test_a_change_of_unknown_direction_fails_and_says_what_to_give(new, verdict):
+    now, old = [row("a", new, "peak_memory_gb")], [row("a", "40", "peak_memory_gb")]
+    result = compare(now, old)
+
+    assert (verdicts(now, old), result.passed) == ([("a", verdict)], verdict == "ok")
+    assert ("--lower-is-better" in result.table()) == (verdict == "unclear")
+    assert compare(now, old, lower_is_better=["peak_memory_gb"]).passed == (new != "80")
+
+
+def test_a_row_that_the_baseline_has_too_is_no_new_result():
+    last_week = [row("gone", "9", test_duration="61"), row("a", "9", test_duration="61")]
+
+    assert verdicts([*last_week, row("a", "9", test_duration="62")], last_week) == [("gone", "stale"), ("a", "ok")]
+
+
+@pytest.mark.parametrize(
+    ("submitted", "flags", "code"),
+    [
+        ("2026-03-01T02:00:00Z", [], 1),
+        ("", [], 1),
+        ("2026-03-01T23:00:00Z", [], 0),
+        ("2026-03-01 23:00", [], 0),
+        ("2026-03-01T02:00:00Z", ["--max-age", "2d"], 0),
+    ],
+)
+def test_a_model_that_stopped_running_does_not_pass_on_its_old_row(tmp_path, submitted, flags, code):
+    now, old = tmp_path / "now.csv", tmp_path / "old.csv"
+    now.write_text(f"model,performance,metric,submitted\ngone,9,it/s,{submitted}\na,9,it/s,2026-03-02T02:00:00Z\n")
+    old.write_text("model,performance,metric\ngone,9,it/s\na,9,it/s\n")
+
+    result = CliRunner().invoke(main, ["model", "compare", str(now), str(old), *flags])
+
+    assert (result.exit_code, "1 stale" in result.output) == (code, bool(code))
+
+
+def test_a_figure_taken_on_a_stale_mirror_does_not_pass():
+    result = Result(row("a", "9", data_provider_type="local,minio (stale mirror)"), "SUCCESS")
+
+    assert verdicts([result], [row("a", "9")]) == [("a", "stale")]

@@ -16,6 +16,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models import log_
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.run_ledger import Ledger
 
 STORED = (Path(__file__).parent / "fixtures" / "ledger-format-1.json").read_text()
+RUN = "20260302-020000-abcdefgh"
 
 
 class Ended:
@@ -24,7 +25,7 @@ class Ended:
     def __init__(self, folder, said):
         stored = STORED.replace('"/', f'"{folder}/')
         run = SimpleNamespace(jobs=(), kind="model", labels={"models": stored})
-        self.record = Record("run", run, Target(), f"{folder}/work", Path(folder, "record"))
+        self.record = Record(RUN, run, Target(), f"{folder}/work", Path(folder, "record"))
         self.output = Path(work_folder.output_folder(self.record, "sweep"))
         self.output.mkdir(parents=True)
         (self.output / "perf.csv").write_text("model,performance,metric\nsmall,7,tokens\n")
@@ -71,7 +72,7 @@ def test_a_models_own_perf_csv_does_not_replace_its_verdict_in_results_dir(tmp_p
 
     ended.collect()
 
-    place = tmp_path / "shared/results/run/sweep"
+    place = tmp_path / "shared/results" / RUN / "sweep"
     assert rows(place / "perf.csv") == [("sweep_small", "FAILURE")]
     assert (place / "perf.model.csv").read_text() == (ended.output / "perf.csv").read_text()
 
@@ -86,4 +87,12 @@ def test_an_interrupted_collection_is_completed(tmp_path, monkeypatch):
         ended.collect()
 
     assert ended.collect().passed
-    assert "-f gemm" in (tmp_path / "project/model_results/run/sweep/library_trace.csv").read_text()
+    assert "-f gemm" in (tmp_path / f"project/model_results/{RUN}/sweep/library_trace.csv").read_text()
+
+
+def test_a_row_says_when_it_was_submitted_and_whether_its_data_was_stale(tmp_path):
+    ended = Ended(tmp_path, "")
+    (ended.output / ".facts").write_text("data_provider_type aws (stale mirror)\n")
+
+    assert "on a stale mirror" in ended.collect().table()
+    assert {row["submitted"] for _, row in perf_csv.read(tmp_path / "project/perf.csv")} == {"2026-03-02T02:00:00Z"}

@@ -55,7 +55,7 @@ class Node:
         job = as_job(planned, "m", Placed("image"), {}, True, pytest.fail)
         root = self.folder / "root"
         for name, text in job.files.items():
-            moved = text.replace("=/sys/class/", f"={root}/sys/class/").replace("=/dev/dri", f"={root}/dev/dri")
+            moved = text.replace("=/sys/class/", f"={root}/sys/class/").replace("_dev=/dev", f"_dev={root}/dev")
             self.write(f"files/{name}", moved)
         around = {
             "PATH": f"{self.folder}/bin:{os.defpath}",
@@ -256,3 +256,18 @@ def test_any_text_reaches_the_script_unchanged(name, value, folder, file):
 
         assert done.returncode == 0, done.stdout
         assert (node.output / "seen").read_text().split("\0") == [name, value, f"./{file}.sh", ""]
+
+
+@pytest.mark.parametrize("keys", [{}, {"gpu_vendor": "NVIDIA"}, {"gpu_vendor": "AMD"}])
+def test_a_model_with_no_gpu_and_no_nvidia_smi_does_not_run(node, keys):
+    done = node.run(GOOD, keys, n_gpus=1)
+
+    assert done.returncode == 1 and "no more than 0 of the job's 1 GPUs" in done.stdout
+    assert "performance" not in done.stdout
+
+
+def test_an_image_without_nvidia_smi_runs_where_it_has_the_devices(node):
+    node.install(Card("t4"))
+    (node.folder / "bin/nvidia-smi").unlink()
+
+    assert node.run(GOOD, {"gpu_vendor": "NVIDIA"}, n_gpus=1).returncode == 0
