@@ -21,7 +21,7 @@ from .job_options import cloud_options, purpose_option, read_with, ssh_options
 from .job_output import as_json, copy_out, echo_json, echo_status, new_client, say
 
 _FILE = click.Path(path_type=Path, readable=False)
-_FLAGS = {"secrets": "--secret", "pull_secrets": "--pull-secret"}
+_FLAGS = {"cluster": "--clusters", "secrets": "--secret", "pull_secrets": "--pull-secret"}
 
 
 @click.command()
@@ -49,6 +49,7 @@ _FLAGS = {"secrets": "--secret", "pull_secrets": "--pull-secret"}
 @click.option("--partition", "-p", metavar="NAME", help="Slurm.")
 @click.option("--account", metavar="NAME", help="Slurm.")
 @click.option("--qos", metavar="NAME", help="Slurm.")
+@click.option("--clusters", "cluster", metavar="NAME", help="Slurm: one of several clusters behind the login node.")
 @click.option("--namespace", "-n", metavar="NAME", help="Argo.  [default: the context's]")
 @click.option("--kubeconfig", metavar="FILE", help="Argo.  [default: kubectl's]")
 @click.option("--kube-context", metavar="NAME", help="Argo.  [default: the current one]")

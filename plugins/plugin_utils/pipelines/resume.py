@@ -145,7 +145,7 @@ def _place(target: Target) -> Target:
 
 def _flags(target: Target) -> str:
     given = {name.replace("_", "-"): value for name, value in vars(_place(target)).items() if value}
-    return " ".join(f"--{name} {value}" for name, value in given.items())
+    return " ".join(f"--{'clusters' if name == 'cluster' else name} {value}" for name, value in given.items())
 
 
 def reasons(pipeline: Pipeline, mapper: Mapper, now: Ledger, earlier: Earlier, gone: Collection[str]) -> dict[str, str]:

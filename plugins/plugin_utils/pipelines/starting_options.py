@@ -17,7 +17,7 @@ _ONLY_ON: Mapping[str, Sequence[str]] = {
     **dict.fromkeys(("host", "user"), ON_A_HOST),
     **dict.fromkeys(("folder", "time", "secrets", "resume", "wait"), _OURS),
     **dict.fromkeys(("partition", "account"), ("slurm", "sge")),
-    "qos": ("slurm",),
+    **dict.fromkeys(("qos", "cluster"), ("slurm",)),
     **dict.fromkeys(("namespace", "kubeconfig", "kube_context", "service_account", "pull_secrets"), ("argo",)),
     **dict.fromkeys(("insecure", "ca_file", "request_timeout"), ("modelhub",)),
 }
@@ -46,6 +46,7 @@ class Options:
     partition: str | None = None
     account: str | None = None
     qos: str | None = None
+    cluster: str | None = None
     namespace: str | None = None
     kubeconfig: str | None = None
     kube_context: str | None = None

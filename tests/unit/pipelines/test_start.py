@@ -119,6 +119,13 @@ def test_a_flag_takes_effect_or_is_named(flags, code, words, tmp_path):
     assert done.exit_code == code and words in done.stderr
 
 
+def test_the_stages_go_to_the_cluster_that_is_named(tmp_path):
+    done = dry_run(write(tmp_path, ONE), "--backend", "slurm", "--clusters", "wice")
+
+    assert done.exit_code == 0 and "wice" in done.stdout
+    assert "--clusters is for slurm" in dry_run(write(tmp_path, ONE), "--clusters", "wice").stderr
+
+
 def test_a_bare_image_tag_is_not_looked_for_on_docker_hub(tmp_path):
     file = tmp_path / "pipeline.yaml"
     file.write_text(json.dumps({"name": "p", "experiment_id": "1", "image_tag": "1.0.0", "stages": ONE}))
