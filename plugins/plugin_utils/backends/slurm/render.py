@@ -232,8 +232,8 @@ def _batch_script(record: Record, job: Job, image: str | None) -> str:
         f"export GPUYARD_RUN_ID={record.id} GPUYARD_TASKS={tasks} GPUYARD_TASKS_PER_NODE={wanted.tasks_per_node}",
         f"_srun=({shell.words([*srun, *job.options.get('srun', ())])})",
         f"rm -f ../../results/{job.owner}/{ENDPOINT_FILE}",
-        *mpi.batch_lines(job),
         fragment("memory.sh"),
+        *mpi.batch_lines(job),
     ]
     if record.run.is_interactive:
         lines.append("trap _ending=stopped HUP")
