@@ -3,7 +3,21 @@
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 
-from . import health, images, inventory, listing, load, nccl_log, pipeline, remote, scale, submit, sweep, unchanged
+from . import (
+    health,
+    images,
+    inventory,
+    listing,
+    load,
+    nccl_log,
+    pipeline,
+    refusal,
+    remote,
+    scale,
+    submit,
+    sweep,
+    unchanged,
+)
 from .results import MISSED, Row, table
 
 BENCHMARKS = {
@@ -16,12 +30,13 @@ BENCHMARKS = {
     "submit": submit.measure,
     "sweep": sweep.measure,
     "remote": remote.measure,
+    "refusal": refusal.measure,
     "health": health.measure,
     "load": load.measure,
     "images": images.measure,
     "compression": images.measure_compression,
 }
-ON_A_LAB = ("unchanged", "submit", "sweep", "remote", "health")
+ON_A_LAB = ("unchanged", "submit", "sweep", "remote", "refusal", "health")
 
 
 @click.command()

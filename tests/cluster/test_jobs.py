@@ -1,6 +1,7 @@
 """The job commands, from outside the lab and over SSH, on a Slurm without accounting."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -109,7 +110,12 @@ def test_one_failed_task_stops_the_rest_and_gives_its_exit_code(gpuyard, submit,
 def test_a_job_that_outgrows_its_memory_is_out_of_memory(submit, status, forgotten):
     run = submit("python3", "-c", HOG)
 
-    assert status(run, "--wait")["state"] == "out_of_memory"
+    result = status(run, "--wait")
+
+    assert result["state"] == "out_of_memory"
+    assert re.search(
+        r"on compute-0\d \(limit 100 MiB, peak (9\d|10\d) MiB\). Ask for more with --memory", result["reason"]
+    )
     assert forgotten(run)[0] == "out_of_memory"
 
 
@@ -124,7 +130,7 @@ def test_a_waiting_job_says_why_and_a_cancelled_one_is_never_a_success(gpuyard, 
 
     assert [status(run, "--wait")["state"] for run in (waiting, running)] == ["cancelled", "cancelled"]
     assert forgotten(running)[0] == "cancelled"
-    assert forgotten(waiting) == ("unknown", None)
+    assert forgotten(waiting) == ("cancelled", None)
 
 
 def test_a_program_that_exits_with_0_when_only_its_step_is_stopped_has_not_succeeded(gpuyard, submit, status, slurm):

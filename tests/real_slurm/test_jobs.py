@@ -1,6 +1,5 @@
 """A job's record stays true, and refusals come at once, on two real clusters behind one slurmdbd."""
 
-import os
 import signal
 import time
 from dataclasses import replace
@@ -312,15 +311,16 @@ def test_a_submission_that_is_stopped_halfway_is_withdrawn(site, client, said, s
                 return real.execute(script.replace("flock --wait", f"touch {go}; flock --wait"), stdin, **options)
             real.execute(f"cat > {go}.in; ({script}) < {go}.in > /dev/null 2>&1 &", stdin)
             eventually(lambda: queue(site))
-            os.kill(os.getpid(), stop)
+            signal.raise_signal(stop)
             raise AssertionError("the signal did not interrupt")
 
-    previous = signal.signal(signal.SIGTERM, lambda *_: None)
+    # Tests that run in the background ignore INT, and TERM must not end them.
+    previous = signal.signal(stop, signal.default_int_handler if stop == signal.SIGINT else lambda *_: None)
     try:
         with pytest.raises((KeyboardInterrupt, SystemExit)):
             Client(client.records.home, Stopped(), said.append).submit(arrays(3, 2), HERE)
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        signal.signal(stop, previous)
 
     record = client.records.find(None)
     assert not queue(site) and client.status(record).counts == {"cancelled": 6}

@@ -53,8 +53,8 @@ class Limits:
 
     def full_queue(self, run: Run) -> str:
         return (
-            f"The run has {_counted(run)}. The cluster holds at most MaxJobCount={self.job_count} jobs, which counts "
-            f"every user's, each task of an array, and those that ended in the last minutes. {_FEWER}"
+            f"The run has {_counted(run)}. The cluster has to stay below MaxJobCount={self.job_count}, which counts "
+            f"every user's jobs, each task of an array, and those that ended in the last minutes. {_FEWER}"
         )
 
 
@@ -75,7 +75,8 @@ def check_size(commands: Commands, run: Run) -> None:
     except GpuyardError:
         # sbatch has the last word, and knows how to tell an outage from a refusal.
         return
-    if _tasks(run) > limits.job_count:
+    # Most releases refuse the job that would reach the limit.
+    if _tasks(run) >= limits.job_count:
         raise GpuyardError(f"Nothing was queued. {limits.full_queue(run)}")
     for job in run.jobs:
         if fault := limits.array_fault(job):
