@@ -90,7 +90,9 @@ def until(client, record, condition=lambda status: not status.state.active):
 
 
 def accounted(site, job, state):
-    eventually(lambda: state in site.run(f"sacct --noheader --allocations --jobs={job} --format=State"), 120)
+    """The end of a job that never started may reach the accounts ahead of its name and folder."""
+    command = f"sacct --noheader --parsable2 --allocations --jobs={job} --format=State,WorkDir"
+    eventually(lambda: (row := site.run(command)).startswith(state) and "/jobs/" in row, 120)
 
 
 @pytest.mark.parametrize(
@@ -199,6 +201,14 @@ def test_an_outage_is_no_end(site, client, outage):
 
     assert (status.reached, status.counts) == (False, {"unknown": 2}) and "could not be asked" in str(status)
     assert client.status(record).counts == {"pending": 2} and has_secret(site, record)
+
+
+def test_a_job_that_was_removed_and_forgotten_loses_its_secret(site, client):
+    record = client.submit(run(options=HELD, secrets=("TOKEN",)), HERE, TOKEN)
+    site.run("scancel --me")
+
+    assert client_with(site, client, FORGOTTEN | NO_ACCOUNTS).status(record).state == "unknown"
+    assert not has_secret(site, record)
 
 
 def test_what_the_submit_filter_says_is_shown_once(client, said):

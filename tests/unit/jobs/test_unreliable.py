@@ -1,6 +1,9 @@
 """A Slurm that times out or chatters, which a real one cannot be made to do on demand. Its commands are stand-ins."""
 
 import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,7 @@ from click.testing import CliRunner
 
 import gpuyard
 from gpuyard.cli import main
+from tests.cluster.slurm import eventually
 
 RUN = Run("r", (Job("a", ("true",), secrets=("TOKEN",)),))
 TIMES_OUT = "echo 'error: Socket timed out on send/recv operation' >&2; exit 1"
@@ -182,3 +186,26 @@ def test_a_job_cancelled_between_attempts_is_cancelled_once_slurm_has_forgotten_
 
     assert str(client.status(record)).startswith("unknown: it reached its time limit, and it left the queue")
     assert client.cancel(record).state == "cancelled"
+
+
+def test_a_command_that_gets_term_while_it_submits_names_the_run_and_queues_no_more(slurm, tmp_path):
+    program = f"""
+import os, sys
+from pathlib import Path
+from {Client.__module__} import Client
+from {Job.__module__} import Job, Run, Target
+os.environ["CLIENT"] = str(os.getpid())
+client = Client(Path(sys.argv[1]), say=lambda text: print(text, flush=True))
+client.submit(Run("r", tuple(Job(name, ("true",)) for name in "abc")), Target())"""
+    stops = 'kill "$CLIENT"; until [ -e jobs/c/cancelled ]; do sleep 0.05; done'
+    slurm(sbatch=f'case "$*" in *jobs/b*) {stops} ;; esac; echo 7', scancel=f'echo "$@" >> {tmp_path}/cancels')
+
+    done = subprocess.run(
+        [sys.executable, "-c", program, tmp_path / "home"], capture_output=True, text=True, timeout=120
+    )
+
+    record = Client(tmp_path / "home").records.find(None)
+    assert done.returncode == -signal.SIGTERM and f"Stopped while run {record.id}" in done.stdout
+    # The script outlives the command, and withdraws the job that was on its way.
+    eventually(lambda: (tmp_path / "cancels").read_text().count(f"--name=b.{record.id}") == 2)
+    assert slurm().count("sbatch") == 2

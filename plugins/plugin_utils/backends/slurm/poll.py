@@ -38,7 +38,6 @@ class _Case:
     endpoint: str
     cancelled: bool
     entry: Entry | None = None
-    queued: bool = False
     # Whether Slurm lists other tasks of its array.
     array_listed: bool = False
     log: Sequence[str] = ()
@@ -131,19 +130,21 @@ def _read_queue(commands: Commands, questions: Sequence[Question]) -> list[_Case
 
 def _match(cases: Sequence[_Case], listed: Listing, in_queue: bool) -> None:
     jobs: dict[tuple[str, str], Mapping[int | None, Entry]] = {}
+    complete: dict[tuple[str, str], bool] = {}
     for case in cases:
         if (key := (case.record.id, case.job.name)) not in jobs:
             jobs[key] = listed.tasks(*key, case.job_id)
+            # The accounts may learn of an array's first tasks ahead of the rest.
+            complete[key] = bool(jobs[key]) and (in_queue or all(each.ended for each in jobs[key].values()))
         entry, whole = jobs[key].get(case.index), jobs[key].get(None)
         if not entry and not case.file and whole and whole.state == "CANCELLED":
             entry = whole
         # The cluster that gave a job away is not told how it ended.
         if entry and entry.state == "REVOKED" and case.file and case.file.exit_code is not None:
             entry = entry if case.file.requeued else None
-        case.array_listed |= case.index is not None and bool(jobs[key]) and not entry
+        case.array_listed |= case.index is not None and not entry and complete[key]
         # A job that is active only in the accounts is one whose end they missed.
         case.entry = entry if entry and (in_queue or entry.ended) else None
-        case.queued = in_queue and case.entry is not None
 
 
 def _read_accounts(commands: Commands, cases: Sequence[_Case]) -> str:
