@@ -122,6 +122,16 @@ def test_a_job_that_has_got_our_id_is_not_ours(site, client):
     assert queue(site) == [other]
 
 
+def test_the_secret_of_a_job_that_slurm_has_lost_goes_but_not_while_slurm_is_silent(site, client):
+    record = client.submit(run(options=HELD, secrets=("TOKEN",)), HERE, TOKEN)
+    # Under another name and id, Slurm's memory of it is as good as gone.
+    ours = slurm_id(site, record)
+    site.run(f"scontrol update JobId={ours} JobName=gone; scancel {ours}; echo 999999 > {record.work}/jobs/a/id")
+
+    assert client_with(site, client, SQUEUE_CUT_OFF).status(record).state == "unknown" and has_secret(site, record)
+    assert client_with(site, client, NO_ACCOUNTS).status(record).state == "unknown" and not has_secret(site, record)
+
+
 def test_a_job_that_ours_submits_from_its_folder_is_not_ours(site, client):
     record = client.submit(run(options=HELD), HERE)
     child = site.run(f"cd {record.work}/jobs/a && sbatch --parsable --hold --wrap true")
