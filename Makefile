@@ -77,7 +77,7 @@ test-services: ## Jobs, models and data on real Docker, MinIO, sshd and git
 	$(PYTEST) tests/services
 
 test-kubernetes: ## Jobs, models and Workflows on a real Kubernetes control plane
-	@scripts/set-up dev lab kubernetes argo
+	@scripts/set-up dev lab kubernetes argo images azurite
 	$(PYTEST) tests/kubernetes
 
 test-enroot: ## Our images against real enroot's; name its packages' folder in GPUYARD_CONTAINER_PACKAGES

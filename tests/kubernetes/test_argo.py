@@ -33,9 +33,12 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import
 from hypothesis import given, settings
 
 from tests.support.argo import HARD_TEXTS, dry_run, name_hash, node, runs, templates
+from tests.support.azurite import running_azurite
 from tests.support.kube import until
 from tests.support.kube_api import Refused
 from tests.support.minio import installed
+from tests.support.pipelines import reruns
+from tests.support.registry import make_image, require_programs, running_registry
 
 ROOT = Path(__file__).parents[2]
 CRD = {
@@ -327,12 +330,38 @@ def test_an_interrupt_before_the_secrets_leaves_no_workflow(client, namespace, m
     assert namespace.list("workflows") == []
 
 
-def test_the_command_resumes_the_example_with_what_is_still_stored(client, namespace, tmp_path):
-    def started(*words):
-        words = ("--detach", "--kubeconfig", namespace.kubeconfig, "--namespace", namespace.name, *words)
-        done = start(ROOT / "examples/pipeline/pipeline.yaml", tmp_path / "home", *words, **SECRETS)
+@pytest.fixture
+def stores(tmp_path):
+    require_programs(["docker-registry", "skopeo", "htpasswd"])
+    with running_azurite(tmp_path) as azurite, running_registry(tmp_path) as registry:
+        yield azurite, registry
+
+
+def test_the_command_resumes_the_example_with_what_is_still_stored_and_fresh(client, namespace, stores, tmp_path):
+    azurite, registry = stores
+    for name in ("texts", "reports"):
+        azurite.container({"words.txt": b"one"}, name=name)
+    registry.push(make_image(tmp_path / "one"), "train:1")
+    image = f"{registry.address}/train:1"
+    example = (ROOT / "examples/pipeline/pipeline.yaml").read_text()
+    (tmp_path / "pipeline.yaml").write_text(example.replace("https://storage.blob.core.windows.net", azurite.url))
+
+    def started(*words, login=registry.environment):
+        place = ("--kubeconfig", namespace.kubeconfig, "--namespace", namespace.name)
+        words = ("--detach", "--image", image, *place, *words)
+        done = start(tmp_path / "pipeline.yaml", tmp_path / "home", *words, **login, **azurite.environment)
         assert done.returncode == 0, done.stderr
-        return Controller(namespace, client.records.find(None))
+        controller = Controller(namespace, client.records.find(None))
+        controller.reruns, controller.image = reruns(done), controller.templates["report"]["container"]["image"]
+        return controller
+
+    def succeed(controller):
+        for name, artifact in {"split": "words", "count": "counts", "rank": "ranking", "report": "report"}.items():
+            if name in controller.templates:
+                made = [{"name": artifact, "s3": {"key": artifact}}]
+                controller.report(
+                    name, "Succeeded", code=0, artifacts=made, workflow="Succeeded" if name == "report" else "Running"
+                )
 
     first = started()
     first.report("split", "Succeeded", code=0, artifacts=[{"name": "words", "s3": {"key": "first/words"}}])
@@ -345,3 +374,15 @@ def test_the_command_resumes_the_example_with_what_is_still_stored(client, names
     assert list(second.templates) == ["count", "rank", "report"]
     task = second.workflow["spec"]["templates"][0]["dag"]["tasks"][1]
     assert task["arguments"]["artifacts"] == [{"name": "words", "s3": {"key": "first/words"}}]
+    assert re.fullmatch(rf"{image}@sha256:[0-9a-f]{{64}}", first.image) and second.image == first.image
+
+    succeed(second)
+    azurite.service.get_container_client("texts").upload_blob("words.txt", b"two", overwrite=True)
+    succeed(third := started("--resume"))
+    registry.push(make_image(tmp_path / "two", config={"Env": ["BUILD=2"]}), "train:1")
+    succeed(fourth := started("--resume"))
+    unseen = started("--resume", login={})
+
+    assert third.reruns["split"] == 'the blob container "texts" has changed'
+    assert list(fourth.reruns.values()) == ["its image changed"] * 4 and fourth.image != first.image
+    assert list(unseen.reruns.values()) == ["its image is not known to be the same build"] * 4 and unseen.image == image

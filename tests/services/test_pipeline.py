@@ -81,6 +81,32 @@ def test_the_example_fails_in_the_middle_and_resumes(gpuyard, start, azurite, tm
     assert len(list(gpuyard.home.glob("runs/*/*/*"))) == 2
 
 
+def test_a_change_to_a_blob_reruns_who_mounts_it_and_the_stages_own_uploads_do_not(gpuyard, start, azurite, tmp_path):
+    data, other = azurite.container({"in": b"one", "out": b"old"}), azurite.container({"in": b"other"})
+
+    def stage(name, container, script):
+        mount = {"container": container, "blob_url": azurite.url, "mount_path": "/data"}
+        return {"name": name, "type": "custom", "command": sh(script), "blob_storage_config": mount}
+
+    def change(name, content):
+        azurite.service.get_container_client(data).upload_blob(name, content, overwrite=True)
+
+    copy = "cp /data/in /data/out; head -c 9000000 /dev/zero > /data/in-blocks"
+    file = write(tmp_path, [stage("copy", data, copy), stage("look", other, "cat /data/in")])
+    changed = {"copy": f'the blob container "{data}" has changed'}
+    assert start(file).returncode == 0
+    assert json.loads(start(file, "--resume").stdout)["up_to_date"]
+
+    change("in", b"two")
+
+    assert reruns(start(file, "--resume")) == changed and azurite.blobs(data)["out"] == b"two"
+    assert reruns(start(file, "--resume", "--dry-run")) == {}
+    azurite.service.get_container_client(data).delete_blob("out")
+    assert reruns(start(file, "--resume", "--dry-run")) == changed
+    azurite.service.delete_container(other)
+    assert "cannot be listed" in reruns(start(file, "--resume", "--dry-run"))["look"]
+
+
 @pytest.mark.slow
 def test_a_chain_of_resumes_follows_changes_and_lost_artifacts(gpuyard, start, azurite, tmp_path):
     old, _ = fails_in_the_middle_and_resumes(gpuyard, start, azurite, tmp_path)

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from ..errors import GpuyardError
-from . import folder
+from . import folder, versions
 from .access import Access, access_for
 from .service import Container, Refused
 
@@ -22,11 +22,19 @@ def main() -> int:
     try:
         access = access_for(url, os.environ)
         container = Container(access, name)
+        etags = Path(f"{state}.etags")
         if way == "download":
             Path(state).write_text(json.dumps(folder.download(container, Path(path), covered, _say)), encoding="ascii")
+            etags.write_text(json.dumps(container.listed), encoding="ascii")
             return 0
         aside = Path(f"{state.removesuffix('.json')}-withheld").absolute() if way == "upload-new" else None
-        if sent := folder.upload(container, Path(path), json.loads(Path(state).read_bytes()), covered, _say, aside):
+        try:
+            sent = folder.upload(container, Path(path), json.loads(Path(state).read_bytes()), covered, _say, aside)
+        finally:
+            if container.uploaded and (notes := os.environ.get(versions.NOTES_VARIABLE)):
+                key = versions.key(access.endpoint, name)
+                versions.note(Path(notes), key, json.loads(etags.read_bytes()), container.uploaded)
+        if sent:
             _say(f'{sent} file{"s" * (sent > 1)} went to the blob container "{name}".')
     except (GpuyardError, OSError) as error:
         verb, kept = ("download", "") if way == "download" else ("upload to", f" The files are kept in {path}.")

@@ -53,8 +53,12 @@ class Listed:
 
 
 class Container:
-    def __init__(self, access: Access, name: str) -> None:
-        self._access, self._name = access, name
+    def __init__(self, access: Access, name: str, patience_s: float | None = None) -> None:
+        """With `patience_s`, a listing waits that long for an answer, and tries twice."""
+        self._access, self._name, self._patience_s = access, name, patience_s
+        # The ETags of the blobs that it has listed, and of those that it has uploaded.
+        self.listed: dict[str, str] = {}
+        self.uploaded: dict[str, str] = {}
         # With no handler for redirects, which would take a signature or token to another host.
         self._opener = urllib.request.OpenerDirector()
         self._opener.add_handler(urllib.request.HTTPHandler())
@@ -70,7 +74,7 @@ class Container:
                 return ElementTree.fromstring(answer.read())
 
         while True:
-            listing = _patiently(page)
+            listing = _patiently(page, 1 if self._patience_s else None)
             if listing.tag != "EnumerationResults":
                 raise GpuyardError("what answers there is not Blob Storage")
             for blob in listing.iterfind("Blobs/Blob"):
@@ -80,7 +84,9 @@ class Container:
                     tag.tag.lower() == "hdi_isfolder" and tag.text == "true" for tag in blob.iterfind("Metadata/*")
                 )
                 size = int(blob.findtext("Properties/Content-Length") or 0)
-                yield Listed(name, size, not size and (marked or name.endswith("/")))
+                if not (is_folder := not size and (marked or name.endswith("/"))):
+                    self.listed[name] = blob.findtext("Properties/Etag", "").strip('"')
+                yield Listed(name, size, is_folder)
             if not (marker := listing.findtext("NextMarker")):
                 return
             query["marker"] = marker
@@ -125,7 +131,9 @@ class Container:
     def put(self, name: str, query: Mapping[str, str], body: bytes, headers: Mapping[str, str]) -> None:
         checked = {"content-md5": _text(hashlib.md5(body, usedforsecurity=False).digest()), **headers}
         checked |= {"content-type": "application/octet-stream", "content-length": str(len(body))}
-        _patiently(lambda: self._open("PUT", name, query, body, checked).close())
+        with _patiently(lambda: self._open("PUT", name, query, body, checked)) as answer:
+            if query.get("comp") != "block":
+                self.uploaded[name] = answer.headers.get("ETag", "").strip('"')
 
     def _open(
         self,
@@ -143,7 +151,7 @@ class Container:
         if asked := "&".join(filter(None, [urlencode(query, quote_via=quote), access.sas])):
             url += f"?{asked}"
         request = urllib.request.Request(url, body, sent, method=method)
-        answer: http.client.HTTPResponse = self._opener.open(request, timeout=_TIMEOUT_S)
+        answer: http.client.HTTPResponse = self._opener.open(request, timeout=self._patience_s or _TIMEOUT_S)
         if answer.status not in (200, 201):
             with answer:
                 # Only the code, since the message may repeat the request.
@@ -194,8 +202,8 @@ def _shared_key(access: Access, method: str, path: str, query: Mapping[str, str]
     return f"SharedKey {access.account}:{_text(signature)}"
 
 
-def _patiently(action: Callable[[], _Result]) -> _Result:
-    pauses = iter(_PAUSES_S)
+def _patiently(action: Callable[[], _Result], retries: int | None = None) -> _Result:
+    pauses = iter(_PAUSES_S[:retries])
     while True:
         try:
             return action()
@@ -213,7 +221,7 @@ def _patiently(action: Callable[[], _Result]) -> _Result:
             # Its words may have the URL, and so the token.
             trouble = f"the answer was broken ({type(error).__name__})"
         if (pause := next(pauses, None)) is None:
-            raise GpuyardError(f"{trouble}, in each of {len(_PAUSES_S) + 1} tries")
+            raise GpuyardError(f"{trouble}, in each of {len(_PAUSES_S[:retries]) + 1} tries")
         time.sleep(pause)
 
 

@@ -5,7 +5,7 @@ import fcntl
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ...module_utils.errors import GpuyardError
 from ..backends.table import WITH_WORK_FOLDER
@@ -15,6 +15,7 @@ from ..jobs.client import Client
 from ..jobs.model import Target
 from ..jobs.records import Record, default_home
 from ..jobs.status import RunStatus, State
+from . import resume_blobs
 from .as_run import Mapper
 from .model import Pipeline
 from .resume_ledger import KIND, Entry, Ledger
@@ -36,6 +37,8 @@ class Earlier:
     ledger: Ledger
     # By stage.
     states: Mapping[str, State]
+    # The versions in which it left its blob containers.
+    containers: Mapping[str, int] = field(default_factory=dict)
 
 
 @contextlib.contextmanager
@@ -95,7 +98,8 @@ def find(client: Client, name: str, target: Target, wanted: str, say: Callable[[
         stage: entry if entry.run else replace(entry, run=record.id, work=record.work)
         for stage, entry in ledger.stages.items()
     }
-    return Earlier(record.id, replace(ledger, stages=stages), states)
+    containers = resume_blobs.as_left(ledger.containers, record.work, client, target)
+    return Earlier(record.id, replace(ledger, stages=stages), states, containers)
 
 
 def _may_be_the_same(one: Target, other: Target) -> bool:
@@ -162,12 +166,17 @@ def reasons(pipeline: Pipeline, mapper: Mapper, now: Ledger, earlier: Earlier, g
             later[need].append(name)
         # One that only kept stages read may be gone: nothing needs it.
         lost = [each.name for each in stage.outputs if each.name in gone and each.name not in read]
+        doubts = (resume_blobs.doubt(each, mapper, earlier.containers, now.containers) for each in stage.blobs)
         if name not in before.stages:
             why[name] = "it is new"
         elif earlier.states[name] != State.SUCCEEDED:
             why[name] = _ENDS[earlier.states[name]]
         elif changed := _changes(before.stages[name], now.stages[name], same_image):
             why[name] = f"its {' and '.join(changed)} changed"
+        elif not known and "@sha256:" not in now.image:
+            why[name] = "its image is not known to be the same build"
+        elif doubt := next(filter(None, doubts), ""):
+            why[name] = doubt
         elif lost:
             why[name] = f'its artifact "{lost[0]}" is gone'
     waiting = list(reversed(why))

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from ...module_utils.errors import GpuyardError
 from ..jobs.records import Record
@@ -12,7 +12,8 @@ from ..jobs.secret_names import is_secret
 from .as_run import Mapper
 from .model import Pipeline, Stage
 
-FORMAT = 1
+# Format 1 has no `containers`.
+FORMAT = 2
 KIND = "pipeline"
 
 
@@ -34,6 +35,8 @@ class Ledger:
     # What tells one build of the image from another, or "" where that cannot be known.
     image_id: str
     stages: Mapping[str, Entry]
+    # The version of each blob container that could be listed at the run's start.
+    containers: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def labels(self) -> dict[str, str]:
@@ -51,7 +54,8 @@ class Ledger:
                     f"{FORMAT}. Upgrade gpuyard."
                 )
             stages = {name: Entry(**entry) for name, entry in stored["stages"].items()}
-            return cls(stored["image"], stored["image_id"], stages)
+            containers = {key: int(version) for key, version in stored.get("containers", {}).items()}
+            return cls(stored["image"], stored["image_id"], stages, containers)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise GpuyardError(
                 f"{record.folder}/run.json is damaged ({error!r}). Restore it, or move it away."

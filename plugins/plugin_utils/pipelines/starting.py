@@ -14,7 +14,7 @@ from ..jobs.model import Run
 from ..jobs.records import Record
 from ..jobs.status import State
 from ..jobs.targets import filled_in
-from . import read, report, resume, starting_image
+from . import read, report, resume, resume_blobs, starting_image
 from .as_run import Mapper
 from .model import Pipeline
 from .resume import Earlier
@@ -108,9 +108,11 @@ class Starter:
     def describe(self) -> str:
         """The dry run. Only to resume does it ask the target, and it changes nothing there."""
         earlier = self._earlier()
-        if earlier:
+        image = starting_image.as_named(self._pipeline.image, self._client, self._target)
+        if earlier and earlier.ledger.image == self._pipeline.image:
             self._say("Assumed: the image's name stands for the image that it stood for in the earlier run.")
-        run = self._run(starting_image.as_named(self._pipeline.image, self._client, self._target), earlier)
+            image = replace(image, id=earlier.ledger.image_id)
+        run = self._run(image, earlier, self._containers() if earlier else {})
         if not run.jobs:
             return "# Nothing would be submitted.\n"
         warnings: list[tuple[str, str, str]] = []
@@ -123,12 +125,10 @@ class Starter:
         with resume.turn(pipeline.name, target, self._resume is not None):
             earlier = self._earlier()
             # What the backend refuses is said before an image is fetched, which may take long.
-            whole = self._run(starting_image.as_named(pipeline.image, client, target), None)
+            whole = self._run(starting_image.as_named(pipeline.image, client, target), None, {})
             self._warn(client.prepare(whole, target, ask=True)[1].warnings)
             image = starting_image.place(pipeline.image, client, target, self._say)
-            if earlier and not image.id and "@sha256:" not in pipeline.image:
-                self._say(f"Warning: whether {pipeline.image} has changed cannot be seen here. Name it by its digest.")
-            run = self._run(image, earlier)
+            run = self._run(image, earlier, self._containers())
             if earlier and not run.jobs:
                 kept = {name: earlier.ledger.stages[name] for name in self._entries}
                 return UpToDate(earlier.id, replace(earlier.ledger, stages=kept))
@@ -141,9 +141,12 @@ class Starter:
             self._client, self._pipeline.name, self._client.resolved(self._target), self._resume, self._say
         )
 
-    def _run(self, image: starting_image.Placed, earlier: Earlier | None) -> Run:
+    def _containers(self) -> dict[str, int]:
+        return resume_blobs.present(self._pipeline, self._mapper, os.environ, self._say)
+
+    def _run(self, image: starting_image.Placed, earlier: Earlier | None, containers: dict[str, int]) -> Run:
         pipeline, kept = self._pipeline, {}
-        ledger = Ledger(pipeline.image, image.id, self._entries)
+        ledger = Ledger(pipeline.image, image.id, self._entries, containers)
         if earlier:
             why = resume.reasons(pipeline, self._mapper, ledger, earlier, set(self._gone(earlier)))
             kept = {name: earlier.ledger.stages[name] for name in self._entries if name not in why}

@@ -35,7 +35,7 @@ def as_named(image: str, client: Client, target: Target) -> Placed:
 def place(image: str, client: Client, target: Target, say: Say) -> Placed:
     named = as_named(image, client, target)
     if target.backend not in ON_A_HOST:
-        return named
+        return _by_digest(image_name(image), say)
     transport = client.transport(target)
     if target.backend == "docker":
         found = _in_engine(image_name(image), client.folder(target), transport, say)
@@ -45,6 +45,24 @@ def place(image: str, client: Client, target: Target, say: Say) -> Placed:
         return replace(named, id=reply.text.strip() if reply.code == 0 else "")
     file = _as_file(image, client.folder(target), transport, say)
     return Placed(file, f"sha256:{file.rpartition('/')[2].removesuffix('.sqsh')}")
+
+
+def _by_digest(name: str, say: Say) -> Placed:
+    """For nodes that pull it themselves. By its tag, one of them could run an older build that it still has."""
+    # Imported here, so that the other backends do not wait for them to load.
+    from ...module_utils.images.credentials import find_credentials
+    from ...module_utils.images.registry import Registry
+    from ...module_utils.images.settings import settle
+
+    try:
+        reference = parse_reference(name)
+        if reference.digest:
+            return Placed(name, reference.digest)
+        digest = Registry(reference, find_credentials(reference), settle(reference).plain_http).digest_of_tag()
+    except GpuyardError as error:
+        say(f"Warning: {error}\nThe nodes get {name} by its tag, so --resume keeps no stage. Or name it by its digest.")
+        return Placed(name)
+    return Placed(f"{name}@{digest}", digest)
 
 
 def _in_engine(name: str, folder: str, transport: Transport, say: Say) -> str:

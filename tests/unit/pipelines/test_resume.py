@@ -1,10 +1,13 @@
 """Which stages run again, and which run is gone on from."""
 
+import json
 import subprocess
+import tempfile
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
+from ansible_collections.gpuyard.cluster.plugins.module_utils.blobs import versions
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends import storage
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.artifacts import whole_artifacts
@@ -15,11 +18,13 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import 
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.secret_names import hidden
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import State, TaskStatus
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines import resume, starting_report
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines import resume, resume_blobs, starting_report
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines.as_run import Everywhere, Mapper
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines.model import Pipeline, Stage
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines.resume_ledger import Ledger, entry_for
 from click.testing import CliRunner
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from gpuyard.cli.fetch import fetch
 
@@ -105,9 +110,38 @@ def test_more_memory_or_another_name_for_the_image_reruns_nothing():
     assert reasons(replace(with_b(resources=Resources(memory_mib=9)), image="alias")) == {}
 
 
-def test_an_image_counts_by_its_id_and_else_by_its_name():
+def test_an_image_counts_by_its_id_and_one_without_keeps_nothing():
     assert len(reasons(image_id="two")) == len(reasons(replace(DIAMOND, image="other"), image_id="")) == 4
-    assert reasons(image_id="") == {}
+    assert set(reasons(image_id="").values()) == {"its image is not known to be the same build"}
+
+
+def test_a_ledger_of_format_1_opens_and_keeps_only_stages_without_blobs(tmp_path):
+    pipeline = with_b(blobs=(Blob("http://127.0.0.1:1/storage", "data", "/data"),))
+    mapper, ledger = Mapper(pipeline, {}, Everywhere()), ledger_of(pipeline)
+    stored = {"format": 1, "image": "image", "image_id": "one", "stages": asdict(ledger)["stages"]}
+    ended_run(Client(tmp_path), 1, labels={"pipeline": json.dumps(stored)})
+    now = replace(ledger, containers={resume_blobs.key(pipeline.stages[1].blobs[0], mapper): 5})
+
+    why = resume.reasons(pipeline, mapper, now, resume.find(Client(tmp_path), "p", DOCKER, "", print), ())
+
+    assert list(why) == ["b", "d"] and "no record of what" in why["b"]
+
+
+ETAGS = st.dictionaries(st.sampled_from("abcd"), st.text(max_size=2))
+
+
+@settings(max_examples=50, derandomize=True)
+@given(ETAGS, st.lists(ETAGS, max_size=3))
+def test_the_notes_of_uploads_lead_to_the_containers_version(held, uploads):
+    before = {"key": versions.version(held.items())}
+    with tempfile.TemporaryDirectory() as folder:
+        for uploaded in uploads:
+            versions.note(Path(folder), "key", held, uploaded)
+            held = held | uploaded
+        notes = "".join(path.read_text() for path in Path(folder).iterdir()) + "key cut\n"
+
+    assert versions.after(before, notes) == {"key": versions.version(held.items())}
+    assert versions.version((held | {"a": "other"}).items()) != versions.version(held.items())
 
 
 @pytest.mark.parametrize("state", [state for state in State if not state.active and state != State.SUCCEEDED])
@@ -144,7 +178,7 @@ def test_the_default_is_the_newest_run_on_this_target(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    ended_run(Client(tmp_path), 1, labels={"pipeline": '{"format": 2}'})
+    ended_run(Client(tmp_path), 1, labels={"pipeline": '{"format": 3}'})
 
     with pytest.raises(GpuyardError, match="Upgrade gpuyard"):
         resume.find(Client(tmp_path), "p", DOCKER, "", print)

@@ -38,6 +38,7 @@ _blobs() (
     shift 2
     # shellcheck disable=SC1091
     [ ! -e "$_job/secrets.sh" ] || . "$_job/secrets.sh"
+    export GPUYARD_BLOB_WRITES="$PWD/blob-writes"
     exec "$_python" -IS -X utf8 blobs.pyz "$_way" "$PWD/$_try/box/blobs/$_number" "$_try/blobs-$_number.json" "$@"
 )
 
