@@ -51,6 +51,10 @@ def test_import_tools_go_where_people_log_in():
     assert (tools("login"), tools("compute")) == ({"skopeo", "umoci"}, set())
 
 
+def test_apptainer_gets_the_time_zone_without_which_it_starts_no_container():
+    assert "tzdata" in [each.location for each in sources_of(wish(["apptainer"]), UBUNTU, ())]
+
+
 def test_a_configless_controller_only_passes_plugstack_conf_on():
     assert wish(["pyxis"], ["controller"], others={"slurm_configless": True}) == Wish(plugstack=PLUGSTACK)
 
