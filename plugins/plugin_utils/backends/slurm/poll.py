@@ -79,7 +79,7 @@ def poll(commands: Commands, questions: Sequence[Question]) -> Answer:
         if outage and not case.entry and status.state == State.UNKNOWN:
             status, reached = replace(status, reason=f"Slurm's accounts could not be asked: {outage}"), False
         answers[case.record.id].append(status)
-        absent[case.record.id] += [] if case.queued else [case.task]
+        absent[case.record.id] += [] if case.entry else [case.task]
     return Answer(answers, reached, absent)
 
 
