@@ -93,12 +93,12 @@ class Run:
 def submit(command: Sequence[PathText], **options: Unpack[Options]) -> Run:
     """Queue a command, given as a list of its words. The options are those of `gpuyard submit`."""
     client = Client(say=_say)
-    return Run(client, client.submit(*_request(command, options)))
+    return Run(client, client.submit(*_request(command, options, ask=True)))
 
 
 def dry_run(command: Sequence[PathText], **options: Unpack[Options]) -> str:
     """Return what `submit` would submit. Needs no cluster."""
-    return Client(say=_say).dry_run(*_request(command, options))
+    return Client(say=_say).dry_run(*_request(command, options, ask=False))
 
 
 def attach(run_id: str) -> Run:
@@ -109,7 +109,9 @@ def attach(run_id: str) -> Run:
     return Run(client, client.records.find(run_id))
 
 
-def _request(command: Sequence[PathText], options: Options) -> tuple[model.Run, model.Target, Mapping[str, str]]:
+def _request(
+    command: Sequence[PathText], options: Options, ask: bool
+) -> tuple[model.Run, model.Target, Mapping[str, str]]:
     if not _fits(command, Sequence[PathText]):
         raise GpuyardError(
             'The command has to be a list of strings, such as ["python", "train.py"]. For a shell: ["sh", "-c", TEXT].'
@@ -124,7 +126,7 @@ def _request(command: Sequence[PathText], options: Options) -> tuple[model.Run, 
             wanted = str(types[name]).replace("collections.abc.", "")
             raise GpuyardError(f"The option {name} takes {wanted}, and this {type(value).__name__} is not that.")
     target, secrets = build_target(options), options.get("secrets")
-    run = build_run([os.fspath(word) for word in command], options, target, _say)
+    run, target = build_run([os.fspath(word) for word in command], options, target, _say, ask=ask)
     return run, target, secrets if isinstance(secrets, Mapping) else {}
 
 

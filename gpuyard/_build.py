@@ -1,6 +1,7 @@
 """From a command and its options to a Run. `gpuyard submit` and the Python API both go through this."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
@@ -10,7 +11,6 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import Gpuy
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm import hostlist
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.runtimes import is_image_file
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.table import ON_KUBERNETES
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import units
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.frameworks_sizes import ALIASES, FRAMEWORKS
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
     INTERACTIVE,
@@ -27,7 +27,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import 
     Vm,
 )
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.secret_names import is_secret
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.targets import filled_in
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.targets import default_partition, filled_in
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.validate import job_name
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.settings import load_or_warn
 
@@ -37,13 +37,20 @@ from gpuyard._options import (
     parse_array,
     parse_claim,
     parse_gpus,
+    parse_memory,
     parse_mount,
     parse_notice,
     parse_secret,
     parse_signal,
     parse_time,
+    parse_time_limit,
     parse_toleration,
 )
+from gpuyard._sbatch import script as scripts
+from gpuyard._sbatch import syntax
+from gpuyard._sbatch.translate import Use, with_sbatch_options
+from gpuyard._snapshot_paths import kept_in_snapshot
+from gpuyard._words import command_with_output, with_output
 
 # An image need not have the user's own shell.
 _SHELL = ("sh", "-c", 'exec "$(command -v "${SHELL:-bash}" || command -v bash || echo sh)" -i')
@@ -80,9 +87,90 @@ def build_target(options: Options) -> Target:
 
 
 def build_run(
-    command: Sequence[str], options: Options, target: Target, warn: Callable[[str], None], interactive: bool = False
-) -> Run:
-    name = options.get("name") or (PurePath(command[0]).name if command else "shell")
+    command: Sequence[str],
+    options: Options,
+    target: Target,
+    warn: Callable[[str], None],
+    *,
+    ask: bool,
+    interactive: bool = False,
+    flags: Sequence[syntax.Option] = (),
+) -> tuple[Run, Target]:
+    """`flags` are those in sbatch's spelling. Without `ask`, the target is not asked for a script."""
+    script = scripts.find(command, options, target, ask, warn)
+    why_one_task = _why_one_task(options, target, interactive)
+    if target.backend != "slurm":
+        use = Use.OTHER_BACKEND
+    else:
+        use = Use.BATCH_STEP if script and not why_one_task else Use.SLURM
+    options, flags = _with_cluster_as_flag(options, flags)
+    lines = syntax.directives(script.text, script.path) if script else []
+    options = with_sbatch_options(options | {"clusters": target.cluster}, flags, lines, use, warn)
+    target = replace(target, cluster=options.get("clusters"))
+    options = _with_unlimited(options, target)
+    options["partition"] = options.get("partition") or default_partition(target, load_or_warn(lambda _: None))
+    if script:
+        options["launcher"] = "direct" if why_one_task else "script"
+    name = options.get("name") or PurePath(script.path if script else command[0] if command else "shell").name
+    job = _job(name, command or (_SHELL if interactive else ()), options, target)
+    if script:
+        job = script.as_command_of(job)
+    if script and why_one_task:
+        job = scripts.as_one_task(script, job)
+        if faults := list(scripts.one_task_faults(script, job, why_one_task, target.backend == "slurm")):
+            raise GpuyardError("\n".join(dict.fromkeys(faults)))
+    for variable, value in job.environment.items():
+        if is_secret(variable, value):
+            warn(f"Warning: {variable} looks like a secret, and will be in the run's record. Give it with --secret.")
+    if job.code:
+        job = kept_in_snapshot(job, job.code, script.commands() if script else (), warn)
+    environment = {variable: value and with_output(value) for variable, value in job.environment.items()}
+    job = replace(job, command=command_with_output(job.command), environment=environment)
+    labels = {INTERACTIVE: "true"} if interactive else {}
+    if purpose := options.get("purpose"):
+        labels["purpose"] = purpose
+    is_here = not target.host and target.backend not in (*ON_KUBERNETES, "gce")
+    return Run(name, (_from_here(job) if is_here else job,), labels=labels), target
+
+
+def _why_one_task(options: Options, target: Target, interactive: bool) -> str:
+    """What keeps a batch script out of Slurm's batch step, if anything does."""
+    reasons = {
+        f"on the backend {target.backend}": target.backend != "slurm",
+        "with --image": options.get("image"),
+        "with --checkpoint": _checkpoint(options),
+        "with --interactive": interactive,
+    }
+    return next((words for words, holds in reasons.items() if holds), "")
+
+
+def _with_cluster_as_flag(options: Options, flags: Sequence[syntax.Option]) -> tuple[Options, list[syntax.Option]]:
+    """Every command of Slurm's needs the cluster, so it cannot be left to sbatch alone."""
+    named, others, words = [], [], iter(options.get("sbatch") or ())
+    for word in words:
+        if found := re.fullmatch(r"--clusters?(?:=(.*))?|-M(.*)", word):
+            named.append(syntax.Option("clusters", found[1] or found[2] or next(words, "")))
+        else:
+            others.append(word)
+    return options | {"sbatch": others}, [*flags, *named]
+
+
+def _with_unlimited(options: Options, target: Target) -> Options:
+    """To Slurm, to ask for no limit differs from not asking. Elsewhere it is what a job gets by default."""
+    memory, time, said = options.get("memory"), options.get("time"), []
+    if memory is not None and not parse_memory(memory):
+        if target.backend not in ("slurm", "local", "docker"):
+            raise GpuyardError(
+                f"--mem=0: the backend {target.backend} cannot hand out all of a node's memory. Give a size."
+            )
+        memory, said = None, ["--mem=0"]
+    if time is not None and parse_time_limit(time) is None:
+        time, said = None, [*said, "--time=UNLIMITED"]
+    sbatch = [*(said if target.backend == "slurm" else ()), *(options.get("sbatch") or ())]
+    return {**options, "memory": memory, "time": time, "sbatch": sbatch}
+
+
+def _job(name: str, command: Sequence[str], options: Options, target: Target) -> Job:
     placement = _placement(options)
     launcher = (options.get("launcher") or "direct").lower()
     further = {"sbatch": options.get("sbatch"), "srun": options.get("srun"), "docker": options.get("docker")}
@@ -90,7 +178,7 @@ def build_run(
     array, snapshot = options.get("array"), options.get("snapshot")
     job = Job(
         job_name(name),
-        tuple(command) or (_SHELL if interactive else ()),
+        tuple(command),
         image=_path(options.get("image")),
         runtime=(options.get("runtime") or "").lower() or None,
         stage_image=bool(options.get("stage_image")),
@@ -112,19 +200,10 @@ def build_run(
         pod=_pod(options),
         vm=_vm(options, target),
     )
-    for variable, value in job.environment.items():
-        if is_secret(variable, value):
-            warn(f"Warning: {variable} looks like a secret, and will be in the run's record. Give it with --secret.")
-    is_here = not target.host and target.backend not in (*ON_KUBERNETES, "gce")
     if target.backend not in ON_KUBERNETES and (job.pod != Pod() or job.resources.gpu_resource):
         named = [name for name in _FOR_PODS if options.get(name)]
         raise GpuyardError(f"Only Kubernetes takes {', '.join(named)}. Leave that out, or use --backend k8s.")
-    labels = {INTERACTIVE: "true"} if interactive else {}
-    if purpose := options.get("purpose"):
-        labels["purpose"] = purpose
-    if job.code:
-        job = _in_snapshot(job, job.code.source, warn)
-    return Run(name, (_from_here(job) if is_here else job,), labels=labels)
+    return job
 
 
 def _path(given: PathText | None) -> str | None:
@@ -200,7 +279,7 @@ def _resources(options: Options, placement: Placement) -> Resources:
         gpus_per_node=gpus,
         gpu_type=gpu_type,
         cpus_per_task=options.get("cpus"),
-        memory_mib=None if memory is None else units.mebibytes(str(memory)),
+        memory_mib=None if memory is None else parse_memory(memory),
         time_limit_s=None if time is None else parse_time(time),
         exclusive=bool(options.get("exclusive")),
         gpu_resource=options.get("gpu_resource"),
@@ -229,17 +308,6 @@ def _parallel(options: Options, launcher: str) -> Parallel:
         port=None if serves else port,
         serve_port=port if serves else None,
     )
-
-
-def _in_snapshot(job: Job, source: str, warn: Callable[[str], None]) -> Job:
-    """A full path into the folder would lead the job past its snapshot."""
-    inside = f"{source}/"
-    for word in job.command[1:] if "/bin/" in "".join(job.command[:1]) else job.command:
-        if word.startswith(inside) and os.path.isfile(word):
-            warn(f"Warning: {word} is the original, not the snapshot's copy. Write ./{word.removeprefix(inside)}.")
-    if job.workdir and f"{job.workdir}/".startswith(inside):
-        return replace(job, workdir=job.workdir[len(inside) :].lstrip("/") or None)
-    return job
 
 
 def _absolute(path: str) -> str:

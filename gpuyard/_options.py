@@ -17,6 +17,8 @@ PathText = str | os.PathLike[str]
 
 # No Slurm can be set to take a higher one.
 _LAST_INDEX = 4_000_000
+# With so few MiB hardly a job starts, and so many GiB are usual.
+_DOUBTFUL_MEMORY = 64
 
 
 class Options(TypedDict, total=False):
@@ -191,6 +193,26 @@ def parse_signal(text: str) -> str:
 
 def parse_time(given: str | timedelta) -> int:
     return math.ceil(given.total_seconds()) if isinstance(given, timedelta) else units.seconds(given)
+
+
+def parse_time_limit(given: str | timedelta) -> int | None:
+    """None is no limit, in any of sbatch's spellings."""
+    is_none = isinstance(given, str) and re.fullmatch("unlimited|infinite|-1|0+([-:]0+){0,3}", given.strip().lower())
+    return None if is_none else parse_time(given)
+
+
+def is_all_memory(text: str) -> bool:
+    return bool(re.fullmatch("0+([kmgt]b?)?", text.strip().lower()))
+
+
+def parse_memory(given: str | int) -> int:
+    """In MiB. As for sbatch, 0 is all that a node has."""
+    if is_all_memory(str(given)):
+        return 0
+    size = units.mebibytes(str(given))
+    if isinstance(given, str) and given.strip().isdigit() and size <= _DOUBTFUL_MEMORY:
+        raise units.unit_in_doubt(given.strip())
+    return size
 
 
 def parse_notice(given: str | timedelta) -> int:

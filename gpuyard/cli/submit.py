@@ -15,9 +15,11 @@ from gpuyard._options import Options
 from gpuyard.cli.backing_up import back_up
 from gpuyard.cli.job_options import format_option, purpose_option, target_options
 from gpuyard.cli.job_output import as_json, copy_out, echo_json, exit_unless_good, new_client, say
+from gpuyard.cli.sbatch_flags import flags_given, with_sbatch_flags
 from gpuyard.cli.submit_options import job_options
 
 
+@with_sbatch_flags
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", metavar="[--] COMMAND...", nargs=-1)
 @job_options
@@ -42,13 +44,20 @@ def submit(
 ) -> None:
     """Run COMMAND as a job, and print the run's id.
 
-    The command runs as it is, with no shell: for pipes or variables, use sh -c '...'.
+    The command runs as it is, with no shell: for pipes or variables, use sh -c '...'. Only '$GPUYARD_OUTPUT' is
+    replaced, by the folder for its results.
+
+    COMMAND may be a batch script, whose #SBATCH lines count unless a flag says otherwise. sbatch's own flags, such as
+    --mem, --gres and -J, work too.
     """
     if not command and not interactive:
         raise click.UsageError("Missing argument 'COMMAND'. Give one, or --interactive for a shell.")
     if interactive and (wait is False or (style == "json" and not dry_run)):
         raise click.UsageError("--interactive gives the job this terminal. Leave out --detach and --format json.")
-    run, client = build_run(command, options, target, say, interactive), new_client()
+    run, target = build_run(
+        command, options, target, say, ask=not dry_run, interactive=interactive, flags=flags_given()
+    )
+    client = new_client()
     if dry_run:
         text = client.dry_run(run, target)
         echo_json({"dry_run": text}) if style == "json" else copy_out([shell.encoded(text)])

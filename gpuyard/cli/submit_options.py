@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import units
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.launchers import LAUNCHERS
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Checkpoint, Placement
 
@@ -14,10 +13,12 @@ from gpuyard._options import (
     parse_claim,
     parse_gpus,
     parse_label,
+    parse_memory,
     parse_mount,
     parse_notice,
     parse_secret,
     parse_signal,
+    parse_time_limit,
     parse_toleration,
 )
 from gpuyard.cli.job_options import Command, image_options, parse_variable, placement_options, read_with
@@ -43,8 +44,8 @@ _OPTIONS = (
     _count("--tasks-per-node", help="Copies of the command on each node."),
     _checked(parse_gpus, "--gpus", metavar="[TYPE:]N", help="On each node."),
     _count("--cpus", help="For each task."),
-    _checked(units.mebibytes, "--memory", metavar="SIZE", help="On each node, such as 16G."),
-    _checked(units.seconds, "--time", "-t", metavar="TIME", help="Such as 1h30m or 1:30:00."),
+    _checked(parse_memory, "--memory", metavar="SIZE", help="On each node, such as 16G."),
+    _checked(parse_time_limit, "--time", "-t", metavar="TIME", help="Such as 1h30m or 1:30:00."),
     click.option("--exclusive", is_flag=True, help="Share no node with other jobs."),
     _checked(parse_array, "--array", metavar="N[%CAP]", help="N copies, or those of a list such as 1,3,5-9."),
     placement_options,
@@ -72,7 +73,7 @@ _OPTIONS = (
     click.option(
         "--requeues", type=click.IntRange(0), metavar="N", help=f"After a checkpoint.  [default: {Checkpoint.requeues}]"
     ),
-    click.option("--launcher", type=click.Choice(list(LAUNCHERS), case_sensitive=False), default="direct"),
+    click.option("--launcher", type=click.Choice(list(LAUNCHERS), case_sensitive=False), help="[default: direct]"),
     _count("--processes", help="That the launcher starts on each node.  [default: one for each GPU]"),
     _count("--tensor-parallel", help="A size for the launcher."),
     _count("--pipeline-parallel", help="A size for the launcher."),

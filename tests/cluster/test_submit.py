@@ -108,3 +108,15 @@ def test_a_closed_terminal_frees_the_node(shell, alice):
         terminal.expect("at work")
 
     eventually(lambda: run not in alice.check_output("squeue --noheader --format=%j"))
+
+
+def test_a_batch_script_runs_once_and_its_srun_reaches_both_nodes(gpuyard, tmp_path):
+    script = tmp_path / "job.sbatch"
+    lines = ["--nodes=2", "--gres=gpu:1", "--time=00:02:00", "--array=0-1"]
+    body = 'echo "once $SLURM_ARRAY_TASK_ID"\nsrun sh -c \'echo "$SLURM_NODEID $SLURM_GPUS_ON_NODE"\' | sort\n'
+    script.write_text("#!/bin/bash\n" + "".join(f"#SBATCH {line}\n" for line in lines) + body)
+
+    done = gpuyard(*SUBMIT, "--wait", str(script))
+
+    assert done.returncode == 0, done.stderr
+    assert done.stdout == "".join(f"==> job.sbatch[{n}] <==\nonce {n}\n0 1\n1 1\n" for n in (0, 1))

@@ -75,6 +75,13 @@ def _filled_in(target: Target, settings: Settings) -> Target:
     )
 
 
+def default_partition(target: Target, settings: Settings) -> str | None:
+    """The file's partitions are those of its own cluster."""
+    cluster = _cluster(settings, target.backend)
+    is_meant = not target.cluster and (not cluster.server or _is_meant(cluster, target))
+    return ",".join(cluster.partitions) or None if is_meant else None
+
+
 def proxies(target: Target, settings: Settings) -> Mapping[str, str]:
     cluster = _cluster(settings, target.backend)
     return cluster.proxies if _is_meant(cluster, target) else {}

@@ -31,4 +31,13 @@ def mebibytes(text: str) -> int:
     match = re.fullmatch(rf"({_NUMBER}) ?(?:([kmgt])i?b?)?", text.strip().lower())
     if not match or not Fraction(match[1]):
         raise GpuyardError(f'"{text}" is not a size above zero. Write 512 (MiB), 512M or 16G.')
+    if not match[2] and Fraction(match[1]).denominator > 1:
+        raise unit_in_doubt(match[1])
     return math.ceil(Fraction(match[1]) * _MIB_IN[match[2] or ""])
+
+
+def unit_in_doubt(number: str) -> GpuyardError:
+    return GpuyardError(
+        f'"{number}" has no unit, so it would be {number} MiB, where {number} GiB is likelier. '
+        f"Write {number}G, or {number}M."
+    )

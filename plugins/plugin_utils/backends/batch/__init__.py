@@ -62,6 +62,11 @@ def module_lines(job: Job) -> list[str]:
     return [_fragment("modules.sh"), f"_load_modules {shell.words(job.modules)} || _finish 1"] if job.modules else []
 
 
+def module_definition() -> list[str]:
+    """Defines `module`, where the node has it."""
+    return [_fragment("modules.sh"), "_load_modules 2> /dev/null"]
+
+
 def script(start: Sequence[str], job: Job, contained: Sequence[str] | None) -> str:
     """The whole script. `contained` is what container_lines gives, for a job with an image."""
     lines = list(start)

@@ -31,7 +31,7 @@ GPUYARD_ADDRESS=$SLURM_JOB_NODELIST
 ((GPUYARD_NODES == 1)) || GPUYARD_HEAD=$GPUYARD_ADDRESS
 export GPUYARD_ADDRESS
 
-_export=ALL _scratch='' _own_step=0
+_export=ALL _scratch='' _own_step=0 _cut=''
 _step() { srun --export="$_export" "${_srun[@]}" "$@"; }
 _each_node() { srun --export=ALL --ntasks="$GPUYARD_NODES" --ntasks-per-node=1 --mpi=none "$@"; }
 # _as_script FUNCTION HELPER...: for `bash -c` on another node.
@@ -52,7 +52,7 @@ _started_singletons() { false; }
 _finish() {
     if _started_singletons && [[ $1 == 0 ]]; then set -- 1; fi
     # Preemption with a grace time and a step's own time limit signal the tasks, but not this script.
-    if [[ $1 == 0 ]] && _said | grep -qaE "[*] STEP ${SLURM_JOB_ID}[.]$_own_step ON .* CANCELLED AT"; then
+    if [[ $1 == 0 ]] && _said | grep -qaE "[*] STEP ${SLURM_JOB_ID}[.]${_cut:-$_own_step ON .* CANCELLED AT}"; then
         _ending=stopped
     fi
     echo "$_ending $1" >> "$_state"

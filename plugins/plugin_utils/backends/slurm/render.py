@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
 from ...jobs import shell
+from ...jobs.frameworks_sizes import ALIASES, FRAMEWORKS, lay_out
+from ...jobs.launchers import LAUNCHERS
 from ...jobs.model import Array, Job, Run
 from ...jobs.records import Record
 from ...jobs.task_script import ENDPOINT_FILE, job_folder, task_script
@@ -15,7 +17,7 @@ from ...jobs.validate import path_faults
 from .. import batch, runtimes, storage, unhonoured
 from ..base import Request
 from ..work_folder import log_name
-from . import features, mpi
+from . import batch_script, features, mpi
 from .commands import preamble
 
 _TASK_VARIABLES = (
@@ -54,7 +56,9 @@ def faults(run: Run, work: str) -> Iterator[str]:
         yield from unhonoured.gpu_faults(job)
         for program in job.options.keys() - {"sbatch", "srun"}:
             yield f"Slurm cannot honour options for {program}. Leave them out."
-        for option in job.options.get("sbatch", ()):
+        if _is_script(job) and (job.image or job.checkpoint or job.options.get("srun")):
+            yield "A batch script starts its own tasks, so it takes no image, checkpoint or options for srun."
+        for option in _sbatch_options(job):
             name = option.partition("=")[0]
             # sbatch takes any unique start of an option's name.
             if any((len(name) > 2 and long.startswith(name)) or option[:2] == short for long, short in _OURS.items()):
@@ -89,7 +93,10 @@ def render(record: Record, images: Mapping[str, str]) -> Request:
         overlap += mpi.task_lines(job)
         # watch.sh signals all that is below it.
         around = [*_watch_lines(job), *storage.capture_lines(job, passes_signals_on=not job.checkpoint)]
-        files[f"{folder}/task.sh"] = task_script(storage.for_command(job), [*_TASK_VARIABLES, *overlap, *around])
+        task = batch_script.started(job) if _is_script(job) else job
+        if _is_script(job):
+            files[f"{folder}/start.sh"] = batch_script.start_script(job, record.run.name)
+        files[f"{folder}/task.sh"] = task_script(storage.for_command(task), [*_TASK_VARIABLES, *overlap, *around])
         if job.checkpoint:
             files[f"{folder}/watch.sh"] = "#!/bin/sh\n# shellcheck disable=SC2154\n" + fragment("watch.sh")
             lines.append(f"mkdir -p {folder}/notes")
@@ -114,7 +121,41 @@ def _warnings(job: Job) -> Iterator[tuple[str, str, str]]:
     if wanted.memory_is_request and wanted.memory_mib and not wanted.memory_limit_mib:
         words = f"With no limit given, Slurm may stop a job that uses more than its {wanted.memory_mib} MiB of memory."
         yield job.name, "resources.memory_mib", words
+    if (asked := batch.cpus(job)) != (given := _cpus(job)):
+        words = f"The launcher starts {given} processes in one task, so that gets {given} CPUs in place of {asked}."
+        yield job.name, "resources.cpus_per_task", words
     yield from unhonoured.warnings(job, "Slurm")
+
+
+def _is_script(job: Job) -> bool:
+    return job.launcher in LAUNCHERS and LAUNCHERS[job.launcher].once
+
+
+def _sbatch_options(job: Job) -> list[str]:
+    given = job.options.get("sbatch", ())
+    return [option for option in given if not (_is_script(job) and batch_script.is_ours(option))]
+
+
+def _processes(job: Job) -> int:
+    """How many a task's launcher starts. Any other command is taken to start one for each GPU."""
+    if ALIASES.get(job.launcher, job.launcher) in FRAMEWORKS:
+        return lay_out(job).processes
+    return 0 if _is_script(job) or batch.cpus(job) else job.resources.gpus_per_node
+
+
+def _cpus(job: Job) -> int | None:
+    """For each task, if the job says."""
+    return (asked := batch.cpus(job)) and max(asked, _processes(job))
+
+
+def _slots(job: Job) -> int:
+    """The tasks to allocate on each node. srun starts only the job's own, which share the CPUs of all.
+
+    That gives each process a CPU. --cpus-per-task and --cpus-per-gpu would also undo a site's larger DefCpuPerGPU, and
+    beside --ntasks-per-node Slurm allocates nothing for --mincpus.
+    """
+    own = (re.match(r"--(ntasks|tasks|cpus|(gpus|tres)-per-task)|-[cn]", option) for option in _sbatch_options(job))
+    return max(job.resources.tasks_per_node, 0 if _cpus(job) or any(own) else _processes(job))
 
 
 def _vendor(job: Job) -> str | None:
@@ -169,10 +210,10 @@ def _allocation_options(job: Job) -> list[str]:
     gres = ":".join(filter(None, ["gpu", wanted.gpu_type, str(wanted.gpus_per_node)]))
     values = {
         "nodes": wanted.nodes,
-        "ntasks-per-node": wanted.tasks_per_node,
+        "ntasks-per-node": _slots(job),
         # Per node, because a binding per task hides the other GPUs, which NCCL needs to see.
         "gres": wanted.gpus_per_node and gres,
-        "cpus-per-task": batch.cpus(job),
+        "cpus-per-task": _cpus(job),
         "mem": (memory := wanted.memory_limit_mib or wanted.memory_mib) and f"{memory}M",
         "time": wanted.time_limit_s and _time(wanted.time_limit_s),
         "partition": place.partition,
@@ -183,6 +224,11 @@ def _allocation_options(job: Job) -> list[str]:
         "exclude": ",".join(place.exclude),
         "array": job.array and _array(job.array),
     }
+    if _is_script(job):
+        # Where it names them they are among its options, and where it does not sbatch works them out.
+        del values["nodes"], values["ntasks-per-node"]
+        if any(option.startswith(("--gres=", "--gpus-per-node=")) for option in _sbatch_options(job)):
+            del values["gres"]
     options = [shell.word(f"--{name}={value}") for name, value in values.items() if value]
     if vendor := _vendor(job):
         # The later one counts.
@@ -197,7 +243,7 @@ def _allocation_options(job: Job) -> list[str]:
     ]
     if waits:
         options += [f'--dependency="{",".join(waits)}"', "--kill-on-invalid-dep=yes"]
-    return [*options, *map(shell.word, job.options.get("sbatch", ()))]
+    return [*options, *map(shell.word, _sbatch_options(job))]
 
 
 def _array(array: Array) -> str:
@@ -221,7 +267,7 @@ def _batch_script(record: Record, job: Job, image: str | None) -> str:
     wanted = job.resources
     tasks = wanted.nodes * wanted.tasks_per_node
     srun = [f"--ntasks={tasks}", f"--ntasks-per-node={wanted.tasks_per_node}", "--kill-on-bad-exit=1"]
-    if cpus := batch.cpus(job):
+    if cpus := _cpus(job):
         # 22.05 does not hand this down from sbatch.
         srun.append(f"--cpus-per-task={cpus}")
     if record.run.is_interactive:
@@ -240,6 +286,8 @@ def _batch_script(record: Record, job: Job, image: str | None) -> str:
     if point := job.checkpoint:
         lines.append(f"_signal={point.signal} _before={point.before_s} _requeues={point.requeues}")
         lines += [fragment("checkpoint.sh"), "_begin"]
+    if _is_script(job):
+        lines += batch_script.batch_lines(job)
     lines += batch.module_lines(job)
     if not image:
         return batch.script(lines, job, None)

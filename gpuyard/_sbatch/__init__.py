@@ -1,0 +1,1 @@
+"""Batch scripts and options that were written for sbatch."""
