@@ -312,7 +312,7 @@ def test_a_job_with_an_image_runs_in_docker(client, target, engine, tmp_path):
         record = client.submit(Run("r", (job,)), target, {"TOKEN": SECRET})
         engine.work_here(*engine.vms, worker, tmp_path / "vm")
 
-    assert log(client, record, "job", 0) == f"/code {len(SECRET)}\n"
+    assert log(client, record, "job", 0) == f"/code/.gpuyard/tasks/task-0 {len(SECRET)}\n"
     assert [(task.state, task.exit_code) for task in client.status(record).tasks] == [("succeeded", 0), ("failed", 1)]
     assert fetched(client, record, tmp_path / "out") == dict.fromkeys("01", "from the code\n")
     assert docker("ps", "--all", "--quiet", f"--filter=name={record.id}") == ""

@@ -83,6 +83,15 @@ def test_what_a_job_writes_in_its_snapshot_comes_back_without_caches(project, co
     assert not [name for name in project.versions if ".venv" in name]
 
 
+def test_an_arrays_tasks_do_not_overwrite_what_each_writes_in_the_snapshot(project, code, tmp_path):
+    record = submit(sh('[ ! -e model.pt ]; printf "$GPUYARD_ARRAY_INDEX" > model.pt', code=code, array=Array(3)))
+    project.run()
+
+    found = fetched(record, tmp_path / "out")
+    assert sorted(found.values()) == ["0", "1", "2"] and all(name.endswith("/model.pt") for name in found)
+    assert not [name for name in project.versions if name.endswith("/same")]
+
+
 def test_a_tasks_checkpoint_in_its_own_copy_outlives_a_cut_one_that_is_moved_to_the_output(project, code, tmp_path):
     script = f"""
         mkdir -p .gpuyard/tasks/0; cp -p same .gpuyard/tasks/0; cd .gpuyard/tasks/0; printf good > ckpt.pt
