@@ -32,7 +32,7 @@ def log_name(task: tuple[str, int | str | None]) -> str:
 
 
 def owner(record: Record, job: str) -> str:
-    return next((each.owner for each in record.run.jobs if each.name == job), job)
+    return record.run.by_name[job].owner if job in record.run.by_name else job
 
 
 def output_folder(record: Record, job: str) -> str:

@@ -1,5 +1,6 @@
 """A file's values, each with its line."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -86,8 +87,9 @@ def dotted(place: Place) -> str:
 class Builder:
     """What the readers of all syntaxes share."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, longest: Mapping[str, int] | None = None) -> None:
         self.name = name
+        self.longest = longest or {}
         self.errors: list[str] = []
 
     def refusal(self, line: int, message: str) -> GpuyardError:
@@ -96,6 +98,11 @@ class Builder:
     def check_depth(self, depth: int, line: int) -> None:
         if depth > DEPTH_LIMIT:
             raise self.refusal(line, TOO_DEEP)
+
+    def check_length(self, node: Node, top_key: str | int | None) -> None:
+        """For a list or mapping that is about to grow, and is the value of a key at the top level."""
+        if top_key in self.longest and len(node.children) >= (most := self.longest[str(top_key)]):
+            raise self.refusal(node.line, f"has too many {top_key}: the limit is {most:,}. Split it.")
 
     def add(self, parent: Node, key: str | int, child: Node) -> None:
         first = parent.children.setdefault(key, child)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 
 from ...module_utils.errors import GpuyardError
 from .document import Builder, Document, Node, number
@@ -20,13 +21,13 @@ _CAUSES = (
 )
 
 
-def read_json(text: str, name: str) -> Document:
-    return _Reader(text, name).document()
+def read_json(text: str, name: str, longest: Mapping[str, int] | None = None) -> Document:
+    return _Reader(text, name, longest).document()
 
 
 class _Reader(Builder):
-    def __init__(self, text: str, name: str) -> None:
-        super().__init__(name)
+    def __init__(self, text: str, name: str, longest: Mapping[str, int] | None) -> None:
+        super().__init__(name, longest)
         self._text = text
         self._at = 0
         self._line = 1
@@ -53,11 +54,11 @@ class _Reader(Builder):
         cause = next((cause for starts, cause in _CAUSES if rest.startswith(starts)), general)
         return self.refusal(self._line, f"not valid JSON: {cause}.")
 
-    def _node(self, depth: int) -> Node:
+    def _node(self, depth: int, top_key: str | int | None = None) -> Node:
         first = self._next()
         if first in ("{", "["):
             self.check_depth(depth + 1, self._line)
-            return self._collection("}" if first == "{" else "]", depth + 1)
+            return self._collection("}" if first == "{" else "]", depth + 1, top_key)
         if first == '"':
             return Node(self._string(), self._line)
         if not (bare := _BARE.match(self._text, self._at)):
@@ -75,13 +76,14 @@ class _Reader(Builder):
             raise self.refusal(self._line, f"not valid JSON: {cause}.") from error
         return self.whole_text(text, self._line)
 
-    def _collection(self, closer: str, depth: int) -> Node:
+    def _collection(self, closer: str, depth: int, top_key: str | int | None) -> Node:
         node = Node(None, self._line)
         self._at += 1
         while self._next() != closer:
             line = self._line
             key = self._key() if closer == "}" else len(node.children)
-            child = self._node(depth)
+            self.check_length(node, top_key)
+            child = self._node(depth, key if depth == 1 else None)
             child.line = line
             self.add(node, key, child)
             if self._next() == ",":

@@ -4,8 +4,9 @@ Every fault raises GpuyardError. With `defer_errors`, those that do not stop the
 that Field.check reports them together with the faults of the values.
 """
 
+import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ...module_utils.errors import GpuyardError
@@ -31,22 +32,30 @@ def read_bytes(path: Path) -> bytes:
         raise GpuyardError(f"{path}: {error.strerror}. Give the path of a JSON or YAML file.") from error
 
 
-def load_bytes(data: bytes, path: Path, warn: Callable[[str], None], *, defer_errors: bool = False) -> Document:
+def load_bytes(
+    data: bytes,
+    path: Path,
+    warn: Callable[[str], None],
+    *,
+    defer_errors: bool = False,
+    longest: Mapping[str, int] | None = None,
+) -> Document:
+    """`longest` has the most entries for keys at the top level. The reading stops at the first one too many."""
     text = decode(data, str(path))
     if not text.isascii() and b"\0" not in data and data.decode(errors="ignore").encode() != data:
         warn(f"{path}: is not UTF-8, and was read as Windows-1252. Check its accented letters, or save it as UTF-8.")
-    document = parse(text, str(path), defer_errors=defer_errors)
+    document = parse(text, str(path), defer_errors=defer_errors, longest=longest)
     if document.value is None:
         raise GpuyardError(f"{path}: is empty. Write keys and values in it, or check that it was saved.")
     return document
 
 
-def parse(text: str, name: str, *, defer_errors: bool = False) -> Document:
+def parse(text: str, name: str, *, defer_errors: bool = False, longest: Mapping[str, int] | None = None) -> Document:
     """A `name` that ends in .json holds JSON. Any other holds JSON or YAML."""
     text = _clean(text, name)
     if name.lower().endswith(".json"):
-        return _checked(read_json(text, name), defer_errors)
-    return _checked(_json_or(read_yaml, text, name), defer_errors)
+        return _checked(read_json(text, name, longest), defer_errors)
+    return _checked(_json_or(functools.partial(read_yaml, longest=longest), text, name, longest), defer_errors)
 
 
 def parse_inline(text: str, name: str, *, defer_errors: bool = False) -> Document:
@@ -60,12 +69,14 @@ def _clean(text: str, name: str) -> str:
     return text.lstrip("\ufeff")
 
 
-def _json_or(other: Callable[[str, str], Document], text: str, name: str) -> Document:
+def _json_or(
+    other: Callable[[str, str], Document], text: str, name: str, longest: Mapping[str, int] | None = None
+) -> Document:
     # JSON is tried first, since both others read some of it differently: \/, surrogate pairs, tabs, 1e-3.
     if not _LIKE_JSON.match(text):
         return other(text, name)
     try:
-        return read_json(text, name)
+        return read_json(text, name, longest)
     except GpuyardError:
         return other(text, name)
 

@@ -1,7 +1,7 @@
 """YAML, in which no value changes its meaning."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import yaml
@@ -15,9 +15,9 @@ _NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
 _PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-def read_yaml(text: str, name: str) -> Document:
+def read_yaml(text: str, name: str, longest: Mapping[str, int] | None = None) -> Document:
     try:
-        return _Reader(name, yaml.parse(text, Loader=_PARSER)).document()
+        return _Reader(name, yaml.parse(text, Loader=_PARSER), longest).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         # libyaml reads ahead within brackets, and may meet a limit of its own before the reader meets ours.
@@ -46,8 +46,8 @@ def _likely_cause(text: str, line: int) -> str | None:
 class _Reader(Builder):
     """Builds values from parser events, so that limits apply before anything large or deep exists."""
 
-    def __init__(self, name: str, events: Iterator[Any]) -> None:
-        super().__init__(name)
+    def __init__(self, name: str, events: Iterator[Any], longest: Mapping[str, int] | None) -> None:
+        super().__init__(name, longest)
         self._events = events
         self._anchors: dict[str, Node] = {}
 
@@ -63,7 +63,7 @@ class _Reader(Builder):
                 root = node
         return Document(self.name, root or Node(None, 1), self.errors)
 
-    def _node(self, event: Any, depth: int) -> Node:
+    def _node(self, event: Any, depth: int, top_key: str | int | None = None) -> Node:
         line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
@@ -79,19 +79,20 @@ class _Reader(Builder):
             node.spelling = event.value
         else:
             self.check_depth(depth + 1, line)
-            node = self._collection(isinstance(event, yaml.MappingStartEvent), line, depth + 1)
+            node = self._collection(isinstance(event, yaml.MappingStartEvent), line, depth + 1, top_key)
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
 
-    def _collection(self, is_mapping: bool, line: int, depth: int) -> Node:
+    def _collection(self, is_mapping: bool, line: int, depth: int, top_key: str | int | None) -> Node:
         node = Node(None, line, depth=1)
         inherited: dict[str | int, Node] = {}
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             if is_mapping and not isinstance(event, yaml.ScalarEvent):
                 raise self.refusal(event.start_mark.line + 1, "a key must be text. Put quotes around {{ ... }}.")
             key = event.value if is_mapping else len(node.children)
-            child = self._node(next(self._events) if is_mapping else event, depth)
+            self.check_length(node, top_key)
+            child = self._node(next(self._events) if is_mapping else event, depth, key if depth == 1 else None)
             child.line = event.start_mark.line + 1
             node.size += child.size + (len(event.value) if is_mapping else 0)
             node.depth = max(node.depth, child.depth + 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 # Stand-ins for what is known only once a job runs. They may be part of a command's word or of a variable's value, and
@@ -283,6 +284,15 @@ class Run:
     @property
     def is_interactive(self) -> bool:
         return self.labels.get(INTERACTIVE) == "true"
+
+    @cached_property
+    def by_name(self) -> Mapping[str, Job]:
+        return {job.name: job for job in self.jobs}
+
+    @cached_property
+    def shared(self) -> frozenset[str]:
+        """The jobs whose folders others share."""
+        return frozenset(job.shares for job in self.jobs if job.shares)
 
 
 @dataclass(frozen=True)

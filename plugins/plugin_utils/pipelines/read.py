@@ -67,7 +67,7 @@ def _no_garbage_collection() -> Iterator[None]:
 
 def _read(data: bytes, path: Path, findings: Findings) -> tuple[Pipeline | None, Links]:
     try:
-        document = load_bytes(data, path, findings.located_warning, defer_errors=True)
+        document = load_bytes(data, path, findings.located_warning, defer_errors=True, longest={"stages": STAGE_LIMIT})
     except GpuyardError as error:
         # A Workflow often shares its file with other objects, which the loader refuses.
         for message in [_IS_ARGO] if _ARGO.search(data) else re.split(f"\n(?={re.escape(str(path))}:)", str(error)):

@@ -423,3 +423,18 @@ def test_a_file_without_its_flag_is_told_of_it():
     result = CliRunner().invoke(validate, ["mine.yaml"])
 
     assert result.exit_code == 2 and "validate -f mine.yaml" in result.output
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        HEADER + f"stages: [{'a,' * 10_001} {'b,' * 1000} ]]",
+        HEADER + "stages:\n" + "- name: a\n" * 10_002 + "]",
+        '{"stages": [' + "1," * 11_000 + "}",
+    ],
+    ids=["flow", "block", "JSON"],
+)
+def test_too_many_stages_are_refused_before_the_rest_is_read(text):
+    (error,) = check(text).errors
+
+    assert "the limit is 10,000" in error.message

@@ -1,8 +1,10 @@
 """`gpuyard pipeline start`, as far as it goes without a target."""
 
+import itertools
 import json
 import os
 import re
+import sys
 
 import pytest
 import yaml
@@ -12,6 +14,7 @@ from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.pipeline import pipeline_text
 from gpuyard.cli import main
 from tests.support.modelhub import serve
 from tests.support.pipelines import EXAMPLE, write
@@ -124,6 +127,31 @@ def test_the_stages_go_to_the_cluster_that_is_named(tmp_path):
 
     assert done.exit_code == 0 and "wice" in done.stdout
     assert "--clusters is for slurm" in dry_run(write(tmp_path, ONE), "--clusters", "wice").stderr
+
+
+@pytest.mark.parametrize("backend", ["docker", "slurm", "sge", "argo"])
+@pytest.mark.parametrize("shape", ["a chain", "wide"])
+def test_a_dry_runs_work_grows_in_line_with_the_stages(tmp_path, backend, shape):
+    def lines_run(count):
+        (tmp_path / "p.yaml").write_text(pipeline_text(shape, count))
+        counter, before = itertools.count(), sys.gettrace()
+
+        def trace(*_):
+            next(counter)
+            return trace
+
+        sys.settrace(trace)
+        try:
+            assert dry_run(tmp_path / "p.yaml", "--backend", backend).exit_code == 0
+        finally:
+            sys.settrace(before)
+        return next(counter)
+
+    # The first fills the caches.
+    _, few, more, most = map(lines_run, (15, 15, 55, 95))
+
+    # One line that runs for each pair of stages would make this 1,600.
+    assert (most - more) - (more - few) < 800
 
 
 def test_a_bare_image_tag_is_not_looked_for_on_docker_hub(tmp_path):

@@ -39,23 +39,28 @@ def inputs(
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """Return the template's inputs, and the task's arguments that fill them."""
     declared: list[dict[str, Any]] = []
-    arguments = []
+    arguments, taken, written_by = [], set(), producers(job, jobs)
     for number, artifact in enumerate(job.inputs):
         name = own = artifact_name(artifact.name)
-        if any(each["name"] == name for each in declared):
+        if name in taken:
             own = f"_-{number}-{name}"
+        taken.add(own)
         declared.append({"name": own, "path": artifact.path})
         if artifact.from_work:
             arguments.append({**location(artifact.from_work, artifact.name), "name": own})
         else:
-            source = tasks[producers(job, artifact, jobs)[0]]
+            source = tasks[written_by[artifact.name][0]]
             arguments.append({"name": own, "from": f"{{{{tasks.{source}.outputs.artifacts.{name}}}}}"})
     return declared, arguments
 
 
-def producers(job: Job, artifact: Artifact, jobs: Mapping[str, Job]) -> list[str]:
-    after = (jobs[name] for name in dict.fromkeys(job.after) if name in jobs)
-    return [earlier.name for earlier in after if any(each.name == artifact.name for each in earlier.outputs)]
+def producers(job: Job, jobs: Mapping[str, Job]) -> dict[str, list[str]]:
+    """Of the jobs that it waits for, those that write each artifact."""
+    found: dict[str, list[str]] = {}
+    for earlier in (jobs[name] for name in dict.fromkeys(job.after) if name in jobs):
+        for name in {each.name for each in earlier.outputs}:
+            found.setdefault(name, []).append(earlier.name)
+    return found
 
 
 def note(work: str, run: Run, job: Job, node: Mapping[str, Any], spec: Mapping[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from ...jobs.model import Job, Run
@@ -132,21 +133,23 @@ def _path_faults(job: Job) -> Iterator[str]:
     for path in dict.fromkeys(mounted):
         if mounted.count(path) > 1:
             yield f"Two things are mounted at {path!r}. Keep one."
+    inputs = Counter(_clean(each.path) for each in job.inputs)
     for artifact in job.inputs:
         if volume := next((path for path in mounted if is_within(artifact.path, path)), None):
             yield (
                 f'Argo would copy the artifact "{artifact.name}" into the storage that is mounted at {volume!r}, and '
                 f"leave it there. Give it a path outside."
             )
-        elif sum(_clean(each.path) == _clean(artifact.path) for each in job.inputs) > 1:
+        elif inputs[_clean(artifact.path)] > 1:
             yield f'The artifact "{artifact.name}" shares the path {artifact.path!r} with another. Give each its own.'
 
 
 def _artifact_faults(job: Job, jobs: Mapping[str, Job]) -> Iterator[str]:
     if len({each.name for each in job.outputs}) < len(job.outputs):
         yield "Two of its output artifacts have one name. Rename one."
+    written_by = artifacts.producers(job, jobs)
     for artifact in job.inputs:
-        if not artifact.from_work and len(found := artifacts.producers(job, artifact, jobs)) > 1:
+        if not artifact.from_work and len(found := written_by.get(artifact.name, [])) > 1:
             yield f'It reads the artifact "{artifact.name}", which both {" and ".join(found[:2])} write. Rename one.'
 
 

@@ -91,7 +91,7 @@ def _is_wrapped(job: Job) -> bool:
 def _run_script(record: Record, job: Job) -> str:
     written = [*_shared_folders(job), *([f"code/{job.owner}"] if job.code else [])]
     # Those that are still to work in the same folders need their files.
-    written = [] if job.array or any(each.shares == job.owner for each in record.run.jobs) else written
+    written = [] if job.array or job.owner in record.run.shared else written
     # What an earlier attempt wrote has been taken back.
     again = [f'[ "${{GPUYARD_ATTEMPT:-1}}" = 1 ] || chmod -R a+rwX {" ".join(written)}'] if written else []
     written += ['"${_box#"$PWD"/}"'] if storage.is_used(job) else []

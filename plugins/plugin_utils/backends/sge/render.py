@@ -211,7 +211,7 @@ def _warnings(job: Job) -> Iterator[tuple[str, str, str]]:
 
 
 def _batch_script(record: Record, job: Job, image: str | None) -> str:
-    wanted, sizes = job.resources, {each.name: len(each.indices) for each in record.run.jobs}
+    wanted = job.resources
     tasks = wanted.tasks_per_node
     lines = [
         "#!/bin/bash",
@@ -221,7 +221,7 @@ def _batch_script(record: Record, job: Job, image: str | None) -> str:
         f"export GPUYARD_RUN_ID={record.id} GPUYARD_TASKS={tasks} GPUYARD_TASKS_PER_NODE={tasks}",
         f"_processes={1 if LAUNCHERS[job.launcher].once else tasks}",
         "[[ ! -e cancelled ]] || _skip -",
-        *(f"_needs {name} {sizes[name]}" for name in job.after),
+        *(f"_needs {name} {len(record.run.by_name[name].indices)}" for name in job.after),
         f"_begin {wanted.time_limit_s or shell.word('')}",
         f"rm -f ../../results/{job.owner}/{ENDPOINT_FILE}",
         *([f"_choose_gpus {wanted.gpus_per_node}"] if wanted.gpus_per_node else []),
