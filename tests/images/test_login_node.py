@@ -15,7 +15,11 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.images.record impo
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends import batch
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Local
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import engine, images
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Job
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Job, Target
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.credentials import Credentials
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.model import Built, Model
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.placing import image_for
 
 from tests.images.helpers import AWKWARD_CONFIG, AWKWARD_LAYERS, listing, litter, read
 from tests.support.engine import docker, require_engine
@@ -129,3 +133,12 @@ def test_an_engines_image_has_to_suit_the_target_and_not_this_machine(place, out
         docker("rmi", *ids)
 
     assert examine(output).record.architecture == other
+
+
+def test_a_models_image_is_imported_with_the_contexts_modules(lmod, plain, place, monkeypatch):
+    monkeypatch.setenv("GPUYARD_IMAGE_METHOD", "apptainer")
+    client, target = Client(place / "home", Remote(lmod)), Target("slurm", "login", str(place / "out"))
+
+    file = image_for(Built(Model("m"), plain), client, target, Credentials(), print, False, modules=("apptainer",))
+
+    assert examine(Path(file)).record.method == "apptainer"

@@ -27,11 +27,16 @@ def unchanging_file(digest: str, folder: str) -> str:
 
 
 def fetch_unchanging(
-    uri: str, folder: str, transport: Transport, say: Callable[[str], None], login: Credentials | None = None
+    uri: str,
+    folder: str,
+    transport: Transport,
+    say: Callable[[str], None],
+    login: Credentials | None = None,
+    modules: Sequence[str] = (),
 ) -> str:
     """Import an image, and return a second name for the file, which keeps its content when the tag moves on."""
     file = image_file(uri, folder)
-    fetch(uri, file, transport, say, login)
+    fetch(uri, file, transport, say, login, modules)
     # The digest is read from the link, since another import may replace the file at any time.
     script = f"""
         mkdir -p {shell.word(folder)}/images/sha256 && cd {shell.word(folder)}/images/sha256 || exit

@@ -38,7 +38,13 @@ def is_for(built: Built, machine: Machine) -> bool:
 
 
 def image_for(
-    built: Built, client: Client, target: Target, credentials: Credentials, say: Callable[[str], None], dry_run: bool
+    built: Built,
+    client: Client,
+    target: Target,
+    credentials: Credentials,
+    say: Callable[[str], None],
+    dry_run: bool,
+    modules: tuple[str, ...] = (),
 ) -> str:
     """Return the Job.image: a file where the backend runs files, else an image's id. A dry run asks nothing."""
     wants_file = client.imports_images(target)
@@ -57,7 +63,12 @@ def image_for(
     if dry_run:
         return built.image_id or for_docker(name.removeprefix("dockerd://"))
     placer = _Placer(
-        replace(built, image=built.image.removeprefix("dockerd://")), client.transport(target), folder, credentials, say
+        replace(built, image=built.image.removeprefix("dockerd://")),
+        client.transport(target),
+        folder,
+        credentials,
+        say,
+        modules,
     )
     try:
         return placer.as_file() if wants_file else placer.in_engine()
@@ -77,6 +88,8 @@ class _Placer:
     folder: str
     credentials: Credentials
     say: Callable[[str], None]
+    # They may bring the tools of an import.
+    modules: tuple[str, ...]
 
     def in_engine(self) -> str:
         built = self.built
@@ -114,13 +127,13 @@ class _Placer:
             remote = built.image if digest else ""
         if not image_id:
             uri = pinned(remote, digest) if remote else self._public_name()
-            return images.fetch_unchanging(uri, self.folder, self.transport, self.say, self._login(uri))
+            return images.fetch_unchanging(uri, self.folder, self.transport, self.say, self._login(uri), self.modules)
         file = images.unchanging_file(image_id, self.folder)
         if engine.has_file(file, self.transport):
             return file
         if remote and (digest or not docker.inspect_if_running(image_id)):
             try:
-                images.fetch(pinned(remote, digest), file, self.transport, self.say, self._login(remote))
+                images.fetch(pinned(remote, digest), file, self.transport, self.say, self._login(remote), self.modules)
                 return file
             except GpuyardError as error:
                 if not docker.inspect_if_running(image_id):

@@ -268,7 +268,8 @@ class Starter:
         client, target, model, dry_run = self._client, self._target, planned.model, self._dry_run
         transport, folder, say = client.transport(target), client.folder(target, ask=not dry_run), self._say
         note = (lambda text: self._notes.append(text.removeprefix("# "))) if dry_run else say
-        image = placing.image_for(planned.built, client, target, self._credentials, note, dry_run)
+        modules = planned.settings.slurm.modules
+        image = placing.image_for(planned.built, client, target, self._credentials, note, dry_run, modules)
         checkout = check_out(model, self._credentials, transport, folder, say, dry_run) if model.url else None
         sources, root, mirror = self._sources(planned), self._options.root, planned.settings.mirror
         staged = data.stage(model.data, sources, root, mirror, self._credentials, transport, folder, say, dry_run)
