@@ -1,5 +1,6 @@
 """Find the batch script that a command names, and make a job's command of it."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -33,7 +34,9 @@ class Script:
     def as_command_of(self, job: Job) -> Job:
         """As under sbatch, a copy runs, so that the file need be neither executable nor on the nodes."""
         name = job_name(PurePath(self.path).name)
-        return replace(job, command=(*self.interpreter, f"{JOB_FILES}/{name}", *self.arguments), files={name: self.text})
+        return replace(
+            job, command=(*self.interpreter, f"{JOB_FILES}/{name}", *self.arguments), files={name: self.text}
+        )
 
     def commands(self) -> Iterator[tuple[str, str]]:
         """Yield each line that is no comment, after its place."""
@@ -62,8 +65,10 @@ def find(
         for words in syntax.passed_over(text or "", path):
             warn(f"Warning: {words}")
         for word in command[at + 1 :][:4]:
-            if syntax.has_directives(_read_here(word, options) or ""):
-                warn(f"Warning: the #SBATCH lines of {word} are not read. For that, give the file as the command.")
+            # An argument may be any file.
+            with contextlib.suppress(GpuyardError, OSError):
+                if syntax.has_directives(_read_here(word, options) or ""):
+                    warn(f"Warning: the #SBATCH lines of {word} are not read. For that, give the file as the command.")
         return None
     if launcher == "direct":
         warn(f"Warning: with --launcher direct, the #SBATCH lines of {path} are not read.")
@@ -124,7 +129,9 @@ def _interpreter(text: str, path: str) -> tuple[str, ...]:
     # As for Linux, all that follows the program is one argument.
     if text.startswith("#!") and (words := text.partition("\n")[0][2:].strip().split(None, 1)):
         return tuple(words)
-    raise GpuyardError(f"{path}:1: a batch script has to start with its interpreter. Add #!/bin/bash as the first line.")
+    raise GpuyardError(
+        f"{path}:1: a batch script has to start with its interpreter. Add #!/bin/bash as the first line."
+    )
 
 
 def _read_here(path: str, options: Options) -> str | None:
@@ -171,7 +178,8 @@ def _is_binary(start: bytes) -> bool:
 
 def _decoded(content: bytes, path: str) -> str | None:
     """Without the mark and the line ends that Windows adds, which no shell takes."""
-    text = re.sub(r"\r\n?", "\n", content.decode("utf-8-sig", "surrogateescape"))
+    # Among other line ends, a lone carriage return is the script's own.
+    text = content.decode("utf-8-sig", "surrogateescape").replace("\r\n" if b"\n" in content else "\r", "\n")
     if "\0" not in text and len(content) <= _LARGEST:
         return text
     if "#SBATCH" not in text[:65536].replace("\0", ""):

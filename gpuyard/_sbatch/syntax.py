@@ -116,7 +116,7 @@ def _words(line: str, place: str) -> Iterator[str]:
             yield word
             word, started = "", False
         elif started:
-            raise GpuyardError(f"{place}: sbatch would drop the rest of the line from its empty quotes on. Remove them.")
+            raise GpuyardError(f"{place}: sbatch would drop all that follows the empty quotes. Remove them.")
     if quote:
         raise GpuyardError(f"{place}: the quote {quote} is never closed. Close it.")
     if word:

@@ -113,9 +113,8 @@ class _Translation:
     def take(self) -> None:
         for name in _NO_MATTER:
             self.left.pop(name, None)
-        for name in ("partition", "account", "qos", "clusters"):
+        for name in ("job-name", "partition", "account", "qos", "clusters"):
             self._move(name, str)
-        self._move("job-name", str)
         self._move("constraint", lambda text: [text])
         self._move("array", self._array)
         self._move("time", self._time)
@@ -131,7 +130,9 @@ class _Translation:
             self._move("exclusive", lambda _: True)
         self._take_shape()
         self._take_gres()
-        if self._use != Use.BATCH_STEP:
+        if self._use == Use.BATCH_STEP:
+            self._note_gpus()
+        else:
             self._move("chdir", str)
             self._spread()
         if self._use == Use.OTHER_BACKEND:
@@ -178,6 +179,12 @@ class _Translation:
             kept = self.left["gpus-per-node"]
             self._move("gpus-per-node", lambda text: self._gpus(text, 1, 1))
             self.left |= {kept.name: kept} if self._use == Use.BATCH_STEP else {}
+
+    def _note_gpus(self) -> None:
+        """Slurm spreads these, but each node gets at least one, so the job's check of its GPUs applies."""
+        for name in ("gpus", "gpus-per-task", "gpus-per-socket"):
+            if re.search(f"(^|:){_COUNT}$", self._value(name)):
+                self._ours.setdefault("gpus", 1)
 
     def _spread(self) -> None:
         """Turn totals into what each node gets."""

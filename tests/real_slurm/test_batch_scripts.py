@@ -33,6 +33,10 @@ PartitionName=wide Nodes=n[1-2]
 """
 GRES = "NodeName=n[1-2] Name=gpu Type=a100 File=/dev/nvidia[0-3]\n"
 
+pytestmark = pytest.mark.parametrize(
+    "slurm_box", [pytest.param("debian12", marks=pytest.mark.slow), "debian13"], indirect=True, scope="session"
+)
+
 
 @pytest.fixture(scope="module")
 def box(slurm_box):
@@ -117,7 +121,7 @@ def test_a_value_is_read_as_sbatch_reads_it_or_is_refused(box, values):
 
     theirs = sh(box, read, *ours).split("|\n")[:-1]
 
-    # Only from 23.02 on does a backslash keep a space in a word.
+    # Releases differ in whether a backslash keeps a space in a word.
     compared = [value for value in ours if not re.search(r"\\\s", value)]
     assert [ours[value] for value in compared] == [dict(zip(ours, theirs, strict=True))[value] for value in compared]
 
@@ -152,6 +156,15 @@ def test_a_script_on_the_host_is_read_there_and_its_failure_is_the_jobs(box):
     assert "".join(run.logs()) == "2 /root/sub /root\n"
 
 
+def test_a_script_has_the_command_module_without_a_login_shell(box):
+    definition = 'module() { export LOADED="$2"; }'
+    sh(box, 'mkdir -p /usr/share/modules/init && echo "$1" > /usr/share/modules/init/bash', definition)
+    try:
+        assert log_of(submit("set -e\nmodule load cuda\necho $LOADED")) == "cuda\n"
+    finally:
+        sh(box, "rm -r /usr/share/modules")
+
+
 def test_a_signal_for_the_batch_shell_reaches_the_script_and_a_cancel_does_once(box):
     text = """\
 #SBATCH --signal=B:USR1@30 --output=/tmp/signals-%j
@@ -172,7 +185,11 @@ while :; do sleep 0.1 & wait $!; done"""
 
 def test_a_launchers_processes_get_a_cpu_each_and_keep_a_sites_larger_default(box):
     python = '#!/bin/sh\necho "cpus $SLURM_CPUS_ON_NODE tasks $SLURM_NTASKS"'
-    sh(box, 'mkdir -p /opt/env/bin && echo "$1" > /opt/env/bin/python && cd /opt/env/bin && chmod +x python && ln -sf python python3', python)
+    sh(
+        box,
+        'mkdir -p /opt/env/bin; cd /opt/env/bin; echo "$1" > python; chmod +x python; ln -sf python python3',
+        python,
+    )
 
     def start(**options):
         return gpuyard.submit(["python", "train.py"], venv="/opt/env", **{"launcher": "torchrun", **options})

@@ -57,7 +57,14 @@ def refusal(*words):
 
 @pytest.mark.parametrize(
     "words",
-    ["job.sh", "./job.sh a --b", "bash job.sh", "/bin/bash -eo pipefail job.sh", "--snapshot job.sh", "--host=h job.sh"],
+    [
+        "job.sh",
+        "./job.sh a --b",
+        "bash job.sh",
+        "/bin/bash -eo pipefail job.sh",
+        "--snapshot job.sh",
+        "--host=h job.sh",
+    ],
 )
 def test_the_lines_count_however_the_script_is_named(words):
     Path("job.sh").write_text(SCRIPT)
@@ -164,6 +171,16 @@ def test_a_line_that_cannot_be_honoured_is_refused_with_its_place(line, complain
     said = refusal(write("-c2", line, "-c3"))
 
     assert "job.sh:3: " in said and complaint in said
+
+
+@pytest.mark.parametrize("line", ["--gres=gpu:2", "--gpus-per-node=a100:2", "--gpus=4", "--gpus-per-task=1"])
+def test_a_script_with_gpus_has_them_checked(line):
+    assert asked(write(line)) == {line}
+    assert "\n_check_gpus " in gpuyard.dry_run(["job.sh"])
+
+
+def test_a_carriage_return_within_a_line_is_kept():
+    assert "tr -d '\r'\n" in gpuyard.dry_run([write("-c1", body="tr -d '\r'")])
 
 
 def test_lines_that_are_not_read_are_named():

@@ -227,7 +227,7 @@ def _allocation_options(job: Job) -> list[str]:
     if _is_script(job):
         # Where it names them they are among its options, and where it does not sbatch works them out.
         del values["nodes"], values["ntasks-per-node"]
-        if any(option.startswith(("--gres=", "--gpus-per-node=")) for option in _sbatch_options(job)):
+        if any(option.startswith(("--gres=", "--gpus")) for option in _sbatch_options(job)):
             del values["gres"]
     options = [shell.word(f"--{name}={value}") for name, value in values.items() if value]
     if vendor := _vendor(job):

@@ -8,7 +8,7 @@ unset GPUYARD_COPIERS
 _fail() { echo "gpuyard: $HOSTNAME cannot $1." >&2; exit 1; }
 # _copy FILE: opens $_to, which leads to both the run's log and that file.
 _copy() {
-    mkdir -p -- "$(dirname -- "$1")" && : >> "$1" || _fail "write to $1"
+    { mkdir -p -- "$(dirname -- "$1")" && : >> "$1"; } || _fail "write to $1"
     # A later attempt keeps what the earlier ones said.
     [[ -n ${_append:-} ]] || ((GPUYARD_ATTEMPT > 1)) || : > "$1"
     # It outlasts the signals that end the job, to pass on the script's last words.
