@@ -36,6 +36,7 @@ from gpuyard._options import (
     PathText,
     parse_array,
     parse_claim,
+    parse_disk_size,
     parse_gpus,
     parse_memory,
     parse_mount,
@@ -56,7 +57,7 @@ from gpuyard._words import command_with_output, with_output
 _SHELL = ("sh", "-c", 'exec "$(command -v "${SHELL:-bash}" || command -v bash || echo sh)" -i')
 _FOR_PODS = (
     *("gpu_resource", "service_account", "pull_secrets", "claims"),
-    *("output_claim", "output_storage_class", "output_in_log", "pod_patch", "retries", "gather"),
+    *("output_claim", "output_storage_class", "output_size", "output_in_log", "pod_patch", "retries", "gather"),
 )
 _FOR_VMS = (
     *("spot", "tpu", "machine_type", "disk_gb", "disk_type", "image_family", "vm_install"),
@@ -227,7 +228,7 @@ def _placement(options: Options) -> Placement:
 
 
 def _pod(options: Options) -> Pod:
-    gather, patch = options.get("gather"), options.get("pod_patch")
+    gather, patch, size = options.get("gather"), options.get("pod_patch"), options.get("output_size")
     return Pod(
         service_account=options.get("service_account"),
         pull_secrets=tuple(options.get("pull_secrets") or ()),
@@ -236,6 +237,7 @@ def _pod(options: Options) -> Pod:
         output_storage_class=options.get("output_storage_class"),
         output_claim=options.get("output_claim"),
         gather_s=Pod.gather_s if gather is None else parse_notice(gather),
+        output_mib=None if size is None else parse_disk_size(size),
         output_in_log=bool(options.get("output_in_log")),
         patch=_pod_patch(Path(patch)) if patch else {},
     )

@@ -72,6 +72,7 @@ class Options(TypedDict, total=False):
     claims: Sequence[str] | None
     output_claim: str | None
     output_storage_class: str | None
+    output_size: int | str | None
     output_in_log: bool | None
     pod_patch: PathText | None
     retries: int | None
@@ -203,6 +204,13 @@ def parse_time_limit(given: str | timedelta) -> int | None:
 
 def is_all_memory(text: str) -> bool:
     return bool(re.fullmatch("0+([kmgt]b?)?", text.strip().lower()))
+
+
+def parse_disk_size(size: int | str) -> int:
+    """In MiB."""
+    if str(size).strip().isdecimal():
+        raise units.unit_in_doubt(str(size).strip())
+    return units.mebibytes(str(size))
 
 
 def parse_memory(given: str | int) -> int:

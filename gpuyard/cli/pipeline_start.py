@@ -57,6 +57,7 @@ _FLAGS = {"cluster": "--clusters", "secrets": "--secret", "pull_secrets": "--pul
 @click.option(
     "--pull-secret", "pull_secrets", metavar="NAME", multiple=True, help="Argo: a Secret that pulls the image."
 )
+@click.option("--pod-patch", type=_FILE, help="Argo: lay this YAML over each pod, as `kubectl patch` would.")
 @click.option("--pyproject", type=_FILE, help="ModelHub: send this pyproject.toml along.")
 @click.option("--ca-file", type=_FILE, help="ModelHub: trust these certificates.")
 @click.option("--insecure", is_flag=True, help="ModelHub: do not check its certificate.")

@@ -11,6 +11,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import 
 from gpuyard._options import (
     parse_array,
     parse_claim,
+    parse_disk_size,
     parse_gpus,
     parse_label,
     parse_memory,
@@ -108,6 +109,7 @@ _OPTIONS = (
     _checked(parse_claim, "--claim", "claims", metavar="NAME:PATH[:ro]", multiple=True, help="Mount this claim."),
     click.option("--output-claim", metavar="NAME", help="Keep the output on this claim."),
     click.option("--output-storage-class", metavar="NAME", help="Keep the output on a new claim of this class."),
+    _checked(parse_disk_size, "--output-size", metavar="SIZE", help="Of a new claim.  [default: 100G]"),
     click.option(
         "--output-in-log", is_flag=True, help="Make no claim, and send up to 6 MiB of output through the log."
     ),

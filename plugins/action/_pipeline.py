@@ -53,6 +53,7 @@ class ActionModule(Action):
             resume=_resume(given["resume"]),
             wait=given["wait"],
             pull_secrets=given["pull_secrets"] or (),
+            pod_patch=Path(given["pod_patch"]) if given["pod_patch"] else None,
             pyproject=Path(given["pyproject"]) if given["pyproject"] else None,
             ca_file=Path(given["ca_file"]) if given["ca_file"] else None,
             **texts,

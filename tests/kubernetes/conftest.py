@@ -4,8 +4,10 @@ import contextlib
 import os
 
 import pytest
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.kubernetes import tidying
 
 from tests.support.kube import Cluster, running_cluster
+from tests.support.kube_yard import Yard
 
 
 @pytest.fixture(scope="session")
@@ -15,6 +17,8 @@ def cluster():
     with chosen as cluster, pytest.MonkeyPatch.context() as patch:
         # So that nothing falls back on the developer's own cluster.
         patch.setenv("KUBECONFIG", str(cluster.kubeconfig))
+        # A busy machine may take longer to start a pod than a user would wait.
+        patch.setattr(tidying, "_UNASKED_S", 90)
         yield cluster
 
 
@@ -50,6 +54,11 @@ def _named_image(variable):
 def namespace(cluster, tmp_path_factory):
     with cluster.new_namespace(tmp_path_factory.mktemp("namespace")) as namespace:
         yield namespace
+
+
+@pytest.fixture
+def yard(namespace, image, tmp_path):
+    return Yard(namespace, image, tmp_path)
 
 
 @pytest.fixture

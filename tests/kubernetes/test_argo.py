@@ -15,6 +15,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.argo impo
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.argo.backend import Argo
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.base import LOG_GAP_LINE
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.kubernetes.api import Api
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.kubernetes.merge import merged
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
     Artifact,
@@ -34,13 +35,23 @@ from hypothesis import given, settings
 
 from tests.support.argo import HARD_TEXTS, dry_run, name_hash, node, runs, templates
 from tests.support.azurite import running_azurite
-from tests.support.kube import until
+from tests.support.kube import NVIDIA, until
 from tests.support.kube_api import Refused
+from tests.support.kubelet_container import GPU_RUNTIME
 from tests.support.minio import installed
 from tests.support.pipelines import reruns
 from tests.support.registry import make_image, require_programs, running_registry
 
 ROOT = Path(__file__).parents[2]
+# With the limits of the full CRD of Argo 4.1.
+ANY = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+TASKS = {
+    "type": "array",
+    "maxItems": 200,
+    "items": ANY | {"properties": {"name": {"type": "string", "maxLength": 128}}},
+}
+TEMPLATE = ANY | {"properties": TASKS["items"]["properties"] | {"dag": ANY | {"properties": {"tasks": TASKS}}}}
+SPEC = ANY | {"properties": {"templates": TASKS | {"items": TEMPLATE}}}
 CRD = {
     "apiVersion": "apiextensions.k8s.io/v1",
     "kind": "CustomResourceDefinition",
@@ -54,7 +65,7 @@ CRD = {
                 "name": "v1alpha1",
                 "served": True,
                 "storage": True,
-                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
+                "schema": {"openAPIV3Schema": ANY | {"properties": {"spec": SPEC}}},
             }
         ],
     },
@@ -65,6 +76,7 @@ SECRETS = {
     "AZURE_STORAGE_ACCOUNT": "storage",
     "AZURE_STORAGE_KEY": "cGxhbnRlZC1rZXk=",
 }
+PATCH = {"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "job", "workingDir": "/tmp"}]}}
 EVERYTHING = Job(
     "0.All_of-it",
     ("echo", *HARD_TEXTS),
@@ -109,7 +121,8 @@ def start_dry(file, home):
 
 def test_the_linter_passes_every_workflow(tmp_path):
     workflows = [
-        dry_run(Run("all", (each,)), tmp_path) for each in (EVERYTHING, replace(EVERYTHING, pod=Pod(host_ipc=True)))
+        dry_run(Run("all", (each,)), tmp_path)
+        for each in (EVERYTHING, replace(EVERYTHING, pod=Pod(host_ipc=True, patch=PATCH)))
     ]
     workflows += [start_dry(file, tmp_path).stdout for file in ROOT.glob("examples/pipeline/pipeline.y*ml")]
     assert len(workflows) == 3
@@ -190,6 +203,10 @@ class Controller:
         name = f"{self.name}-{template['name']}-{name_hash(self.name + '.' + template['name'])}"
         spec = {key: template[key] for key in ("volumes", "nodeSelector", "tolerations", "affinity") if key in template}
         spec |= {"restartPolicy": "Never", "containers": [{"name": "main", **template["container"]}]}
+        for each in self.workflow["spec"].get("arguments", {}).get("parameters", ()):
+            tag, (main,) = f"{{{{workflow.parameters.{each['name']}}}}}", spec["containers"]
+            main["command"] = [word.replace(tag, each["value"]) for word in main["command"]]
+        spec = merged(spec, json.loads(template.get("podSpecPatch", "{}")))
         self.namespace.create("pods", {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
         return name
 
@@ -289,9 +306,10 @@ def test_a_running_job_shows_its_log_and_is_cancelled(client, namespace, image):
     assert namespace.get("workflows", controller.name)["spec"]["shutdown"] == "Terminate"
     assert client.status(record).state == State.RUNNING
     controller.report("slow", "Failed", workflow="Failed", message="workflow shutdown with strategy:  Terminate")
-    assert client.status(record).state == State.CANCELLED
-    # Its container has yet to stop, so the log is not taken for complete.
+    # Its container has yet to stop.
+    assert client.status(record).state == State.RUNNING
     namespace.delete("pods", pod, gracePeriodSeconds=0)
+    assert client.status(record).state == State.CANCELLED
     assert b"".join(client.log(record, "slow")).startswith(f"begun\n{LOG_GAP_LINE}".encode())
 
 
@@ -304,6 +322,63 @@ def test_a_deleted_workflow_is_no_success_and_one_without_a_controller_can_be_ca
     assert [each.state for each in client.statuses([deleted, idle])] == [State.UNKNOWN, State.PENDING]
     assert [client.cancel(each).state for each in (deleted, idle)] == [State.CANCELLED] * 2
     assert namespace.list("secrets") == []
+
+
+def test_secrets_go_at_the_end_also_where_a_stages_state_is_unknown(client, namespace):
+    record = client.submit(
+        Run("run", (Job("a", ("true",), "image:1", secrets=("TOKEN",)),)), target(namespace), SECRETS
+    )
+    namespace.patch(
+        "workflows", f"gpuyard-{record.id}", {"status": {"phase": "Failed", "offloadNodeStatusVersion": "1"}}
+    )
+
+    assert (client.statuses([record], look_only=True)[0].state, len(namespace.list("secrets"))) == (State.UNKNOWN, 1)
+    assert (client.status(record).state, namespace.list("secrets")) == (State.UNKNOWN, [])
+
+
+def test_one_stage_too_many_is_named_by_the_dry_run_and_starts_nothing(without_argo, namespace, tmp_path):
+    said, jobs = [], tuple(Job(f"s{number}", ("true",), "image:1") for number in range(200))
+    client = Client(tmp_path, say=said.append)
+    client.submit(Run("fits", jobs[:-1]), target(namespace))
+    assert not said
+
+    client.dry_run(Run("run", jobs), target(namespace))
+    with pytest.raises(GpuyardError, match=r"has 200 stages.*at most 199"):
+        client.submit(Run("run", jobs), target(namespace))
+
+    assert "at most 199" in said[0]
+    assert len(namespace.list("workflows")) == 1
+
+
+def test_a_stage_without_its_gpus_does_not_run(client, namespace, image, add_node):
+    add_node(gpus={NVIDIA: 1}, labels={GPU_RUNTIME: "nvidia"})
+    job = Job("with", ("sh", "-c", 'echo "$0 in $PWD"', "$(X) {{x}}"), image, resources=Resources(gpus_per_node=1))
+    job = replace(job, resources=replace(job.resources, gpu_resource=NVIDIA), pod=Pod(patch=PATCH))
+    without = replace(job, name="without", placement=Placement(selector={GPU_RUNTIME: "nvidia"}))
+    controller = Controller(namespace, client.submit(Run("run", (job, without)), target(namespace)))
+
+    good, bad = (controller.start_pod(name) for name in ("with", "without"))
+
+    phases = [namespace.pod_in(pod, "Succeeded", "Failed")["status"]["phase"] for pod in (good, bad)]
+    assert phases == ["Succeeded", "Failed"]
+    assert namespace.log(good) == b"$(X) {{x}} in /tmp\n"
+    assert b"runtimeClassName" in namespace.log(bad)
+
+
+def test_a_pipelines_patch_reaches_each_stage_and_a_misspelt_one_is_refused(client, namespace, tmp_path):
+    def started(patch):
+        (tmp_path / "patch.json").write_text(json.dumps(patch))
+        words = ("--detach", "--kubeconfig", namespace.kubeconfig, "--namespace", namespace.name)
+        words += ("--pod-patch", tmp_path / "patch.json")
+        return start(ROOT / "examples/pipeline/pipeline.yaml", tmp_path / "home", *words, **SECRETS)
+
+    assert "runtimeClassName" in started({"spec": {"runtimeClass": "nvidia"}}).stderr
+    assert started(PATCH).returncode == 0
+
+    (workflow,) = namespace.list("workflows")
+    for template in templates(workflow).values():
+        assert template["metadata"]["labels"] == {"a": "b"}
+        assert json.loads(template["podSpecPatch"]) == {"containers": [{"name": "main", "workingDir": "/tmp"}]}
 
 
 def test_a_refused_secret_leaves_no_workflow(client, namespace):

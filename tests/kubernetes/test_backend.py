@@ -16,6 +16,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.base impo
     LOG_GAP_LINE,
     NotAnswered,
     OutputIncomplete,
+    Question,
 )
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.kubernetes.api import Api
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.table import BACKENDS
@@ -36,59 +37,10 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import 
 )
 
 from tests.support.kube import AMD, NVIDIA, until
+from tests.support.kube_yard import QUICK, SECRET, Yard
 
-ROLE = yaml.safe_load(
-    re.search(r"```yaml\n(.*?)```", Path(__file__).parents[2].joinpath("docs/kubernetes.md").read_text(), re.DOTALL)[1]
-)
 AWKWARD = "$(HOME) $$ $(GPUYARD_ADDRESS) {{x}} 'é\" \\ `id`\n\udcff"
-SECRET = "planted-$(X)-'secret"
-QUICK = {"GPUYARD_DNS_CACHE_S": "4"}
-
-
-class Yard:
-    def __init__(self, namespace, image, folder):
-        self.namespace, self.image, self.folder = namespace, image, folder
-        self.target = Target("k8s", kubeconfig=str(namespace.user(ROLE["rules"])))
-        self.client = Client(folder / "home")
-
-    def job(self, script, *words, name="job", **fields):
-        return Job(name, ("sh", "-c", script, "sh", *words), **{"image": self.image, **fields})
-
-    def submit(self, *words, target=None, **fields):
-        secrets = {"TOKEN": SECRET, "LOGIN": '{"auths": {}}'}
-        return self.client.submit(Run("test", (self.job(*words, **fields),)), target or self.target, secrets)
-
-    def task(self, record):
-        return self.client.status(record).deciding
-
-    def ended(self, record):
-        until(lambda: not self.client.status(record).state.active)
-        return self.task(record)
-
-    def log(self, record, index=None):
-        return b"".join(self.client.log(record, record.run.jobs[0].name, index)).decode(errors="surrogateescape")
-
-    def fetch(self, record):
-        self.client.fetch_all(record, self.folder / record.id)
-        return self.folder / record.id
-
-    def pods(self, record):
-        return self.namespace.list("pods", labelSelector=f"gpuyard/run={record.id}")
-
-    def left(self, record=None):
-        return [each for each in self.namespace.leftovers() if not record or record.id in each]
-
-    def ends_unwatched(self, record):
-        def conditions():
-            (job,) = self.namespace.list("jobs", labelSelector=f"gpuyard/run={record.id}")
-            return {each["type"] for each in job["status"].get("conditions", ())}
-
-        until(lambda: conditions() & {"Complete", "Failed"})
-
-
-@pytest.fixture
-def yard(namespace, image, tmp_path):
-    return Yard(namespace, image, tmp_path)
+IN_LOG = Pod(output_in_log=True)
 
 
 @pytest.fixture(scope="module")
@@ -125,7 +77,7 @@ def runs(shared):
             secrets=("TOKEN", "LOGIN"),
             pod=Pod(pull_login="LOGIN"),
         ),
-        "ranks": shared.submit(ranks, resources=Resources(2, 2), launcher="ranks", environment=QUICK),
+        "ranks": shared.submit(ranks, resources=Resources(2, 2), launcher="ranks", environment=QUICK, pod=IN_LOG),
         "crash": shared.submit('echo once; echo kept > "$GPUYARD_OUTPUT/a"; exit 3', pod=Pod(retries=2)),
         "slow": shared.submit(stubborn, resources=Resources(time_limit_s=2)),
         "server": shared.submit(serves),
@@ -208,7 +160,8 @@ def test_a_pending_job_says_why_and_a_deleted_one_is_no_success(yard):
 
     assert (yard.task(no_room).state, yard.task(no_image).state) == ("pending", "unknown")
     assert yard.client.cancel(no_room).state == "cancelled"
-    until(lambda: not yard.left())
+    # Nothing says that the deleted one has never run.
+    until(lambda: yard.left() == [f"persistentvolumeclaims/job-{no_image.id}-output"])
 
 
 def test_pods_land_by_gpu_selector_and_toleration(yard, add_node):
@@ -246,13 +199,13 @@ def test_submitting_twice_makes_nothing_twice_and_half_a_submission_leaves_nothi
     Path(record.work, "jobs/job/seen/submitted").unlink()
     backend.submit(record, request, {"TOKEN": SECRET})
     kinds = sorted(each.partition("/")[0] for each in yard.left() if not each.startswith("pods/"))
-    assert kinds == ["configmaps", "jobs", "secrets", "services"]
+    assert kinds == ["configmaps", "jobs", "persistentvolumeclaims", "secrets", "services"]
     backend.cancel(record, ["job"])
+    backend.poll([Question(record, [("job", None)])])
+    backend.release(record)
 
-    rules = [rule | {"resources": [each for each in rule["resources"] if each != "services"]} for rule in ROLE["rules"]]
     with pytest.raises(GpuyardError, match='cannot create resource "services"'):
-        limited = Target("k8s", kubeconfig=str(yard.namespace.user(rules)))
-        yard.submit("true", resources=Resources(2), secrets=("TOKEN",), target=limited)
+        yard.submit("true", resources=Resources(2), secrets=("TOKEN",), target=yard.without("services"))
 
     until(lambda: not yard.left())
 
@@ -276,7 +229,7 @@ def test_the_command_keeps_to_the_cluster_that_it_submitted_to(yard):
 @pytest.mark.parametrize("signal", ["QUIT", "RTMIN+3"])
 def test_the_sidecar_answers_its_images_stop_signal(stand_in, image, tmp_path, signal):
     """Run by Docker itself, since the stand-in always sends TERM."""
-    text = Client(tmp_path).dry_run(Run("test", (Job("job", ("true",), image),)), Target("k8s"))
+    text = Client(tmp_path).dry_run(Run("test", (Job("job", ("true",), image, pod=IN_LOG),)), Target("k8s"))
     (sidecar,) = next(yaml.safe_load_all(text))["spec"]["template"]["spec"]["initContainers"]
     mounts = [f"--tmpfs={each['mountPath']}" for each in sidecar["volumeMounts"]]
     command = [word.replace("$$", "$") for word in sidecar["command"]]
@@ -312,7 +265,7 @@ def test_one_failed_pod_stops_the_rest(yard):
         echo "up $GPUYARD_NODE_RANK" | tee "$GPUYARD_OUTPUT/a"
         [ $GPUYARD_NODE_RANK = 0 ] || { sleep 4; exit 7; }
         sleep 300"""
-    record = yard.submit(script, resources=Resources(2))
+    record = yard.submit(script, resources=Resources(2), pod=IN_LOG)
 
     task = yard.ended(record)
 
@@ -339,11 +292,13 @@ def test_arrays_memory_and_a_commands_own_time_limit(yard):
 
 @pytest.mark.slow
 def test_a_large_output_is_an_error_and_small_files_still_arrive(yard):
-    record = yard.submit('cd "$GPUYARD_OUTPUT"; head -c 7000000 /dev/urandom > big; echo 1 > perf.csv; : > "a *"')
+    record = yard.submit(
+        'cd "$GPUYARD_OUTPUT"; head -c 7000000 /dev/urandom > big; echo 1 > perf.csv; : > "a *"', pod=IN_LOG
+    )
 
     ended = yard.ended(record)
-    assert ended.state == "failed" and "incomplete" in ended.reason and "--output-claim" in ended.reason
-    with pytest.raises(OutputIncomplete, match=r"not \./big.*--output-claim"):
+    assert ended.state == "failed" and "incomplete" in ended.reason and "--output-in-log" in ended.reason
+    with pytest.raises(OutputIncomplete, match=r"not \./big.*--output-in-log"):
         yard.fetch(record)
     assert sorted(os.listdir(yard.folder / record.id)) == ["a *", "perf.csv"]
 
@@ -371,7 +326,7 @@ def test_a_claim_outlives_a_lost_pod_and_goes_once_it_is_fetched(yard, stand_in)
 @pytest.mark.slow
 def test_a_rotated_log_says_so(yard):
     yard.namespace.rotate_logs(20_000)
-    record = yard.submit('echo first; seq 10000; head -c 100000 /dev/urandom > "$GPUYARD_OUTPUT/a"')
+    record = yard.submit('echo first; seq 10000; head -c 100000 /dev/urandom > "$GPUYARD_OUTPUT/a"', pod=IN_LOG)
 
     yard.ends_unwatched(record)
 
@@ -386,13 +341,14 @@ def test_nothing_is_deleted_until_it_has_been_saved(yard, monkeypatch):
     def no_answer(*args, **options):
         raise NotAnswered("the node does not answer")
 
-    record = yard.submit('echo said; echo kept > "$GPUYARD_OUTPUT/a"')
+    record = yard.submit('echo said; echo kept > "$GPUYARD_OUTPUT/a"', pod=IN_LOG)
     with monkeypatch.context() as patch:
         patch.setattr(Api, "log", no_answer)
         task = yard.ended(record)
 
-    assert (task.state, "not saved yet" in task.reason, len(yard.pods(record))) == ("succeeded", True, 1)
+    assert (task.state, "not saved yet" in task.reason, len(yard.pods(record))) == ("unknown", True, 1)
     assert (yard.log(record), (yard.fetch(record) / "a").read_text()) == ("said\n", "kept\n")
+    assert yard.task(record).state == "succeeded"
     until(lambda: not yard.left())
 
 

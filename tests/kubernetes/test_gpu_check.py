@@ -2,12 +2,11 @@
 
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Placement, Resources
 
-from tests.kubernetes.test_backend import yard  # noqa: F401
 from tests.support.kube import NVIDIA
 from tests.support.kubelet_container import GPU_RUNTIME
 
 
-def test_a_pod_without_its_gpu_fails_before_its_command_and_says_why(yard, add_node):  # noqa: F811
+def test_a_pod_without_its_gpu_fails_before_its_command_and_says_why(yard, add_node):
     wanted, records = Resources(gpus_per_node=1, gpu_resource=NVIDIA), []
     for number, labels in enumerate([{}, {GPU_RUNTIME: "nvidia"}]):
         selector = {"only": f"{yard.namespace.name}-{number}"}

@@ -113,7 +113,14 @@ def test_each_launcher_is_placed_on_the_nodes_that_it_tolerates(namespace, run_m
     project = make_project(tmp_path / "p", "scratch", dict.fromkeys(launchers, GOOD), **own)
     login = {"registry.invalid": {"username": "me", "password": "planted-password"}}
     (project / "credential.json").write_text(json.dumps(login))
-    k8s = {"node_selector": pool, "tolerations": [{"key": "team", "operator": "Exists"}], **SMALL}
+    (project / "patch.yaml").write_text("metadata: {labels: {team: models}}")
+    k8s = {
+        "pod_patch": "patch.yaml",
+        "results_storage_size": "5Gi",
+        "node_selector": pool,
+        "tolerations": [{"key": "team", "operator": "Exists"}],
+        **SMALL,
+    }
 
     done = run_models(project, "-t", "all", "--detach", k8s=k8s, MAD_CONTAINER_IMAGE="registry.invalid/placed-only")
 
@@ -122,6 +129,9 @@ def test_each_launcher_is_placed_on_the_nodes_that_it_tolerates(namespace, run_m
     assert {(pod["spec"]["nodeName"], pod["spec"]["containers"][0]["resources"]["limits"][AMD]) for pod in pods} == {
         (node, "2")
     }
+    assert {pod["metadata"]["labels"]["team"] for pod in pods} == {"models"}
+    claims = namespace.list("persistentvolumeclaims")
+    assert [each["spec"]["resources"]["requests"]["storage"] for each in claims] == ["5Gi"] * 6
     secret = namespace.get("secrets", pods[0]["spec"]["imagePullSecrets"][0]["name"])
     auths = json.loads(base64.b64decode(secret["data"][".dockerconfigjson"]))["auths"]
     assert base64.b64decode(auths["registry.invalid"]["auth"]) == b"me:planted-password"
@@ -258,10 +268,10 @@ def test_each_pods_files_come_back(namespace, run_models, image, tmp_path):
     done = run_models(project, k8s={**SMALL, "output_dir": "out"}, MAD_CONTAINER_IMAGE=image, **TWO_PODS)
 
     rows, (folder,) = by_model(done), (project / "out").iterdir()
-    assert [rows[name]["status"] for name in scripts] == ["SUCCESS", "FAILURE", "FAILURE"], done.output
+    assert [rows[name]["status"] for name in scripts] == ["SUCCESS", "SUCCESS", "FAILURE"], done.output
     assert (folder / "traced/rocprof_output/trace").read_text() == "of 0\n"
     assert (folder / "traced/node-1/rocprof_output/trace").read_text() == "of 1\n"
-    assert (folder / "large/note").exists() and "k8s.results_pvc" in done.stderr
+    assert (folder / "large/big").stat().st_size == 7_000_000
     assert "exit code 9" in rows["one-fails"]["reason"]
     assert_empty(namespace)
 

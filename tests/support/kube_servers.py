@@ -79,7 +79,7 @@ def running_control_plane(folder):
             --service-account-key-file=tls.key --service-account-signing-key-file=tls.key
             --service-account-issuer={address["server"]} --kubelet-preferred-address-types=InternalIP
             --kubelet-certificate-authority=tls.crt --kubelet-client-certificate=tls.crt
-            --kubelet-client-key=tls.key""",
+            --kubelet-client-key=tls.key --enable-admission-plugins=ExtendedResourceToleration""",
         )
         wait_for(lambda: answers("readyz"), 120)
         common = "--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false --kube-api-qps=200 --kube-api-burst=400"

@@ -7,6 +7,8 @@ from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
+from tests.support.kubelet_exec import serve_exec
+
 _LONGEST_RECORD = 16 * 1024
 
 
@@ -68,11 +70,13 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_POST(self):
-        self._refuse(404, "the stand-in kubelet serves only logs")
+        self._refuse(404, "the stand-in kubelet serves only logs and exec")
 
     def do_GET(self):
         url = urlsplit(self.path)
         query, parts = dict(parse_qsl(url.query)), url.path.split("/")[1:]
+        if len(parts) == 4 and parts[0] == "exec" and (container := self.server.find_container(*parts[1:])):
+            return serve_exec(self, container, [word for key, word in parse_qsl(url.query) if key == "command"])
         if len(parts) != 4 or parts[0] != "containerLogs":
             return self.do_POST()
         _, namespace, pod, name = parts

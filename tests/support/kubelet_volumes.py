@@ -148,7 +148,11 @@ class Volumes:
                 self.exclusive_claims.add(volume["metadata"]["name"])
         if "hostPath" not in volume["spec"]:
             raise Waiting("FailedMount", "the stand-in kubelet mounts only PersistentVolumes of the kind hostPath")
-        return self._host_path(pod, volume["spec"]["hostPath"])
+        folder = self._host_path(pod, volume["spec"]["hostPath"])
+        if "fsGroup" in pod["spec"].get("securityContext", {}):
+            # Only root could give it to that group.
+            folder.chmod(0o777)
+        return folder
 
 
 def _folder(path, mode):
@@ -174,6 +178,7 @@ def _project(folder, files, default_mode, group):
 
 
 def provision(kubelet, claim):
+    """Like a new disk, a claim is not for every user to write to."""
     spec, metadata = claim["spec"], claim["metadata"]
     name = f"pvc-{metadata['uid']}"
     if spec.get("storageClassName") != STORAGE_CLASS or spec.get("volumeName"):
@@ -184,6 +189,6 @@ def provision(kubelet, claim):
             "capacity": spec["resources"]["requests"],
             "storageClassName": STORAGE_CLASS,
             "claimRef": {key: metadata[key] for key in ("name", "namespace", "uid")},
-            "hostPath": {"path": str(_folder(kubelet.folder / "claims" / name, 0o777))},
+            "hostPath": {"path": str(_folder(kubelet.folder / "claims" / name, 0o755))},
         }
         kubelet.api.create("persistentvolumes", {"metadata": {"name": name}, "spec": volume})

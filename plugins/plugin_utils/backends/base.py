@@ -91,6 +91,14 @@ class LimitsArrays(Protocol):
         """The most tasks that one array may have. Without `ask` it is the scheduler's default, and nothing is run."""
 
 
+@runtime_checkable
+class RecoversLogs(Protocol):
+    """A backend that keeps a second copy of a job's logs, which takes some work on the target to read."""
+
+    def recover_logs(self, record: Record, job: str) -> None:
+        """If the job has ended and its logs lack lines, have `read_log` give the copy."""
+
+
 class Backend(Protocol):
     """Built from a Transport and a Target."""
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...module_utils.errors import GpuyardError
-from ..backends.base import Backend, LimitsArrays, Node, NotAnswered, Request, Submitted
+from ..backends.base import Backend, LimitsArrays, Node, NotAnswered, RecoversLogs, Request, Submitted
 from ..backends.runtimes import is_image_file
 from ..backends.slurm.commands import with_cluster
 from ..backends.table import BACKENDS, ON_KUBERNETES
@@ -113,9 +113,9 @@ class Client:
         record = Record(run_id, run, target, f"{folder}/work/{run_id}", self.records.folder(run_id))
         validate(run, backend.faults(run, record.work))
         if ask and target.backend in ON_KUBERNETES:
-            from ..backends.kubernetes import api, cluster
+            from ..backends.kubernetes import preflight
 
-            record = replace(record, run=cluster.with_gpu_resources(run, api.connect(target)))
+            record = preflight.checked(record, self._say)
         uris = [job.image for job in run.jobs if job.image and not is_image_file(job.image)]
         files = {}
         if uris and backend.imports_images:
@@ -310,6 +310,12 @@ class Client:
         self, record: Record, tasks: Sequence[TaskKey], follow: bool = False, heard: set[TaskKey] | None = None
     ) -> Iterator[bytes]:
         """Yield the tasks' output, each of several under a heading. `heard` gains those that have any."""
+        if isinstance(backend := self._reaching(record), RecoversLogs):
+            for name in dict.fromkeys(name for name, _ in tasks):
+                try:
+                    backend.recover_logs(record, name)
+                except GpuyardError as error:
+                    self._say(f"Warning: {error}")
         yield from self._logs(record).of_tasks(tasks, follow, set() if heard is None else heard)
 
     def _logs(self, record: Record) -> "Logs":

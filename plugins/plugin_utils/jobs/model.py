@@ -125,6 +125,8 @@ class Pod:
     output_in_log: bool = False
     # Laid over each pod's template, as `kubectl patch` would.
     patch: Mapping[str, Any] = field(default_factory=dict)
+    # Of the claim that the run makes for JOB_OUTPUT.
+    output_mib: int | None = None
 
 
 @dataclass(frozen=True)

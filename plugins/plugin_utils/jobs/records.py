@@ -10,7 +10,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -138,11 +138,19 @@ def parsed(run_id: str, stored: Mapping[str, Any], path: Path) -> Record:
     """Return what the run.json at `path` stands for."""
     try:
         earlier = stored["run"].get("continues")
-        parts = {"jobs": tuple(map(_job, stored["run"]["jobs"])), "continues": earlier and Earlier(**earlier)}
-        run = Run(**{**stored["run"], **parts})
+        jobs = tuple(map(_job, stored["run"]["jobs"]))
+        if stored["format"] < 3 and stored["target"]["backend"] == "k8s":
+            jobs = tuple(map(_without_default_claim, jobs))
+        run = Run(**{**stored["run"], "jobs": jobs, "continues": earlier and Earlier(**earlier)})
         return Record(run_id, run, Target(**stored["target"]), stored["work"], path.parent)
     except (KeyError, TypeError, AttributeError) as error:
         raise GpuyardError(f"{path} is not a run record ({error!r}). Restore it, or move it away.") from None
+
+
+def _without_default_claim(job: Job) -> Job:
+    """Before format 3, a job on Kubernetes had a claim only if it asked for one."""
+    has_claim = job.pod.output_claim or job.pod.output_storage_class
+    return job if has_claim else replace(job, pod=replace(job.pod, output_in_log=True))
 
 
 def _job(stored: Mapping[str, Any]) -> Job:

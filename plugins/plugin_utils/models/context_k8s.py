@@ -130,7 +130,7 @@ def _data_class(field: Field) -> str | None:
 
 
 KEYS: dict[str, Callable[[Field], Any]] = {
-    **dict.fromkeys(("kubeconfig", "output_dir"), _text),
+    **dict.fromkeys(("kubeconfig", "output_dir", "pod_patch"), _text),
     **dict.fromkeys(("service_account", "data_pvc", "results_pvc", *STORAGE_CLASSES), _object),
     **{f"{name}{end}": _amount(convert) for name, convert in AMOUNTS.items() for end in ("", "_limit")},
     "namespace": lambda field: _matching(field, _LABEL, "A namespace has lower-case letters, digits and hyphens."),
@@ -141,7 +141,8 @@ KEYS: dict[str, Callable[[Field], Any]] = {
     "backoff_limit": lambda field: field.integer(0, 1000),
     "node_selector": _selector,
     "tolerations": lambda field: tuple(map(_toleration, field.items(lone=True))),
-    "host_ipc": Field.flag,
+    **dict.fromkeys(("host_ipc", "output_in_log"), Field.flag),
+    "results_storage_size": _amount(mebibytes),
     "recreate_shared_data_pvc": _recreate,
     "data_storage_class": _data_class,
 }
@@ -166,7 +167,7 @@ def storage_class_key(block: Mapping[str, Any], nodes: int) -> str | None:
 def k8s_settings(block: Mapping[str, Any], nodes: int) -> K8sSettings:
     if not block:
         return K8sSettings()
-    secrets = block.get("secrets", {})
+    secrets, size = block.get("secrets", {}), block.get("results_storage_size")
     pull_secrets = (*block.get("image_pull_secrets", ()), *secrets.get("image_pull_secret_names", ()))
     return K8sSettings(
         namespace=block["namespace"],
@@ -188,4 +189,7 @@ def k8s_settings(block: Mapping[str, Any], nodes: int) -> K8sSettings:
         data_claim=block.get("data_pvc"),
         results_claim=block.get("results_pvc"),
         results_class=block.get(storage_class_key(block, nodes) or ""),
+        results_mib=mebibytes(size) if size and not block.get("results_pvc") else None,
+        output_in_log=bool(block.get("output_in_log")),
+        pod_patch=block.get("pod_patch"),
     )

@@ -125,7 +125,7 @@ def _collect_one(
         try:
             client.fetch(record, task.job, folder)
         except OutputIncomplete as error:
-            say(f"Warning: {entry.columns['model']}: {error} A context names a claim in k8s.results_pvc.")
+            say(f"Warning: {entry.columns['model']}: {error}")
         _save_log(client, record, task, entry, log)
     found = _judge(entry, task, folder, log, record, say)
     perf_csv.append(perf, found, f"{record.id}/{task.job}")

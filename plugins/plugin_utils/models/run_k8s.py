@@ -5,10 +5,12 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from ...module_utils.errors import GpuyardError
 from ...module_utils.images.reference import DIGEST, parse_reference
 from ...module_utils.process import run
+from ..backends.kubernetes.patch import read_patch
 from ..backends.runtimes import is_image_file
 from ..jobs import engine
 from ..jobs.model import Claim, Job, Placement, Pod, Target
@@ -98,5 +100,8 @@ def for_k8s(job: Job, k8s: K8sSettings, only_here: bool, pull_login: str | None)
             claims=(Claim(k8s.data_claim, CLAIM),) if k8s.data_claim else (),
             output_storage_class=k8s.results_class,
             output_claim=k8s.results_claim,
+            output_mib=k8s.results_mib,
+            output_in_log=k8s.output_in_log,
+            patch=read_patch(Path(os.path.expanduser(k8s.pod_patch))) if k8s.pod_patch else {},
         ),
     )

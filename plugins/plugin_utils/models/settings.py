@@ -75,6 +75,10 @@ class K8sSettings:
     data_claim: str | None = None
     results_claim: str | None = None
     results_class: str | None = None
+    results_mib: int | None = None
+    output_in_log: bool = False
+    # The path of a file.
+    pod_patch: str | None = None
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 from ...module_utils.errors import GpuyardError
+from ..backends.kubernetes.patch import read_patch
 from ..jobs.model import Placement, Pod, Target
 from .as_run import Everywhere
 
@@ -19,6 +20,7 @@ _ONLY_ON: Mapping[str, Sequence[str]] = {
     **dict.fromkeys(("partition", "account"), ("slurm", "sge")),
     **dict.fromkeys(("qos", "cluster"), ("slurm",)),
     **dict.fromkeys(("namespace", "kubeconfig", "kube_context", "service_account", "pull_secrets"), ("argo",)),
+    "pod_patch": ("argo",),
     **dict.fromkeys(("insecure", "ca_file", "request_timeout"), ("modelhub",)),
 }
 
@@ -52,6 +54,7 @@ class Options:
     kube_context: str | None = None
     service_account: str | None = None
     pull_secrets: Sequence[str] = ()
+    pod_patch: Path | None = None
     pyproject: Path | None = None
     insecure: bool = False
     ca_file: Path | None = None
@@ -87,5 +90,6 @@ class Options:
 
     @property
     def everywhere(self) -> Everywhere:
-        pod = Pod(self.service_account, pull_secrets=tuple(self.pull_secrets))
+        patch = read_patch(self.pod_patch) if self.pod_patch else {}
+        pod = Pod(self.service_account, pull_secrets=tuple(self.pull_secrets), patch=patch)
         return Everywhere(Placement(self.partition, self.account, self.qos), self.time, pod, tuple(self.secrets))

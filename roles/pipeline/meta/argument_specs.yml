@@ -59,6 +59,9 @@ argument_specs:
         description: For Argo. Secrets of the namespace that pull the image.
         type: list
         elements: str
+      gpuyard_pipeline_pod_patch:
+        description: For Argo. A file that is laid over each pod, as kubectl patch would.
+        type: path
       gpuyard_pipeline_pyproject:
         description: For ModelHub.
         type: path

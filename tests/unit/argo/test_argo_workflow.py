@@ -136,6 +136,43 @@ def test_secrets_are_only_named_and_the_blobs_key_is_kept_from_the_command(tmp_p
     assert ["blob.csi.azure.com" in each for each in said] == [True]
 
 
+def test_a_blob_mount_lists_its_files_from_the_start(tmp_path):
+    job = replace(JOB, blobs=(Blob(URL, "data", "/data"),))
+
+    (volume,) = templates(dry_run(Run("run", (job,)), tmp_path))["train"]["volumes"]
+
+    assert "--cancel-list-on-mount-seconds=0" in volume["csi"]["volumeAttributes"]["mountOptions"].split()
+
+
+@pytest.mark.parametrize(
+    ("message", "is_retried"),
+    [
+        ("The node was low on resource: memory. Threshold quantity: 100Mi", True),
+        ("Pod was rejected: The node had condition: [DiskPressure].", True),
+        ("Pod was terminated in response to imminent node shutdown.", True),
+        ("Preempted in order to admit critical pod", True),
+        ("main: Error (exit code 143)", True),
+        ("main: Error (exit code 1): The node was low on resource", False),
+        ("main: OOMKilled (exit code 137)", False),
+        ("Pod was active on the node longer than the specified deadline", False),
+    ],
+)
+def test_a_failed_pod_is_retried_only_if_its_node_ended_it(tmp_path, message, is_retried):
+    job = replace(JOB, pod=Pod(retries=2))
+
+    strategy = templates(dry_run(Run("run", (job,)), tmp_path))["train"]["retryStrategy"]
+
+    assert (strategy["limit"], strategy["retryPolicy"]) == ("2", "Always")
+    rule = re.fullmatch(r'lastRetry.status == "Error" \|\| lastRetry.message matches "(.*)"', strategy["expression"])
+    assert bool(re.search(rule[1], message)) == is_retried
+
+
+def test_the_check_for_gpus_is_in_a_workflow_once(tmp_path):
+    jobs = tuple(replace(JOB, name=name, resources=Resources(gpus_per_node=1)) for name in "ab")
+
+    assert dry_run(Run("run", jobs), tmp_path).count("_check_gpus nvidia") == 1
+
+
 def test_the_driver_gets_a_key_or_a_token_and_never_another_place_than_was_meant():
     token = {"AZURE_STORAGE_ACCOUNT": "storage", "AZURE_STORAGE_SAS_TOKEN": "sv=1&sig=x"}
     moved = f"AccountName=storage;AccountKey={KEY};BlobEndpoint=http://127.0.0.1:1/storage"

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import io
+import json
 import re
 import socket
 import sys
@@ -46,6 +47,7 @@ from gpuyard.cli.nccl import nccl
 QUICK = settings(max_examples=60, derandomize=True, deadline=None)
 JOB = Job("j", ("true",), image="busybox")
 PAIR = replace(JOB, resources=Resources(nodes=2))
+CLAIM = "PersistentVolumeClaim"
 GAP = b"gap\n"
 
 
@@ -76,7 +78,7 @@ def test_a_dry_run_is_yaml_without_secrets_and_needs_neither_client_nor_kubeconf
 
     text = dry_run(secrets=("TOKEN",), resources=Resources(2, 1, 8))
 
-    assert [each["kind"] for each in yaml.safe_load_all(text)] == ["Job", "ConfigMap", "Secret", "Service"]
+    assert [each["kind"] for each in yaml.safe_load_all(text)] == ["Job", "ConfigMap", "Secret", "Service", CLAIM]
     assert "planted" not in text
     assert "Assumed: the GPUs are nvidia.com/gpu" in text
 
@@ -116,6 +118,10 @@ def test_the_python_api_renders_each_launcher(launcher):
         ({"files": {"big": "x" * 1_000_000}}, "on a claim"),
         ({"placement": Placement(selector={"a b": "c"})}, "not a node's label"),
         ({"placement": Placement(tolerations=(Toleration("a", "Exists", "b"),))}, "has a value"),
+        ({"modules": ("cuda",)}, "--module"),
+        ({"launcher": "script", "resources": Resources(2)}, 'launcher "script"'),
+        ({"pod": Pod(output_in_log=True, output_claim="a")}, "makes no claim"),
+        ({"pod": Pod(patch={"kind": "Job"})}, "The pod patch"),
         ({"pod": Pod(pull_policy="always")}, "pull policy"),
         ({"environment": {"GPUYARD_DNS_CACHE_S": "x"}}, "number of seconds"),
     ],
@@ -153,7 +159,7 @@ def test_a_bad_target_is_refused(target, words):
 def test_a_server_that_does_not_answer_is_unknown(kubeconfig):
     client = Client()
     with pytest.raises(GpuyardError, match="It may be queued"):
-        client.submit(Run("r", (JOB,)), Target("k8s"))
+        client.submit(Run("r", (replace(JOB, pod=Pod(output_in_log=True)),)), Target("k8s"))
 
     record = client.records.find(None)
     status = client.status(record)
@@ -167,7 +173,9 @@ def test_too_much_code_is_refused_before_the_cluster_is_asked(tmp_path, monkeypa
     (tmp_path / "code").mkdir()
     (tmp_path / "code/data").write_bytes(hashlib.shake_128().digest(300_000))
     with pytest.raises(GpuyardError, match="in the image or on a claim"):
-        Client().submit(Run("r", (replace(JOB, code=Code(str(tmp_path / "code"))),)), Target("k8s"))
+        Client().submit(
+            Run("r", (replace(JOB, code=Code(str(tmp_path / "code")), pod=Pod(output_in_log=True)),)), Target("k8s")
+        )
 
 
 @QUICK
@@ -224,12 +232,28 @@ def test_output_arrives_whole_or_says_that_it_has_not(content, start, length):
 
 
 def test_a_client_that_comes_too_late_does_not_call_saved_output_missing():
-    record, _, _ = Client().prepare(Run("r", (JOB,)), Target("k8s"), ask=False)
+    job = replace(JOB, pod=Pod(output_in_log=True))
+    record, _, _ = Client().prepare(Run("r", (job,)), Target("k8s"), ask=False)
 
-    Kept(record, JOB).keep_output(0, output.Printed(b""))
-    Kept(record, JOB).keep_output(0, output.parse(b"unable to retrieve container logs"))
+    Kept(record, job).keep_output(0, output.Printed(b""))
+    Kept(record, job).keep_output(0, output.parse(b"unable to retrieve container logs"))
 
-    assert Kept(record, JOB).missing_output(None) == []
+    assert Kept(record, job).missing_output(None) == []
+
+
+@pytest.mark.parametrize(("named", "has_claim"), [(None, False), ("fast", True)])
+def test_a_run_of_format_2_has_a_claim_only_if_it_asked_for_one(named, has_claim):
+    client = Client()
+    record, _, _ = client.prepare(Run("r", (replace(JOB, pod=Pod(output_storage_class=named)),)), Target("k8s"), False)
+    record.create()
+    stored = json.loads((record.folder / "run.json").read_text()) | {"format": 2}
+    for added in ("output_in_log", "output_mib", "patch"):
+        del stored["run"]["jobs"][0]["pod"][added]
+    (record.folder / "run.json").write_text(json.dumps(stored))
+
+    loaded = client.records.load(record.id)
+
+    assert bool(Kept(loaded, loaded.run.jobs[0]).claim) == has_claim
 
 
 def test_a_request_is_no_limit_where_the_format_tells_them_apart():

@@ -15,7 +15,7 @@ from ...jobs.model import Run, Target
 from ...jobs.records import Record
 from ...jobs.status import State, TaskKey, TaskStatus
 from ..base import Answer, Node, NotAnswered, Question, Request, unknown_tasks
-from ..kubernetes import cluster, objects
+from ..kubernetes import cluster, objects, pods
 from ..kubernetes.api import Api, Object, Refused, connect
 from ..kubernetes.logs import write
 from . import artifacts, refusals, workflow
@@ -74,6 +74,11 @@ class Argo:
         try:
             return self._api.create(document)
         except Refused as error:
+            if error.status == 422 and "Too many" in str(error):
+                stages = len(document["spec"]["templates"]) - 1
+                raise GpuyardError(
+                    f"The run has {stages:,} stages, so nothing was queued. {workflow.TOO_MANY}"
+                ) from None
             if error.status != 404 or "namespaces" in str(error):
                 raise
             raise GpuyardError(
@@ -107,6 +112,8 @@ class Argo:
         jobs, answers, explained = {job.name: job for job in record.run.jobs}, [], 0
         for name, _ in question.tasks:
             status, pod = progress.status(name, names[name]), progress.pod(names[name])
+            if pod and status.state == State.CANCELLED and self._is_alive(pod):
+                status = replace(status, state=State.RUNNING, exit_code=None, reason="its pod is being stopped")
             if status.state == State.SKIPPED:
                 after = (progress.status(each, names[each]) for each in jobs[name].after)
                 if cause := next((each.job for each in after if each.state != State.SUCCEEDED), None):
@@ -123,6 +130,14 @@ class Argo:
                     status = replace(status, reason=self._trouble(pod) or status.reason)
             answers.append(status)
         return answers
+
+    def _is_alive(self, pod: str) -> bool:
+        """Argo calls a job stopped as soon as it has asked for that."""
+        try:
+            found = self._api.get("pods", pod)
+        except GpuyardError:
+            return True
+        return bool(found and pods.node_of(found) and not pods.has_ended(found))
 
     def _trouble(self, pod: str) -> str:
         """Of a volume that cannot be mounted, Argo says only "PodInitializing"."""

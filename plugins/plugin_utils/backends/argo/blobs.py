@@ -34,8 +34,8 @@ def volume(blob: Blob, secrets: Mapping[str, str]) -> dict[str, Any]:
         "containerName": blob.container,
         "secretName": secrets[url],
         "protocol": "fuse2",
-        # Otherwise only root could enter it.
-        "mountOptions": "-o allow_other",
+        # Otherwise only root could enter it, and for 10 s the driver would have it list as empty.
+        "mountOptions": "-o allow_other --cancel-list-on-mount-seconds=0",
         **({} if _PUBLIC_CLOUD.fullmatch(url) else {"server": url}),
     }
     return {"csi": {"driver": _DRIVER, "volumeAttributes": attributes}}

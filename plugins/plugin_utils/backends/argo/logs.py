@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ....module_utils.errors import GpuyardError
 from ...jobs.history import History
 from ...jobs.records import Record
 from ...jobs.status import State
@@ -15,7 +14,6 @@ from .nodes import Progress
 from .text import task_names, workflow_name
 
 _CONTAINER = "main"
-_PART = 1 << 20
 
 
 class Log:
@@ -30,7 +28,7 @@ class Log:
 
     def read(self, offset: int, api: Callable[[], Api]) -> bytes:
         """The cluster is asked only once all that is here has been read."""
-        if (part := self._saved(offset)) or self.is_complete:
+        if (part := logs.part(self._file, offset)) or self.is_complete:
             return part
         known = History.of(self._record).ended.get((self._job, None))
         if known and not known.nodes and known.state != State.SUCCEEDED:
@@ -42,7 +40,7 @@ class Log:
             self._finish(f"{progress.unreadable}. Try `argo logs {name}`")
         elif pod := progress.pod(task):
             self.gather(api(), pod, progress.status(self._job, task).state.ended)
-        return self._saved(offset)
+        return logs.part(self._file, offset)
 
     def gather(self, api: Api, pod: str, ended: bool) -> None:
         """Argo has a job's node before its pod, and calls a job that it stops `ended` while its container runs."""
@@ -62,13 +60,3 @@ class Log:
                 with self._file.open("a", encoding="utf-8") as stream:
                     stream.write(why_incomplete and f"{LOG_GAP_LINE}: {why_incomplete}.\n")
                 self._end_mark.touch()
-
-    def _saved(self, offset: int) -> bytes:
-        try:
-            with self._file.open("rb") as stream:
-                stream.seek(offset)
-                return stream.read(_PART)
-        except FileNotFoundError:
-            return b""
-        except OSError as error:
-            raise GpuyardError(f"Could not read {self._file}: {error.strerror}.") from None

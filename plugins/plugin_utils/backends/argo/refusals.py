@@ -1,5 +1,6 @@
 """What Argo cannot run as it was asked, and what it runs without honouring. Pure."""
 
+import json
 import posixpath
 import re
 from collections import Counter
@@ -9,7 +10,7 @@ from ...jobs.model import Job, Run
 from ...jobs.shell import STAND_IN
 from .. import unhonoured
 from ..docker.render import is_image_name
-from ..kubernetes import objects
+from ..kubernetes import objects, patch
 from ..runtimes import is_image_file
 from . import artifacts, blobs
 from .text import BRACE
@@ -30,7 +31,7 @@ def faults(run: Run) -> Iterator[str]:
     jobs = {job.name: job for job in run.jobs}
     for job in run.jobs:
         prefix = f"{job.name}: " if len(run.jobs) > 1 else ""
-        for check in (_kind_faults, _text_faults, _path_faults, objects.placement_faults, blobs.faults):
+        for check in (_kind_faults, _text_faults, _path_faults, objects.placement_faults, blobs.faults, patch.faults):
             yield from (prefix + fault for fault in check(job))
         yield from (prefix + fault for fault in _artifact_faults(job, jobs))
 
@@ -52,6 +53,8 @@ def warnings(job: Job) -> Iterator[tuple[str, str]]:
         "options": (f"options for {', '.join(job.options)}", any(job.options.values())),
         "parallel.serve_port": ("a port to publish", job.parallel.serve_port),
         "pod.output_storage_class": ("a storage class for the output", pod.output_storage_class),
+        "pod.output_mib": ("a size for the output", pod.output_mib),
+        "pod.output_in_log": ("output through the log", pod.output_in_log),
         "pod.output_claim": ("a claim for the output", pod.output_claim),
     }
     for field, (what, value) in ignored.items():
@@ -59,8 +62,7 @@ def warnings(job: Job) -> Iterator[tuple[str, str]]:
             yield field, f"Argo cannot honour {what}, and runs the job without."
     if unset := [name for name, value in job.environment.items() if value is None]:
         yield "environment", f"Argo cannot unset {', '.join(unset)}. The image's value, if it has one, stays."
-    if pod.retries:
-        yield "pod.retries", "Argo tries again after a pod was deleted, but counts one that its node evicts as failed."
+    yield from (("pod.patch", words) for words in patch.warnings(job))
     yield from (("blobs", words) for words in blobs.warnings(job))
 
 
@@ -100,6 +102,8 @@ def _text_faults(job: Job) -> Iterator[str]:
     for text in (*fields, *job.command, *filter(None, job.environment.values())):
         if _SURROGATE.search(text):
             yield f"{text!r} is not UTF-8, as all text in Kubernetes has to be. Rename it."
+    if "{{" in json.dumps(job.pod.patch):
+        yield "The pod patch holds {{, which Argo would take for one of its variables. Remove it."
     for name in (*job.environment, *job.secrets):
         if _TAKEN_VARIABLES.fullmatch(name):
             yield f"The variable {name} is set for each job on Argo, and would not arrive unchanged. Use another name."

@@ -7,24 +7,38 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from ....module_utils.errors import GpuyardError
-from ...jobs import shell
+from ...jobs import gpu_check, shell
 from ...jobs.blobs import transfer_secrets
 from ...jobs.model import Job
 from ...jobs.records import Record
 from ..base import Request
 from ..docker.render import image_name
-from ..kubernetes import objects
+from ..kubernetes import objects, patch
 from ..kubernetes.api import Object
+from ..kubernetes.merge import merged
 from ..kubernetes.objects import pruned
 from . import artifacts, blobs, refusals
 from .text import BRACE, as_yaml, literal, task_names, workflow_name
 
 FILE = "workflow.yaml"
+# The CRD that Argo 4 installs by default takes 200 templates, of which one is the DAG. Other CRDs have no limit.
+MOST_JOBS = 199
+TOO_MANY = f"Argo 4 takes at most {MOST_JOBS} stages in a Workflow, unless it has its minimal CRDs. Split the run."
 
 # Argo keeps a Workflow, status included, below this, to stay under etcd's 1.5 MiB.
 _SIZE_LIMIT = 1024 * 1024
 # Set aside for each job's part of the status, once Argo has compressed that.
 _STATUS_BYTES = 200
+# A pod that was deleted is Argo's "Error". One that its node ends is "Failed", like a command that fails, and only
+# the message tells: the kubelet's words, or the exit code of a program that a drain has sent TERM.
+LOST_POD = (
+    "^(The node (was low on|had condition)|Pod was (rejected|terminated in response to)|Preempted in order to"
+    "|main: Error [(]exit code 143[)])"
+)
+_RETRY = {
+    "retryPolicy": "Always",
+    "expression": f'lastRetry.status == "Error" || lastRetry.message matches "{LOST_POD}"',
+}
 _SHARED_MEMORY = "/dev/shm"
 _KERNELS_FOLDERS = ("/dev", "/proc", "/sys")
 _MAKE_FOLDERS = (
@@ -42,6 +56,8 @@ def render(record: Record) -> Request:
             f"{_SIZE_LIMIT:,} (1 MiB), so that it fits in etcd. Split the run, or shorten its commands and variables."
         )
     warnings = [(job.name, field, words) for job in run.jobs for field, words in refusals.warnings(job)]
+    if len(run.jobs) > MOST_JOBS:
+        warnings.append((run.jobs[MOST_JOBS].name, "", TOO_MANY))
     assumptions = [*objects.gpu_assumptions(run.jobs), *_assumptions(record)]
     return Request({FILE: as_yaml(document)}, "", assumptions, warnings=warnings)
 
@@ -104,7 +120,7 @@ def _pull_logins(record: Record) -> dict[str, str]:
 def _workflow(record: Record) -> Object:
     run, name = record.run, workflow_name(record.id)
     jobs, names, accounts = {job.name: job for job in run.jobs}, task_names(run), blobs.secret_names(run, name)
-    tasks, templates = [], []
+    tasks, templates, checks = [], [], dict[str, str]()
     for job in run.jobs:
         inputs, arguments = artifacts.inputs(job, jobs, names)
         task = {
@@ -114,7 +130,7 @@ def _workflow(record: Record) -> Object:
             "arguments": pruned({"artifacts": arguments}),
         }
         tasks.append(pruned(task))
-        templates.append({"name": names[job.name], **_template(job, record.id, inputs, accounts)})
+        templates.append({"name": names[job.name], **_template(job, record.id, inputs, accounts, checks)})
     pull_secrets = [*(each for job in run.jobs for each in job.pod.pull_secrets), *_pull_logins(record).values()]
     metadata = {
         "name": name,
@@ -124,6 +140,7 @@ def _workflow(record: Record) -> Object:
     }
     spec = {
         "entrypoint": "run",
+        "arguments": pruned({"parameters": [{"name": name, "value": text} for text, name in checks.items()]}),
         "ttlStrategy": {"secondsAfterCompletion": objects.TTL_S},
         "imagePullSecrets": [{"name": each} for each in dict.fromkeys(pull_secrets)],
         "templates": [{"name": "run", "dag": {"failFast": False, "tasks": tasks}}, *templates],
@@ -136,19 +153,22 @@ def _workflow(record: Record) -> Object:
     }
 
 
-def _template(job: Job, run_id: str, inputs: list[Object], accounts: Mapping[str, str]) -> Object:
+def _template(
+    job: Job, run_id: str, inputs: list[Object], accounts: Mapping[str, str], checks: dict[str, str]
+) -> Object:
     volumes = {f"gpuyard-{number}": each for number, each in enumerate(_volumes(job, accounts), 1)}
     container = {
         "image": image_name(job.image or ""),
         "imagePullPolicy": job.pod.pull_policy,
-        "command": [literal(word) for word in _command(job)],
+        "command": [*_gpu_check(job, checks), *map(literal, _command(job))],
         "workingDir": job.workdir,
         "env": _environment(job, run_id),
         "resources": objects.resources(job),
         "volumeMounts": [{"name": name, **mount} for name, (_, mount) in volumes.items()],
     }
+    metadata = {"annotations": {objects.JOB_LABEL: job.name, **objects.NOT_EVICTED}}
     template = {
-        "metadata": {"annotations": {objects.JOB_LABEL: job.name, **objects.NOT_EVICTED}},
+        "metadata": merged(metadata, job.pod.patch.get("metadata", {})),
         "inputs": pruned({"artifacts": inputs}),
         "container": pruned(container),
         "outputs": pruned({"artifacts": artifacts.outputs(job)}),
@@ -158,11 +178,28 @@ def _template(job: Job, run_id: str, inputs: list[Object], accounts: Mapping[str
         "affinity": objects.node_affinity(job),
         "serviceAccountName": job.pod.service_account,
         "activeDeadlineSeconds": job.resources.time_limit_s,
-        # A command that fails is Argo's "Failed", and a pod that is lost its "Error".
-        "retryStrategy": job.pod.retries and {"limit": str(job.pod.retries), "retryPolicy": "OnError"},
-        "podSpecPatch": job.pod.host_ipc and json.dumps({"hostIPC": True}),
+        "retryStrategy": job.pod.retries and {"limit": str(job.pod.retries), **_RETRY},
+        "podSpecPatch": _pod_spec_patch(job, pruned(container)),
     }
     return pruned(template)
+
+
+def _pod_spec_patch(job: Job, container: Object) -> str:
+    """Argo does the merging, once it has made the pod."""
+    spec: Object = ({"hostIPC": True} if job.pod.host_ipc else {}) | dict(job.pod.patch.get("spec", {}))
+    patch.patched({"spec": {"containers": [{"name": patch.JOB, **container}]}}, {"spec": spec})
+    if spec.get("containers"):
+        spec["containers"] = [{**each, "name": patch.ALIAS} for each in spec["containers"]]
+    return json.dumps(spec) if spec else ""
+
+
+def _gpu_check(job: Job, checks: dict[str, str]) -> list[str]:
+    """The words ahead of the command. The script is long, so it goes in `checks`, the Workflow's parameters."""
+    if not (words := gpu_check.checked(objects.with_gpus_named(job), ())):
+        return []
+    shell_path, flag, script, name = words
+    parameter = checks.setdefault(literal(script), f"gpu-check-{len(checks) + 1}")
+    return [shell_path, flag, f"{{{{workflow.parameters.{parameter}}}}}", name]
 
 
 def _command(job: Job) -> list[str]:

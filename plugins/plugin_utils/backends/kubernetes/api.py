@@ -5,7 +5,7 @@ import functools
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -13,10 +13,18 @@ from urllib.parse import quote, urlencode
 from ....module_utils.errors import GpuyardError
 from ...jobs.model import Target
 from ..base import NotAnswered
+from .credentials import client_for
 
 Object = dict[str, Any]
 
 _GROUPS = {"jobs": "apis/batch/v1", "workflows": "apis/argoproj.io/v1alpha1"}
+# What is in no namespace.
+_PATHS = {
+    "nodes": "api/v1/nodes",
+    "storageclasses": "apis/storage.k8s.io/v1/storageclasses",
+    "selfsubjectaccessreviews": "apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+    "openapi": "openapi/v3",
+}
 _CONNECT_S, _READ_S = 10, 90
 _PAGE = 500
 
@@ -53,6 +61,14 @@ class Api:
                 if error.status in (403, 409) and (found := self.get(kind, name)):
                     return found
             raise
+
+    def try_out(self, manifest: Mapping[str, Any]) -> Object:
+        """Return the object as the server would store it, with its defaults and its webhooks' changes."""
+        return self._json("POST", plural(manifest), "", {"fieldValidation": "Strict", "dryRun": "All"}, manifest)
+
+    def openapi(self) -> Object:
+        """The schemas of pods and the other core objects, which every user may read."""
+        return self._json("GET", "openapi", "api/v1")
 
     def get(self, kind: str, name: str) -> Object | None:
         try:
@@ -95,6 +111,57 @@ class Api:
 
         return parts()
 
+    def may_execute(self) -> bool:
+        action = {"namespace": self.namespace, "verb": "get", "resource": "pods", "subresource": "exec"}
+        try:
+            review = self._json("POST", "selfsubjectaccessreviews", "", {}, {"spec": {"resourceAttributes": action}})
+        except Refused:
+            return False
+        return bool(review["status"]["allowed"])
+
+    def execute(self, pod: str, container: str, command: Sequence[str]) -> Iterator[bytes]:
+        """Start a command in a container now, and return the parts of its output. The last raises if it fails."""
+        import websocket
+        from kubernetes.stream import ws_client
+
+        query = urlencode({"container": container, "stdout": "true", "stderr": "true", "command": command}, doseq=True)
+        url = f"ws{self._url('pods', f'{pod}/exec').removeprefix('http')}?{query}"
+        headers = self._login() | {"sec-websocket-protocol": "v4.channel.k8s.io"}
+        opener: Any = ws_client
+        try:
+            with self._connection():
+                socket = opener.create_websocket(self._client.configuration, url, headers)
+        except websocket.WebSocketException as error:
+            raise Refused(f"Kubernetes refused to run a command in {pod}.", getattr(error, "status_code", 0)) from None
+        socket.settimeout(_READ_S)
+
+        def parts() -> Iterator[bytes]:
+            said = b""
+            with self._connection(), contextlib.closing(socket), contextlib.suppress(websocket.WebSocketException):
+                # A message's first byte tells the output from the errors and the final status.
+                while message := socket.recv():
+                    if message[0] == 1:
+                        yield message[1:]
+                    elif message[0] == 2:
+                        said = (said + message[1:])[:500]
+                    elif message[1:]:
+                        if (status := json.loads(message[1:]))["status"] == "Success":
+                            return
+                        words = said.decode(errors="replace").strip() or status.get("message")
+                        raise GpuyardError(f"A command in the pod {pod} failed: {words}")
+            raise NotAnswered(f"The connection to the pod {pod} broke off.")
+
+        return parts()
+
+    def _url(self, kind: str, name: str) -> str:
+        path = _PATHS.get(kind) or f"{_GROUPS.get(kind, 'api/v1')}/namespaces/{quote(self.namespace)}/{kind}"
+        return f"{self._client.configuration.host.rstrip('/')}/{path}/{quote(name)}".rstrip("/")
+
+    def _login(self) -> dict[str, str]:
+        """This also renews a token that has expired."""
+        settings = self._client.configuration.auth_settings().values()
+        return {each["key"]: each["value"] for each in settings if each["value"]}
+
     def _json(self, method: str, kind: str, name: str, query: Mapping[str, str] = {}, body: object = None) -> Object:
         response = self._open(method, kind, name, query, body)
         with self._connection():
@@ -108,19 +175,16 @@ class Api:
         import urllib3
 
         configuration = self._client.configuration
-        scope = "" if kind == "nodes" else f"/namespaces/{quote(self.namespace)}"
-        url = f"{configuration.host.rstrip('/')}/{_GROUPS.get(kind, 'api/v1')}{scope}/{kind}/{quote(name)}".rstrip("/")
         headers = {
             "User-Agent": "gpuyard",
             "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
+            **self._login(),
         }
-        # This also renews a token that has expired.
-        headers |= {each["key"]: each["value"] for each in configuration.auth_settings().values() if each["value"]}
         with self._connection():
             # The client's typed calls differ between its releases, and drop the fields that a release does not know.
             response = self._client.rest_client.pool_manager.request(
                 method,
-                f"{url}?{urlencode({key: value for key, value in query.items() if value})}",
+                f"{self._url(kind, name)}?{urlencode({key: value for key, value in query.items() if value})}",
                 body=None if body is None else json.dumps(body).encode(),
                 headers=headers,
                 preload_content=False,
@@ -161,20 +225,4 @@ def connect(target: Target) -> Api:
 # For a minute, since a kubeconfig may run a slow program for each login.
 @functools.lru_cache(maxsize=8)
 def _connect(target: Target, changed: tuple[int, ...], minute: float) -> Api:
-    try:
-        from kubernetes import client, config
-    except ImportError:
-        raise GpuyardError("Kubernetes needs its client: pip install 'gpuyard[kubernetes]'") from None
-    loaders: Any = config
-    configuration = client.Configuration()
-    try:
-        if target.kubeconfig:
-            loaders.load_kube_config(target.kubeconfig, target.kube_context, configuration, persist_config=False)
-        else:
-            loaders.load_incluster_config(configuration)
-        return Api(client.ApiClient(configuration), target.namespace or "default")
-    except Exception as error:
-        # It raises whatever its parsers and plugins do, and their words may quote a token.
-        words = str(error) if isinstance(error, loaders.ConfigException) else type(error).__name__
-        where = f'the context "{target.kube_context}" of {target.kubeconfig}' if target.kubeconfig else "this pod"
-        raise GpuyardError(f"Cannot use the credentials of {where}: {words}") from None
+    return Api(client_for(target), target.namespace or "default")

@@ -7,19 +7,16 @@ from dataclasses import replace
 from functools import cached_property
 
 from ....module_utils.errors import GpuyardError
-from ...jobs.extract import extract
 from ...jobs.model import Job, Run, Target
 from ...jobs.records import Record
 from ...jobs.status import State, TaskKey, TaskStatus
 from .. import work_folder
 from ..base import Answer, Node, OutputIncomplete, Question, Request, unknown_tasks
 from ..transports import Transport
-from . import cluster, logs, objects, output, pods, refusals, render, states, submitting
+from . import claims, cluster, logs, objects, output, pods, refusals, render, states, submitting, tidying
 from .api import Api, Object, connect
 from .keeping import Attempts, Kept
 
-# How long a pod that reads a claim may take: when someone has asked for the output, and when the run is tidied up.
-_FETCH_S, _TIDY_S = 600, 30
 # Of an array, so many tasks have the cluster's events searched for why they wait.
 _EXPLAINED = 3
 _GONE = "its Job is not in the cluster: it was never made, someone deleted it, or it ended over 14 days ago"
@@ -32,6 +29,8 @@ class Kubernetes:
         self._transport = transport
         self._target = target
         self._read_at: dict[TaskKey, float] = {}
+        # The tasks whose log is being read from the claim's copy.
+        self._reads_whole: set[TaskKey] = set()
 
     @cached_property
     def _api(self) -> Api:
@@ -84,9 +83,9 @@ class Kubernetes:
         if may_stop and made and indices and (stop := states.why_to_stop(job, made, latest, self._api.now)):
             with contextlib.suppress(GpuyardError):
                 self._stop(kept, made, found, *stop)
-                made, found = None, {}
+                made = None
         for index in indices:
-            attempts = _of_task(found, index)
+            attempts = _of_task(kept, found, index)
             if end := kept.end(index):
                 tasks.append(end)
             elif made is None:
@@ -107,7 +106,10 @@ class Kubernetes:
             if task.state == State.PENDING:
                 starting = [pod for pod in latest if pods.node_of(pod) and not pods.has_started(pod, render.MAIN)]
                 about = made if len(latest) < kept.job.resources.nodes else starting[0] if starting else None
-                if about and (words := cluster.last_warning(self._api, about)) and words not in task.reason:
+                words = cluster.last_warning(self._api, about) if about else ""
+                if not words and not starting and kept.claim:
+                    words = claims.why_unbound(self._api, kept.claim)
+                if words and words not in task.reason:
                     task = replace(task, reason=f"{task.reason}; {words}")
                 if task.nodes:
                     kept.note("waiting", task.reason.partition("; ")[2])
@@ -115,14 +117,14 @@ class Kubernetes:
                 kept.save_output(self._api, attempts)
             # With every look, so that less is lost when the node starts a new log.
             kept.save_log(self._api, task.index, attempts)
-            if task.state == State.RUNNING and 0 in attempts and not states.is_failing(made):
+            if task.state == State.RUNNING and task.index is None and 0 in attempts and not states.is_failing(made):
                 said = self._api.log(attempts[0][-1]["metadata"]["name"], render.HELPER, limitBytes="4096")
                 task = replace(task, endpoint=output.endpoint(b"".join(said)))
         return task
 
     def _ended(self, kept: Kept, task: TaskStatus, attempts: Attempts) -> TaskStatus:
         notes = [task.reason]
-        if not kept.may_have_run(task.index, attempts):
+        if not (may_have_run := kept.may_have_run(task.index, attempts)):
             notes.append(kept.fact("waiting"))
         try:
             kept.save_all(self._api, task.index, attempts)
@@ -131,18 +133,45 @@ class Kubernetes:
             notes.append(f"its log and output are not saved yet: {error}")
         if task.state == State.FAILED and kept.says_timed_out(task.index):
             task, notes[0] = replace(task, state=State.TIMED_OUT), "it reached its time limit"
-        if kept.is_saved(task.index) and (missing := kept.missing_output(task.index)):
-            notes.append(f"its output is incomplete: {missing[0]}")
-            if task.state == State.SUCCEEDED and kept.has_lost_files(task.index):
-                task = replace(task, state=State.FAILED, exit_code=None)
-                notes = ["it exited with 0, but " + "; ".join(filter(None, notes)) + f". {output.REMEDY}"]
-        task = replace(task, reason="; ".join(filter(None, notes)))
+        try:
+            lost, is_known = self._lost_output(kept, task.index), bool(kept.claim) or kept.is_saved(task.index)
+        except GpuyardError as error:
+            notes.append(str(error))
+            lost, is_known = "", False
+        reason = "; ".join(filter(None, (*notes, lost)))
+        if task.state == State.SUCCEEDED and (lost or not is_known):
+            state = State.FAILED if lost else State.UNKNOWN
+            task, reason = replace(task, state=state, exit_code=None), f"it exited with 0, but {reason}"
+        elif may_have_run and not lost and _stays_on_claim(kept, task.index):
+            reason += f"{'; ' * bool(reason)}the claim {kept.claim} keeps its results until `gpuyard fetch` has them"
+        task = replace(task, reason=reason)
         with contextlib.suppress(GpuyardError):
-            kept.note_end(task)
+            if task.state.ended:
+                kept.note_end(task)
         return task
 
+    def _lost_output(self, kept: Kept, index: int | None) -> str:
+        if not kept.claim:
+            missing = kept.missing_output(index) if kept.is_saved(index) else ()
+            return f"its output is incomplete: {missing[0]}. {output.REMEDY}" if missing else ""
+        # In this order, since another client notes its fetch and then deletes the claim.
+        if kept.size_kib([index]) != 0 and claims.phase(self._api, kept.claim) == "Lost" and kept.lacks_output:
+            return f"the claim {kept.claim}, which held its output, is gone"
+        return ""
+
+    def recover_logs(self, record: Record, job: str) -> None:
+        kept = Kept(record, _job(record, job))
+        if kept.claim and self._catch_up(kept, kept.job.indices) and kept.lacks_logs:
+            tidying.fetch_logs(self._api, kept)
+        self._tidy_if_ended(kept)
+
     def read_log(self, record: Record, task: TaskKey, offset: int) -> bytes:
+        """This changes nothing in the cluster."""
         kept, index = Kept(record, _job(record, task[0])), task[1]
+        if offset == 0 and kept.whole_log(index).exists():
+            self._reads_whole.add(task)
+        if task in self._reads_whole:
+            return logs.part(kept.whole_log(index), offset)
         part = work_folder.read_log(self._transport, record, task, offset)
         # Not again at once, or the log of a job that prints all the time would have no end.
         if part or kept.is_saved(index) or time.monotonic() < self._read_at.get(task, 0) + 0.4:
@@ -159,23 +188,38 @@ class Kubernetes:
         made, found = self._look([kept.record])
         are_over = True
         for index in indices:
-            attempts = _of_task(found(kept.name), index)
+            attempts = _of_task(kept, found(kept.name), index)
             latest = [each[-1] for each in attempts.values()]
-            if kept.name in made and states.status(kept.job, index, made[kept.name], latest).state.ended:
-                kept.save_all(self._api, index, attempts)
+            if kept.name in made:
+                has_ended = states.status(kept.job, index, made[kept.name], latest).state.ended
+            elif _without_job(kept, index, attempts).state.active:
+                has_ended = False
+            elif kept.is_saved(index) or not kept.fact("submitted"):
+                continue
             else:
-                kept.save_log(self._api, index, attempts)
-                are_over &= kept.name not in made
-        if are_over and all(kept.end(index) for index in kept.job.indices):
-            with contextlib.suppress(GpuyardError):
-                self._tidy(kept)
+                has_ended = True
+            (kept.save_all if has_ended else kept.save_log)(self._api, index, attempts)
+            are_over &= has_ended
         return are_over
+
+    def _tidy_if_ended(self, kept: Kept) -> None:
+        """Not while the Job is the only witness of how a task ended."""
+        if not kept.is_over or kept.fact("tidied"):
+            return
+        with contextlib.suppress(GpuyardError):
+            if all(map(kept.end, kept.job.indices)) or not self._api.get("jobs", kept.name):
+                tidying.tidy(self._api, kept)
 
     def output(self, record: Record, job: str) -> Iterator[bytes]:
         kept = Kept(record, _job(record, job))
         is_over = self._catch_up(kept, kept.job.indices)
-        if is_over and kept.claim and not kept.fact("fetched"):
-            self._fetch_claim(kept, _FETCH_S)
+        if is_over and kept.lacks_output:
+            tidying.fetch_output(self._api, kept)
+        if is_over and kept.lacks_logs:
+            # The claim then stays, and `logs` tries again.
+            with contextlib.suppress(GpuyardError):
+                tidying.fetch_logs(self._api, kept)
+        self._tidy_if_ended(kept)
         yield from work_folder.output(self._transport, record, job)
         if not is_over:
             raise OutputIncomplete(f"On Kubernetes the output of {job} comes out when it ends. Fetch it again then.")
@@ -183,19 +227,6 @@ class Kubernetes:
             raise OutputIncomplete(f"The output of {job} is incomplete: {'; '.join(left_out[:5])}.")
         if missing := [problem for index in kept.job.indices for problem in kept.missing_output(index)]:
             raise OutputIncomplete(f"The output of {job} is incomplete: {'; '.join(missing[:5])}. {output.REMEDY}.")
-
-    def _fetch_claim(self, kept: Kept, patience_s: int, only_small: bool = False) -> None:
-        left_out: list[str] = []
-        # Another client that has fetched it may delete the claim.
-        with logs.locked(kept.results):
-            if kept.fact("fetched"):
-                return
-            chunks = output.from_claim(self._api, kept.record, kept.job, patience_s, only_small)
-            extract(chunks, kept.results, left_out.append)
-            kept.note("left-out", [words.removeprefix("Warning: ").rstrip(".") for words in left_out])
-            kept.note("fetched")
-        with contextlib.suppress(GpuyardError):
-            self._tidy(kept)
 
     def cancel(self, record: Record, jobs: Sequence[str]) -> None:
         made, found = self._look([record])
@@ -207,9 +238,9 @@ class Kubernetes:
         """Delete the Job. Its pods' logs are opened first, so that their last words and their output still arrive."""
         api, followed, stopped = self._api, [], []
         for index in kept.job.indices:
-            attempts = _of_task(found, index)
+            attempts = _of_task(kept, found, index)
             latest = [each[-1] for each in attempts.values()]
-            if kept.end(index):
+            if kept.end(index) or (not made and kept.end(index, "stopped")):
                 continue
             if made and (task := states.status(kept.job, index, made, latest)).state.ended:
                 self._ended(kept, task, attempts)
@@ -225,60 +256,28 @@ class Kubernetes:
                         files = None if kept.claim else api.log(pod["metadata"]["name"], render.HELPER, follow="true")
                         followed.append((index, number, pod, words, files))
         with contextlib.suppress(GpuyardError):
-            kept.note("stopping", [state, reason])
-        counts = (made or {}).get("status", {})
-        has_run = not made or counts.get("failed") or counts.get("succeeded") or any(task.nodes for task in stopped)
-        if has_run:
-            self._keep_claim(kept)
+            for task in stopped:
+                kept.note_end(task, "stopped")
+        tidying.keep_claim(api, kept)
         api.delete("jobs", kept.name)
-        if not has_run:
-            # A claim holds nothing.
-            kept.note("fetched")
+        if made and states.has_never_run(made, [pod for each in found.values() for pod in each]):
+            # So no pod has to read the claim, which one whose image cannot be pulled never would.
+            with contextlib.suppress(GpuyardError):
+                kept.note("unused")
         for index, number, pod, words, files in followed:
             with contextlib.suppress(GpuyardError):
                 logs.add(kept.log(index), [(pod, b"".join(words), True)], marked=True)
             with contextlib.suppress(GpuyardError):
                 if files:
                     kept.keep_output(number, output.parse(output.up_to_end(files)))
-        for task in stopped:
-            if task.nodes:
-                logs.close(kept.log(task.index), 1)
-            elif made:
-                kept.note_no_output(task.index)
-            kept.note(f"saved-{task.index}")
-            kept.note_end(task)
-
-    def _keep_claim(self, kept: Kept) -> None:
-        """What is needed to fetch from a claim outlives the Job until that has been done."""
-        if not kept.claim or kept.fact("fetched"):
-            return
-        claim, owner = render.own_claim(kept.record, kept.job), None
-        if claim and self._api.get("persistentvolumeclaims", claim):
-            free = self._api.patch("persistentvolumeclaims", claim, {"metadata": {"ownerReferences": None}})
-            owner = objects.owned_by(free)
-        if owner and kept.job.pod.pull_login and self._api.get("secrets", f"{kept.name}-pull"):
-            self._api.patch("secrets", f"{kept.name}-pull", {"metadata": {"ownerReferences": owner}})
 
     def release(self, record: Record) -> None:
-        for job in record.run.jobs:
-            kept = Kept(record, job)
-            is_due = kept.claim and not kept.fact("fetched") and all(map(kept.is_saved, job.indices))
-            if is_due and not kept.fact("tried"):
-                kept.note("tried")
-                # If this fails, the claim stays for `fetch`.
-                with contextlib.suppress(GpuyardError):
-                    self._fetch_claim(kept, _TIDY_S, only_small=True)
-            self._tidy(kept)
-
-    def _tidy(self, kept: Kept) -> None:
-        if not all(map(kept.is_saved, kept.job.indices)):
-            if kept.job.secrets:
-                self._api.delete("secrets", kept.name)
-            return
-        self._keep_claim(kept)
-        self._api.delete("jobs", kept.name)
-        if kept.fact("fetched") and (claim := render.own_claim(kept.record, kept.job)):
-            self._api.delete("persistentvolumeclaims", claim)
+        """Every job's secrets go before anything is fetched. What cannot be had at once stays for `fetch`."""
+        jobs = [Kept(record, job) for job in record.run.jobs]
+        for kept in jobs:
+            tidying.tidy(self._api, kept)
+        for kept in jobs:
+            tidying.fetch_if_small(self._api, kept)
 
     def nodes(self) -> Sequence[Node]:
         return cluster.nodes(self._api)
@@ -301,14 +300,25 @@ def _job(record: Record, name: str) -> Job:
     return next(job for job in record.run.jobs if job.name == name)
 
 
-def _of_task(found: Attempts, index: int | None) -> Attempts:
-    return found if index is None else {index: found[index]} if index in found else {}
+def _of_task(kept: Kept, found: Attempts, index: int | None) -> Attempts:
+    return {number: found[number] for number in kept.numbers(index) if number in found}
+
+
+def _stays_on_claim(kept: Kept, index: int | None) -> bool:
+    is_large = kept.lacks_output and not tidying.is_small(kept.size_kib([index]))
+    return bool(kept.own_claim) and (is_large or kept.lacks_lines(index))
 
 
 def _without_job(kept: Kept, index: int | None, attempts: Attempts) -> TaskStatus:
-    stopping, latest = kept.fact("stopping"), [each[-1] for each in attempts.values()]
-    nodes = states.nodes_of(latest)
-    if nodes and not all(map(pods.has_ended, latest)):
-        return TaskStatus(kept.job.name, index, State.RUNNING, None, "its Job was deleted", nodes, kept.name)
-    state, reason = (State(stopping[0]), stopping[1]) if stopping else (State.UNKNOWN, _GONE)
-    return TaskStatus(kept.job.name, index, state, None, reason, nodes, kept.name)
+    """A task has not ended while a node still has one of its pods. The end of one that we stopped is noted here."""
+    stopped, found = kept.end(index, "stopped"), [pod for each in attempts.values() for pod in each]
+    task = TaskStatus(kept.job.name, index, State.UNKNOWN, None, _GONE, states.nodes_of(found), kept.name)
+    if any(pods.node_of(pod) and not pods.has_ended(pod) for pod in found):
+        return replace(task, state=State.RUNNING, reason="its Job was deleted, and its pods are being stopped")
+    if not stopped:
+        has_claim = kept.own_claim and kept.fact("submitted") and kept.lacks_output
+        return replace(task, reason=_GONE + "; `gpuyard fetch` brings what its claim holds" * bool(has_claim))
+    with contextlib.suppress(GpuyardError):
+        kept.close(index, 1 if stopped.nodes or task.nodes else 0)
+        kept.note_end(stopped)
+    return stopped

@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154,SC2317
-# Prints files as base64 into this container's log, which is the only way out that needs no right to exec.
+# Looks after a job's output. A container's log is the only way out that needs no right to exec, so files go as base64.
 export LC_ALL=C
 _state=/.gpuyard-state
 
@@ -58,6 +58,8 @@ case $1 in
         # The kubelet sends this once the job's container has ended, however it did.
         _told=''
         for _signal in $_stop_signals; do trap '_told=1' "$_signal"; done
+        # A new disk lets only root write.
+        [ -z "$_opens" ] || chmod 777 /.gpuyard-output "$_opens"
         : > "$_state/listening"
         _shown=''
         while [ -z "$_told" ]; do
@@ -68,10 +70,26 @@ case $1 in
             sleep 1 &
             wait "$!"
         done
-        [ -z "$_on_claim" ] || exit 0
+        # For a job's container that was killed.
+        _save_writes /.gpuyard-code
+        if [ -n "$_on_claim" ]; then
+            _names=$(ls -A /.gpuyard-output) && _size=$(du -sk /.gpuyard-output) || exit 0
+            if [ -n "$_names" ]; then echo "@size $((${_size%%[!0-9]*} + 1))"; else echo "@size 0"; fi
+            exit 0
+        fi
         _hand_out
         # A pod that is stopped because another has failed is deleted with its log. One who watches gets time to read.
         [ ! -e "$_state/stopped" ] || [ -z "$_has_peers" ] || [ -z "$(ls -A)" ] || sleep 12
+        ;;
+    wait)
+        # For a client's tar. It ends by itself, since a client that is killed cannot delete it.
+        for _signal in $_stop_signals; do trap exit "$_signal"; done
+        _idle=0
+        while [ "$((_idle += 1))" -le 120 ]; do
+            ! { read -r _pid < "$_state/sender" && kill -0 "$_pid"; } 2> /dev/null || _idle=0
+            sleep 1 &
+            wait "$!"
+        done
         ;;
     pack)
         cd /.gpuyard-output || exit

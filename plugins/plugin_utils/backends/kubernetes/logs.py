@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,38 @@ def close(path: Path, expected: int) -> None:
                 file.write(_gap_line("a pod that is gone"))
             unseen = [f"unseen-{number}" for number in range(expected - len(known))]
             write(_cursor_file(path), json.dumps(dict.fromkeys([*known, *unseen], _WHOLE)))
+
+
+def has_line(path: Path, start: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return any(line.startswith(start.encode()) for line in file)
+    except OSError:
+        return False
+
+
+def part(path: Path, offset: int) -> bytes:
+    """The next part of a saved log, or nothing at its end."""
+    try:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            return file.read(1 << 20)
+    except FileNotFoundError:
+        return b""
+    except OSError as error:
+        raise GpuyardError(f"Could not read {path}: {error.strerror}.") from None
+
+
+def join(copies: Sequence[Path], path: Path) -> None:
+    """Make one log of the copies that pods have left on a claim. A pod marks its copy once that has every line."""
+    with writing(path), whole.writing(path) as file:
+        for copy in filter(Path.is_file, copies):
+            with open(copy, "rb") as source:
+                shutil.copyfileobj(source, file)
+                source.seek(max(source.tell() - 1, 0))
+                file.write(b"" if source.read() in (b"", b"\n") else b"\n")
+            if not copy.with_name(f"{copy.name}.whole").exists():
+                file.write(f"{LOG_GAP_LINE}: the pod was killed, or its claim was full.\n".encode())
 
 
 def read(api: Api, pod: pods.Pod, container: str, before: Mapping[str, Any], follow: bool = False) -> Iterator[bytes]:

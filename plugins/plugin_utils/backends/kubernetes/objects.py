@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import yaml
@@ -10,6 +11,7 @@ import yaml
 from ...jobs.model import Job, Toleration
 
 RUN_LABEL, JOB_LABEL = "gpuyard/run", "gpuyard/job"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 # The first is what a dry run assumes.
 GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")
 # How long a run that nobody has asked about stays in the cluster after its end.
@@ -84,6 +86,11 @@ def resources(job: Job) -> dict[str, dict[str, str]]:
         name = wanted.gpu_resource or GPU_RESOURCES[0]
         requests[name] = limits[name] = str(wanted.gpus_per_node)
     return pruned({"requests": requests, "limits": limits})
+
+
+def with_gpus_named(job: Job) -> Job:
+    """With the resource that its pods ask for, also where the nodes could not be asked."""
+    return replace(job, resources=replace(job.resources, gpu_resource=job.resources.gpu_resource or GPU_RESOURCES[0]))
 
 
 def has_gpus(job: Job) -> bool:

@@ -4,27 +4,18 @@ import base64
 import contextlib
 import hashlib
 import io
-import os
 import re
 import tarfile
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ....module_utils.errors import GpuyardError
 from ...jobs.extract import extract
-from ...jobs.model import Job
-from ...jobs.records import Record
-from ..base import OutputIncomplete
-from . import cluster, pods, render
-from .api import Api
+from . import render
 
-REMEDY = "To keep all of it, put the output on a claim (--output-claim or --output-storage-class)"
+REMEDY = "Without --output-in-log (a model's k8s.output_in_log), a claim would keep all of it"
 
 _ARCHIVE = re.compile(rb"^@begin (\d+) (\S+)\n([^@]*)^@end$", re.MULTILINE)
-_PARTS = 8
-_CLAIM_LIMIT = 2 << 30
 
 
 @dataclass(frozen=True)
@@ -59,6 +50,12 @@ def endpoint(log: bytes) -> str:
     return url if url.isprintable() else ""
 
 
+def size_kib(log: bytes) -> int | None:
+    """How much the output on a claim held when the pod ended, if the pod could say."""
+    said = _said(log, "size") or ""
+    return int(said) if said.isdecimal() else None
+
+
 def up_to_end(parts: Iterable[bytes]) -> bytes:
     """Of a log that is being followed, whose container may stay a while after it has printed all."""
     log = bytearray()
@@ -80,50 +77,6 @@ def unpack(printed: Printed, destination: Path, node: int) -> str:
         return "; ".join([*problems, "it is no whole archive"])
     extract([content], destination, lambda words: problems.append(words.removeprefix("Warning: ").rstrip(".")))
     return "; ".join(problems[:5])
-
-
-def from_claim(api: Api, record: Record, job: Job, patience_s: int, only_small: bool = False) -> Iterator[bytes]:
-    """Yield the output as a tar stream. Each pod brings as much as its containers' logs hold."""
-    offset, parts = 0, 1
-    while True:
-        for content in _fetched(api, record, job, offset, parts, patience_s):
-            offset += len(content)
-            yield content
-            if len(content) < render.OUTPUT_LIMIT:
-                return
-        if only_small or offset >= _CLAIM_LIMIT:
-            raise OutputIncomplete(
-                f"The output of {job.name} is over {offset >> 20} MiB, so only a part was fetched. All of it is in "
-                f"{record.id}/{job.name} on the claim {render.output_claim(record, job)}: mount that in a pod."
-            )
-        parts = _PARTS
-
-
-def _fetched(api: Api, record: Record, job: Job, offset: int, parts: int, patience_s: int) -> list[bytes]:
-    name = f"{render.name_of(record, job)}-f{os.urandom(2).hex()}"
-    failure = f"Could not fetch the output of {job.name} from the claim {render.output_claim(record, job)}"
-    deadline = time.monotonic() + patience_s
-    try:
-        made = api.create(render.fetcher(record, job, name, offset, parts, patience_s + 60))
-        while not (found := api.find("pods", f"job-name={name}")) or not pods.has_ended(found[0]):
-            if time.monotonic() > deadline:
-                why = cluster.last_warning(api, found[0] if found else made) or (found and pods.why_waiting(found[0]))
-                raise GpuyardError(f"{failure} within {patience_s} s: {why or 'no pod was made'}. Fetch it again.")
-            time.sleep(0.3)
-        if found[0]["status"]["phase"] != "Succeeded":
-            raise GpuyardError(f"{failure}: {pods.how_ended(found[0], 'pack')[2] or 'its pod failed'}.")
-        contents = []
-        for part in range(parts):
-            printed = parse(b"".join(api.log(found[0]["metadata"]["name"], f"part-{part}")))
-            if printed.content is None or printed.problem:
-                raise GpuyardError(f"{failure}: {printed.problem}. Fetch it again, or mount the claim in a pod.")
-            contents.append(printed.content)
-            if len(printed.content) < render.OUTPUT_LIMIT:
-                break
-        return contents
-    finally:
-        with contextlib.suppress(GpuyardError):
-            api.delete("jobs", name)
 
 
 def _said(log: bytes, word: str) -> str | None:

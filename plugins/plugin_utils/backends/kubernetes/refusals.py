@@ -9,7 +9,7 @@ from ...jobs.task_script import INSIDE
 from .. import unhonoured
 from ..docker.render import is_image_name
 from ..runtimes import is_image_file
-from . import objects
+from . import objects, patch
 
 # A variable of the job: how long each of several pods stays at least, so that its peers get to see its name.
 DNS_CACHE = "GPUYARD_DNS_CACHE_S"
@@ -25,7 +25,7 @@ def faults(run: Run) -> Iterator[str]:
         yield "Kubernetes jobs cannot be interactive. Submit `sleep 3600`, and use `kubectl exec -it` on its pod."
     for job in run.jobs:
         prefix = f"{job.name}: " if len(run.jobs) > 1 else ""
-        for check in (_image_faults, _shape_faults, _pod_faults, _mount_faults, objects.placement_faults):
+        for check in (_image_faults, _shape_faults, _pod_faults, _mount_faults, objects.placement_faults, patch.faults):
             yield from (prefix + fault for fault in check(job))
 
 
@@ -41,12 +41,12 @@ def warnings(job: Job) -> Iterator[tuple[str, str, str]]:
         "resources.exclusive": (job.resources.exclusive, "an exclusive node"),
         "runtime": (job.runtime, "a container runtime"),
         "stage_image": (job.stage_image, "a staged image"),
-        "modules": (job.modules, "environment modules"),
         "options": (any(job.options.values()), f"options for {' and '.join(job.options)}"),
     }
     for field, (value, what) in given.items():
         if value:
             yield job.name, field, f"Kubernetes cannot honour {what}, and runs the job without."
+    yield from ((job.name, "pod.patch", words) for words in patch.warnings(job))
 
 
 def mount_points(job: Job) -> list[str]:
@@ -73,6 +73,13 @@ def _shape_faults(job: Job) -> Iterator[str]:
         yield "On Kubernetes each task of an array has one node. Submit the jobs of several nodes one by one."
     if wanted.nodes * wanted.tasks_per_node > 1 and job.launcher in LAUNCHERS and LAUNCHERS[job.launcher].mpi:
         yield f'Kubernetes cannot start the tasks of the launcher "{job.launcher}". Choose ranks or torchrun.'
+    if wanted.nodes * wanted.tasks_per_node > 1 and job.launcher in LAUNCHERS and LAUNCHERS[job.launcher].once:
+        yield (
+            f'The launcher "{job.launcher}" leaves it to srun to start several tasks, and Kubernetes has no srun. '
+            "Ask for one node and one task, or choose ranks or torchrun."
+        )
+    if job.modules:
+        yield f"A pod has no environment modules. Leave out --module, and put {', '.join(job.modules)} in the image."
     if wanted.gpu_type:
         yield (
             f"Kubernetes has no GPU type {wanted.gpu_type!r}. Give only the number of GPUs, and a selector for the "
@@ -96,6 +103,10 @@ def _pod_faults(job: Job) -> Iterator[str]:
         yield f"{pod.retries} retries and {pod.gather_s} s to wait for all pods were asked for. Give at least 0 and 1."
     if pod.pull_login and pod.pull_login not in job.secrets:
         yield f"The registry login {pod.pull_login} is not one of the job's secrets. Add it to them."
+    if pod.output_in_log and (pod.output_claim or pod.output_storage_class or pod.output_mib):
+        yield "--output-in-log makes no claim, so it does not go with a claim's name, class or size. Keep one."
+    if pod.output_claim and pod.output_mib:
+        yield "--output-size is for a new claim, and --output-claim names one that exists. Keep one."
     claims = (claim.name for claim in pod.claims)
     for name in (pod.service_account, pod.output_claim, pod.output_storage_class, *pod.pull_secrets, *claims):
         if name is not None and not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", name):

@@ -1,37 +1,48 @@
 """A Job as a batch/v1 Job, with the objects that it owns. Pure."""
 
 import base64
+import bisect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ...jobs import shell
+from ...jobs import shell, snapshot_writes
 from ...jobs.model import JOB_ID, Job
+from ...jobs.own_folder import WRITTEN
 from ...jobs.records import Record
 from ...jobs.task_script import ENDPOINT_FILE, INSIDE, OUTPUT_INSIDE, TIMED_OUT_LINE, secrets_script, task_script
 from ..base import Request
 from ..docker.render import image_name
-from . import objects, refusals
+from . import objects, patch, refusals
 from .logs import FIRST_LINE
+from .merge import merged
 from .objects import NO_GPUS, pruned
 
 Manifest = dict[str, Any]
 
 # The containers.
-MAIN, HELPER = "job", "output"
+MAIN, HELPER = patch.JOB, "output"
 # What start.sh exits with, so that the Job's controller can tell these from a crash.
 TIMED_OUT, NOT_GATHERED, STOPPED = 224, 225, 226
 # As base64, this stays below the 10 MiB at which the kubelet starts a new log.
 OUTPUT_LIMIT = 6 << 20
 INDEX = "batch.kubernetes.io/job-completion-index"
+# Where a pod has the folder of the claim that gets a copy of its log.
+LOGS_INSIDE = "/.gpuyard-logs"
 
 _STATE = "/.gpuyard-state"
+# Where the helper has the job's copy of the code.
+_CODE = "/.gpuyard-code"
 _GRACE_S = 30
 # A container is stopped by its image's STOPSIGNAL, which need not be TERM. 37 is systemd's.
 _STOP_SIGNALS = "TERM INT QUIT 37"
-_CLAIM_SIZE = "20Gi"
+_CLAIM_MIB = 100 << 10
 # CoreDNS remembers for 30 s that a name does not exist.
 _DNS_CACHE_S = "35"
 _HELPER_SIZE = {"cpu": "100m", "memory": "64Mi"}
+# A tenth of a CPU would slow a large fetch down.
+_FETCHER_LIMITS = {"cpu": "1", "memory": "256Mi"}
+_FETCH_LIMIT_S = 24 * 3600
+_PLATFORM = ("kubernetes.io/arch", "kubernetes.io/os")
 
 
 def render(record: Record) -> Request:
@@ -39,8 +50,10 @@ def render(record: Record) -> Request:
     assumptions = [
         f"the cluster runs Kubernetes 1.29 or newer, and has the namespace {record.target.namespace}",
         *objects.gpu_assumptions(jobs),
-        "each Job is resumed once the objects that it owns exist, which get ownerReferences to it",
+        "each Job is resumed, unless a queue holds it, once its other objects exist; it owns all but the claim",
     ]
+    if any(own_claim(record, job) and not job.pod.output_storage_class for job in jobs):
+        assumptions.append("the cluster has a default StorageClass, for the claim that keeps the output and the log")
     if any(job.code for job in jobs):
         assumptions.append(f"the packed code fits Secrets of 900 kB, which are not shown and join the volume {MAIN}")
     files = {f"jobs/{job.name}/manifests.yaml": objects.as_yaml(manifests(record, job)) for job in jobs}
@@ -55,9 +68,14 @@ def pod_count(job: Job) -> int:
     return job.array.size if job.array else job.resources.nodes
 
 
+def pod_number(job: Job, index: int) -> int:
+    """Kubernetes counts an array's tasks from 0 without a gap, whatever their indices."""
+    return bisect.bisect_left(job.array.numbers, index) if job.array and job.array.numbers else index
+
+
 def own_claim(record: Record, job: Job) -> str | None:
     """The claim that the run makes for the job's output."""
-    return f"{name_of(record, job)}-output" if job.pod.output_storage_class and not job.pod.output_claim else None
+    return f"{name_of(record, job)}-output" if not job.pod.output_in_log and not job.pod.output_claim else None
 
 
 def output_claim(record: Record, job: Job) -> str | None:
@@ -101,13 +119,23 @@ def manifests(
         spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": objects.labels(record.id, job.name)}
         owned.append(made("Service", spec=spec))
     if own_claim(record, job):
-        claim = {
-            "accessModes": ["ReadWriteMany" if pod_count(job) > 1 else "ReadWriteOnce"],
-            "storageClassName": job.pod.output_storage_class,
-            "resources": {"requests": {"storage": _CLAIM_SIZE}},
-        }
-        owned.append(made("PersistentVolumeClaim", "-output", spec=claim))
+        owned.append(claim(record, job))
     return [_job(record, job, sources), *owned]
+
+
+def claim(record: Record, job: Job) -> Manifest:
+    size = job.pod.output_mib or _CLAIM_MIB
+    spec = {
+        "accessModes": ["ReadWriteMany" if _parallelism(job) > 1 else "ReadWriteOnce"],
+        "storageClassName": job.pod.output_storage_class,
+        "resources": {"requests": {"storage": f"{size}Mi" if size % 1024 else f"{size >> 10}Gi"}},
+    }
+    metadata = _metadata(record, job, own_claim(record, job) or "")
+    return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": pruned(spec)}
+
+
+def _parallelism(job: Job) -> int:
+    return min(pod_count(job), (job.array and job.array.limit) or pod_count(job))
 
 
 def _job(record: Record, job: Job, sources: list[Manifest]) -> Manifest:
@@ -124,34 +152,37 @@ def _job(record: Record, job: Job, sources: list[Manifest]) -> Manifest:
         on_exit("FailIndex", "In", TIMED_OUT),
         on_exit(fail, "NotIn", 0),
     ]
+    template = {"metadata": _pod_metadata(objects.labels(record.id, job.name)), "spec": _pod(record, job, sources)}
     spec = {
         "suspend": True,
         "completionMode": "Indexed",
         "completions": count,
-        "parallelism": min(count, (job.array and job.array.limit) or count),
+        "parallelism": _parallelism(job),
         "backoffLimitPerIndex": job.pod.retries,
         "podFailurePolicy": {"rules": rules},
         "ttlSecondsAfterFinished": objects.TTL_S,
-        "template": {
-            "metadata": _pod_metadata(objects.labels(record.id, job.name)),
-            "spec": _pod(record, job, sources),
-        },
+        "template": patch.patched(template, job.pod.patch),
     }
-    metadata = _metadata(record, job, name_of(record, job))
+    # A queue such as Kueue reads the Job's labels and annotations, and not its pods'.
+    metadata = merged(_metadata(record, job, name_of(record, job)), job.pod.patch.get("metadata", {}))
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
 
 
 def _pod(record: Record, job: Job, sources: list[Manifest]) -> Manifest:
     name, together = name_of(record, job), job.resources.nodes > 1
     volumes, mounts = _helper_volumes(record, job)
-    helper = _helper(job, HELPER, _hand_out(job, "beside"), mounts) | {"restartPolicy": "Always"}
+    helper = _helper(job, HELPER, _hand_out(record, job, "beside"), mounts) | {"restartPolicy": "Always"}
+    if _saves_writes(record, job):
+        helper["volumeMounts"] = [*mounts, {"name": MAIN, "mountPath": INSIDE}, {"name": "code", "mountPath": _CODE}]
+    if _opens_claim(record, job):
+        helper["securityContext"] = patch.helper_security(job.pod.patch) | {"runAsUser": 0}
     mounts = list(mounts)
     for volume, source, path, read_only in _volumes(record, job, sources):
         if all(each["name"] != volume for each in volumes):
             volumes.append({"name": volume, **source})
         mounts.append(pruned({"name": volume, "mountPath": path, "readOnly": read_only}))
     fields = {
-        "GPUYARD_ARRAY_INDEX" if job.array else "GPUYARD_NODE_RANK": f"metadata.annotations['{INDEX}']",
+        "GPUYARD_POD": f"metadata.annotations['{INDEX}']",
         "GPUYARD_FAILURES": "metadata.annotations['batch.kubernetes.io/job-index-failure-count']",
         "GPUYARD_ADDRESS": "status.podIP",
     }
@@ -179,6 +210,7 @@ def _pod(record: Record, job: Job, sources: list[Manifest]) -> Manifest:
         apart = {"weight": 100, "podAffinityTerm": {"labelSelector": peers, "topologyKey": "kubernetes.io/hostname"}}
         affinity["podAntiAffinity"] = {"preferredDuringSchedulingIgnoredDuringExecution": [apart]}
     own = {
+        "nodeSelector": dict(job.placement.selector),
         "subdomain": together and name,
         "hostIPC": job.pod.host_ipc,
         "affinity": affinity,
@@ -188,33 +220,75 @@ def _pod(record: Record, job: Job, sources: list[Manifest]) -> Manifest:
         "containers": [pruned(main)],
         "volumes": volumes,
     }
-    return _any_pod(job, [f"{name}-pull"] if job.pod.pull_login else []) | pruned(own)
+    return _any_pod(record, job) | pruned(own)
 
 
-def fetcher(record: Record, job: Job, name: str, offset: int, parts: int, limit_s: int) -> Manifest:
-    """A Job whose containers each print a part of the output that lies on a claim."""
-    volumes, mounts = _helper_volumes(record, job)
-    pod = _any_pod(job, [f"{name_of(record, job)}-pull"] if job.pod.pull_login else []) | {
-        "initContainers": [_helper(job, "pack", _hand_out(job, "pack", offset, parts * OUTPUT_LIMIT), mounts)],
-        "containers": [_helper(job, f"part-{part}", _hand_out(job, "part", part), mounts) for part in range(parts)],
+def _saves_writes(record: Record, job: Job) -> bool:
+    return bool(job.code) and snapshot_writes.is_fetched(record.run)
+
+
+def _opens_claim(record: Record, job: Job) -> bool:
+    """Whether the helper runs as root, to let the image's user write to a new claim.
+
+    An fsGroup would do that too, but it also changes every file on the user's own claims.
+    """
+    security = job.pod.patch.get("spec", {}).get("securityContext") or {}
+    security = {**security, **patch.helper_security(job.pod.patch)}
+    return bool(own_claim(record, job)) and not security.get("runAsNonRoot") and security.get("fsGroup") is None
+
+
+def reader(record: Record, job: Job, folder: str) -> Manifest:
+    """The containers and volumes of a pod that waits for `send_command`, with a folder of the claim as its output."""
+    volumes, mounts = _helper_volumes(record, job, only=folder)
+    container = _helper(job, HELPER, _hand_out(record, job, "wait"), mounts)
+    container["resources"] = {"requests": _HELPER_SIZE, "limits": _FETCHER_LIMITS}
+    return {"containers": [container], "volumes": volumes}
+
+
+def send_command(end: str) -> list[str]:
+    return ["/bin/sh", "-c", f"echo $$ > {_STATE}/sender && cd {OUTPUT_INSIDE} && tar -cf - . && printf {end}"]
+
+
+def printer(record: Record, job: Job, folder: str, offset: int, parts: int) -> Manifest:
+    """As `reader`, for a pod whose containers each print a part of the folder's archive."""
+    volumes, mounts = _helper_volumes(record, job, only=folder)
+
+    def container(name: str, *arguments: object) -> Manifest:
+        return _helper(job, name, _hand_out(record, job, *arguments), mounts)
+
+    return {
+        "initContainers": [container("pack", "pack", offset, parts * OUTPUT_LIMIT)],
+        "containers": [container(f"part-{part}", "part", part) for part in range(parts)],
         "volumes": volumes,
     }
+
+
+def helper_job(record: Record, job: Job, name: str, pod: Manifest) -> Manifest:
+    """A Job for a `reader` or a `printer`. It needs no GPU, so it prefers the job's nodes and runs on any."""
     # Without the job's label, so that its pod is not taken for one of the job's.
-    labels = objects.labels(record.id)
-    spec = {"backoffLimit": 0, "activeDeadlineSeconds": limit_s, "ttlSecondsAfterFinished": 600}
-    return {
-        "apiVersion": "batch/v1",
-        "kind": "Job",
-        "metadata": {"name": name, "namespace": record.target.namespace, "labels": labels},
-        "spec": spec | {"template": {"metadata": _pod_metadata(labels), "spec": pod}},
-    }
+    labels, changes = objects.labels(record.id), patch.for_helper_pods(job.pod.patch)
+    selector = merged(job.placement.selector, job.pod.patch.get("spec", {}).get("nodeSelector") or {})
+    # The image decides these, and one that is never pulled is only on the job's nodes.
+    needed = {key: value for key, value in selector.items() if key in _PLATFORM or job.pod.pull_policy == "Never"}
+    wishes = [{"key": key, "operator": "In", "values": [value]} for key, value in selector.items()]
+    wish = {"weight": 100, "preference": {"matchExpressions": wishes}}
+    affinity = wishes and {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}}
+    pod = _any_pod(record, job) | pruned({"nodeSelector": needed, "affinity": affinity}) | pod
+    template = merged({"metadata": _pod_metadata(labels), "spec": pod}, changes)
+    # Kubernetes adds these only to a pod that asks for the resource. The claim may be in a zone with only such nodes.
+    gpus = dict.fromkeys(filter(None, (*objects.GPU_RESOURCES, job.resources.gpu_resource)))
+    tolerated = [{"key": resource, "operator": "Exists"} for resource in gpus]
+    template["spec"]["tolerations"] = [*template["spec"].get("tolerations", ()), *tolerated]
+    metadata = merged({"name": name, "namespace": record.target.namespace, "labels": labels}, changes["metadata"])
+    spec = {"backoffLimit": 0, "activeDeadlineSeconds": _FETCH_LIMIT_S, "ttlSecondsAfterFinished": 600}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec | {"template": template}}
 
 
-def _any_pod(job: Job, more_pull_secrets: Sequence[str]) -> Manifest:
+def _any_pod(record: Record, job: Job) -> Manifest:
+    own_login = [f"{name_of(record, job)}-pull"] if job.pod.pull_login else []
     chosen = {
         "serviceAccountName": job.pod.service_account,
-        "imagePullSecrets": [{"name": each} for each in (*job.pod.pull_secrets, *more_pull_secrets)],
-        "nodeSelector": dict(job.placement.selector),
+        "imagePullSecrets": [{"name": each} for each in (*job.pod.pull_secrets, *own_login)],
         "tolerations": objects.tolerations(job),
     }
     # A Service named vllm would set VLLM_PORT, on which vLLM fails.
@@ -233,18 +307,23 @@ def _helper(job: Job, name: str, command: list[str], mounts: list[Manifest]) -> 
         "command": command,
         "env": objects.env(NO_GPUS),
         "resources": {"requests": _HELPER_SIZE, "limits": _HELPER_SIZE},
+        "securityContext": patch.helper_security(job.pod.patch),
         "volumeMounts": mounts,
     }
     return pruned(container)
 
 
-def _helper_volumes(record: Record, job: Job) -> tuple[list[Manifest], list[Manifest]]:
-    claim = output_claim(record, job)
-    output: Manifest = {"persistentVolumeClaim": {"claimName": claim}} if claim else {"emptyDir": {}}
-    below = {"subPath": f"{record.id}/{job.name}"} if claim else {}
+def _helper_volumes(record: Record, job: Job, only: str = "") -> tuple[list[Manifest], list[Manifest]]:
+    """With `only`, that folder alone is mounted, in the output's place."""
+    name = output_claim(record, job)
+    output: Manifest = {"persistentVolumeClaim": {"claimName": name}} if name else {"emptyDir": {}}
+    # No job's name starts with a dot.
+    on_claim = {OUTPUT_INSIDE: f"{record.id}/{job.name}", LOGS_INSIDE: f"{record.id}/.logs/{job.name}"}
+    folders = {OUTPUT_INSIDE: on_claim[only]} if only else on_claim if name else {OUTPUT_INSIDE: ""}
+    mounts = [pruned({"name": "output", "mountPath": path, "subPath": below}) for path, below in folders.items()]
     return (
         [{"name": "state", "emptyDir": {}}, {"name": "output", **output}],
-        [{"name": "state", "mountPath": _STATE}, {"name": "output", "mountPath": OUTPUT_INSIDE, **below}],
+        [{"name": "state", "mountPath": _STATE}, *mounts],
     )
 
 
@@ -262,10 +341,10 @@ def _volumes(record: Record, job: Job, sources: list[Manifest]) -> Iterator[tupl
         source, target = (path.replace(JOB_ID, name) for path in (mount.source, mount.target))
         yield f"host-{number}", {"hostPath": {"path": source}}, target, mount.read_only
     # A pod that names one claim in two volumes never starts.
-    volumes = {claim.name: f"claim-{number}" for number, claim in enumerate(job.pod.claims)}
-    for claim in job.pod.claims:
-        volume = "output" if claim.name == job.pod.output_claim else volumes[claim.name]
-        yield volume, {"persistentVolumeClaim": {"claimName": claim.name}}, claim.path, claim.read_only
+    volumes = {each.name: f"claim-{number}" for number, each in enumerate(job.pod.claims)}
+    for each in job.pod.claims:
+        volume = "output" if each.name == job.pod.output_claim else volumes[each.name]
+        yield volume, {"persistentVolumeClaim": {"claimName": each.name}}, each.path, each.read_only
 
 
 def _files(record: Record, job: Job) -> dict[str, str]:
@@ -278,11 +357,14 @@ def _files(record: Record, job: Job) -> dict[str, str]:
         "TASKS_PER_NODE": wanted.tasks_per_node,
         "HEAD": f"{name}-0.{name}" if wanted.nodes > 1 else "127.0.0.1",
         "PORT": 29500,
-        **({"NODE_RANK": 0} if job.array else {}),
     }
     settings = {
         "name": name,
         "code": job.code.path if job.code else "",
+        "logs": LOGS_INSIDE if output_claim(record, job) else "",
+        "written": f"{OUTPUT_INSIDE}/{WRITTEN}/{job.name}" if _saves_writes(record, job) else "",
+        "is_array": "1" if job.array else "",
+        "indices": " ".join(map(str, job.array.numbers)) if job.array else "",
         "limit": wanted.time_limit_s or "",
         "grace": _GRACE_S,
         "gather": job.pod.gather_s,
@@ -295,20 +377,25 @@ def _files(record: Record, job: Job) -> dict[str, str]:
         "stopped": STOPPED,
         "stop_signals": _STOP_SIGNALS,
     }
-    start = ["#!/bin/sh", *_assigned("export GPUYARD_", exported), *_assigned("_", settings), _fragment("start.sh")]
-    scripts = {"start.sh": "\n".join(start), "task.sh": task_script(job, in_workdir=True, in_pod=True)}
+    start = ["#!/bin/sh", *_assigned("export GPUYARD_", exported), *_assigned("_", settings)]
+    start += [_fragment("writes.sh"), _fragment("start.sh")]
+    task = task_script(objects.with_gpus_named(job), in_workdir=True, in_pod=True)
+    scripts = {"start.sh": "\n".join(start), "task.sh": task}
+    if _saves_writes(record, job):
+        scripts["snapshot.sh"] = snapshot_writes.script()
     return scripts | {f"files/{file}": text for file, text in job.files.items()}
 
 
-def _hand_out(job: Job, *arguments: object) -> list[str]:
+def _hand_out(record: Record, job: Job, *arguments: object) -> list[str]:
     settings = {
         "most": OUTPUT_LIMIT,
         "stop_signals": _STOP_SIGNALS,
         "endpoint": f"{OUTPUT_INSIDE}/{ENDPOINT_FILE}",
-        "on_claim": "1" if job.pod.output_claim or job.pod.output_storage_class else "",
+        "on_claim": "1" if output_claim(record, job) else "",
+        "opens": LOGS_INSIDE if _opens_claim(record, job) else "",
         "has_peers": "1" if job.resources.nodes > 1 else "",
     }
-    script = "\n".join([*_assigned("_", settings), _fragment("hand_out.sh")])
+    script = "\n".join([*_assigned("_", settings), _fragment("writes.sh"), _fragment("hand_out.sh")])
     return ["/bin/sh", "-c", objects.literal(script), "sh", *map(str, arguments)]
 
 

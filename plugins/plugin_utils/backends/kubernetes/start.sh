@@ -1,13 +1,20 @@
 # shellcheck shell=sh disable=SC2154,SC2317
 # One stream, so that the log has the lines in the order in which they were printed.
 exec 2>&1
-# Only in a container of its own is -1 the job's processes and no more.
+# Only in a container of its own does /proc show the job's processes and no more.
 if [ "$0" != /.gpuyard/start.sh ] || { [ "$$" != 1 ] && [ "$PPID" != 1 ]; }; then
     echo "gpuyard: start.sh cannot run outside a container of its own."
     exit 1
 fi
-# Without "--", which busybox takes for a bad number: it would send the signal, and still fail.
-_everyone() { kill "-$1" -1 2> /dev/null; }
+_tee=''
+# Signals the job's processes, and fails if there are none.
+_everyone() {
+    _none=1
+    for _pid in /proc/[0-9]*; do
+        case ${_pid#/proc/} in 1 | "$$" | "$_tee") ;; *) ! kill "-$1" "${_pid#/proc/}" 2> /dev/null || _none=0 ;; esac
+    done
+    return "$_none"
+}
 _pause() { sleep 0.25 2> /dev/null || sleep 1; }
 _tick() { read -r _now _ < /proc/uptime && _now=${_now%.*}${_now#*.} && _now=${_now#0}; }
 _is_past() { _tick && [ $((_now - $1)) -ge $(($2 * 100)) ]; }
@@ -20,7 +27,19 @@ _leave() {
     _since=$_now
     while _everyone 0 && ! _is_past "$_since" "$2"; do _pause; done
     _everyone KILL
+    if ! _save_writes "$_code"; then
+        echo "gpuyard: what the job wrote in its snapshot could not be copied to its output."
+        [ "$1" != 0 ] || exit 1
+    fi
     exit "$1"
+}
+# The container's end would take the last lines from tee.
+_close_log() {
+    exec > /dev/null 2>&1
+    _tick
+    _since=$_now
+    while kill -0 "$_tee" && ! _is_past "$_since" 20; do _everyone KILL; _pause; done
+    kill -0 "$_tee" || ! wait "$_tee" || : > "$_log.whole"
 }
 _stop_if_told() {
     [ -n "$_told" ] || return 0
@@ -30,14 +49,37 @@ _stop_if_told() {
 }
 
 echo "$_first_line"
-export GPUYARD_ATTEMPT=$((${GPUYARD_FAILURES:-0} + 1))
-unset GPUYARD_FAILURES
-[ "$GPUYARD_ATTEMPT" = 1 ] || echo "gpuyard: attempt $GPUYARD_ATTEMPT, since a pod was lost."
-[ "$GPUYARD_NODE_RANK" != 0 ] || rm -f "$_endpoint"
-# The container that hands out the output has to be listening before this one can end.
+# The container that looks after the output has to be listening before this one can end.
 _tick
 _since=$_now
 until [ -e /.gpuyard-state/listening ] || _is_past "$_since" 20; do _pause; done
+
+if [ -n "$_logs" ]; then
+    _log=$_logs/$GPUYARD_POD.log
+    if ! touch "$_log" || [ ! -w /.gpuyard-output ]; then
+        echo "gpuyard: $(uname -n) cannot write to the claim for the output as the user $(id -u), so the command was" \
+            "not run. Set securityContext.fsGroup with --pod-patch." | tee /dev/termination-log
+        exit 1
+    fi
+    rm -f "$_log.whole" && mkfifo /.gpuyard-state/log || exit
+    # shellcheck disable=SC2086
+    (trap '' $_stop_signals HUP && exec tee -a "$_log") < /.gpuyard-state/log &
+    _tee=$!
+    exec > /.gpuyard-state/log 2>&1
+    trap _close_log EXIT
+fi
+
+export GPUYARD_ATTEMPT=$((${GPUYARD_FAILURES:-0} + 1))
+[ "$GPUYARD_ATTEMPT" = 1 ] || echo "gpuyard: attempt $GPUYARD_ATTEMPT, since a pod was lost."
+if [ -n "$_is_array" ]; then
+    # shellcheck disable=SC2086
+    if [ -n "$_indices" ]; then set -- $_indices && shift "$GPUYARD_POD"; else set -- "$GPUYARD_POD"; fi
+    export GPUYARD_ARRAY_INDEX="$1" GPUYARD_NODE_RANK=0
+else
+    export GPUYARD_NODE_RANK="$GPUYARD_POD"
+fi
+unset GPUYARD_FAILURES GPUYARD_POD
+[ "$GPUYARD_NODE_RANK" != 0 ] || rm -f "$_endpoint"
 
 if [ -n "$_code" ]; then
     _unzip='cat'
@@ -46,6 +88,9 @@ if [ -n "$_code" ]; then
         echo "gpuyard: the code could not be unpacked. The image needs tar, and for more than 900 kB also gzip."
         exit 1
     fi
+    _copy=$_written${GPUYARD_ARRAY_INDEX:+.$GPUYARD_ARRAY_INDEX}
+    [ "$GPUYARD_NODE_RANK" = 0 ] || _copy=$_copy.node$GPUYARD_NODE_RANK
+    [ -z "$_written" ] || _watch_writes "$_code" "$_copy"
 fi
 
 if command -v getent > /dev/null; then

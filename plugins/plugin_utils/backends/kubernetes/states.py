@@ -9,8 +9,9 @@ from typing import Any
 from ...jobs.model import Job
 from ...jobs.status import State, TaskStatus
 from . import pods
+from .objects import QUEUE_LABEL
 from .pods import Pod
-from .render import INDEX, MAIN, NOT_GATHERED, STOPPED, TIMED_OUT
+from .render import INDEX, MAIN, NOT_GATHERED, STOPPED, TIMED_OUT, pod_number
 
 # start.sh takes a pod that is still pulling its image for present, so a client holds the same limit a little later.
 _GATHER_SLACK_S = 60
@@ -32,9 +33,18 @@ def is_failing(made: Mapping[str, Any]) -> bool:
     return bool(pods.condition(made, "FailureTarget"))
 
 
+def has_never_run(made: Mapping[str, Any], found: Sequence[Pod]) -> bool:
+    counts = made.get("status", {})
+    # Making a Job and resuming it are two generations. A queue that suspends it again leaves no pods, and no count.
+    was_stopped = made["metadata"].get("generation", 1) > 2
+    has_ended = counts.get("failed") or counts.get("succeeded") or any(map(pods.has_ended, found))
+    return not (was_stopped or has_ended or nodes_of(found))
+
+
 def status(job: Job, index: int | None, made: Mapping[str, Any], latest: Sequence[Pod]) -> TaskStatus:
     """`made` is the batch/v1 Job, and `latest` has the newest pod of each of the task's indices that has one."""
-    state, code, reason = _end(job, index, made, latest) or _progress(job, index, made, latest)
+    number = None if index is None else pod_number(job, index)
+    state, code, reason = _end(job, number, made, latest) or _progress(job, number, made, latest)
     return TaskStatus(job.name, index, state, code, reason, nodes_of(latest), made["metadata"]["name"])
 
 
@@ -83,6 +93,8 @@ def _end(
 def _progress(job: Job, index: int | None, made: Mapping[str, Any], latest: Sequence[Pod]) -> tuple[State, None, str]:
     if is_failing(made):
         return State.RUNNING, None, "a pod has failed, and the job is being stopped"
+    if made["spec"].get("suspend") and (queue := made["metadata"].get("labels", {}).get(QUEUE_LABEL)):
+        return State.PENDING, None, f"it waits in Kueue's queue {queue}"
     if made["spec"].get("suspend"):
         return State.PENDING, None, "its Job is suspended, by a queue or by a submission that broke off"
     started = [pod for pod in latest if pods.has_started(pod, MAIN)]

@@ -13,8 +13,8 @@ from ...jobs.model import Job
 from ...jobs.records import Record
 from .. import work_folder
 from ..base import NotAnswered, Request
-from . import logs, objects, render
-from .api import Api
+from . import claims, logs, objects, render
+from .api import Api, Object, Refused
 from .keeping import Kept
 from .refusals import OBJECT_LIMIT
 
@@ -31,12 +31,17 @@ def submit(api: Api, record: Record, request: Request, secrets: Mapping[str, str
     planned = [render.manifests(record, job, secrets, _code(record, job)) for job in jobs]
     try:
         # The Job comes first and suspended, so that all else has an owner and no pod waits for it on a GPU.
+        due = []
         for job_manifest, *others in planned:
+            is_queued = _is_queued(api, job_manifest)
             owner = objects.owned_by(api.create(job_manifest))
             for manifest in others:
-                api.create(manifest | {"metadata": manifest["metadata"] | {"ownerReferences": owner}})
-        for job in jobs:
-            api.patch("jobs", render.name_of(record, job), {"spec": {"suspend": False}})
+                # The claim has to outlive the Job.
+                owned = {} if manifest["kind"] == "PersistentVolumeClaim" else {"ownerReferences": owner}
+                api.create(manifest | {"metadata": manifest["metadata"] | owned})
+            due += [] if is_queued else [job_manifest["metadata"]["name"]]
+        for name in due:
+            api.patch("jobs", name, {"spec": {"suspend": False}})
     except NotAnswered:
         # The client tries again.
         raise
@@ -44,11 +49,25 @@ def submit(api: Api, record: Record, request: Request, secrets: Mapping[str, str
         for job in jobs:
             with contextlib.suppress(GpuyardError):
                 api.delete("jobs", render.name_of(record, job))
+                if claim := render.own_claim(record, job):
+                    api.delete(claims.KIND, claim)
         raise
     for job in jobs:
         # A full disk must not hide that the job is queued.
         with contextlib.suppress(GpuyardError):
             Kept(record, job).note("submitted")
+
+
+def _is_queued(api: Api, job: Object) -> bool:
+    """Whether a queue is to resume the Job. Kueue may take one without its label, and its webhook then suspends it."""
+    if objects.QUEUE_LABEL in job["metadata"]["labels"]:
+        return True
+    trial = {"metadata": job["metadata"] | {"name": f"{job['metadata']['name']}-try"}}
+    try:
+        return bool(api.try_out(job | trial | {"spec": job["spec"] | {"suspend": False}})["spec"].get("suspend"))
+    except Refused:
+        # Making the Job will say why.
+        return False
 
 
 class _Limited(io.BytesIO):

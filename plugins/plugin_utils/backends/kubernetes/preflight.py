@@ -1,0 +1,24 @@
+"""What the cluster is asked before a run is submitted to it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ....module_utils.errors import GpuyardError
+from ...jobs.records import Record
+from . import claims, cluster, render, schema
+from .api import connect
+
+
+def checked(record: Record, say: Callable[[str], None]) -> Record:
+    """Return the record with its GPUs' resources named. Raises for a run that the cluster could not hold."""
+    api = connect(record.target)
+    record = replace(record, run=cluster.with_gpu_resources(record.run, api))
+    if patches := [job.pod.patch for job in record.run.jobs if job.pod.patch]:
+        openapi = api.openapi()
+        if faults := dict.fromkeys(fault for patch in patches for fault in schema.faults(patch, openapi)):
+            raise GpuyardError("\n".join(faults))
+    if record.target.backend == "k8s" and any(render.own_claim(record, job) for job in record.run.jobs):
+        for words in claims.unfetched(api):
+            say(f"Warning: {words}")
+        claims.require_storage(api, record)
+    return record
