@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Ssh, ssh
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Ssh, ssh, ssh_master
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
 
 from tests.support import stand_in_slurm
@@ -104,7 +104,7 @@ def test_a_submission_and_all_that_follows_take_one_login(site, tmp_path, monkey
     assert gpuyard("logs", "-f", run) == "hello\n" and "succeeded" in gpuyard("status", run)
     assert Path(gpuyard("fetch", run).strip(), "model").read_text() == "1\n"
     assert (site.logins, site.prompts) == (1, 1)
-    assert (site.runtime / "gpuyard-ssh").stat().st_mode & 0o777 == 0o700 and not list(site.runtime.rglob("*.log"))
+    assert (site.runtime / "gpuyard-ssh").stat().st_mode & 0o777 == 0o700
 
 
 def test_submissions_at_once_share_a_login_with_few_sessions_and_each_is_queued_once(site, tmp_path):
@@ -221,3 +221,32 @@ def test_no_socket_is_kept_where_others_could_reach_it(site):
 
     with pytest.raises(GpuyardError, match="not a folder that only you can open"):
         Ssh("login").execute("true")
+
+
+def test_what_the_server_says_during_a_login_is_shown_at_a_terminal(site, tmp_path, monkeypatch, capsys):
+    (tmp_path / "banner").write_text("Open the app on your phone.\n")
+    (tmp_path / "askpass").write_text(f"#!/bin/sh\nuntil [ -e {tmp_path}/read ]; do sleep 0.1; done; echo phrase\n")
+    site.serve(f"Banner={tmp_path}/banner")
+    monkeypatch.setattr(os, "isatty", lambda _: True)
+    shown = []
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(Ssh("login").execute, "true")
+        try:
+            wait_for(lambda: shown.append(capsys.readouterr().err) or "your phone" in "".join(shown))
+        finally:
+            (tmp_path / "read").touch()
+
+    assert waiting.result().code == 0 and "debug" not in "".join(shown)
+
+
+def test_a_master_that_hangs_is_replaced(site, monkeypatch):
+    site.serve()
+    Ssh("login").execute("true")
+    (master,) = site.masters()
+
+    os.kill(master, signal.SIGSTOP)
+    monkeypatch.setattr(ssh_master, "_GREETING_S", 2)
+    try:
+        assert (Ssh("login").execute("echo ran").output, site.logins) == (b"ran\n", 2)
+    finally:
+        os.kill(master, signal.SIGKILL)

@@ -75,7 +75,7 @@ def test_every_format_opens(tmp_path, fixture, job):
     record = Records(tmp_path).find(None)
 
     assert (record.run.jobs, record.created) == ((job,), "2026-12-25T10:00:00Z")
-    assert str(History.of(record).status()) == "failed with exit code 3 (1 succeeded, 1 failed)"
+    assert str(History.of(record).status()) == "failed with exit code 3: a[1] (1 succeeded, 1 failed)"
 
 
 def test_runs_are_newest_first_and_found_by_either_end_of_their_id(tmp_path):

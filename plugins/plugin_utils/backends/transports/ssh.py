@@ -27,6 +27,8 @@ _SESSION_PATIENCE_S = 60
 
 # Yields each command line to try, and is sent its reply and whether the script started. A Reply is the last word.
 _Tries = Generator[list[str] | Reply, tuple[Reply, bool], None]
+# A reply, whether the script started, and what ssh itself said.
+_Tried = tuple[Reply, bool, str]
 
 
 class Ssh:
@@ -78,39 +80,48 @@ class Ssh:
 
     def _tries(self) -> _Tries:
         """A script is sent again only where it is known not to have started."""
-        from .ssh_master import busy_pauses, is_busy
-
         try:
             if master := self._master():
                 yield from self._tries_through(master)
+            yield from self._tries_alone()
         except OSError as error:
-            yield Reply(None, errors=f"cannot share the SSH connection: {error}")
+            yield Reply(None, errors=f"cannot run ssh: {error}")
+
+    def _tries_alone(self) -> _Tries:
+        from .ssh_master import busy_pauses, is_busy, plain
+
         pauses = busy_pauses()
         while True:
-            reply, started = yield [*self._program, "-T", self._host, _COMMAND]
-            if started or reply.code != _FAILED or not is_busy(reply.errors) or not (pause := next(pauses, None)):
-                yield _final(reply)
-            else:
+            # At a lower LogLevel, newer releases of ssh do not say that sshd hung up before its greeting.
+            reply, started, said = yield from self._try([*self._program, "-oLogLevel=VERBOSE"])
+            turned_away = reply.code == _FAILED and not started and is_busy(reply.errors + said)
+            if turned_away and (pause := next(pauses, None)):
                 time.sleep(pause)
+            else:
+                yield _final(reply, plain(said))
+
+    def _try(
+        self, program: Sequence[str], only_shared: bool = False
+    ) -> Generator[list[str], tuple[Reply, bool], _Tried]:
+        import tempfile
+
+        with tempfile.NamedTemporaryFile(prefix="gpuyard-ssh-") as log:
+            # ssh logs in by itself when the master gives it no session. This ProxyCommand only tells of that.
+            tell = shlex.join(["sh", "-c", f'echo {_NO_SESSION} >> "$0"', log.name]).replace("%", "%%")
+            options = ["-E", log.name, *[f"-oProxyCommand={tell}"] * only_shared]
+            reply, started = yield [*program, *options, "-T", self._host, _COMMAND]
+            return reply, started, log.read().decode(errors="replace")
 
     def _tries_through(self, master: "Master") -> _Tries:
         """Return if we need a connection of our own: there is no master, or it has had no session for us for long."""
         deadline, pause = None, 0.05
         while deadline is None or time.monotonic() < deadline:
             said = ""
-            if os.path.exists(master.socket):
-                # ssh logs in by itself when the master gives it no session. This ProxyCommand only tells of that.
-                log = master.lock.with_name(f"{os.urandom(8).hex()}.log")
-                options = ["-oControlMaster=no", "-oBatchMode=yes", "-oClearAllForwardings=yes", "-E", str(log)]
-                options += [*master.socket_option, f"-oProxyCommand=sh -c 'echo {_NO_SESSION} >> {log}'"]
-                try:
-                    reply, started = yield [*self._without_jump, *options, "-T", self._host, _COMMAND]
-                    said = log.read_text(errors="replace") if log.exists() else ""
-                finally:
-                    log.unlink(missing_ok=True)
+            if master.answers:
+                options = ["-oControlMaster=no", "-oBatchMode=yes", "-oClearAllForwardings=yes", *master.socket_option]
+                reply, started, said = yield from self._try([*self._without_jump, *options], only_shared=True)
                 if started or reply.code != _FAILED or not (_NO_SESSION in said or _REFUSED in said):
-                    lost = said or "the shared SSH connection was lost"
-                    yield _final(replace(reply, errors=reply.errors + lost) if reply.code == _FAILED else reply)
+                    yield _final(reply, said or "the shared SSH connection was lost")
             if _REFUSED not in said and (why := master.start()):
                 yield Reply(None, errors=why)
             if not os.path.exists(master.socket):
@@ -121,8 +132,8 @@ class Ssh:
             deadline = deadline or time.monotonic() + _SESSION_PATIENCE_S
 
 
-def _final(reply: Reply) -> Reply:
-    return replace(reply, code=None) if reply.code == _FAILED else reply
+def _final(reply: Reply, said: str) -> Reply:
+    return replace(reply, code=None, errors=reply.errors + said) if reply.code == _FAILED else reply
 
 
 def _checked_key(key: str) -> str:

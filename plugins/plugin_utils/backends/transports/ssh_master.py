@@ -7,6 +7,7 @@ import hashlib
 import os
 import random
 import re
+import socket
 import stat
 import subprocess
 import sys
@@ -21,6 +22,7 @@ PERSIST_VARIABLE = "GPUYARD_SSH_PERSIST"
 _PERSIST_S = 600
 # A person may have to find their phone.
 _LOGIN_S = 300
+_GREETING_S = 10
 # About half a minute in all.
 _BUSY_PAUSES_S = (0.25, 0.5, 1, 2, 4, 8, 8, 8)
 # sshd hangs up before its greeting when it is over MaxStartups. So does a jump host that could not get any further.
@@ -33,7 +35,7 @@ _RUNTIME_FOLDER = re.compile(r"/[\w./-]{1,54}", re.ASCII)
 
 def is_busy(said: str) -> bool:
     """Whether ssh was turned away before its login, so that nothing has run and no one was asked for a password."""
-    return bool(_NO_GREETING.search(said)) and not _NO_WAY.search(_plain(said))
+    return bool(_NO_GREETING.search(said)) and not _NO_WAY.search(plain(said))
 
 
 def busy_pauses() -> Iterator[float]:
@@ -59,24 +61,18 @@ class Master:
         """Log in, unless another command has. Return why that failed."""
         with open(self.lock, "a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if self._answers():
+            if self.answers:
                 return None
+            if self.persist_s:
+                Path(self.socket).unlink(missing_ok=True)
             pauses = busy_pauses()
             while (said := self._log_in()) is not None and is_busy(said) and (pause := next(pauses, None)):
                 time.sleep(pause)
-        return None if said is None else _plain(said) or "ssh could not log in"
+        return None if said is None else plain(said) or "ssh could not log in"
 
-    def _answers(self) -> bool:
-        if not os.path.exists(self.socket):
-            return False
-        check = [*self.program, *self.socket_option, "-O", "check", self.host]
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            if subprocess.run(check, stdin=subprocess.DEVNULL, capture_output=True, timeout=30).returncode == 0:
-                return True
-        # Its master has died, or hangs.
-        if self.persist_s:
-            Path(self.socket).unlink(missing_ok=True)
-        return False
+    @property
+    def answers(self) -> bool:
+        return _greets(self.socket)
 
     def _log_in(self) -> str | None:
         """Return all that ssh said, if it failed."""
@@ -106,12 +102,13 @@ def _awaited(child: "subprocess.Popen[bytes]", log: int) -> str | None:
         # A second factor may come with instructions, such as an address to open.
         lines = b"".join(os.pread(log, 1 << 20, shown).rpartition(b"\n")[:2])
         shown += len(lines)
-        if os.isatty(2) and (text := _plain(lines.decode(errors="replace"))):
+        if os.isatty(2) and (text := plain(lines.decode(errors="replace"))):
             print(text, file=sys.stderr)
     return f"no login within {_LOGIN_S} s"
 
 
-def _plain(said: str) -> str:
+def plain(said: str) -> str:
+    """Without what ssh says only when it is verbose."""
     return "\n".join(line for line in said.splitlines() if line and not _VERBOSE.match(line))
 
 
@@ -128,7 +125,7 @@ def master_for(program: Sequence[str], host: str) -> Master | None:
     path = _private_folder() / hashlib.sha256(repr((program, config, keys)).encode()).hexdigest()[:16]
     own, lock = dict(settings), path.with_suffix(".lock")
     persists = own["controlmaster"] != "false" and own.get("controlpersist", "no") != "no"
-    if (theirs := own.get("controlpath")) and (persists or _listens(theirs)):
+    if (theirs := own.get("controlpath")) and (persists or _greets(theirs)):
         return Master(tuple(program), host, theirs, None, lock)
     return Master(tuple(program), host, str(path), int(persist), lock)
 
@@ -150,12 +147,12 @@ def _modified(path: str) -> int | None:
         return None
 
 
-def _listens(path: str) -> bool:
-    import socket
-
+def _greets(path: str) -> bool:
+    """A master speaks first. ssh may wait for ever for one that hangs."""
     with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
+        probe.settimeout(_GREETING_S)
         probe.connect(path)
-        return True
+        return bool(probe.recv(64))
     return False
 
 
