@@ -195,6 +195,22 @@ def test_slurm_takes_a_sweep_larger_than_its_real_limit(gpuyard, alice, project,
         gpuyard("cancel", run_id)
 
 
+def test_trials_get_their_own_copy_of_small_folders_on_the_cluster(gpuyard, alice, project, scratch):
+    alice.check_output(f"cd {scratch} && mkdir outputs data && echo mine > outputs/model.pt")
+    alice.check_output(f"cd {scratch}/data && seq 5001 | xargs touch")
+    text = (
+        (project / "grid.yaml").read_text().replace("meta_job_args:", f"meta_job_args:\n  remote_exec_dir: {scratch}")
+    )
+    (project / "grid.yaml").write_text(text)
+    before_training(project, "assert os.path.islink('data') and open('outputs/model.pt').read() == 'mine\\n'")
+    script = project / "train.py"
+    script.write_text(script.read_text() + "\nprint(sys.argv[2], file=open('outputs/model.pt', 'w'), flush=True)\n")
+
+    assert gpuyard("experiment", "run", "grid.yaml", "--host=controller", cwd=project).returncode == 0
+
+    assert (sorted(notes_of_trials(project)), alice.check_output(f"cat {scratch}/outputs/model.pt")) == (TRIALS, "mine")
+
+
 @pytest.mark.slow
 def test_resume_runs_only_what_failed_with_the_mended_code(gpuyard, alice, project, scratch):
     sound = (project / "train.py").read_text()

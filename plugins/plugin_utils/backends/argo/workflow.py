@@ -49,11 +49,14 @@ _MAKE_FOLDERS = (
 
 
 def render(record: Record) -> Request:
-    run, document = record.run, _workflow(record)
+    run = record.run
+    # Where the status alone is too large, the refusal need not wait for the rest.
+    document = _workflow(record) if _STATUS_BYTES * len(run.jobs) <= _SIZE_LIMIT else {}
     if (size := len(json.dumps(document, separators=(",", ":"))) + _STATUS_BYTES * len(run.jobs)) > _SIZE_LIMIT:
         raise GpuyardError(
-            f"The Workflow for these {len(run.jobs):,} jobs would take {size:,} bytes with its status. Argo's limit is "
-            f"{_SIZE_LIMIT:,} (1 MiB), so that it fits in etcd. Split the run, or shorten its commands and variables."
+            f"The Workflow for these {len(run.jobs):,} jobs would take at least {size:,} bytes with its status. "
+            f"Argo's limit is {_SIZE_LIMIT:,} (1 MiB), so that it fits in etcd. Split the run, or shorten its commands "
+            "and variables."
         )
     warnings = [(job.name, field, words) for job in run.jobs for field, words in refusals.warnings(job)]
     if len(run.jobs) > MOST_JOBS:
