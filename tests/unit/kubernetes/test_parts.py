@@ -307,6 +307,14 @@ def test_a_failed_job_whose_pods_are_gone_is_judged_by_its_message(message, expe
     assert (task.state, task.exit_code) == expected
 
 
+def test_a_failed_job_has_not_ended_while_one_of_its_pods_runs():
+    start = {"startedAt": "1970-01-01T00:00:00Z"}
+    failed = pod(1, "Failed", terminated={"exitCode": 3, **start})
+
+    assert states.status(PAIR, None, made("Failed"), [pod(0, "Running", running=start), failed]).state == "running"
+    assert states.status(PAIR, None, made("Failed"), [failed]).exit_code == 3
+
+
 def test_a_client_stops_only_a_job_that_cannot_succeed():
     start = {"startedAt": "1970-01-01T00:00:00Z"}
     running, pulling = pod(0, "Running", running=start), pod(1, "Pending", waiting={"reason": "ImagePullBackOff"})

@@ -137,7 +137,7 @@ class Argo:
             found = self._api.get("pods", pod)
         except GpuyardError:
             return True
-        return bool(found and pods.node_of(found) and not pods.has_ended(found))
+        return bool(found and pods.is_alive(found))
 
     def _trouble(self, pod: str) -> str:
         """Of a volume that cannot be mounted, Argo says only "PodInitializing"."""

@@ -313,7 +313,7 @@ def _without_job(kept: Kept, index: int | None, attempts: Attempts) -> TaskStatu
     """A task has not ended while a node still has one of its pods. The end of one that we stopped is noted here."""
     stopped, found = kept.end(index, "stopped"), [pod for each in attempts.values() for pod in each]
     task = TaskStatus(kept.job.name, index, State.UNKNOWN, None, _GONE, states.nodes_of(found), kept.name)
-    if any(pods.node_of(pod) and not pods.has_ended(pod) for pod in found):
+    if any(map(pods.is_alive, found)):
         return replace(task, state=State.RUNNING, reason="its Job was deleted, and its pods are being stopped")
     if not stopped:
         has_claim = kept.own_claim and kept.fact("submitted") and kept.lacks_output

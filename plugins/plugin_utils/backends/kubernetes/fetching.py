@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator
 from ....module_utils.errors import GpuyardError
 from ...jobs.model import Job
 from ...jobs.records import Record
-from . import cluster, output, pods, render
+from . import cluster, fetch_pods, output, pods, render
 from .api import Api, Object, Refused
 
 _PARTS = 8
@@ -30,9 +30,11 @@ class Fetch:
 
     def _by_exec(self) -> Generator[bytes, None, bool]:
         """Return False, with nothing yielded, if a policy or a proxy refuses."""
-        with self._pod(render.reader(self._record, self._job, self._folder), render.HELPER) as pod:
+        with self._pod(fetch_pods.reader(self._record, self._job, self._folder), render.HELPER) as pod:
             try:
-                chunks = self._api.execute(pod["metadata"]["name"], render.HELPER, render.send_command(_END.decode()))
+                chunks = self._api.execute(
+                    pod["metadata"]["name"], render.HELPER, fetch_pods.send_command(_END.decode())
+                )
             except Refused:
                 return False
             last = b""
@@ -55,7 +57,7 @@ class Fetch:
             parts = _PARTS
 
     def _printed(self, offset: int, parts: int) -> list[bytes]:
-        with self._pod(render.printer(self._record, self._job, self._folder, offset, parts)) as pod:
+        with self._pod(fetch_pods.printer(self._record, self._job, self._folder, offset, parts)) as pod:
             if pod["status"]["phase"] != "Succeeded":
                 raise GpuyardError(f"{self._failure}: {pods.how_ended(pod, 'pack')[2] or 'its pod failed'}.")
             contents = []
@@ -74,7 +76,7 @@ class Fetch:
         api, name = self._api, f"{render.name_of(self._record, self._job)}-f{os.urandom(2).hex()}"
         deadline = time.monotonic() + self._patience_s
         try:
-            made = api.create(render.helper_job(self._record, self._job, name, template))
+            made = api.create(fetch_pods.helper_job(self._record, self._job, name, template))
             while not (found := api.find("pods", f"job-name={name}")) or not (
                 pods.has_ended(found[0]) or pods.has_started(found[0], running)
             ):

@@ -29,6 +29,11 @@ def has_ended(pod: Pod) -> bool:
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
 
 
+def is_alive(pod: Pod) -> bool:
+    """Whether a node has it, and has not said that it is over."""
+    return bool(node_of(pod)) and not has_ended(pod)
+
+
 def node_of(pod: Pod) -> str:
     return str(pod["spec"].get("nodeName") or "")
 

@@ -29,7 +29,7 @@ INDEX = "batch.kubernetes.io/job-completion-index"
 # Where a pod has the folder of the claim that gets a copy of its log.
 LOGS_INSIDE = "/.gpuyard-logs"
 
-_STATE = "/.gpuyard-state"
+STATE = "/.gpuyard-state"
 # Where the helper has the job's copy of the code.
 _CODE = "/.gpuyard-code"
 _GRACE_S = 30
@@ -38,11 +38,7 @@ _STOP_SIGNALS = "TERM INT QUIT 37"
 _CLAIM_MIB = 100 << 10
 # CoreDNS remembers for 30 s that a name does not exist.
 _DNS_CACHE_S = "35"
-_HELPER_SIZE = {"cpu": "100m", "memory": "64Mi"}
-# A tenth of a CPU would slow a large fetch down.
-_FETCHER_LIMITS = {"cpu": "1", "memory": "256Mi"}
-_FETCH_LIMIT_S = 24 * 3600
-_PLATFORM = ("kubernetes.io/arch", "kubernetes.io/os")
+HELPER_SIZE = {"cpu": "100m", "memory": "64Mi"}
 
 
 def render(record: Record) -> Request:
@@ -152,7 +148,7 @@ def _job(record: Record, job: Job, sources: list[Manifest]) -> Manifest:
         on_exit("FailIndex", "In", TIMED_OUT),
         on_exit(fail, "NotIn", 0),
     ]
-    template = {"metadata": _pod_metadata(objects.labels(record.id, job.name)), "spec": _pod(record, job, sources)}
+    template = {"metadata": pod_metadata(objects.labels(record.id, job.name)), "spec": _pod(record, job, sources)}
     spec = {
         "suspend": True,
         "completionMode": "Indexed",
@@ -170,8 +166,8 @@ def _job(record: Record, job: Job, sources: list[Manifest]) -> Manifest:
 
 def _pod(record: Record, job: Job, sources: list[Manifest]) -> Manifest:
     name, together = name_of(record, job), job.resources.nodes > 1
-    volumes, mounts = _helper_volumes(record, job)
-    helper = _helper(job, HELPER, _hand_out(record, job, "beside"), mounts) | {"restartPolicy": "Always"}
+    volumes, mounts = helper_volumes(record, job)
+    helper = helper_container(job, HELPER, hand_out(record, job, "beside"), mounts) | {"restartPolicy": "Always"}
     if _saves_writes(record, job):
         helper["volumeMounts"] = [*mounts, {"name": MAIN, "mountPath": INSIDE}, {"name": "code", "mountPath": _CODE}]
     if _opens_claim(record, job):
@@ -220,7 +216,7 @@ def _pod(record: Record, job: Job, sources: list[Manifest]) -> Manifest:
         "containers": [pruned(main)],
         "volumes": volumes,
     }
-    return _any_pod(record, job) | pruned(own)
+    return any_pod(record, job) | pruned(own)
 
 
 def _saves_writes(record: Record, job: Job) -> bool:
@@ -237,54 +233,7 @@ def _opens_claim(record: Record, job: Job) -> bool:
     return bool(own_claim(record, job)) and not security.get("runAsNonRoot") and security.get("fsGroup") is None
 
 
-def reader(record: Record, job: Job, folder: str) -> Manifest:
-    """The containers and volumes of a pod that waits for `send_command`, with a folder of the claim as its output."""
-    volumes, mounts = _helper_volumes(record, job, only=folder)
-    container = _helper(job, HELPER, _hand_out(record, job, "wait"), mounts)
-    container["resources"] = {"requests": _HELPER_SIZE, "limits": _FETCHER_LIMITS}
-    return {"containers": [container], "volumes": volumes}
-
-
-def send_command(end: str) -> list[str]:
-    return ["/bin/sh", "-c", f"echo $$ > {_STATE}/sender && cd {OUTPUT_INSIDE} && tar -cf - . && printf {end}"]
-
-
-def printer(record: Record, job: Job, folder: str, offset: int, parts: int) -> Manifest:
-    """As `reader`, for a pod whose containers each print a part of the folder's archive."""
-    volumes, mounts = _helper_volumes(record, job, only=folder)
-
-    def container(name: str, *arguments: object) -> Manifest:
-        return _helper(job, name, _hand_out(record, job, *arguments), mounts)
-
-    return {
-        "initContainers": [container("pack", "pack", offset, parts * OUTPUT_LIMIT)],
-        "containers": [container(f"part-{part}", "part", part) for part in range(parts)],
-        "volumes": volumes,
-    }
-
-
-def helper_job(record: Record, job: Job, name: str, pod: Manifest) -> Manifest:
-    """A Job for a `reader` or a `printer`. It needs no GPU, so it prefers the job's nodes and runs on any."""
-    # Without the job's label, so that its pod is not taken for one of the job's.
-    labels, changes = objects.labels(record.id), patch.for_helper_pods(job.pod.patch)
-    selector = merged(job.placement.selector, job.pod.patch.get("spec", {}).get("nodeSelector") or {})
-    # The image decides these, and one that is never pulled is only on the job's nodes.
-    needed = {key: value for key, value in selector.items() if key in _PLATFORM or job.pod.pull_policy == "Never"}
-    wishes = [{"key": key, "operator": "In", "values": [value]} for key, value in selector.items()]
-    wish = {"weight": 100, "preference": {"matchExpressions": wishes}}
-    affinity = wishes and {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}}
-    pod = _any_pod(record, job) | pruned({"nodeSelector": needed, "affinity": affinity}) | pod
-    template = merged({"metadata": _pod_metadata(labels), "spec": pod}, changes)
-    # Kubernetes adds these only to a pod that asks for the resource. The claim may be in a zone with only such nodes.
-    gpus = dict.fromkeys(filter(None, (*objects.GPU_RESOURCES, job.resources.gpu_resource)))
-    tolerated = [{"key": resource, "operator": "Exists"} for resource in gpus]
-    template["spec"]["tolerations"] = [*template["spec"].get("tolerations", ()), *tolerated]
-    metadata = merged({"name": name, "namespace": record.target.namespace, "labels": labels}, changes["metadata"])
-    spec = {"backoffLimit": 0, "activeDeadlineSeconds": _FETCH_LIMIT_S, "ttlSecondsAfterFinished": 600}
-    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec | {"template": template}}
-
-
-def _any_pod(record: Record, job: Job) -> Manifest:
+def any_pod(record: Record, job: Job) -> Manifest:
     own_login = [f"{name_of(record, job)}-pull"] if job.pod.pull_login else []
     chosen = {
         "serviceAccountName": job.pod.service_account,
@@ -295,25 +244,25 @@ def _any_pod(record: Record, job: Job) -> Manifest:
     return {"restartPolicy": "Never", "enableServiceLinks": False, **pruned(chosen)}
 
 
-def _pod_metadata(labels: Mapping[str, str]) -> Manifest:
+def pod_metadata(labels: Mapping[str, str]) -> Manifest:
     return {"labels": dict(labels), "annotations": dict(objects.NOT_EVICTED)}
 
 
-def _helper(job: Job, name: str, command: list[str], mounts: list[Manifest]) -> Manifest:
+def helper_container(job: Job, name: str, command: list[str], mounts: list[Manifest]) -> Manifest:
     container = {
         "name": name,
         "image": image_name(job.image or ""),
         "imagePullPolicy": job.pod.pull_policy,
         "command": command,
         "env": objects.env(NO_GPUS),
-        "resources": {"requests": _HELPER_SIZE, "limits": _HELPER_SIZE},
+        "resources": {"requests": HELPER_SIZE, "limits": HELPER_SIZE},
         "securityContext": patch.helper_security(job.pod.patch),
         "volumeMounts": mounts,
     }
     return pruned(container)
 
 
-def _helper_volumes(record: Record, job: Job, only: str = "") -> tuple[list[Manifest], list[Manifest]]:
+def helper_volumes(record: Record, job: Job, only: str = "") -> tuple[list[Manifest], list[Manifest]]:
     """With `only`, that folder alone is mounted, in the output's place."""
     name = output_claim(record, job)
     output: Manifest = {"persistentVolumeClaim": {"claimName": name}} if name else {"emptyDir": {}}
@@ -323,7 +272,7 @@ def _helper_volumes(record: Record, job: Job, only: str = "") -> tuple[list[Mani
     mounts = [pruned({"name": "output", "mountPath": path, "subPath": below}) for path, below in folders.items()]
     return (
         [{"name": "state", "emptyDir": {}}, {"name": "output", **output}],
-        [{"name": "state", "mountPath": _STATE}, *mounts],
+        [{"name": "state", "mountPath": STATE}, *mounts],
     )
 
 
@@ -386,7 +335,7 @@ def _files(record: Record, job: Job) -> dict[str, str]:
     return scripts | {f"files/{file}": text for file, text in job.files.items()}
 
 
-def _hand_out(record: Record, job: Job, *arguments: object) -> list[str]:
+def hand_out(record: Record, job: Job, *arguments: object) -> list[str]:
     settings = {
         "most": OUTPUT_LIMIT,
         "stop_signals": _STOP_SIGNALS,

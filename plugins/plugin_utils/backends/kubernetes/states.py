@@ -77,6 +77,9 @@ def _end(
         return next((end for end in bad if end[0] == State.OUT_OF_MEMORY), (State.SUCCEEDED, 0, ""))
     if not failed and not (index is not None and _has(counts.get("failedIndexes"), index)):
         return None
+    # Before Kubernetes 1.31, a Job has failed while its other pods may still be writing.
+    if any(pods.is_alive(pod) for pod in latest):
+        return None
     if bad:
         # The others fail for want of the one that ran out.
         return next((end for end in bad if end[0] != State.FAILED), bad[0])
@@ -91,7 +94,7 @@ def _end(
 
 
 def _progress(job: Job, index: int | None, made: Mapping[str, Any], latest: Sequence[Pod]) -> tuple[State, None, str]:
-    if is_failing(made):
+    if is_failing(made) or pods.condition(made, "Failed"):
         return State.RUNNING, None, "a pod has failed, and the job is being stopped"
     if made["spec"].get("suspend") and (queue := made["metadata"].get("labels", {}).get(QUEUE_LABEL)):
         return State.PENDING, None, f"it waits in Kueue's queue {queue}"
