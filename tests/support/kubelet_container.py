@@ -175,8 +175,9 @@ class Container:
         pod, limits = self.pod, self.spec.get("resources", {}).get("limits", {})
         nvidia, amd = (range(int(limits.get(f"{vendor}.com/gpu", 0))) for vendor in ("nvidia", "amd"))
         found = ["/dev/kfd", *(f"/dev/dri/renderD{128 + number}" for number in amd)] if amd else []
-        if nvidia:
-            needed = pod.api.get("nodes", pod.spec["nodeName"])["metadata"]["labels"].get(GPU_RUNTIME)
+        # A test that has ended may have removed the node.
+        if nvidia and (node := pod.api.get("nodes", pod.spec["nodeName"])):
+            needed = node["metadata"]["labels"].get(GPU_RUNTIME)
             if needed in (None, pod.spec.get("runtimeClassName")):
                 found += ["/dev/nvidiactl", "/usr/lib64/libcuda.so.1", *(f"/dev/nvidia{number}" for number in nvidia)]
         return found

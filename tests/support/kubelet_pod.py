@@ -72,13 +72,14 @@ class Pod:
 
     def _step(self):
         """Bring the pod one step on, and say whether nothing is left of it."""
+        # Ahead of the mode, so that a deletion that follows a pause never completes.
+        deleted = self.gone or "deletionTimestamp" in self.latest["metadata"]
         owners = (self.api.get("namespaces", self.namespace), self.api.get("nodes", self.spec["nodeName"]))
         notes = [owner["metadata"].get("annotations", {}) for owner in owners if owner]
         modes = {note.get(MODE) for note in notes}
         self.rotate_at = min((int(note[ROTATE_AT]) for note in notes if ROTATE_AT in note), default=math.inf)
         if "paused" in modes and not self.gone:
             return False
-        deleted = self.gone or "deletionTimestamp" in self.latest["metadata"]
         if not self._started and not deleted:
             if "placing" in modes or self.latest["status"]["phase"] != "Pending":
                 return False
