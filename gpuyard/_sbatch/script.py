@@ -10,7 +10,7 @@ from pathlib import PurePath
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import transport_to
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import shell
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import script_steps, shell
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import JOB_FILES, JOB_ID, Job, Target
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.validate import job_name
 
@@ -115,7 +115,7 @@ def one_task_faults(script: Script, job: Job, why: str, on_slurm: bool) -> Itera
     known = {*job.environment, "SLURM_SUBMIT_DIR"}
     known |= set(re.findall(r"\b(SLURM_\w+)=", script.text))
     for place, line in script.commands():
-        if re.search(r"(?:^|[;&|({`]|\b(?:then|do|else|exec|time|if|\w+=\S*)\s)\s*(?:\S*/)?srun\s", line):
+        if script_steps.calls_srun(line):
             yield f"{place}: srun: {why} a batch script is the job's only task. Run the program without srun."
         # One with a default, as in ${NAME:-1}, is meant to do without.
         for braced, bare in re.findall(r"\$(?:\{(SLURMD?_\w+)\b(?!:?[-=+])|(SLURMD?_\w+))", line):

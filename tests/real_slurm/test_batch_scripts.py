@@ -156,6 +156,31 @@ def test_a_script_on_the_host_is_read_there_and_its_failure_is_the_jobs(box):
     assert "".join(run.logs()) == "2 /root/sub /root\n"
 
 
+def test_a_failed_step_fails_a_script_that_goes_on_without_looking(box):
+    run = submit("#SBATCH -o /tmp/steps-%j\nsrun sh -c 'exit 3'\nsrun true\necho done")
+
+    status = run.wait(timeout=120)
+
+    assert (status.state, status.exit_code) == ("failed", 3) and "task 0 on n1 failed" in status.reason
+    assert "done\n" in run.logs()
+    assert "other way" in log_of(submit("#SBATCH -n 1\nsrun false || srun echo other way"))
+
+
+def test_the_steps_of_a_script_without_exports_have_the_jobs_variables(box):
+    text = "#SBATCH --export=NIL -n 1\nsrun /bin/sh -c 'echo $SIZE ${GPUYARD_OUTPUT##*/} ${PYTHONPATH##*/}'"
+
+    assert log_of(submit(text, snapshot=True, env={"SIZE": "big"})) == "big job.sbatch files\n"
+
+
+@pytest.mark.parametrize("tasks", ["-n 2", "--gpus=1 --ntasks-per-gpu=2"])
+def test_the_steps_of_a_script_get_a_plugin_for_mpi_where_the_site_has_no_default(box, tasks):
+    ranks = "sh -c 'echo rank ${PMIX_RANK:-$PMI_RANK}'"
+
+    log = log_of(submit(f"#SBATCH {tasks}\nsrun {ranks}\nsrun --mpi=none {ranks}"))
+
+    assert sorted(log.splitlines()) == ["rank", "rank", "rank 0", "rank 1"]
+
+
 def test_a_script_has_the_command_module_without_a_login_shell(box):
     definition = 'module() { export LOADED="$2"; }'
     sh(box, 'mkdir -p /usr/share/modules/init && echo "$1" > /usr/share/modules/init/bash', definition)

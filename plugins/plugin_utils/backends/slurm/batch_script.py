@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from ...jobs import shell
+from ...jobs import script_steps, shell
 from ...jobs.model import JOB_FILES, Job
 from .. import batch
 
@@ -30,11 +30,19 @@ def is_ours(option: str) -> bool:
 
 def batch_lines(job: Job) -> list[str]:
     """For batch.sh."""
-    if not any(re.search(r"^[^#\n]*\b(module|ml) ", text, re.MULTILINE) for text in job.files.values()):
-        return [_fragment("script.sh")]
+    text = _text(job)
+    lines = [_fragment("script.sh"), f"_watches_steps={int(script_steps.overlooks_failed_steps(text))}"]
+    if any(script_steps.calls_srun(line) and "--mpi" not in line for line in script_steps.commands(text)):
+        lines.append("_choose_mpi_for_script")
+    if not re.search(r"^[^#\n]*\b(module|ml) ", text, re.MULTILINE):
+        return lines
     # Under sbatch it inherits them from a login shell, which a submission over SSH has not had.
     functions = "export -f module ml _module_raw 2> /dev/null"
-    return [_fragment("script.sh"), *batch.module_definition(), functions]
+    return [*lines, *batch.module_definition(), functions]
+
+
+def _text(job: Job) -> str:
+    return "\n".join(text for name, text in job.files.items() if f"{JOB_FILES}/{name}" in job.command)
 
 
 def started(job: Job) -> Job:

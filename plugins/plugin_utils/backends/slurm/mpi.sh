@@ -5,17 +5,33 @@ _alone='[0-9]+ singletons will be started|^ +no-pmix-but$|MPI startup[(][)]: PMI
 _alone+='|unset\]: connect failed with connection refused|Auto-detection of PMI version failed'
 
 # The site's MpiDefault, else PMIx, else PMI-2. Slurm lists a plugin for PMIx also where its library is missing.
-_choose_mpi() {
+# It sets $_mpi, which stays empty for the site's default, and fails if no plugin loads.
+_find_mpi() {
     local _type _probe
-    _type=$(scontrol show config | sed -n 's/^MpiDefault *= *//p')
-    case $_type in '' | '(null)' | none) ;; *) return ;; esac
+    _mpi='' _type=$(scontrol show config | sed -n 's/^MpiDefault *= *//p')
+    case $_type in '' | '(null)' | none) ;; *) return 0 ;; esac
     for _type in pmix pmi2; do
-        _probe=$(_each_node --mpi="$_type" printenv SLURM_STEP_ID 2> /dev/null) || continue
-        _srun+=(--mpi="$_type") _own_step=$((${_probe%%$'\n'*} + 1))
-        return
+        _probe=$(
+            # srun refuses these beside a number of tasks for each node.
+            unset SLURM_NTASKS_PER_GPU SLURM_NTASKS_PER_TRES
+            _each_node --mpi="$_type" printenv SLURM_STEP_ID 2> /dev/null
+        ) || continue
+        _mpi=$_type _own_step=$((${_probe%%$'\n'*} + 1))
+        return 0
     done
-    echo "gpuyard: Slurm has no plugin for PMIx or PMI-2 that loads on $SLURM_JOB_NODELIST. Ask your admin for one." >&2
-    _finish 1
+    return 1
+}
+_choose_mpi() {
+    if ! _find_mpi; then
+        echo "gpuyard: Slurm has no plugin for PMIx or PMI-2 that loads on $SLURM_JOB_NODELIST. Ask your admin for one." >&2
+        _finish 1
+    fi
+    [[ -z $_mpi ]] || _srun+=(--mpi="$_mpi")
+}
+# For a script's own srun. Without a plugin, Open MPI starts singletons and says nothing.
+_choose_mpi_for_script() {
+    if [[ -n ${SLURM_MPI_TYPE:-} || ${SLURM_NTASKS:-}:$GPUYARD_NODES == 1:1 ]] || ! _find_mpi; then return; fi
+    [[ -z $_mpi ]] || export SLURM_MPI_TYPE=$_mpi
 }
 
 # Singletons would each do the whole work, and write over each other's files.

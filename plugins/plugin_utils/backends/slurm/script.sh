@@ -27,7 +27,15 @@ _step() {
             sleep 0.1
         done
     done < "$_copiers"
+    ((_code || !_watches_steps)) || [[ $_ending == stopped ]] || _no_step_failed || _code=1
     return "$_code"
+}
+# A script's exit status is that of its last command, which is often an echo.
+_no_step_failed() {
+    local _line
+    _line=$(grep -aoE -m 1 'srun: error: [^ ]+: tasks? [0-9,-]+: .*' < <(tail -c +$((_earlier + 1)) "$_log")) || return 0
+    echo "gpuyard: the script went on after a failed step. If that is meant, write: srun ... || true. It was: $_line" >&2
+    return 1
 }
 # Slurm says so in the log, and then signals each process of the job itself.
 _is_ending() { _said | grep -qaE "[*] JOB $SLURM_JOB_ID ON .* CANCELLED AT"; }

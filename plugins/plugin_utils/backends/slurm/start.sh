@@ -3,6 +3,8 @@
 export SLURM_SUBMIT_DIR=$PWD
 # Every task of the script's srun would inherit those of the first.
 unset GPUYARD_RANK GPUYARD_LOCAL_RANK GPUYARD_NODE_RANK
+# With sbatch's --export=NONE or a list, srun would keep the job's own variables, secrets and snapshot from its tasks.
+unset SLURM_EXPORT_ENV
 _copiers=$GPUYARD_COPIERS
 unset GPUYARD_COPIERS
 _fail() { echo "gpuyard: $HOSTNAME cannot $1." >&2; exit 1; }
