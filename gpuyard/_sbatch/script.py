@@ -64,6 +64,8 @@ def find(
     if text is None or not (is_named_so or syntax.has_directives(text)):
         for words in syntax.passed_over(text or "", path):
             warn(f"Warning: {words}")
+        if text and not launcher and target.backend == "slurm" and not options.get("image"):
+            _refuse_nested_steps(text, path)
         for word in command[at + 1 :][:4]:
             # An argument may be any file.
             with contextlib.suppress(GpuyardError, OSError):
@@ -81,6 +83,17 @@ def find(
     for words in syntax.passed_over(text, path):
         warn(f"Warning: {words}")
     return Script(path, text, tuple(command[:at]) or _interpreter(text, path), tuple(command[at + 1 :]))
+
+
+def _refuse_nested_steps(text: str, path: str) -> None:
+    """A plain command is a step that holds the whole allocation, for which its srun would wait for ever."""
+    is_for_a_shell = path.endswith(".sh") or re.match(r"#!.*sh\b", text)
+    calls = any(map(script_steps.calls_srun, script_steps.commands(text)))
+    if is_for_a_shell and calls and not re.search("--overlap|SLURM_OVERLAP", text):
+        raise GpuyardError(
+            f"{path} calls srun, but has no #SBATCH line. To run it once, as sbatch does, add --launcher script. "
+            "To run it once for each task, where an srun would wait for ever, add --launcher direct."
+        )
 
 
 def as_one_task(script: Script, job: Job) -> Job:

@@ -353,7 +353,7 @@ class Client:
             unpacker.add(snapshot_writes.packed(self.transport(record.target), record, job), snapshot_writes.SHARED)
         finally:
             came = {str(path): str(path) for path in unpacker.files}
-            moved = snapshot_writes.place(unpacker)
+            moved = snapshot_writes.place(unpacker, record)
         return came | moved
 
     def fetch_artifact(self, record: Record, name: str, destination: Path) -> None:

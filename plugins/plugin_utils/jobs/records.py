@@ -64,6 +64,8 @@ class Record:
     # The folder on the target that holds the scripts, logs and exit files.
     work: str
     folder: Path
+    # Of its run.json.
+    format: int = FORMAT
 
     @property
     def created(self) -> str:
@@ -142,7 +144,7 @@ def parsed(run_id: str, stored: Mapping[str, Any], path: Path) -> Record:
         if stored["format"] < 3 and stored["target"]["backend"] == "k8s":
             jobs = tuple(map(_without_default_claim, jobs))
         run = Run(**{**stored["run"], "jobs": jobs, "continues": earlier and Earlier(**earlier)})
-        return Record(run_id, run, Target(**stored["target"]), stored["work"], path.parent)
+        return Record(run_id, run, Target(**stored["target"]), stored["work"], path.parent, stored["format"])
     except (KeyError, TypeError, AttributeError) as error:
         raise GpuyardError(f"{path} is not a run record ({error!r}). Restore it, or move it away.") from None
 

@@ -60,8 +60,10 @@ def packed(transport: Transport, record: Record, job: str) -> Iterator[bytes]:
     return fed_to(transport, record, job, ["tar", "--null", "-T", "-", "-cf", "-"])
 
 
-def place(unpacker: Unpacker) -> dict[str, str]:
+def place(unpacker: Unpacker, record: Record) -> dict[str, str]:
     """Move each written file to FOLDER/PATH, or below FOLDER/.snapshot where that is taken. Return where each went."""
+    # Such a run has no checksums, so its code comes too, and must not replace the user's newer files.
+    with_code = record.format < 3
     written = {path: _parts(path) for path in sorted(unpacker.files) if WRITTEN in path.parts[:-2]}
     wanted = Counter(folder / path for folder, _, path in written.values())
     moved = {}
@@ -71,7 +73,7 @@ def place(unpacker: Unpacker) -> dict[str, str]:
         elif wanted[folder / path] > 1:
             first, aside = None, copy / path
         else:
-            first, aside = folder / path, path
+            first, aside = None if with_code else folder / path, path
         # The job's output may have a .snapshot of its own.
         asides = (folder / (f"{_ASIDE}-{number}" if number > 1 else _ASIDE) / aside for number in itertools.count(1))
         target = first if first and unpacker.is_free(first) else next(filter(unpacker.is_free, asides))

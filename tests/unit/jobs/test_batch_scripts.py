@@ -183,6 +183,15 @@ def test_a_carriage_return_within_a_line_is_kept():
     assert "tr -d '\r'\n" in gpuyard.dry_run([write("-c1", body="tr -d '\r'")])
 
 
+def test_a_script_that_calls_srun_and_has_no_lines_is_not_left_to_hang():
+    script = write(body="srun python train.py")
+
+    assert "add --launcher script" in refusal("--nodes=2", "sh", script)
+    assert "--nodes=2" in asked("--nodes=2", "--launcher=script", script)
+    assert "--nodes=2" in asked("--nodes=2", "--launcher=direct", "sh", script)
+    assert "--nodes=2" in asked("--nodes=2", "sh", write(body="# srun a\nsrun --overlap b"))
+
+
 def test_lines_that_are_not_read_are_named():
     Path("job.sh").write_text("#!/bin/sh\n#SBATCH -c2\n #SBATCH -c3\n##SBATCH -c4\nset -e\n#SBATCH -c5\n")
 

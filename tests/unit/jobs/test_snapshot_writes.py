@@ -1,6 +1,8 @@
 """What a job writes in its snapshot comes back. The job's own script runs, with the real find, cksum and tar."""
 
+import json
 import os
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -78,6 +80,19 @@ def test_a_run_that_continues_brings_what_the_earlier_one_wrote_but_not_its_code
     Client().fetch(ran(project, "echo 2 > second", continues=Earlier(first.work, "a")), "a", tmp_path / "here")
 
     assert content(tmp_path / "here") == {"first": "1\n", "second": "2\n"}
+
+
+def test_the_code_of_a_run_without_checksums_replaces_none_of_the_users_files(project):
+    record = ran(project, 'echo 1 > model; echo 2 > "$GPUYARD_OUTPUT/score"')
+    stored = record.folder / "run.json"
+    stored.write_text(json.dumps(json.loads(stored.read_text()) | {"format": 2}))
+    shutil.rmtree(Path(record.work, "cksums"))
+    (project / "edited").write_text("a week's work")
+
+    gpuyard.attach(record.id).fetch(project)
+
+    wanted = {"edited": "a week's work", "score": "2\n", ".snapshot/edited": "old", ".snapshot/model": "1\n"}
+    assert wanted.items() <= content(project).items()
 
 
 def test_what_pods_have_saved_is_placed_and_none_replaces_another(project, tmp_path):
