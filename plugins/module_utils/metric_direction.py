@@ -35,7 +35,8 @@ def lower_is_better(metric: str) -> bool | None:
     """None where the name does not say, or says both. The caller then has to ask, and must not assume either."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", metric).lower()
     words = re.findall(r"[a-z0-9]+|/", spaced)
-    if _has(words, _QUALIFIERS):
+    # "-loss", "1-accuracy" and "1/latency" are turned round too.
+    if _has(words, _QUALIFIERS) or re.match(r"\(?(-|1[-/])", metric):
         return None
     rate = _rate(words)
     said = {rate} - {None}

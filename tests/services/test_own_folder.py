@@ -55,6 +55,59 @@ def test_what_each_trial_and_post_processing_write_comes_back_and_nothing_else(r
     assert os.listdir(Path(Client().records.find(None).work, "code/pre/.gpuyard/tasks")) == []
 
 
+@pytest.mark.parametrize("inside", [True, False])
+def test_trials_that_write_one_path_in_the_results_each_keep_their_own(run, project, tmp_path, inside):
+    results, kept = (project / "out/first", "out/first") if inside else (tmp_path / "results", "gpuyard_output")
+    pre = 'cd "$GPUYARD_OUTPUT"; mkdir plots; echo pre > plots/in; head -c 200000 /dev/urandom > large'
+    train = f'test -s "$GPUYARD_OUTPUT/large" && cat "$8/in" > {kept}/by-path || exit\n'
+    train += 'echo "$6" | tee "$8/plot" "${10}" > "$GPUYARD_OUTPUT/model.pt"'
+    write(project, {"pre.sh": pre, "train.sh": f'{train}; test "$6" = 1 || test -e {tmp_path}/mended'})
+    text = SEEDS.replace("out/first", str(results)) + "pre_processing_args: {processing_fname: pre.sh}\n"
+    words = f"{{plots: {results}/plots, to: $GPUYARD_OUTPUT/word, wb_project: null, wb_group: null}}"
+    text += f"single_job_args: {{extra_cmd_line_input: {words}}}"
+
+    assert run(text).exit_code == 1
+    (tmp_path / "mended").touch()
+    assert run(text, "--resume").exit_code == 0
+
+    for seed in (1, 2):
+        own = dict.fromkeys(("model.pt", "plots/plot", "word"), f"{seed}\n") | {"by-path": "pre\n"}
+        assert read(results / f"base/seed_{seed}/workdir") == {f"{kept}/{name}": own[name] for name in own}
+    assert read(results / "plots") == {"in": "pre\n"}
+
+
+@pytest.mark.parametrize("backend", ["local", "docker"])
+def test_post_processing_finds_in_the_results_each_path_that_only_one_trial_wrote(run, project, backend):
+    train = 'mkdir "out/first/a b"; echo "$6" | tee "out/first/a b/$6.csv" > "$GPUYARD_OUTPUT/model.pt"'
+    write(project, {"train.sh": train, "post.sh": 'cd "$2"; cat "a b"/*.csv > all; test ! -e model.pt'})
+
+    with busybox_image() if backend == "docker" else contextlib.nullcontext() as image:
+        words = [f"--backend={backend}", *([f"--image={image}"] if image else [])]
+        assert run(SEEDS + "post_processing_args: {processing_fname: post.sh}", *words).exit_code == 0
+
+    assert (project / "out/first/all").read_text() == "1\n2\n"
+    assert read(project / "out/first/a b") == {"1.csv": "1\n", "2.csv": "2\n"}
+    assert [written(project, seed)["out/first/model.pt"] for seed in (1, 2)] == ["1\n", "2\n"]
+
+
+def test_post_processing_does_not_start_on_a_file_that_trials_meant_to_fill_together(run, project):
+    steps = {"pre.sh": 'echo head > "$2/all.csv"; touch -t 202001010000 "$2/all.csv"', "post.sh": 'cat "$2/all.csv"'}
+    write(project, {"train.sh": 'echo "$6" >> out/first/all.csv', **steps})
+    more = "pre_processing_args: {processing_fname: pre.sh}\npost_processing_args: {processing_fname: post.sh}"
+
+    result = run(SEEDS + more)
+
+    assert result.exit_code == 1 and "all.csv" in (project / "out/first/post_processing/output.log").read_text()
+
+
+def test_trials_share_the_results_where_the_file_says_so(run, project):
+    write(project, {"train.sh": 'echo "$6" >> out/first/all; echo "$6" >> "$GPUYARD_OUTPUT/all"'})
+
+    assert run(sharing("[out/first]")).exit_code == 0
+
+    assert sorted((project / "out/first/all").read_text().split()) == ["1", "1", "2", "2"]
+
+
 def test_trials_in_containers_keep_their_own_files(run, project):
     write(project, {"train.sh": 'mkdir outputs; echo "$6" > outputs/model.pt; echo "$6" >> notes', "notes": "old\n"})
 

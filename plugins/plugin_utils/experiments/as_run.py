@@ -4,19 +4,23 @@ However many trials there are, an array has two files: a script, and a table wit
 """
 
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from ..jobs import own_folder, shell
 from ..jobs.model import JOB_FILES, JOB_OUTPUT, Array, Job, Run
 from .configs import Template
 from .data import Layout
-from .model import COPY_FILE, KIND, PLAN_FILE, POST, PRE, STEP_FOLDERS, TRIALS, WORKDIR, Experiment, Trial
+from .model import COPY_FILE, KIND, PLAN_FILE, POST, PRE, RUN_ID_FILE, STEP_FOLDERS, TRIALS, WORKDIR, Experiment, Trial
 from .spec import SINGLE, Spec, Step
 
 _SCRIPT, _TABLE = "run.sh", "trials"
+_OUTPUT = re.compile(r"\$(?:GPUYARD_OUTPUT(?![A-Za-z0-9_])|\{GPUYARD_OUTPUT\})")
+_EVALUATION = "b_[0-9]*_eval_[0-9]*"
 
 
 def split(places: Sequence[int], limit: int | None) -> dict[str, tuple[int, ...]]:
@@ -27,9 +31,12 @@ def split(places: Sequence[int], limit: int | None) -> dict[str, tuple[int, ...]
 
 def as_run(spec: Spec, plan: Experiment, templates: Mapping[str, Template], layout: Layout) -> Run:
     """`templates` has one for each config that a search changes."""
-    jobs = [_step(PRE, spec.pre, spec, layout)] if spec.pre and PRE in plan.steps else []
+    if len(plan.trials) < 2:
+        layout = replace(layout, own_results=None)
+    # What pre-processing writes beside the code is for the trials.
+    jobs = [_step(PRE, spec.pre, spec, layout, layout.links)] if spec.pre and PRE in plan.steps else []
     before = tuple(job.name for job in jobs)
-    script = _trial_script(spec, templates, layout)
+    script = _trial_script(spec, plan, templates, layout)
     numbers = {config: number for number, config in enumerate(spec.configs)}
     for name, places in plan.arrays.items():
         table = "".join(_line(plan.trials[place], numbers, templates) for place in places)
@@ -45,7 +52,8 @@ def as_run(spec: Spec, plan: Experiment, templates: Mapping[str, Template], layo
             )
         )
     if spec.post and POST in plan.steps:
-        jobs.append(replace(_step(POST, spec.post, spec, layout), after=tuple(job.name for job in jobs)))
+        post = _step(POST, spec.post, spec, layout, [*_gathering(layout), *_entering(STEP_FOLDERS[POST], layout)])
+        jobs.append(replace(post, after=tuple(job.name for job in jobs)))
     first = replace(jobs[0], code=layout.code, files={**jobs[0].files, PLAN_FILE: plan.as_text(), COPY_FILE: spec.text})
     return Run(plan.name, (first, *(replace(job, shares=first.name) for job in jobs[1:])), KIND)
 
@@ -66,26 +74,45 @@ def _job(name: str, step: Step, files: Mapping[str, str]) -> Job:
     )
 
 
-def _step(name: str, step: Step, spec: Spec, layout: Layout) -> Job:
-    # What pre-processing writes beside the code is for the trials.
-    entering = layout.links if name == PRE else _entering(STEP_FOLDERS[name], layout)
+def _step(name: str, step: Step, spec: Spec, layout: Layout, entering: Sequence[str]) -> Job:
     lines = [f"begin {STEP_FOLDERS[name]}", *entering, _command(step, spec, '-exp_dir "$GPUYARD_OUTPUT"')]
     return _job(name, step, {_SCRIPT: _script(step, layout, lines)})
 
 
-def _entering(name: str, layout: Layout) -> list[str]:
+def _entering(name: str, layout: Layout, more: Sequence[str] = ()) -> list[str]:
     """`name` is shell text, and the same in a resumed run."""
     enter = f'enter_own_folder {name} "$folder/{WORKDIR}" || exit'
-    return [enter, 'export GPUYARD_SNAPSHOT="$_own"', *layout.links, "restore_written || exit"]
+    return [enter, 'export GPUYARD_SNAPSHOT="$_own"', *layout.links, *more, "restore_written || exit"]
 
 
-def _trial_script(spec: Spec, templates: Mapping[str, Template], layout: Layout) -> str:
+def _own_results(spec: Spec, plan: Experiment, layout: Layout) -> list[str]:
+    """A trial's results start with what pre-processing has left in the run's."""
+    if not layout.own_results:
+        return []
+    lines = [f"own_results {shell.word(layout.own_results)} || exit"]
+    if spec.pre:
+        tops = {trial.folder.partition("/")[0] for trial in plan.trials}
+        tops |= {STEP_FOLDERS[POST], PLAN_FILE, COPY_FILE, RUN_ID_FILE}
+        ours = [_EVALUATION, *(shell.word(top) for top in sorted(tops) if not fnmatchcase(top, _EVALUATION))]
+        lines += [
+            'for path in "$run_results"/* "$run_results"/.[!.]*; do',
+            f'    case ${{path##*/}} in {" | ".join(ours)}) ;; *) inherit "$path" || exit ;; esac',
+            "done",
+        ]
+    return lines
+
+
+def _gathering(layout: Layout) -> list[str]:
+    return [f"gather {shell.word(layout.own_results)}"] if layout.own_results else []
+
+
+def _trial_script(spec: Spec, plan: Experiment, templates: Mapping[str, Template], layout: Layout) -> str:
     lines = [
         "# A line has the trial's folder, seed and config, and then its parameters.",
         f'eval "set -- $(sed -n "$((GPUYARD_ARRAY_INDEX + 1)){{p;q;}}" "$GPUYARD_FILES/{_TABLE}")"',
         '[ $# -ge 3 ] || { echo "gpuyard: this trial is not in the table of trials." >&2; exit 1; }',
         'begin "$1"',
-        *_entering('"$(printf %s "$1" | tr / +)"', layout),
+        *_entering('"$(printf %s "$1" | tr / +)"', layout, _own_results(spec, plan, layout)),
         "case $3 in",
     ]
     for number, config in enumerate(spec.configs):
@@ -128,9 +155,9 @@ def _no_option(path: str) -> str:
 
 
 def _into_output(value: str, spec: Spec) -> str:
-    """A path into the experiment_dir leads into the run's. A bare word may be no path."""
+    """A path into the experiment_dir leads into the job's output. A bare word may be no path."""
     full = Path(os.path.normpath(spec.root / os.path.expanduser(value)))
     if "/" not in value or not full.is_relative_to(spec.experiment_dir):
-        return value
+        return _OUTPUT.sub(JOB_OUTPUT, value)
     below = full.relative_to(spec.experiment_dir).parts
     return "/".join([JOB_OUTPUT, *below]) + "/" * value.endswith("/")

@@ -19,6 +19,8 @@ _MOST_LINKS = 200
 _CODE_SUFFIXES = (".py", ".sh")
 _JUNK = ("__pycache__", ".pyc", "_cache", ".DS_Store", ".hypothesis", ".ipynb_checkpoints")
 _SEE_FILES = ("local", "slurm", "sge")
+# A trial's own results, where the experiment_dir has no place in its copy of the code.
+_SPARE_RESULTS = "gpuyard_output"
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,15 @@ class Layout:
     variables: str
     links: tuple[str, ...]
     notes: tuple[str, ...]
+    # Where in its copy each trial has results of its own. None if they are meant to share the run's.
+    own_results: str | None
 
 
 def layout(spec: Spec, target: Target, contained: bool) -> Layout:
     steps = [step for step in (spec.pre, spec.train, spec.post) if step]
     needed = [*spec.configs, *(path for step in steps for path in (step.script, step.vm.install) if path)]
-    results, shared = _results(spec), spec.shared_paths or ()
+    results, named = _results(spec), spec.shared_paths or ()
+    shared = [path for path in named if not (spec.root / path).is_relative_to(spec.experiment_dir)]
     ours = [*needed, results] if results else needed
     earlier = list(_earlier_results(spec, needed))
     listed = set(_ignored(spec.root, [*ours, *shared])) - set(earlier)
@@ -60,6 +65,8 @@ def layout(spec: Spec, target: Target, contained: bool) -> Layout:
         links.append('for path in "$_origin"/*/; do path=${path%/}; borrow "${path##*/}" || exit; done')
 
     notes = [f"All jobs share {', '.join(shared)}, and what they write there is not fetched."] if shared else []
+    if len(shared) < len(named):
+        notes.append(f"All trials share {results}, so each has to write files of its own there.")
     if unreached := borrowed[_MOST_LINKS:]:
         notes.append(f"Warning: the jobs do not get {len(unreached):,} paths that git ignores, from {unreached[0]} on.")
     if spec.remote_dir and not remote:
@@ -74,7 +81,9 @@ def layout(spec: Spec, target: Target, contained: bool) -> Layout:
     code = Code(str(spec.root), leave_out=left_out, keep=tuple(dict.fromkeys(needed)))
     lines = "".join(f"./{path}\n" for path in shared)
     origin = f" _origin={shell.path(remote or str(spec.root))}" * sees_files
-    return Layout(code, f"most_files={_MOST_FILES} _linked={shell.word(lines)}{origin}", tuple(links), tuple(notes))
+    variables = f"most_files={_MOST_FILES} spare_results={_SPARE_RESULTS} _linked={shell.word(lines)}{origin}"
+    own_results = (results or _SPARE_RESULTS) if len(shared) == len(named) else None
+    return Layout(code, variables, tuple(links), tuple(notes), own_results)
 
 
 def _choose(spec: Spec, large: Sequence[str]) -> str:

@@ -94,7 +94,7 @@ def read(
         if (spec.root / path).is_relative_to(spec.experiment_dir):
             key("experiment_dir").refuse(f"That folder holds {path}. Give the results one of their own.")
     for path in spec.shared_paths or ():
-        held = (spec.experiment_dir, *(spec.root / each for each in (*spec.configs, spec.train.script)))
+        held = (spec.experiment_dir.parent, *(spec.root / each for each in (*spec.configs, spec.train.script)))
         if any(each.is_relative_to(spec.root / path) for each in held) and path != ".":
             meta["shared_paths"].error(f"{path} holds the script, a config or the results. Name a path inside it.")
     root.check()

@@ -35,6 +35,72 @@ borrow() {
     fi
 }
 
+# own_results PATH makes a folder that takes the place of the results for this trial, so that no other overwrites its
+# files. Below a link, PATH would be everyone's.
+own_results() {
+    run_results=$GPUYARD_OUTPUT results=$1 room=$_most_kib parent=$1
+    while [ "$parent" != "${parent%/*}" ]; do
+        parent=${parent%/*}
+        [ ! -L "./$parent" ] || results=$spare_results
+    done
+    { [ ! -L "./$results" ] || rm "./$results"; } && mkdir -p "./$results" && export GPUYARD_OUTPUT="$_own/$results"
+}
+
+# inherit PATH copies a file or folder of the run's results into the trial's. What is too large gets a link, as in borrow.
+inherit() {
+    [ -e "$1" ] || return 0
+    # It is by this link that the copy is later told from a file that the trial wrote.
+    [ -e "$_shared/$results" ] || (cd "$_shared" && mkdir -p "./$(dirname "./$results")" &&
+        ln -sn "$run_results" "./$results") 2> /dev/null
+    size=$(du -skH "$1" | sed 's/[^0-9].*//;q')
+    if [ "$size" -le "$room" ]; then
+        room=$((room - size)) && cp -RHp "$1" "./$results/"
+    else
+        ln -s "$1" "./$results/" && _watched=$_watched./$results/${1##*/}$_nl
+    fi
+}
+
+# Prints a line for each file in the trials' own results PATH: that folder below the run's results, a tab, and the file.
+list_own_results() {
+    for kept in ./*/workdir ./*/*/workdir ./*/*/*/workdir; do
+        [ "$kept" != ./post_processing/workdir ] || continue
+        [ -d "$kept/$1" ] && own=$kept/$1 || own=$kept/$spare_results
+        [ ! -d "$own" ] || (cd "$own" && find . -type f) | while IFS= read -r path; do
+            printf '%s\t%s\n' "${own#./}" "${path#./}"
+        done
+    done
+}
+
+# gather PATH links each file that only one trial wrote in its own results into the run's, where post-processing expects
+# it. It fails the step if trials have changed a file that pre-processing left there, which would pass for theirs.
+gather() {
+    (
+        cd "$GPUYARD_OUTPUT" && tab=$(printf '\t') || exit
+        # After the last file comes an empty line.
+        { list_own_results "$1" | LC_ALL=C sort -t "$tab" -k 2; echo; } | {
+            last='' only=''
+            while IFS=$tab read -r own path; do
+                # shellcheck disable=SC3013
+                if [ -f "./$path" ] && [ ! -L "./$path" ] && [ -e pre_processing/exit_status ] &&
+                    [ ! "./$path" -nt pre_processing/exit_status ] && ! cmp -s "./$path" "./$own/$path"; then
+                    echo "gpuyard: error: trials changed their own copies of $path, such as $own/$path, and not the one" \
+                        "that post-processing would read. Write another file, or list the experiment_dir in shared_paths."
+                    exit 1
+                fi
+                [ "$path" != "$last" ] || { only=''; continue; }
+                if [ -n "$only" ] && [ -f "./$only/$last" ] && [ ! -e "./$last" ]; then
+                    up=$(printf %s "$last" | sed 's|[^/]*$||; s|[^/]*/|../|g')
+                    mkdir -p "$(dirname "./$last")" && ln -sf "./$up$only/$last" "./$last" || exit
+                fi
+                last=$path only=$own
+            done
+        }
+    ) > "$folder/output.log" 2>&1 && return
+    cat "$folder/output.log" >&2
+    echo 1 > "$folder/exit_status" && echo "$GPUYARD_RUN_ID" > "$folder/.ended_in"
+    exit 1
+}
+
 # Other tasks do the same at the same time, so a file appears whole or not at all.
 publish() {
     cp "$GPUYARD_FILES/$1" "$folder/.$1" && mv -f "$folder/.$1" "$GPUYARD_OUTPUT/$1"

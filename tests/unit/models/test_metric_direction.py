@@ -8,7 +8,7 @@ LOWER = """s/it seconds_per_step time_per_output_token TTFT evalLoss first_token
 HIGHER = """samples_per_second tokens/s img_sec TFLOPS accuracy GB/s score tokens_per_ms val/acc it/s f1_score reward
     tokens_per_second_per_gpu tokens/gpu/s tokens_per_joule throughput_tokens_per_sec episode_return top1_accuracy"""
 UNCLEAR = """peak_memory_gb steps tokens value objective neg_mean_squared_error latency_reduction time_to_accuracy
-    accuracy_loss reward_std errors_per_hour_saved loss_scale tokens_per_sample gb"""
+    accuracy_loss reward_std errors_per_hour_saved loss_scale tokens_per_sample gb -loss 1-accuracy 1/latency"""
 
 
 @pytest.mark.parametrize(("names", "answer"), [(LOWER, True), (HIGHER, False), (UNCLEAR, None)])
