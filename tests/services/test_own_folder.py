@@ -90,6 +90,17 @@ def test_post_processing_finds_in_the_results_each_path_that_only_one_trial_wrot
     assert [written(project, seed)["out/first/model.pt"] for seed in (1, 2)] == ["1\n", "2\n"]
 
 
+def test_post_processing_reads_a_trials_file_and_not_what_an_earlier_attempt_left_at_its_path(run, project):
+    write(project, {"train.sh": 'echo new > "out/first/$6"', "post.sh": 'rm "$2/1"; echo old > "$2/1"; exit 1'})
+    text = SEEDS + "post_processing_args: {processing_fname: post.sh}"
+    assert run(text).exit_code == 1
+    write(project, {"post.sh": 'cat "$2/1" "$2/2" > "$2/all"'})
+
+    assert run(text, "--resume").exit_code == 0
+
+    assert [(project / "out/first" / name).read_text() for name in ("all", "1.previous")] == ["new\nnew\n", "old\n"]
+
+
 def test_post_processing_does_not_start_on_a_file_that_trials_meant_to_fill_together(run, project):
     steps = {"pre.sh": 'echo head > "$2/all.csv"; touch -t 202001010000 "$2/all.csv"', "post.sh": 'cat "$2/all.csv"'}
     write(project, {"train.sh": 'echo "$6" >> out/first/all.csv', **steps})

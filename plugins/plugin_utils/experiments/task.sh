@@ -71,6 +71,13 @@ list_own_results() {
     done
 }
 
+# make_room PATH FILE sets aside an earlier attempt's version of FILE at PATH. It fails if PATH is to stay as it is.
+make_room() {
+    [ -e "./$1" ] || return 0
+    case /$1 in /run_id | /experiment.json | /experiment_config.yaml | */exit_status | */output.log) return 1 ;; esac
+    [ -f "./$1" ] && ! cmp -s "./$1" "./$2" && mv -f "./$1" "./$1.previous"
+}
+
 # gather PATH links each file that only one trial wrote in its own results into the run's, where post-processing expects
 # it. It fails the step if trials have changed a file that pre-processing left there, which would pass for theirs.
 gather() {
@@ -88,7 +95,7 @@ gather() {
                     exit 1
                 fi
                 [ "$path" != "$last" ] || { only=''; continue; }
-                if [ -n "$only" ] && [ -f "./$only/$last" ] && [ ! -e "./$last" ]; then
+                if [ -n "$only" ] && [ -f "./$only/$last" ] && make_room "$last" "$only/$last"; then
                     up=$(printf %s "$last" | sed 's|[^/]*$||; s|[^/]*/|../|g')
                     mkdir -p "$(dirname "./$last")" && ln -sf "./$up$only/$last" "./$last" || exit
                 fi
