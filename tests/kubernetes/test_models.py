@@ -259,7 +259,7 @@ def test_two_pods_get_their_data(namespace, stand_in, run_models, torch_image, t
 @pytest.mark.slow
 def test_each_pods_files_come_back(namespace, run_models, image, tmp_path):
     scripts = {
-        "traced": f'mkdir rocprof_output; echo "of $NODE_RANK" > rocprof_output/trace\n{GOOD}',
+        "traced": f'mkdir rocprof_output; echo "of $NODE_RANK" | tee model.pt > rocprof_output/trace\n{GOOD}',
         "large": f'head -c 7000000 /dev/zero > "$GPUYARD_OUTPUT/big"; echo small > "$GPUYARD_OUTPUT/note"\n{GOOD}',
         "one-fails": f'{GOOD}[ "$NODE_RANK" = 0 ] || exit 9\nsleep 600',
     }
@@ -271,6 +271,8 @@ def test_each_pods_files_come_back(namespace, run_models, image, tmp_path):
     assert [rows[name]["status"] for name in scripts] == ["SUCCESS", "SUCCESS", "FAILURE"], done.output
     assert (folder / "traced/rocprof_output/trace").read_text() == "of 0\n"
     assert (folder / "traced/node-1/rocprof_output/trace").read_text() == "of 1\n"
+    written = {str(path.relative_to(folder)): path.read_text() for path in folder.glob("traced/run_directory*/*")}
+    assert written == {"traced/run_directory/model.pt": "of 0\n", "traced/run_directory.1/model.pt": "of 1\n"}
     assert (folder / "large/big").stat().st_size == 7_000_000
     assert "exit code 9" in rows["one-fails"]["reason"]
     assert_empty(namespace)

@@ -21,6 +21,7 @@ _run() {
     _report_system
     _started=1
     _prepare
+    _note_given
     [ "$_stopped" != 0 ] || _run_model
     exit "$_code"
 }
@@ -31,6 +32,7 @@ _end() {
         # The model may have removed its run directory.
         mkdir -p "$_project/$_directory" && cd "$_project/$_directory" && _finish
         _keep_results
+        _after _keep_written
     fi
     [ "$_code" != 0 ] || _code=$_stopped
     if [ -n "${_labeller:-}" ]; then
@@ -75,6 +77,7 @@ _copy_in() {
 _script() {
     _copy_in "$1" || return
     _name=./${1##*/} _limit=
+    _scripts="${_scripts:-}|$_name|"
     ! command -v timeout > /dev/null || _limit="timeout -k 10 $_script_limit"
     eval "$_limit $_shell \"\$_name\" $2" && return
     _failure=$?

@@ -18,7 +18,7 @@ from ..jobs.status import State, TaskStatus
 from . import compare, data, log_scan, perf_csv, results, tools
 from .results import Result
 from .run_ledger import Entry, Ledger
-from .run_script import FACTS
+from .run_script import FACTS, LEFT
 
 Say = Callable[[str], None]
 
@@ -131,10 +131,15 @@ def _collect_one(
     perf_csv.append(perf, found, f"{record.id}/{task.job}")
     verdict = next((result for result in found if result.status == results.FAILURE), found[0])
     say(f"{entry.columns['model']}: {verdict.status}. Its log and files are in {os.path.relpath(folder)}")
+    left = LEFT in _facts(folder)
+    if left:
+        kept = f"They stay on the target, in {work_folder.code_folder(record, task.job)}"
+        fate = "They went with its pod" if record.target.backend == "k8s" else kept
+        say(f"Warning: {entry.columns['model']}: some files of its run directory were not fetched. {fate}")
     try:
         if task.state == State.SUCCEEDED and verdict.status == results.FAILURE and not rejected:
             record.add_event("rejected", job=task.job, reason=verdict.reason)
-        _tidy_target(client, record, task, entry, found)
+        _tidy_target(client, record, task, entry, found, left)
     except GpuyardError as error:
         say(f"Warning: {error}")
     return found
@@ -185,7 +190,9 @@ def _judge(entry: Entry, task: TaskStatus, folder: Path, log: Path, record: Reco
     return results.judge(columns, task, findings, several, entry.needs_metric)
 
 
-def _tidy_target(client: Client, record: Record, task: TaskStatus, entry: Entry, found: Sequence[Result]) -> None:
+def _tidy_target(
+    client: Client, record: Record, task: TaskStatus, entry: Entry, found: Sequence[Result], left: bool
+) -> None:
     if record.target.backend == "k8s":
         # The pods took their files with them, and the backend removes the rest.
         return
@@ -207,4 +214,5 @@ def _tidy_target(client: Client, record: Record, task: TaskStatus, entry: Entry,
     # What a failure has left may explain it, or be all that remains of its work.
     if not entry.keep_model_dir and all(result.status != results.FAILURE for result in found):
         data.release(entry.private_data, transport)
-        transport.execute(f"rm -rf {shell.word(work_folder.code_folder(record, task.job))}", timeout=None)
+        if not left:
+            transport.execute(f"rm -rf {shell.word(work_folder.code_folder(record, task.job))}", timeout=None)

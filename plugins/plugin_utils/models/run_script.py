@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..jobs import shell
+from ..jobs import own_folder, shell
 from ..jobs.task_script import TIMED_OUT_LINE
 from .distributed import Launch
 from .log_scan import MODEL_ENDS, MODEL_STARTS
@@ -20,6 +20,9 @@ FACTS = ".facts"
 # Where a container finds the model's git repository.
 CHECKOUT = "/.gpuyard-checkout"
 SCRIPT_LIMIT_S = 600
+# The fact that the job's copy of the project holds written files that its output lacks.
+LEFT = "left"
+_PARTS = ("probe.sh", "written.sh")
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,7 @@ def _fragment(name: str) -> str:
 
 def _run_script(steps: Steps) -> str:
     settings = steps.settings
-    lines = [_fragment("run.sh"), _fragment("probe.sh").partition("\n")[2], *steps.first]
+    lines = [_fragment("run.sh"), *(_fragment(name).partition("\n")[2] for name in _PARTS), *steps.first]
     if steps.in_pod.active:
         lines.append(_fragment("pod.sh").partition("\n")[2])
     if settings.checkpoint:
@@ -112,6 +115,9 @@ def _variables(steps: Steps) -> Mapping[str, str]:
         "_directory": file_name(repository) if model.url else "run_directory",
         "_checkout": CHECKOUT if model.url else "",
         "_facts": FACTS,
+        "_left": LEFT,
+        # A pod's copy of the project cannot be left for later.
+        "_most_bytes": "" if settings.target == "k8s" else str(own_folder.MOST_BYTES),
         "_starts": MODEL_STARTS,
         "_ends": MODEL_ENDS,
         "_timed_out": TIMED_OUT_LINE,
