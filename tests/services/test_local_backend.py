@@ -128,6 +128,15 @@ def test_an_array_with_gaps_runs_its_own_indices(yard):
     assert [yard.log(record, "a", index) for index in (3, 7)] == ["3\n", "7\n"]
 
 
+def test_a_job_that_writes_to_dev_stderr_keeps_its_log(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUYARD_HOME", str(tmp_path))
+
+    run = gpuyard.submit(["sh", "-c", "echo one; echo two > /dev/stderr; echo three > /dev/stdout"], backend="local")
+
+    assert run.wait(timeout=60).state == "succeeded"
+    assert "".join(run.logs()) == "one\ntwo\nthree\n"
+
+
 def test_a_job_that_fills_its_disk_ends_and_says_so(tmp_path):
     (small := tmp_path / "small").mkdir()
     submit = '"$0" submit --backend=local --folder="$1" --wait -- sh -c "$2"'

@@ -39,8 +39,13 @@ class Group:
         # Descendants that have left the group, as torchrun's workers do: a pidfd by pid.
         self._strays: dict[int, int] = {}
 
-    def start(self, argv: Sequence[str], environments: Sequence[Mapping[str, str]]) -> list[subprocess.Popen[bytes]]:
-        started = [subprocess.Popen(argv, env=each, preexec_fn=self._join) for each in environments]
+    def start(
+        self, argv: Sequence[str], environments: Sequence[Mapping[str, str]], output: int
+    ) -> list[subprocess.Popen[bytes]]:
+        started = [
+            subprocess.Popen(argv, env=each, stdout=output, stderr=output, preexec_fn=self._join)
+            for each in environments
+        ]
         # Outside, the anchor gets none of the group's signals, and does not keep it from being empty.
         os.setpgid(self._anchor, os.getpgrp())
         return started
