@@ -181,6 +181,29 @@ def test_the_steps_of_a_script_get_a_plugin_for_mpi_where_the_site_has_no_defaul
     assert sorted(log.splitlines()) == ["rank", "rank", "rank 0", "rank 1"]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '#SBATCH -n 2\nLAUNCH="srun -n 2"\n$LAUNCH sh rank.sh',
+        "#SBATCH -n 2\nsh helper.sh",
+        "#SBATCH --exclusive\nstdbuf -oL srun -n 2 sh rank.sh",
+        "#SBATCH -n 2 --export=NIL\nsrun /bin/sh rank.sh",
+    ],
+    ids=["variable", "helper", "wrapper", "no-path"],
+)
+def test_a_step_gets_the_plugin_however_its_srun_is_called(box, text):
+    Path("rank.sh").write_text("echo rank ${PMIX_RANK:-$PMI_RANK}")
+    Path("helper.sh").write_text("srun sh rank.sh")
+
+    assert sorted(log_of(submit(text, snapshot=True)).splitlines()) == ["rank 0", "rank 1"]
+
+
+def test_a_script_that_writes_to_dev_stderr_keeps_its_log(box):
+    text = "#SBATCH -n 1\necho one\necho two > /dev/stderr\necho three > /dev/stdout"
+
+    assert log_of(submit(text)) == "one\ntwo\nthree\n"
+
+
 def test_a_script_has_the_command_module_without_a_login_shell(box):
     definition = 'module() { export LOADED="$2"; }'
     sh(box, 'mkdir -p /usr/share/modules/init && echo "$1" > /usr/share/modules/init/bash', definition)

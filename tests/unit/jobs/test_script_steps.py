@@ -13,6 +13,11 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.script_steps 
         "for seed in 1 2; do srun -n1 train $seed & done\nwait",
         "while read -r seed; do srun train $seed && echo ok; done < seeds",
         "srun torchrun --timeout 60 --kill-after=5 train.py\ndate",
+        "module purge || true\nmkdir -p out || :\nsrun train\necho done",
+        "if command -v nvidia-smi; then nvidia-smi; fi\nif which python; then echo found; fi\nsrun train\necho done",
+        'LAUNCH="srun -n 2"\n$LAUNCH train\necho done',
+        "time -p srun train\necho done",
+        "/usr/bin/time -v srun train\necho done",
     ],
 )
 def test_a_script_that_does_not_look(text):
@@ -36,6 +41,10 @@ def test_a_script_that_does_not_look(text):
         "srun server &\nsrun client",
         "srun server &\nsrun client\nkill %1\nwait",
         "timeout 1h srun a\nsrun b",
+        "cd code && srun a || true",
+        "cd code && step || true\nstep() { srun a; }",
+        "srun bash -c '\n  cd code\n  rm x' || true",
+        'LAUNCH="srun -n 2"\n$LAUNCH server &\n$LAUNCH client',
     ],
 )
 def test_a_script_that_may_expect_a_step_to_fail(text):

@@ -32,8 +32,9 @@ def batch_lines(job: Job) -> list[str]:
     """For batch.sh."""
     text = _text(job)
     lines = [_fragment("script.sh"), f"_watches_steps={int(script_steps.overlooks_failed_steps(text))}"]
-    if any(script_steps.calls_srun(line) and "--mpi" not in line for line in script_steps.commands(text)):
-        lines.append("_choose_mpi_for_script")
+    # With several tasks, a program that the script calls may start them.
+    only_if = "" if script_steps.names_srun(text) else "((GPUYARD_TASKS == 1)) || "
+    lines.append(f"{only_if}_choose_mpi_for_script")
     if not re.search(r"^[^#\n]*\b(module|ml) ", text, re.MULTILINE):
         return lines
     # Under sbatch it inherits them from a login shell, which a submission over SSH has not had.
@@ -61,11 +62,11 @@ def start_script(job: Job, name: str) -> str:
     if source := given.get("--input"):
         lines.append(f"exec < {_file(source)} || _fail {shell.word(f'read {source}')}")
     output, error = given.get("--output"), given.get("--error")
-    if output:
-        lines.append(f'_copy {_file(output)}; exec >&"$_to" {{_to}}>&-')
+    # Always through a pipe, or `echo > /dev/stderr` would empty the log.
+    lines.append(f'_copy {_file(output or "none")}; exec >&"$_to" {{_to}}>&-')
     if error and error != output:
         lines.append(f'_copy {_file(error)}; exec 2>&"$_to" {{_to}}>&-')
-    elif output:
+    else:
         lines.append("exec 2>&1")
     return "\n".join([*lines, 'exec "$@"', ""])
 

@@ -14,7 +14,9 @@ _find_mpi() {
         _probe=$(
             # srun refuses these beside a number of tasks for each node.
             unset SLURM_NTASKS_PER_GPU SLURM_NTASKS_PER_TRES
-            _each_node --mpi="$_type" printenv SLURM_STEP_ID 2> /dev/null
+            # By its path, since --export may have left the job without a PATH.
+            # shellcheck disable=SC2016
+            _each_node --mpi="$_type" /bin/sh -c 'echo "$SLURM_STEP_ID"' 2> /dev/null
         ) || continue
         _mpi=$_type _own_step=$((${_probe%%$'\n'*} + 1))
         return 0
