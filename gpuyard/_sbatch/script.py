@@ -88,7 +88,7 @@ def find(
 def _refuse_nested_steps(text: str, path: str) -> None:
     """A plain command is a step that holds the whole allocation, for which its srun would wait for ever."""
     is_for_a_shell = path.endswith(".sh") or re.match(r"#!.*sh\b", text)
-    calls = any(map(script_steps.calls_srun, script_steps.commands(text)))
+    calls = any(script_steps.srun_lines(script_steps.with_srun_spelled_out(text)))
     if is_for_a_shell and calls and not re.search("--overlap|SLURM_OVERLAP", text):
         raise GpuyardError(
             f"{path} calls srun, but has no #SBATCH line. To run it once, as sbatch does, add --launcher script. "
@@ -127,9 +127,10 @@ def one_task_faults(script: Script, job: Job, why: str, on_slurm: bool) -> Itera
             yield f"{script.path}: {flag}={count}: {why} a batch script is the job's only task. Ask for one."
     known = {*job.environment, "SLURM_SUBMIT_DIR"}
     known |= set(re.findall(r"\b(SLURM_\w+)=", script.text))
+    for number in script_steps.srun_lines(script.text):
+        place = f"{script.path}:{number}"
+        yield f"{place}: srun: {why} a batch script is the job's only task. Run the program without srun."
     for place, line in script.commands():
-        if script_steps.calls_srun(line):
-            yield f"{place}: srun: {why} a batch script is the job's only task. Run the program without srun."
         # One with a default, as in ${NAME:-1}, is meant to do without.
         for braced, bare in re.findall(r"\$(?:\{(SLURMD?_\w+)\b(?!:?[-=+])|(SLURMD?_\w+))", line):
             name = braced or bare

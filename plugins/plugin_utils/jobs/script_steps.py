@@ -1,9 +1,12 @@
 """What the text of a user's shell script says of the steps that it starts with srun. Pure."""
 
 import re
+from collections.abc import Iterator
 
 _SRUN = re.compile(r"(?:^|[;&|({`]|\b(?:then|do|else|exec|time|if|\w+=\S*)\s)\s*(?:\S*/)?srun\s")
 _MESSAGE = re.compile(r"""^\s*(?:echo|printf)\s(?:"[^"]*"|'[^']*'|[^"';&|])*""")
+# The start of a here-document that is only written down or queued.
+_DOCUMENT = re.compile(r"""\s*(?:cat|tee|sbatch)\s[^|<]*<<-?\s*["'\\]?(\w+)[^|]*$""")
 # The ways in which a script acts on a command's failure, or ends a step itself. To give up with `|| exit` is none.
 _EXPECTS_FAILURE = re.compile(
     r"\$\{?\?|PIPESTATUS|\bset\s+\+e|\|\|(?!.*\bexit\b(?!\s+0))"
@@ -18,26 +21,38 @@ _CHORE = (
 _CHORES = re.compile(rf"\s*(?:if\s+(?:!\s)?)?{_CHORE}(?:(?:&&|\|\||;\s*then\s){_CHORE})*(?:;\s*(?:then|fi)\s*)?")
 
 
-def calls_srun(line: str) -> bool:
+def _calls_srun(line: str) -> bool:
     return bool(_SRUN.search(line))
+
+
+def srun_lines(text: str) -> Iterator[int]:
+    """Yield the number of each line that has srun as a command."""
+    end = None
+    for number, line in enumerate(text.split("\n"), 1):
+        if end:
+            end = None if line.strip() == end else end
+        elif not line.lstrip().startswith("#"):
+            if _calls_srun(_MESSAGE.sub("", line)):
+                yield number
+            if document := _DOCUMENT.match(line):
+                end = document[1]
+
+
+def with_srun_spelled_out(text: str) -> str:
+    """With srun in place of each variable that holds it."""
+    holders = set(re.findall(r"""\b(\w+)=["'(]+(?:\S*/)?srun\b""", text))
+    return re.sub(r'("?)\$\{?(\w+)(?:\[@\])?\}?\1', lambda use: "srun" if use[2] in holders else use[0], text)
 
 
 def names_srun(text: str) -> bool:
     return any(re.search(r"\bsrun\b", line) for line in commands(text))
 
 
-def _steps(lines: list[str]) -> list[str]:
-    """The lines that call srun, also behind a program such as `time` or through a variable."""
-    holders = re.findall(r"""\b(\w+)=["'(]+(?:\S*/)?srun\b""", "\n".join(lines))
-    calls = re.compile("|".join([r"[\s/]srun\s", *(rf"\$\{{?{name}\b" for name in holders)]))
-    return [line for line in lines if calls_srun(line) or calls.search(line)]
-
-
 def _only_prepares(line: str) -> bool:
     # An odd quote may close the command of an srun on an earlier line.
     return (
         line.count('"') % 2 == 0
-        and bool(_CHORES.fullmatch(re.sub(r"&>|>&", ">", line)))
+        and bool(_CHORES.fullmatch(re.sub(r"&>|>&", ">", line.strip())))
         and not re.search(r"\?|srun", line)
     )
 
@@ -50,8 +65,9 @@ def commands(text: str) -> list[str]:
 
 def overlooks_failed_steps(text: str) -> bool:
     """Whether a script would go on after a failed srun without having looked. In doubt it is taken to have looked."""
-    lines = commands(text)
-    steps = _steps(lines)
+    lines = commands(with_srun_spelled_out(text))
+    # Also behind a program such as `time`.
+    steps = [line for line in lines if _calls_srun(line) or re.search(r"[\s/]srun\s", line)]
     # A step in the background that nothing waits for is a server, which may end in any way.
     in_background = any(re.search(r"(?<![&>|<])&(?![&>])", line) for line in steps)
     waits_for_all = any(re.search(r"(?:^|[;&])\s*wait\s*(?:$|[;#])", line) for line in lines)

@@ -192,6 +192,17 @@ def test_a_script_that_calls_srun_and_has_no_lines_is_not_left_to_hang():
     assert "--nodes=2" in asked("--nodes=2", "sh", write(body="# srun a\nsrun --overlap b"))
 
 
+def test_an_srun_in_a_variable_is_not_left_to_hang():
+    assert "add --launcher script" in refusal("sh", write(body='LAUNCH="srun -n1"\n${LAUNCH} python train.py'))
+
+
+@pytest.mark.parametrize("body", ['echo "next (srun is not used)"', "cat > next.sh <<'END'\nsrun x\nEND\ntrue"])
+def test_an_srun_that_is_only_printed_is_not_refused(body):
+    assert gpuyard.dry_run(["sh", write(body=body)])
+    assert gpuyard.dry_run([write("-c1", body=body)], backend="local")
+    assert "calls srun" in refusal("sh", write(body=f"{body}\nsrun y"))
+
+
 def test_lines_that_are_not_read_are_named():
     Path("job.sh").write_text("#!/bin/sh\n#SBATCH -c2\n #SBATCH -c3\n##SBATCH -c4\nset -e\n#SBATCH -c5\n")
 
