@@ -3,13 +3,12 @@
 import json
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends import work_folder
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Local
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Target
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Job, Run, Target
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import RunStatus, State, TaskStatus
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models import log_scan, perf_csv, run_collect
@@ -24,7 +23,7 @@ class Ended:
 
     def __init__(self, folder, said):
         stored = STORED.replace('"/', f'"{folder}/')
-        run = SimpleNamespace(jobs=(), kind="model", labels={"models": stored})
+        run = Run("sweep", (Job("sweep", ("true",)),), kind="model", labels={"models": stored})
         self.record = Record(RUN, run, Target(), f"{folder}/work", Path(folder, "record"))
         self.output = Path(work_folder.output_folder(self.record, "sweep"))
         self.output.mkdir(parents=True)
