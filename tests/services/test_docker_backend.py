@@ -227,10 +227,11 @@ def test_what_happened_while_all_our_processes_were_dead_is_reported_truly(yard)
 def test_runs_never_share_a_simulated_gpu_even_after_a_driver_dies(yard, tmp_path, monkeypatch):
     real = shutil.which("docker")
     stand_in = simulate(tmp_path, monkeypatch, *[Card("t4")] * 3) / "docker"
-    # The engine has no GPUs, so the option that asks for them becomes a variable, a device and the driver's library.
-    given = f"--device=/dev/null:/dev/nvidia0 --volume={stand_in}:/usr/lib64/libcuda.so.1:ro"
+    # The engine has no GPUs, so each device is /dev/null, and --gpus becomes a variable and the driver's library.
+    given = f"--volume={stand_in}:/usr/lib64/libcuda.so.1:ro"
     stand_in.write_text(
-        "#!/bin/sh\nfor word; do shift; case $word in --gpus=*)\n"
+        "#!/bin/sh\nfor word; do shift; case $word in\n"
+        '--device=/dev/nvidia*) word="--device=/dev/null:${word#*=}" ;; --gpus=*)\n'
         f'set -- "$@" {given}; word="--env=ASKED=${{word#*=}}" ;; esac\n'
         f'set -- "$@" "$word"; done\nexec {real} "$@"\n'
     )
