@@ -128,7 +128,7 @@ def test_each_way_to_end_has_its_true_state_and_order_is_kept(client, tmp_path):
     alone = 'mkdir "$1/busy" || exit 9; echo $GPUYARD_ARRAY_INDEX >> "$1/order"; sleep 1; rmdir "$1/busy"'
     jobs = (
         sh("1st", alone, array=Array(2, 1)),
-        sh("next", 'cat "$1/order"', after=("1st",), shares="1st"),
+        sh("next", 'head -n 1 "$1/order"; tail -n 1 "$1/order" > /dev/stderr', after=("1st",), shares="1st"),
         # To Grid Engine, 99 means "again" and 100 "keep me in Eqw".
         sh("mixed", "exit $((GPUYARD_ARRAY_INDEX ? GPUYARD_ARRAY_INDEX + 98 : 0))", array=Array(3)),
         sh("never", "echo ran", after=("mixed",)),

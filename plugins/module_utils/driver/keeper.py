@@ -7,9 +7,10 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import BinaryIO
 
+from ..log_pipe import pipe_to
 from .group import STOPS, Group
 from .tasks import Task, write_state
 
@@ -21,8 +22,6 @@ NOTES = "process"
 _ROUND_S = 0.05
 # For a full disk to be cleared, before the exit status is given up.
 _PATIENCE_S = 600
-# For the last output to reach the log. Not for ever, since a daemon that the task has left may hold the pipe.
-_LAST_WORDS_S = 5
 
 
 def keep(task: Task, environment: Mapping[str, str]) -> None:
@@ -30,7 +29,7 @@ def keep(task: Task, environment: Mapping[str, str]) -> None:
     group, stops = Group(), []
     for stop in STOPS:
         signal.signal(stop, lambda *_: stops.append(signal.SIGTERM))
-    with _pipe_to_log() as output, contextlib.closing(group), task.file(SIGNALS).open("rb", buffering=0) as signals:
+    with pipe_to() as output, contextlib.closing(group), task.file(SIGNALS).open("rb", buffering=0) as signals:
         write_state(task.work, task.file(NOTES), notes)
         own = [{"GPUYARD_RANK": str(rank), "GPUYARD_LOCAL_RANK": str(rank)} for rank in range(task.job.tasks)]
         script = ["/bin/sh", str(task.folder / "task.sh")]
@@ -42,20 +41,6 @@ def keep(task: Task, environment: Mapping[str, str]) -> None:
                 write_state(task.work, task.file(NOTES), {**notes, "code": code, "reason": reason})
             return
         time.sleep(1)
-
-
-@contextlib.contextmanager
-def _pipe_to_log() -> Iterator[int]:
-    """Given the file itself, a task would empty it with `echo > /dev/stderr`."""
-    reading, writing = os.pipe()
-    copier = subprocess.Popen(["/bin/sh", "-c", "trap '' TERM INT HUP; command -p cat"], stdin=reading)
-    os.close(reading)
-    try:
-        yield writing
-    finally:
-        os.close(writing)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            copier.wait(_LAST_WORDS_S)
 
 
 def _watch(

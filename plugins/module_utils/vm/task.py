@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ..errors import GpuyardError
+from ..log_pipe import pipe_to
 
 # A spot VM has 30 s from the notice, and the last upload needs some of them.
 _GRACE_S = 10
@@ -27,10 +28,16 @@ def run(
     before_signal: Callable[[], None] = lambda: None,
 ) -> tuple[int, str | None]:
     """Return the exit status, and "timed_out" or "stopped" if it did not end of its own accord."""
-    with open(log, "ab") as output:
+    with open(log, "ab") as file, pipe_to(file) as output:
         child = subprocess.Popen(
             argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
         )
+        return _see_out(child, limit_s, stop, before_signal)
+
+
+def _see_out(
+    child: subprocess.Popen[bytes], limit_s: int, stop: Callable[[], bool], before_signal: Callable[[], None]
+) -> tuple[int, str | None]:
     deadline, cut = time.monotonic() + limit_s, None
     while child.poll() is None and not cut:
         with contextlib.suppress(subprocess.TimeoutExpired):

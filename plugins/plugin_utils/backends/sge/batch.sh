@@ -40,7 +40,7 @@ _needs() {
     _skip "$1"
 }
 
-_ending=exited _timer=''
+_ending=exited _timer='' _copier=''
 # _begin TIME_LIMIT
 _begin() {
     # A program that exits with 0 when it is told to stop has not done its work.
@@ -48,6 +48,9 @@ _begin() {
     # This is how s_rt warns.
     trap '_ending=stopped; echo overdue >> "$_state"' USR1
     echo "started $JOB_ID $HOSTNAME" > "$_state" || exit 97
+    # Through a pipe, or `echo > /dev/stderr` would empty the log.
+    exec > >(trap '' TERM INT HUP USR1 USR2 XCPU; exec cat) 2>&1
+    _copier=$!
     [[ -n $1 ]] || return 0
     # h_rt kills with no warning, and not every site shows its accounts.
     (sleep $(($1 > 2 ? $1 - 2 : 0)) && echo overdue >> "$_state") &> /dev/null &
@@ -55,7 +58,11 @@ _begin() {
     disown
 }
 _finish() {
+    local _try
     [[ -z $_timer ]] || kill -s KILL "$_timer" 2> /dev/null
+    exec >> "$_log" 2>&1
+    # For the last output to reach the log. Not for ever, since a process that the job has left may hold the pipe.
+    for _try in {1..50}; do kill -0 "$_copier" 2> /dev/null || break; sleep 0.1; done
     echo "$_ending $1" >> "$_state" || exit 1
     _forget_secrets
     # At 99 Grid Engine would run the job again, and at 100 keep it in Eqw.
