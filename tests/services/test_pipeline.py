@@ -128,6 +128,22 @@ def test_a_chain_of_resumes_follows_changes_and_lost_artifacts(gpuyard, start, a
     assert rebuilt.returncode == 0 and list(reruns(rebuilt).values()) == ["its image changed"] * 4
 
 
+def test_a_resumed_runs_results_have_the_kept_stages_artifacts_or_say_so(gpuyard, start, tmp_path):
+    def stages(last):
+        made = {"outputs": [{"name": "model", "path": "/out/model"}]}
+        train = {"name": "train", "command": sh("echo weights > /out/model"), "artifacts": made}
+        return write(tmp_path, [train, {"name": "tell", "command": last, "depends_on": ["train"]}])
+
+    old = json.loads(start(stages("false")).stdout)["id"]
+    new = json.loads(start(stages("true"), "--resume").stdout)["id"]
+
+    assert gpuyard("retrieve", new, "--from=cluster", "-o", tmp_path / "whole").returncode == 0
+    assert (tmp_path / "whole/.gpuyard/artifacts/model").read_text() == "weights\n"
+    shutil.rmtree(gpuyard.home / "work" / old)
+    lacking = gpuyard("retrieve", new, "--from=cluster", "-o", tmp_path / "lacking")
+    assert lacking.returncode == 1 and '"model"' in lacking.stderr
+
+
 def test_stages_overlap_get_their_own_words_and_secrets_and_never_run_twice(gpuyard, start, tmp_path):
     client, first, second, own = SECRETS
     gpuyard.env |= {"MODELHUB_CLIENT_SECRET": client, "MODELHUB_CLIENT_ID": "me", "MINE": own}

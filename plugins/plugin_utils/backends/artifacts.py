@@ -1,5 +1,6 @@
 """The artifacts that a run has left in its work folder."""
 
+import json
 from collections.abc import Iterable, Iterator
 
 from ...module_utils.errors import GpuyardError
@@ -9,6 +10,17 @@ from . import work_folder
 from .storage import captured
 from .table import WITH_WORK_FOLDER
 from .transports import Transport
+
+EARLIER_LABEL = "earlier_artifacts"
+
+
+def earlier(record: Record) -> dict[str, list[str]]:
+    """Return the artifacts that count as this run's although earlier runs made them, by those runs' work folders."""
+    try:
+        listed = json.loads(record.run.labels.get(EARLIER_LABEL, "{}"))
+        return {work: [*map(str, names)] for work, names in listed.items()}
+    except (ValueError, TypeError, AttributeError):
+        raise GpuyardError(f"{record.folder}/run.json is damaged. Restore it, or move it away.") from None
 
 
 def has_artifacts(transport: Transport, work: str, names: Iterable[str]) -> set[str]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from ..backends import artifacts
 from ..backends.gce.states import lacks_output
 from ..backends.table import WITH_WORK_FOLDER
 from ..jobs.history import History
@@ -30,7 +31,8 @@ class Gaps:
 def on_record(record: Record) -> list[str]:
     """Return the omissions that the record alone shows."""
     backend, omitted = record.target.backend, []
-    names = sorted({each.name for job in record.run.jobs for each in job.outputs})
+    own = {each.name for job in record.run.jobs for each in job.outputs}
+    names = sorted(own.union(*artifacts.earlier(record).values()))
     if names and backend not in WITH_WORK_FOLDER:
         omitted.append(f"The artifacts are only in the cluster's artifact repository: {', '.join(names)}.")
     incidental = {job.name for job in record.run.jobs if job.incidental}

@@ -96,7 +96,14 @@ def gather(
         pack = shell.words(["sh", "-c", f"{find} -type f | tar -cf - -T -"])
         extract(work_folder.packed(transport, record, f"{record.work}/jobs", "the logs", pack), logs, gaps.left_out)
         _compare(sums, logs)
-    _artifacts(client, record, folder / EXTRAS / "artifacts", gaps.left_out)
+    own, earlier = [each.name for job in record.run.jobs for each in job.outputs], artifacts.earlier(record)
+    for work, names in {record.work: own, **earlier}.items():
+        _artifacts(client, record, work, names, folder / EXTRAS / "artifacts", gaps.left_out)
+    for work, names in earlier.items():
+        for name in sorted({*names} - artifacts.whole_artifacts(transport, work, names)):
+            gaps.omitted.append(
+                f'{work} has lost all or part of the artifact "{name}". That run\'s backup may have it.'
+            )
     gaps.lost += _purged(client, record, logs)
     return gaps
 
@@ -128,11 +135,13 @@ def _outputs(record: Record, folder: Path) -> dict[str, Path]:
     return {job: folder / job if len(owners) > 1 else folder for job in owners}
 
 
-def _artifacts(client: Client, record: Record, folder: Path, say: Callable[[str], None]) -> None:
+def _artifacts(
+    client: Client, record: Record, work: str, names: list[str], folder: Path, say: Callable[[str], None]
+) -> None:
     """As they are kept, packed or not. One that has lost files to a purge is still worth having."""
-    names, transport = {each.name for job in record.run.jobs for each in job.outputs}, client.transport(record.target)
-    for name in sorted(names and artifacts.has_artifacts(transport, record.work, names)):
-        place = f"{record.work}/artifacts/{name}"
+    transport = client.transport(record.target)
+    for name in sorted(names and artifacts.has_artifacts(transport, work, names)):
+        place = f"{work}/artifacts/{name}"
         for form in (name, f"{name}.tar.gz"):
             path = shell.word(f"./{form}")
             if sums := _sums(client, record, place, f"find . \\( -path {path} -o -path {path}'/*' \\)"):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 
 from ...module_utils.errors import GpuyardError
+from ..backends.artifacts import EARLIER_LABEL
 from ..jobs.records import Record
 from ..jobs.secret_names import is_secret
 from .as_run import Mapper
@@ -40,7 +41,12 @@ class Ledger:
 
     @property
     def labels(self) -> dict[str, str]:
-        return {KIND: json.dumps({"format": FORMAT, **asdict(self)})}
+        labels = {KIND: json.dumps({"format": FORMAT, **asdict(self)})}
+        earlier: dict[str, list[str]] = {}
+        for entry in self.stages.values():
+            if entry.run and entry.artifacts:
+                earlier.setdefault(entry.work, []).extend(entry.artifacts.values())
+        return labels | {EARLIER_LABEL: json.dumps(earlier)} if earlier else labels
 
     @classmethod
     def of(cls, record: Record) -> "Ledger":
