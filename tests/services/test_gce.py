@@ -145,12 +145,20 @@ def test_a_sweep_finishes_by_itself_and_is_resumed(client, target, engine, tmp_p
 def test_the_example_sweep_is_ranked_as_on_this_machine(target, engine, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).parents[2] / "examples/experiment", tmp_path / "project"))
     note_the_trial(Path())
+    # Both print something, since the emulator cannot take an empty file.
+    Path("pre.sh").write_text('mkdir "$2/notes"; echo pre | tee "$2/notes/pre"')
+    Path("post.sh").write_text('cat "$2"/notes/* | wc -l | tee "$2/count"')
+    note = "print(1, file=open('experiments/grid/notes/' + sys.argv[2][-8:].replace('/', ''), 'w'), flush=True)\n"
+    with Path("train.py").open("a") as script, Path("grid.yaml").open("a") as file:
+        script.write(note)
+        file.writelines(f"{step}_processing_args: {{processing_fname: {step}.sh}}\n" for step in ("pre", "post"))
 
     done = gpuyard("experiment", "run", "grid.yaml", "--backend=gce", f"--bucket={target.bucket}", "--max-vms=2")
     until(engine, lambda: not engine.vms)
 
     assert done.returncode == 0, done.stdout + done.stderr
-    assert len(notes_of_trials(Path())) == 6
+    assert (len(notes_of_trials(Path())), Path("experiments/grid/count").read_text()) == (6, "7\n")
+    assert not list(Path().glob("experiments/grid/*/*/workdir/experiments/grid/notes/pre"))
     here = gpuyard("experiment", "run", "grid.yaml", "--backend=local")
     on_vms, local = ([line for line in each.stdout.splitlines() if " 2/2 " in line] for each in (done, here))
     assert (len(on_vms), on_vms) == (3, local)
