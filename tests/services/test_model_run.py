@@ -191,23 +191,27 @@ def test_a_regression_against_the_same_file_fails_the_run(gpuyard, project):
     assert slower.returncode == 1 and "-20.00%" in slower.stdout
 
 
-def test_what_a_model_writes_in_its_run_directory_comes_back_or_stays_on_the_target(gpuyard, project, tmp_path):
+def test_what_a_model_writes_in_its_copy_comes_back_or_stays_on_the_target(gpuyard, project, tmp_path):
     small = 'mkdir -p "a b" .cache; echo weights | tee "a b/model.pt" > .cache/x; echo more >> changed\n'
+    small += "mkdir ../saved; echo above > ../saved/model.pt; echo stays > ../mounted/cache\n"
     # Busybox's find sees only whole seconds.
     small += "touch -t 209901010000 changed\n"
     large = "echo note > note; dd if=/dev/zero of=model.pt bs=1M seek=101 count=0\n"
     files = {"pre.sh": "echo data | tee data > changed", "post.sh": "echo plot > plot"}
     folder = project({"small": small + GOOD, "large": large + GOOD}, files)
-    keys = context(pre_scripts=[{"path": "pre.sh"}], post_scripts=[{"path": "post.sh"}])
+    (mounted := tmp_path / "mounted").mkdir()
+    scripts = {"pre_scripts": [{"path": "pre.sh"}], "post_scripts": [{"path": "post.sh"}]}
+    keys = context(docker_mounts={"/myworkspace/mounted": str(mounted)}, **scripts)
 
     done = gpuyard(folder, "model", "run", "-t", "all", *keys)
 
-    def fetched(name):
-        (top,) = folder.glob(f"model_results/*/{name}/run_directory")
+    def fetched(name, place="run_directory"):
+        (top,) = folder.glob(f"model_results/*/{name}/{place}")
         return {str(path.relative_to(top)): path.read_text() for path in top.rglob("*") if path.is_file()}
 
     assert done.returncode == 0
     assert fetched("small") == {"a b/model.pt": "weights\n", "changed": "data\nmore\n", "plot": "plot\n"}
+    assert fetched("small", "myworkspace") == {"saved/model.pt": "above\n"} and (mounted / "cache").exists()
     assert fetched("large") == {"note": "note\n", "plot": "plot\n"}
     (left,) = tmp_path.glob("home/work/*/code/*/run_directory")
     assert (left / "model.pt").stat().st_size == 101 << 20 and str(left.parent) in done.stderr

@@ -58,8 +58,9 @@ _label_output() {
 
 # A requeued job finds the folder as it left it.
 _enter_run_directory() {
-    _project=$PWD
-    [ "$_node" = 0 ] || _directory=$_directory.$_node
+    _project=$PWD _suffix=''
+    [ "$_node" = 0 ] || _suffix=.$_node
+    _directory=$_directory$_suffix
     if [ "${GPUYARD_ATTEMPT:-1}" = 1 ] || [ ! -d "./$_directory" ]; then
         rm -rf "./$_directory" && mkdir "./$_directory" || return
         [ -z "$_checkout" ] || cp -RP "$_checkout/." "./$_directory" || return

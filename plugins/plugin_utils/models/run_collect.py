@@ -135,7 +135,7 @@ def _collect_one(
     if left:
         kept = f"They stay on the target, in {work_folder.code_folder(record, task.job)}"
         fate = "They went with its pod" if record.target.backend == "k8s" else kept
-        say(f"Warning: {entry.columns['model']}: some files of its run directory were not fetched. {fate}")
+        say(f"Warning: {entry.columns['model']}: some files that it wrote were not fetched. {fate}")
     try:
         if task.state == State.SUCCEEDED and verdict.status == results.FAILURE and not rejected:
             record.add_event("rejected", job=task.job, reason=verdict.reason)
