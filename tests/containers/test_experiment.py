@@ -202,9 +202,8 @@ def test_trials_get_their_own_copy_of_small_folders_on_the_cluster(gpuyard, alic
         (project / "grid.yaml").read_text().replace("meta_job_args:", f"meta_job_args:\n  remote_exec_dir: {scratch}")
     )
     (project / "grid.yaml").write_text(text)
+    note_the_trial(project)
     before_training(project, "assert os.path.islink('data') and open('outputs/model.pt').read() == 'mine\\n'")
-    script = project / "train.py"
-    script.write_text(script.read_text() + "\nprint(sys.argv[2], file=open('outputs/model.pt', 'w'), flush=True)\n")
 
     assert gpuyard("experiment", "run", "grid.yaml", "--host=controller", cwd=project).returncode == 0
 

@@ -158,6 +158,8 @@ def test_a_pending_job_says_why_and_a_deleted_one_is_no_success(yard):
 
     yard.namespace.kubectl("delete", "job", yard.task(no_image).scheduler_id)
 
+    # The Job is gone before its pod is.
+    until(lambda: yard.task(no_image).state not in ("pending", "running"))
     assert (yard.task(no_room).state, yard.task(no_image).state) == ("pending", "unknown")
     assert yard.client.cancel(no_room).state == "cancelled"
     # Nothing says that the deleted one has never run.

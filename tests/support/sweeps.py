@@ -2,7 +2,7 @@
 
 NOTE = """\
 import os, sys
-os.mkdir('outputs')
+os.makedirs('outputs', exist_ok=True)
 for folder in ('outputs', os.environ['GPUYARD_OUTPUT']):
     print(sys.argv[2], file=open(f'{folder}/model.pt', 'w'), flush=True)
 """
