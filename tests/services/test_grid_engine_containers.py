@@ -97,14 +97,17 @@ def test_a_pipeline_resumes_with_the_artifact_of_its_first_run(tmp_path):
 
 
 @pytest.mark.slow
-def test_each_model_gets_its_true_status(tmp_path):
+def test_each_model_gets_its_true_status(grid, tmp_path):
     good = 'echo "performance: 12.5 samples_per_second"\n'
     scripts = {"good": good, "crash": f"{good}exit 7", "late": f"trap 'exit 0' TERM; {good}sleep 100 & wait"}
     project = make_project(tmp_path / "project", "unused", scripts, good={"n_gpus": "-1"}, late={"timeout": 2})
     keys = context(slurm={"partition": "all.q", "exclusive": False}, MAD_CONTAINER_IMAGE=IMAGE)
 
+    without_devices = on_the_grid(project, "model", "run", "-t", "good", *keys)
+    grid.run("for name in 0 1 ctl; do mknod -m 666 /dev/nvidia$name c 1 3; done", "root")
     done = on_the_grid(project, "model", "run", "-t", "all", *keys)
 
+    assert "0 of the job's 2 GPUs" in by_model(without_devices)["good"]["reason"]
     assert done.returncode == 3, done.stdout + done.stderr
     ends = {name: (row["status"], (row["reason"] or "").partition(" ")[0]) for name, row in by_model(done).items()}
     assert ends == {"good": ("SUCCESS", ""), "crash": ("FAILURE", "failed"), "late": ("FAILURE", "timed_out")}

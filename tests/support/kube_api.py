@@ -1,6 +1,7 @@
 """Plain JSON to and from a Kubernetes API server, so that tests judge the product by other code than its own."""
 
 import json
+import threading
 
 import requests
 from kubernetes import client, config
@@ -38,10 +39,16 @@ class Api:
         self._session.verify = self.settings.verify_ssl and (self.settings.ssl_ca_cert or True)
         if self.settings.cert_file:
             self._session.cert = (self.settings.cert_file, self.settings.key_file)
+        self._log_in()
+
+    def _log_in(self):
+        self._session.headers.update({entry["key"]: entry["value"] for entry in self.settings.auth_settings().values()})
 
     def call(self, method, path, body=None, content_type="application/json", stream=False, **query):
+        # A real cluster's token expires. Renewing it reads os.environ, which tests change while other threads run.
+        if threading.current_thread() is threading.main_thread():
+            self._log_in()
         headers = {"Content-Type": content_type}
-        headers |= {entry["key"]: entry["value"] for entry in self.settings.auth_settings().values()}
         data = None if body is None else json.dumps(body)
         url, timeout = f"{self.settings.host}/{path}", (30, None if stream else 60)
         answer = self._session.request(method, url, query, data, headers, stream=stream, timeout=timeout)

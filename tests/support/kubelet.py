@@ -25,6 +25,8 @@ class Kubelet:
     def __init__(self, api, folder, image):
         self.api, self.folder, self.image = api, folder, image
         self.docker = docker.from_env(timeout=120, max_pool_size=64).api
+        # Otherwise each call reads os.environ, which tests change while the pods' threads run.
+        self.docker.trust_env = False
         self.network = f"{LABEL}-{os.urandom(4).hex()}"
         self.labels = {LABEL: self.network}
         self.pods, self.lock, self.stopping, self.errors = {}, threading.RLock(), False, []
