@@ -194,6 +194,7 @@ def test_a_regression_against_the_same_file_fails_the_run(gpuyard, project):
 def test_what_a_model_writes_in_its_copy_comes_back_or_stays_on_the_target(gpuyard, project, tmp_path):
     small = 'mkdir -p "a b" .cache; echo weights | tee "a b/model.pt" > .cache/x; echo more >> changed\n'
     small += "mkdir ../saved; echo above > ../saved/model.pt; echo stays > ../mounted/cache\n"
+    small += "echo rewritten > ../pre.sh; touch -t 209901010000 ../pre.sh\n"
     # Busybox's find sees only whole seconds.
     small += "touch -t 209901010000 changed\n"
     large = "echo note > note; dd if=/dev/zero of=model.pt bs=1M seek=101 count=0\n"
@@ -211,7 +212,8 @@ def test_what_a_model_writes_in_its_copy_comes_back_or_stays_on_the_target(gpuya
 
     assert done.returncode == 0
     assert fetched("small") == {"a b/model.pt": "weights\n", "changed": "data\nmore\n", "plot": "plot\n"}
-    assert fetched("small", "myworkspace") == {"saved/model.pt": "above\n"} and (mounted / "cache").exists()
+    assert fetched("small", "myworkspace") == {"saved/model.pt": "above\n", "pre.sh": "rewritten\n"}
+    assert (mounted / "cache").exists()
     assert fetched("large") == {"note": "note\n", "plot": "plot\n"}
     (left,) = tmp_path.glob("home/work/*/code/*/run_directory")
     assert (left / "model.pt").stat().st_size == 101 << 20 and str(left.parent) in done.stderr

@@ -36,10 +36,11 @@ _keep_written() (
     done
     _written | while IFS= read -r _file; do
         case $_file in
-            "./$_directory"/*) _to=$GPUYARD_OUTPUT/$_directory _path=.${_file#"./$_directory"} ;;
+            "./$_directory"/*)
+                _to=$GPUYARD_OUTPUT/$_directory _path=.${_file#"./$_directory"}
+                case ${_scripts:-} in *"|$_path|"*) continue ;; esac ;;
             *) _to=$GPUYARD_OUTPUT/myworkspace$_suffix _path=$_file ;;
         esac
-        case ${_scripts:-} in *"|$_path|"*) continue ;; esac
         # A tool, or multiple_results, has kept it already.
         for _kept in "$GPUYARD_OUTPUT/$_path" "$GPUYARD_OUTPUT/node-$_node/$_path"; do
             [ ! -f "$_kept" ] || ! cmp -s "$_file" "$_kept" || continue 2
