@@ -1,1 +1,1 @@
-"""Speed and scale, measured against their targets. docs/benchmarks.md gives the method."""
+"""Speed and scale, measured against their targets. docs/dev/benchmarks.md gives the method."""

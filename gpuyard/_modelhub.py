@@ -1,4 +1,4 @@
-"""The Python API's client of a ModelHub service. docs/modelhub.md describes it."""
+"""The Python API's client of a ModelHub service. docs/user/pipeline-runs.md describes it."""
 
 import os
 from pathlib import Path

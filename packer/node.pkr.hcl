@@ -1,5 +1,5 @@
 # Bakes Slurm's packages and the GPU tools into an image: no key, no gres.conf, no running service.
-# The provisioners suit any builder. docs/images.md shows how to swap in your own source.
+# The provisioners suit any builder. docs/admin/machine-images.md shows how to swap in your own source.
 #
 # There is no required_plugins block, because Packer 1.6 refuses one. Newer releases need
 #   packer plugins install github.com/hashicorp/docker

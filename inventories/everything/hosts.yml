@@ -1,5 +1,5 @@
 ---
-# 16 H100 nodes with InfiniBand, and every part turned on. docs/admin-guide.md walks through it.
+# 16 H100 nodes with InfiniBand, and every part turned on. docs/admin/getting-started.md walks through it.
 slurm_controller:
   hosts:
     controller:

@@ -1,4 +1,4 @@
-"""See docs/kubernetes-tests.md."""
+"""See docs/dev/kubernetes-tests.md."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""The backend k8s on a real API server, as a user who has only the Role of docs/kubernetes.md."""
+"""The backend k8s on a real API server, as a user who has only the Role of docs/backends/kubernetes.md."""
 
 import json
 import os

@@ -21,8 +21,8 @@ from tests.support.kube_https import serving_json
 from tests.support.kube_servers import program
 from tests.support.kubelet_container import GPU_RUNTIME
 
-DOCS = Path(__file__).parents[2].joinpath("docs/kubernetes-patches.md").read_text()
-RUNTIME, KUEUE, RDMA, RESTRICTED = re.findall(r"```yaml\n(.*?)```", DOCS, re.DOTALL)
+DOCS = Path(__file__).parents[2].joinpath("docs/backends/kubernetes.md").read_text()
+RUNTIME, KUEUE, RDMA, RESTRICTED = re.findall(r"```yaml\n(.*?)```", DOCS.partition("## Patching pods")[2], re.DOTALL)
 
 
 @pytest.fixture

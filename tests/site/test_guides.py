@@ -89,7 +89,7 @@ def describe_the_lab(guide, lab, yard):
 
 
 def test_an_admins_first_day(lab, playbook, receiver, roll, tmp_path):  # noqa: F811
-    guide = Guide("admin-guide.md")
+    guide = Guide("admin/getting-started.md")
     sh, yard = admins_shell(lab, tmp_path)
     key = tmp_path / "ada"
     make_key(key)
@@ -132,7 +132,7 @@ def test_an_admins_first_day(lab, playbook, receiver, roll, tmp_path):  # noqa: 
 
 
 def test_a_researchers_first_job(ssh_as, slurm):
-    guide = Guide("researcher-guide.md")
+    guide = Guide("user/getting-started.md")
     assert guide.take("ssh") == "ssh ada@login\n"  # as each call below does, with the lab's address and key
     ssh, *login = ssh_as.command("ada", "login")
     folder = output([ssh, *login, "mktemp -d -p ~"]).strip()

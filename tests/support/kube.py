@@ -1,4 +1,4 @@
-"""A Kubernetes cluster for tests: see docs/kubernetes-tests.md. `python -m tests.support.kube` keeps one up."""
+"""A Kubernetes cluster for tests: see docs/dev/kubernetes-tests.md. `python -m tests.support.kube` keeps one up."""
 
 import base64
 import contextlib

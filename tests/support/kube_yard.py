@@ -1,4 +1,4 @@
-"""A user of the backend k8s, who has only the Role of docs/kubernetes.md."""
+"""A user of the backend k8s, who has only the Role of docs/backends/kubernetes.md."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import 
 
 from tests.support.kube import until
 
-_DOCS = Path(__file__).parents[2].joinpath("docs/kubernetes.md").read_text()
+_DOCS = Path(__file__).parents[2].joinpath("docs/backends/kubernetes.md").read_text()
 ROLE = yaml.safe_load(re.search(r"```yaml\n(apiVersion: rbac.*?)```", _DOCS, re.DOTALL)[1])
 SECRET = "planted-$(X)-'secret"
 QUICK = {"GPUYARD_DNS_CACHE_S": "4"}

@@ -1,6 +1,6 @@
 """A stand-in for the kubelets of all nodes: it runs bound pods in the local Docker engine, and never pulls.
 
-docs/kubernetes-tests.md says what it covers.
+docs/dev/kubernetes-tests.md says what it covers.
 """
 
 import contextlib

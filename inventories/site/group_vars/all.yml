@@ -1,5 +1,5 @@
 ---
-# Variables for the whole cluster go under "all". docs/variables.md lists them.
+# Variables for the whole cluster go under "all". docs/reference/variables.md lists them.
 slurm_cluster_name: research
 slurm_partitions:
   - name: train

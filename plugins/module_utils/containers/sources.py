@@ -13,7 +13,7 @@ from .layout import Wish
 _ENROOT, _APPTAINER = "4.1.2", "1.4.5"
 _ENROOT_URL = f"https://github.com/NVIDIA/enroot/releases/download/v{_ENROOT}"
 _APPTAINER_URL = f"https://github.com/apptainer/apptainer/releases/download/v{_APPTAINER}"
-# docs/containers.md says where each sum is from.
+# docs/admin/container-runtimes.md says where each sum is from.
 _KNOWN_SUMS = {"apptainer_1.4.5_amd64.deb": "70f19af846501acfbc2e42e7cfeee9ee11ddbbfa1c3502d0d99cde34e8e0af05"}
 _DEBIAN_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "ppc64le": "ppc64el"}
 

@@ -13,7 +13,7 @@ from .installing import must
 # A hold stops only upgrades, and each kernel is a package of a new name.
 NO_KERNELS = Path("/etc/apt/preferences.d/00-gpuyard-kernel")
 _NO_KERNELS_TEXT = f"""{files.MARK}
-Explanation: A new kernel would lack the GPU driver. See gpuyard's docs/drivers.md.
+Explanation: A new kernel would lack the GPU driver. See gpuyard's docs/admin/drivers.md.
 Package: /^linux-image-(unsigned-)?[0-9]/
 Pin: version *
 Pin-Priority: -1

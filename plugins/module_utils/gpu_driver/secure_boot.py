@@ -51,7 +51,7 @@ def obstacle(root: Path, system: str, kernel: str, builds: bool) -> str:
     if builds and not (certificate and (key.startswith("pkcs11:") or Path(key).exists())):
         found, way = (
             f"DKMS has no signing key yet ({key} and {path})",
-            f"Make one as docs/drivers.md shows, run {enrol}",
+            f"Make one as docs/admin/drivers.md shows, run {enrol}",
         )
     elif certificate and not _is_trusted(root, certificate):
         found, way = f"DKMS's key {path} is not enrolled", f"Run {enrol}"

@@ -269,7 +269,9 @@ def _phrases(state: State) -> dict[str, list[str]]:
         steps.append(f"release the hold on {', '.join(stale)}.")
     warnings = [state.pending and change.unloadable(state)]
     if why := state.holds_kernel:
-        warnings.append(f"gpuyard_driver: the kernel is held, since {why}. docs/drivers.md says how to get a new one.")
+        warnings.append(
+            f"gpuyard_driver: the kernel is held, since {why}. docs/admin/drivers.md says how to get a new one."
+        )
     return {"steps": steps, "warnings": [each for each in warnings if each]}
 
 

@@ -72,7 +72,7 @@ def turn_off(check_mode: bool) -> dict[str, Any]:
         running.FABRIC_MANAGER_MARK.unlink(missing_ok=True)
     left = (
         f"The kernel stays held, since the prebuilt {', '.join(stuck)} is held too, and gpuyard has no record of "
-        "holding that. docs/drivers.md says how to release both."
+        "holding that. docs/admin/drivers.md says how to release both."
     )
     return {"changed": changed, "left": left if kept or barred else ""}
 

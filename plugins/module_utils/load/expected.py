@@ -15,7 +15,8 @@ class Figures(NamedTuple):
 
 
 # By words of the model's name: the default power limit in watts, and the figures. Only the H100's were measured with
-# this test. The others are the makers' and others' published figures, rounded down; docs/load-test.md lists them.
+# this test. The others are the makers' and others' published figures, rounded down.
+# docs/admin/load-tests.md lists them.
 _MODELS = {
     "H100 80GB HBM3": (700, Figures(3100, 640, 48)),
     "H200": (700, Figures(3100, 640, 48)),

@@ -1,4 +1,4 @@
-"""Start a pipeline on a ModelHub service. docs/modelhub.md describes it."""
+"""Start a pipeline on a ModelHub service. docs/user/pipeline-runs.md describes it."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path

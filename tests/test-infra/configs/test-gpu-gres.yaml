@@ -1,5 +1,5 @@
 ---
-# The cluster that tests/test-gpu-gres-framework.sh starts. docs/lab.md describes the keys.
+# The cluster that tests/test-gpu-gres-framework.sh starts. docs/admin/lab.md describes the keys.
 name: test
 system: debian13
 nodes:

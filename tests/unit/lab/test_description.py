@@ -33,7 +33,7 @@ def test_the_harness_tests_the_default_cluster():
 
 
 def test_the_manuals_example_is_read_without_a_warning(dry_run):
-    example = (ROOT / "docs/lab.md").read_text().partition("```yaml\n")[2].partition("```")[0]
+    example = (ROOT / "docs/admin/lab.md").read_text().partition("```yaml\n")[2].partition("```")[0]
 
     result = dry_run(example)
 

@@ -43,7 +43,7 @@ def lay(root, contents):
 
 @pytest.fixture
 def certificate(tmp_path, monkeypatch):
-    """A key made as docs/drivers.md says, and named in DKMS's settings."""
+    """A key made as docs/admin/drivers.md says, and named in DKMS's settings."""
     require_programs(["openssl"])
     make = "openssl req -new -x509 -nodes -days 36500 -subj /CN=DKMS -addext extendedKeyUsage=codeSigning"
     make += " -newkey rsa:2048 -outform DER -keyout 6.8.key -out mok.pub"

@@ -201,7 +201,10 @@ class Api:
         words = words.strip()[:2000]
         if response.status >= 500 or response.status == 429:
             raise NotAnswered(f"Kubernetes at {configuration.host} is in trouble ({response.status}): {words}")
-        advice = {401: " Log in to the cluster again.", 403: " docs/kubernetes.md has the Role that gpuyard needs."}
+        advice = {
+            401: " Log in to the cluster again.",
+            403: " docs/backends/kubernetes.md has the Role that gpuyard needs.",
+        }
         hint = advice.get(response.status, "") if response.status == 401 or " cannot " in words else ""
         raise Refused(f"Kubernetes refused: {words.rstrip('.')}.{hint}", response.status)
 
