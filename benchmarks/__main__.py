@@ -1,7 +1,7 @@
 """python -m benchmarks [--tiny] [NAME...]"""
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from . import (
     health,

@@ -5,7 +5,7 @@ import shlex
 import statistics
 from datetime import UTC, datetime
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.lab.cluster import USER, Lab
 from gpuyard.lab.description import Description, Gpus, Node

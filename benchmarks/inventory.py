@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.examination import Examination
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.overview import Overview
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.verdict import PASSED, Verdict
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof.examination import Examination
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof.overview import Overview
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof.verdict import PASSED, Verdict
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from .playbook import Cost, run_playbook
 from .recorded import CONTROLLER, provisioned

@@ -7,13 +7,13 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Job, Run, Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import FORMAT, Records
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import State, TaskStatus
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from click.testing import CliRunner
 
 from gpuyard.cli import main
+from gpuyard.core.records import FORMAT, Records
+from gpuyard.core.run import Job, Run, Target
+from gpuyard.core.status import State, TaskStatus
 
 from .results import Row, ratio
 

@@ -7,12 +7,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test.result import MARK, Result
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test.verdict import from_json, summary
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import output_of
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.detect import detect
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import take_snapshot
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load.result import MARK, Result
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load.verdict import from_json, summary
-from ansible_collections.gpuyard.cluster.plugins.module_utils.process import output_of
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils import packing
 
 from .results import NOT_MEASURED, Row, verdict
@@ -29,7 +29,7 @@ def measure(tiny: bool) -> list[Row]:
         return [Row("The load test of one H100", "this machine has no NVIDIA GPU", _TARGET, NOT_MEASURED)]
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "gpuyard-load")
-        program.write_bytes(packing.build("load.main"))
+        program.write_bytes(packing.build("cluster.load_test.main"))
         times, results = zip(*(_run(program, gpu.uuid or "0") for _ in range(runs)), strict=True)
     median = statistics.median(times)
     whole = Row(f"The load test of one {gpu.type}", f"{median:.2f} s ({min(times):.2f} to {max(times):.2f})")

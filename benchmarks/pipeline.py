@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines import read, report
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+
+from gpuyard.formats.pipelines.read import reader, report
 
 from .results import Row, ratio
 
@@ -67,7 +68,7 @@ def _measure(shape: str, folder: Path, few: int, many: int) -> Row:
 def _seconds(shape: str, count: int, path: Path) -> float:
     gc.collect()
     start = time.process_time()
-    checked = read.check(path)
+    checked = reader.check(path)
     report.as_text(checked)
     seconds = time.process_time() - start
     # Each unknown dependency also leaves an input without its producer.

@@ -10,19 +10,19 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.control.view import View
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.control.view import View
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host.files import CONF_DIR, signature
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host.survey import Survey
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.detect import detect
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.model import Hardware
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import take_snapshot
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host.files import CONF_DIR, signature
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host.survey import Survey
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import NodeState
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features import job_hooks
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features.feature import Place
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.plan import Plan
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import code_digest, validated
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.preparation import hosts_to_prepare
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.settings import HostSettings, cluster_settings
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site import job_hooks
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site.part import Place
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.situation import Host, Inventory, Situation
 
 from gpuyard.lab.simulation import Card, Machine, device_files, files, nvidia_smi_script

@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.process import output_of
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import output_of
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.plan import Plan
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.gather import situation_of
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import specification

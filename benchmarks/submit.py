@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 import yaml
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.lab.cluster import USER, Lab
 

@@ -15,20 +15,20 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from gpuyard._api import GpuyardError, Run, State, Status, attach, dry_run, submit
-    from gpuyard._modelhub import ModelhubCredential, PipelineManager
+    from gpuyard.api.jobs import GpuyardError, Run, State, Status, attach, dry_run, submit
+    from gpuyard.api.modelhub import ModelhubCredential, PipelineManager
 else:
     # The command imports this package too, and must not wait for the API to load.
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         if name in ("ModelhubCredential", "PipelineManager"):
-            from gpuyard import _modelhub
+            from gpuyard.api import modelhub
 
-            return getattr(_modelhub, name)
-        from gpuyard import _api
+            return getattr(modelhub, name)
+        from gpuyard.api import jobs
 
-        return getattr(_api, name)
+        return getattr(jobs, name)
 
     def __dir__():
         return list(__all__)

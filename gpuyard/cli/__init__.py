@@ -5,7 +5,7 @@ import importlib
 from typing import Any
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 # Each is the function of that name in the module of that name, imported only when it is asked for.
 _COMMANDS = (

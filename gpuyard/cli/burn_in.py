@@ -4,19 +4,13 @@ from pathlib import Path
 from typing import Any
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.runtimes import is_image_file
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in import report, running
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in.report import files
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in.request import NodeOptions, Request
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import units
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.fabrics import FABRICS
 from click.core import ParameterSource
 
-from gpuyard._options import parse_mount
-from gpuyard.cli.cluster_tests import absolute, begin, print_dry_run, resolved
-from gpuyard.cli.job_options import (
+from gpuyard.burn_in import report, runner
+from gpuyard.burn_in.report import files
+from gpuyard.burn_in.request import NodeOptions, Request
+from gpuyard.cli.common.cluster_tests import absolute, begin, print_dry_run, resolved
+from gpuyard.cli.common.options import (
     image_options,
     parse_variable,
     placement_options,
@@ -24,7 +18,13 @@ from gpuyard.cli.job_options import (
     read_with,
     target_options,
 )
-from gpuyard.cli.job_output import copy_out, new_client
+from gpuyard.cli.common.output import copy_out, new_client
+from gpuyard.core import units
+from gpuyard.core.records import Record
+from gpuyard.core.run import Target
+from gpuyard.formats.command.options import parse_mount
+from gpuyard.formats.nccl.run.fabrics import FABRICS
+from gpuyard.target.runtimes import is_image_file
 
 # What the run of --resume has settled already.
 _SETTLED = (
@@ -108,9 +108,9 @@ def burn_in(
         raise click.UsageError("\n".join(misfits))
     cluster = begin(request, target)
     if dry_run:
-        print_dry_run(running.describe(cluster, request), style)
+        print_dry_run(runner.describe(cluster, request), style)
         return
-    result = running.resume(cluster, request, earlier) if earlier else running.burn_in(cluster, request)
+    result = runner.resume(cluster, request, earlier) if earlier else runner.burn_in(cluster, request)
     # The page declares UTF-8, whatever the terminal's encoding is.
     copy_out([report.rendered(result, style).encode()])
     files.save(result, reports)

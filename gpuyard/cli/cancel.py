@@ -1,10 +1,11 @@
 """`gpuyard cancel`: stop runs."""
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 
-from gpuyard.cli.experiment_report import tell_slack
-from gpuyard.cli.job_output import new_client, printable
+from gpuyard.cli.common.output import new_client
+from gpuyard.cli.experiment.report import tell_slack
 
 
 @click.command()

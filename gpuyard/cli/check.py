@@ -5,8 +5,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.process import run
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import run
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import decode, foreign_encoding
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import MAIN_FILES, TOPOLOGY_YAML
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.folder import read_folder_bytes
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.release import (
@@ -16,7 +17,6 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.release impo
     Release,
     parse_release,
 )
-from ansible_collections.gpuyard.cluster.plugins.module_utils.text import decode, foreign_encoding
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster import check as checker
 
 

@@ -8,14 +8,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.staging.names import size_text
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Transport
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import target_program
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Target
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.datasets.names import size_text
 
-from gpuyard.cli.job_options import format_option, read_with, target_options
-from gpuyard.cli.job_output import echo_json, echo_table, new_client, printable, say
+from gpuyard.cli.common.options import format_option, read_with, target_options
+from gpuyard.cli.common.output import echo_json, echo_table, new_client, say
+from gpuyard.core.run import Target
+from gpuyard.target import program
+from gpuyard.target.transports import Transport
 
 _SECONDS = {"m": 60, "h": 3600, "d": 24 * 3600, "w": 7 * 24 * 3600}
 
@@ -73,8 +74,8 @@ def clean(older_than: int, last_copies: bool, yes: bool, dry_run: bool, style: s
 
 
 def _ask(transport: Transport, request: dict[str, Any], remove: Sequence[str] = ()) -> dict[str, Any]:
-    reply = target_program.run(transport, "cleaning.main", {**request, "remove": remove})
-    if reply.code == target_program.NO_PYTHON:
+    reply = program.run(transport, "programs.clean.main", {**request, "remove": remove})
+    if reply.code == program.NO_PYTHON:
         raise GpuyardError("The target needs python3, 3.9 or newer, to be cleaned. Install it there.")
     if reply.code != 0:
         raise GpuyardError(f"Cleaning was cut short on the target ({reply.complaint}). Run it again.")

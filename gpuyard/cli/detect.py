@@ -6,15 +6,15 @@ from dataclasses import asdict
 from pathlib import Path
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.judge import assess
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.reading import read_node
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.model import Gpu, Hardware, Port
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import Snapshot
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot_file import SIZE_LIMIT, load_snapshot
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health.judge import assess
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health.reading import read_node
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.gres import by_type, gres_lines
 
-from .snapshot import root_option, timeout_option
+from gpuyard.cli.snapshot import root_option, timeout_option
 
 
 @click.command()

@@ -3,12 +3,13 @@
 from pathlib import Path
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import NothingToFetch
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 
-from gpuyard.cli.job_options import run_argument
-from gpuyard.cli.job_output import find_artifact, find_job, new_client, printable, say
+from gpuyard.cli.common.options import run_argument
+from gpuyard.cli.common.output import find_artifact, find_job, new_client, say
+from gpuyard.client.client import NothingToFetch
+from gpuyard.core.records import Record
 
 
 @click.command()
@@ -41,9 +42,9 @@ def fetch(run_id: str | None, folder: Path | None, job_name: str | None, artifac
 
 
 def _artifact_advice(record: Record) -> str:
-    from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines import starting_report
+    from gpuyard.formats.pipelines.run import report
 
     names = [each.name for job in record.run.jobs for each in job.outputs]
     if record.run.kind == "pipeline":
-        names = starting_report.artifact_names(record)
-    return f" --artifact NAME fetches one of the run's artifacts: {starting_report.some(names)}." if names else ""
+        names = report.artifact_names(record)
+    return f" --artifact NAME fetches one of the run's artifacts: {report.some(names)}." if names else ""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.credentials import (
     Credentials,
     find_credentials,

@@ -5,14 +5,15 @@ import sys
 from dataclasses import dataclass, field
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils import settings
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import targets
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.settings import read, write
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.stores import bucket_of
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 
-from gpuyard.cli.job_output import printable, say
+from gpuyard import config
+from gpuyard.buckets import bucket_of
+from gpuyard.cli.common.output import say
+from gpuyard.client import targets
+from gpuyard.config import read, write
+from gpuyard.core.run import Target
 
 _SCHEDULERS = click.Choice(["local", "slurm", "sge"], case_sensitive=False)
 _PORT = click.IntRange(1, 65535)
@@ -61,14 +62,14 @@ def init(force: bool, dry_run: bool, **given: str | None) -> None:
 
     Without options it asks, on a terminal. If the file exists, it is checked and left as it is.
     """
-    path, answers = settings.config_path(), _Answers(**given)  # type: ignore[arg-type]
+    path, answers = config.config_path(), _Answers(**given)  # type: ignore[arg-type]
     has_answers = answers != _Answers()
     if str(path) == os.devnull and not dry_run:
         raise GpuyardError(f"GPUYARD_CONFIG is {path}. Unset it, or name a file.")
     if path.exists() and not force and not dry_run:
         if has_answers:
             raise GpuyardError(f"{path} exists. Edit it, or add --force to replace it.")
-        _describe(settings.load(_warn))
+        _describe(config.load(_warn))
         click.echo(f"{path} is valid, and was left as it is. To start again, add --force.")
         return
     if not has_answers and not dry_run and sys.stdin.isatty():
@@ -166,7 +167,7 @@ def _absolute(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-def _describe(found: settings.Settings) -> None:
+def _describe(found: config.Settings) -> None:
     try:
         target = targets.filled_in(Target(targets.default_backend(found, None)), found)
         where = "as processes on this machine" if target.backend == "local" else f"on {target.backend}"

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.table import BACKENDS
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backup import mle_protocol
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import protocol
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.origin import IMPORTED
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import RunStatus, State
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.cli.job_options import Command, format_option, read_with
-from gpuyard.cli.job_output import as_json, echo_json, echo_table, new_client, say
+from gpuyard.backends.registry import BACKENDS
+from gpuyard.cli.common.options import Command, format_option, read_with
+from gpuyard.cli.common.output import as_json, echo_json, echo_table, new_client, say
+from gpuyard.client import query
+from gpuyard.client.backup import mle_protocol
+from gpuyard.client.origin import IMPORTED
+from gpuyard.core.records import Record
+from gpuyard.core.status import RunStatus, State
 
 _KINDS = ("burn-in", "command", "experiment", "model", "nccl", "pipeline")
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -67,16 +67,16 @@ def list(limit: int, long: bool, mle_file: Path | None, style: str, **filters: A
 
     A TEXT may be any part, in any letter case.
     """
-    client, wanted = new_client(), protocol.Filter(**filters)
+    client, wanted = new_client(), query.Filter(**filters)
     if mle_file:
         mle_protocol.import_file(client.records, mle_file, say)
     else:
         mle_protocol.import_configured(client.records, client.settings, say)
-    runs = protocol.newest(client, wanted, limit or None, _check, say)
+    runs = query.newest(client, wanted, limit or None, _check, say)
     if style == "json":
         echo_json({"runs": [_as_json(record, status) for record, status in runs]})
     elif not runs:
-        say("No runs yet. `gpuyard submit` starts one." if wanted == protocol.Filter() else "No run matches.")
+        say("No runs yet. `gpuyard submit` starts one." if wanted == query.Filter() else "No run matches.")
     else:
         rows = [_row(record, status, long) for record, status in runs]
         columns = [column for column in rows[0] if any(row[column] for row in rows)]
@@ -85,7 +85,7 @@ def list(limit: int, long: bool, mle_file: Path | None, style: str, **filters: A
 
 def _check(record: Record) -> None:
     if record.run.kind == "pipeline":
-        from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines.resume_ledger import Ledger
+        from gpuyard.formats.pipelines.run.ledger import Ledger
 
         Ledger.of(record)
 

@@ -1,14 +1,14 @@
 """`gpuyard logs`: a run's output."""
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.base import NotAnswered
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import State, TaskKey, TaskStatus
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.cli.job_options import run_argument
-from gpuyard.cli.job_output import copy_out, find_job, new_client, say
+from gpuyard.backends.base import NotAnswered
+from gpuyard.cli.common.options import run_argument
+from gpuyard.cli.common.output import copy_out, find_job, new_client, say
+from gpuyard.client.client import Client
+from gpuyard.core.records import Record
+from gpuyard.core.status import State, TaskKey, TaskStatus
 
 
 @click.command()

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backup.retrieve import BUCKET, CLUSTER, Retriever, Wanted
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.settings import load
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 
-from gpuyard.cli.job_options import format_option
-from gpuyard.cli.job_output import echo_json, new_client, printable, say
+from gpuyard.cli.common.options import format_option
+from gpuyard.cli.common.output import echo_json, new_client, say
+from gpuyard.client.backup.retrieve import BUCKET, CLUSTER, Retriever, Wanted
+from gpuyard.config import load
 
 
 @click.command()
@@ -72,16 +73,16 @@ def retrieve(
 
 
 def _one(retriever: Retriever, wanted: Wanted, folder: Path, style: str) -> dict[str, Any]:
-    from ansible_collections.gpuyard.cluster.plugins.plugin_utils.experiments.model import KIND, PLAN_FILE
+    from gpuyard.formats.experiments.experiment import KIND, PLAN_FILE
 
     retrieved = retriever.retrieve(wanted, folder)
     say(f"Retrieved {wanted.name} from the {retrieved.source}.")
     described = asdict(retrieved)
     if (not wanted.record or wanted.record.run.kind == KIND) and (folder / PLAN_FILE).is_file():
-        from ansible_collections.gpuyard.cluster.plugins.plugin_utils.experiments import report
+        from gpuyard.formats.experiments.report import collect
 
         try:
-            outcome = report.of_folder(folder, say)
+            outcome = collect.of_folder(folder, say)
         except GpuyardError as error:
             say(f"Warning: the results are whole, but there is no report. {error}")
         else:

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.reading import read_node
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import DEFAULT_TIMEOUT
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot_file import dump_snapshot
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health.reading import read_node
 
 root_option = click.option(
     "--root", type=click.Path(path_type=Path), metavar="DIR", help="Read sys, proc and dev below DIR.  [default: /]"

@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.work_folder import output_folder
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.experiments import verdict
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import RunStatus
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 
-from gpuyard.cli.experiment_report import tell_slack
-from gpuyard.cli.job_options import format_option, run_argument
-from gpuyard.cli.job_output import as_json, echo_json, echo_status, exit_unless_good, new_client, printable, say
+from gpuyard.cli.common.options import format_option, run_argument
+from gpuyard.cli.common.output import as_json, echo_json, echo_status, exit_unless_good, new_client, say
+from gpuyard.cli.experiment.report import tell_slack
+from gpuyard.client.client import Client
+from gpuyard.core.records import Record
+from gpuyard.core.status import RunStatus
+from gpuyard.formats.experiments.report import verdict
+from gpuyard.target.work_folder import output_folder
 
 
 @click.command()
@@ -51,15 +52,15 @@ def status(run_id: str | None, wait: bool, style: str) -> None:
 
 
 def _models_passed(client: Client, record: Record) -> bool:
-    from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models import run_collect
+    from gpuyard.formats.models.run import collect
 
-    outcome = run_collect.collect(client, record, say)
+    outcome = collect.collect(client, record, say)
     say(outcome.table())
     return outcome.passed
 
 
 def _search_passed(client: Client, record: Record) -> bool:
-    from ansible_collections.gpuyard.cluster.plugins.plugin_utils.experiments import report
+    from gpuyard.formats.experiments.report import collect as report
 
     try:
         outcome = report.again(client, record, say)

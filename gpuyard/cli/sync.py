@@ -3,11 +3,12 @@
 from dataclasses import asdict, replace
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backup import sync as syncing
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.settings import load
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 
-from gpuyard.cli.job_options import format_option
-from gpuyard.cli.job_output import echo_json, new_client, printable, say
+from gpuyard.cli.common.options import format_option
+from gpuyard.cli.common.output import echo_json, new_client, say
+from gpuyard.client.backup import sync as syncing
+from gpuyard.config import load
 
 
 @click.command()

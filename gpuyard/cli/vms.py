@@ -3,13 +3,13 @@
 from dataclasses import asdict
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.gce import gcloud
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Target
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.cli.job_options import filled_in, format_option
-from gpuyard.cli.job_output import echo_json, echo_table, new_client, say
+from gpuyard.backends.gce import gcloud
+from gpuyard.cli.common.options import filled_in, format_option
+from gpuyard.cli.common.output import echo_json, echo_table, new_client, say
+from gpuyard.client.client import Client
+from gpuyard.core.run import Target
 
 
 @click.command()

@@ -8,9 +8,9 @@ import time
 from collections.abc import Collection, Mapping
 
 import docker
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.layout import DEFAULT_SCRATCH
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.process import Outcome
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.layout import DEFAULT_SCRATCH
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import Outcome
 from docker.errors import APIError
 from docker.models.containers import Container
 from docker.types import IPAMConfig, IPAMPool, Mount

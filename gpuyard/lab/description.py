@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Annotated, Any
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from gpuyard.lab import simulation

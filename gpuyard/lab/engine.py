@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import docker
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import default_home
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from docker.errors import APIError, DockerException
+
+from gpuyard.core.records import default_home
 
 
 def connect() -> docker.DockerClient:

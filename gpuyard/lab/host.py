@@ -4,8 +4,8 @@ import os
 import shlex
 from pathlib import Path
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.process import run
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import run
 
 # The kernel's list of devices keeps these for local use, so no driver claims them later either.
 _LOCAL_MAJORS: tuple[int, ...] = (*range(120, 128), *range(60, 64))

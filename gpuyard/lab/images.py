@@ -10,8 +10,8 @@ import tempfile
 from pathlib import Path
 
 import docker
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.process import run
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import run
 from docker.errors import ImageNotFound
 
 from gpuyard.lab import host

@@ -10,7 +10,7 @@ from importlib import resources
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load import stand_in
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test import stand_in
 
 from gpuyard.lab import host, simulation
 from gpuyard.lab.simulation.machine import NVIDIA

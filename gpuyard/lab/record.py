@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import pydantic
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.lab.simulation import Machine
 

@@ -5,10 +5,10 @@ import logging
 import subprocess
 import sys
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.importer import import_image
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import default_home
 
+from gpuyard.core.records import default_home
 from gpuyard.lab import images
 from gpuyard.lab.cluster import USER, Lab
 from gpuyard.lab.engine import connect, explained, locked

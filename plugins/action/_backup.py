@@ -10,10 +10,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..module_utils.errors import GpuyardError
+from ..module_utils.common.errors import GpuyardError
+from ..plugin_utils.cluster.controller_backup import archive
 from ..plugin_utils.cluster.playbook import variables
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
-from ..plugin_utils.cluster.recovery import archive
 
 
 class ActionModule(Action):

@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from ..plugin_utils.cluster.features import host_names
+from ..plugin_utils.cluster.features.feature import Place
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
-from ..plugin_utils.cluster.site import host_names
-from ..plugin_utils.cluster.site.part import Place
 
 _SUBJECTS = {"clock_look": "the clock", "home_look": "the shared home"}
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ..module_utils.containers.layout import Wish
+from ..module_utils.cluster.containers.layout import Wish
 from ..plugin_utils.cluster.containers import with_sums
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
 

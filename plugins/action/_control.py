@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..module_utils.control.transition import transition_from_json
-from ..module_utils.errors import GpuyardError
-from ..module_utils.host.scripts import named_by
+from ..module_utils.cluster.control.transition import transition_from_json
+from ..module_utils.cluster.host.scripts import named_by
+from ..module_utils.common.errors import GpuyardError
 from ..plugin_utils.cluster.playbook import accounts, variables
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
 from ..plugin_utils.cluster.playbook.gather import results_of

@@ -6,8 +6,8 @@ from typing import Any
 
 from ansible.errors import AnsibleError
 
-from ..module_utils.errors import GpuyardError
-from ..module_utils.proof.settings import PROOF_USER
+from ..module_utils.cluster.proof.settings import PROOF_USER
+from ..module_utils.common.errors import GpuyardError
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
 
 _TRIAL_SECONDS = 120

@@ -6,18 +6,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..module_utils.containers.layout import record_text
-from ..module_utils.errors import GpuyardError
-from ..module_utils.host import packages
-from ..module_utils.host.survey import Survey
+from ..module_utils.cluster.containers.layout import record_text
+from ..module_utils.cluster.host import packages
+from ..module_utils.cluster.host.survey import Survey
+from ..module_utils.common.errors import GpuyardError
 from ..plugin_utils.cluster.containers import tcpx_images, wish_of
+from ..plugin_utils.cluster.features import registry as site
+from ..plugin_utils.cluster.features.feature import Place
+from ..plugin_utils.cluster.features.host_names import name_after_roles
 from ..plugin_utils.cluster.playbook import variables
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
 from ..plugin_utils.cluster.preparation import vendors_of
 from ..plugin_utils.cluster.settings import host_settings
-from ..plugin_utils.cluster.site import table as site
-from ..plugin_utils.cluster.site.host_names import name_after_roles
-from ..plugin_utils.cluster.site.part import Place
 from ..plugin_utils.cluster.situation import PARTS
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..module_utils.host.packages import request
+from ..module_utils.cluster.host.packages import request
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
 
 

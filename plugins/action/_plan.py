@@ -6,10 +6,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..module_utils.errors import GpuyardError
-from ..module_utils.host.files import CONF_DIR
-from ..module_utils.runtime.reasons import HARDWARE, reason
-from ..plugin_utils.cluster import preflight, words
+from ..module_utils.cluster.host.files import CONF_DIR
+from ..module_utils.cluster.node.reasons import HARDWARE, reason
+from ..module_utils.common.errors import GpuyardError
+from ..plugin_utils.cluster import messages, preflight
+from ..plugin_utils.cluster.features.projection import after_roles
 from ..plugin_utils.cluster.plan import Plan, Step
 from ..plugin_utils.cluster.playbook import accounts
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
@@ -18,7 +19,6 @@ from ..plugin_utils.cluster.playbook.runner import require_free, this_run
 from ..plugin_utils.cluster.playbook.variables import code_digest
 from ..plugin_utils.cluster.preparation import choose_key, hosts_to_prepare, proof_ids, slurm_ids
 from ..plugin_utils.cluster.removals import refusal, removals_of
-from ..plugin_utils.cluster.site.foresight import after_roles
 from ..plugin_utils.cluster.situation import Situation
 
 
@@ -35,7 +35,7 @@ class ActionModule(Action):
         if arguments["stage"] == "rollback":
             return _step_result(plan.rollback())
         step = plan.step(arguments["batch"])
-        deferred = words.unfinished(plan, arguments["batch"])
+        deferred = messages.unfinished(plan, arguments["batch"])
         return {**_step_result(step), **_diff(plan.situation, step.transition.files), "deferred": deferred}
 
     def _preview(self, situation: Situation, task_vars: TaskVars) -> dict[str, Any]:
@@ -48,26 +48,26 @@ class ActionModule(Action):
         steps, fair_use = accounts.preview(
             task_vars, self._templar.template, situation.inventory.controller, plan.goal.needs.changes
         )
-        actions = words.steps_of(plan, rounds, prepare, steps)
+        actions = messages.steps_of(plan, rounds, prepare, steps)
         for warning in fair_use.pop("warnings", ()):
             self.warn(warning)
         removals = [*removals_of(plan, prepare), *fair_use.pop("removals", ())]
-        if kept := words.kept_in_words(plan):
+        if kept := messages.kept_in_words(plan):
             self.say(kept)
         if removals and not situation.settings.confirmed:
             if not self._task.check_mode:
                 raise GpuyardError(refusal(removals))
             self.warn("This plan takes something away, so its run needs -e gpuyard_confirm=true.")
         # Only now, since they speak of what is about to happen.
-        for notice in words.notices(plan):
+        for notice in messages.notices(plan):
             self.warn(notice)
-        self.say(words.plan_in_words(plan, actions, removals))
+        self.say(messages.plan_in_words(plan, actions, removals))
         result = {
             "needed": bool(rounds or prepare),
             "prepare": prepare,
             "steps": actions,
             "because": list(plan.goal.needs.changes),
-            "undone": words.undone(plan, bool(actions)),
+            "undone": messages.undone(plan, bool(actions)),
             "generation": situation.view.lock.generation,
             "key_source": plan.key.source,
             "generate_key": plan.key.fingerprint is None,
@@ -80,7 +80,7 @@ class ActionModule(Action):
         return result
 
     def _rounds(self, plan: Plan) -> dict[str, Any]:
-        for notice in words.notices(plan):
+        for notice in messages.notices(plan):
             self.warn(notice)
         settings, unfit = plan.situation.settings, {**plan.description.moved, **plan.description.lost}
         return {

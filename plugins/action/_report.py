@@ -4,15 +4,15 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..module_utils.errors import GpuyardError
-from ..module_utils.proof.overview import Overview, overview_from_json
-from ..module_utils.proof.table import proof_table
-from ..module_utils.proof.verdict import Verdict, news_for_alerts
+from ..module_utils.cluster.proof.overview import Overview, overview_from_json
+from ..module_utils.cluster.proof.table import proof_table
+from ..module_utils.cluster.proof.verdict import Verdict, news_for_alerts
+from ..module_utils.common.errors import GpuyardError
+from ..plugin_utils.cluster.features.alerts import URLS
 from ..plugin_utils.cluster.playbook import journal, proof, variables
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
 from ..plugin_utils.cluster.playbook.gather import results_of
 from ..plugin_utils.cluster.playbook.home_proof import with_home
-from ..plugin_utils.cluster.site.alerts import URLS
 
 
 class ActionModule(Action):

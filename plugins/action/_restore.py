@@ -9,13 +9,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ..module_utils.errors import GpuyardError
-from ..module_utils.host.survey import Survey
+from ..module_utils.cluster.host.survey import Survey
+from ..module_utils.common.errors import GpuyardError
+from ..plugin_utils.cluster.controller_backup import archive
+from ..plugin_utils.cluster.controller_backup.decide import Seen, decide, release_of
 from ..plugin_utils.cluster.playbook import variables
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
 from ..plugin_utils.cluster.playbook.gather import results_of
-from ..plugin_utils.cluster.recovery import archive
-from ..plugin_utils.cluster.recovery.decide import Seen, decide, release_of
 
 
 class ActionModule(Action):

@@ -4,18 +4,18 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ..module_utils.control.view import view_from_json
-from ..module_utils.errors import GpuyardError
-from ..module_utils.proof.table import proof_table
-from ..module_utils.proof.verdict import NOT_CHECKED, REMEMBERED, Verdict
-from ..module_utils.roll.node import BOOT_COMMAND
-from ..module_utils.roll.record import Entry
+from ..module_utils.cluster.control.view import view_from_json
+from ..module_utils.cluster.proof.table import proof_table
+from ..module_utils.cluster.proof.verdict import NOT_CHECKED, REMEMBERED, Verdict
+from ..module_utils.cluster.rolling_reboot.node import BOOT_COMMAND
+from ..module_utils.cluster.rolling_reboot.record import Entry
+from ..module_utils.common.errors import GpuyardError
 from ..plugin_utils.cluster.playbook import proof, variables
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
 from ..plugin_utils.cluster.playbook.gather import results_of
 from ..plugin_utils.cluster.playbook.runner import require_free, this_run
-from ..plugin_utils.cluster.roll import Candidate, plan_roll, roll_in_words, shortfall
-from ..plugin_utils.cluster.roll_batch import Progress
+from ..plugin_utils.cluster.rolling_reboot.batch import Progress
+from ..plugin_utils.cluster.rolling_reboot.sequence import Candidate, plan_roll, roll_in_words, shortfall
 from ..plugin_utils.cluster.settings import cluster_settings
 
 _HELD = "it was rebooted, and stays drained by an admin's word."

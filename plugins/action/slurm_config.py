@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ..module_utils.errors import GpuyardError
+from ..module_utils.common.errors import GpuyardError
 from ..module_utils.hardware.model import hardware_from_dict
 from ..module_utils.slurm.release import NEWEST, OLDEST, parse_release
 from ..plugin_utils.cluster.check import check

@@ -13,19 +13,22 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from ..module_utils.basics import clock, home, names
-from ..module_utils.basics.change import Change
-from ..module_utils.serving import serve
+from ..module_utils.cluster import clock, host_names, shared_home
+from ..module_utils.cluster.host.change import Change
+from ..module_utils.common.ansible_module import serve
 
-_QUESTIONS: dict[str, Callable[..., str]] = {"clock_look": clock.kept_by_others, "home_look": home.kept_by_others}
+_QUESTIONS: dict[str, Callable[..., str]] = {
+    "clock_look": clock.kept_by_others,
+    "home_look": shared_home.kept_by_others,
+}
 _STEPS: dict[str, Callable[..., None]] = {
-    "names": names.set_up,
-    "names_off": names.undo,
+    "names": host_names.set_up,
+    "names_off": host_names.undo,
     "clock": clock.set_up,
     "clock_off": clock.undo,
-    "home_serve": home.serve,
-    "home_mount": home.mount,
-    "home_off": home.undo,
+    "home_serve": shared_home.serve,
+    "home_mount": shared_home.mount,
+    "home_off": shared_home.undo,
 }
 
 

@@ -12,9 +12,9 @@ author: The gpuyard project
 import json
 from typing import Any
 
-from ..module_utils.containers import steps
-from ..module_utils.containers.layout import Wish
-from ..module_utils.serving import serve
+from ..module_utils.cluster.containers import steps
+from ..module_utils.cluster.containers.layout import Wish
+from ..module_utils.common.ansible_module import serve
 
 
 def perform(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:

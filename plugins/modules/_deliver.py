@@ -13,9 +13,9 @@ import json
 import time
 from typing import Any
 
-from ..module_utils.errors import GpuyardError
-from ..module_utils.host import delivery, files
-from ..module_utils.serving import in_words, serve
+from ..module_utils.cluster.host import delivery, files
+from ..module_utils.common.ansible_module import in_words, serve
+from ..module_utils.common.errors import GpuyardError
 
 
 def deliver(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:

@@ -12,8 +12,8 @@ author: The gpuyard project
 import json
 from typing import Any
 
-from ..module_utils.proof.examination import examine
-from ..module_utils.serving import serve
+from ..module_utils.cluster.proof.examination import examine
+from ..module_utils.common.ansible_module import serve
 from ..module_utils.slurm.gres import GresChoices
 
 

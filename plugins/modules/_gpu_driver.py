@@ -12,10 +12,10 @@ author: The gpuyard project
 import contextlib
 from typing import Any
 
-from ..module_utils.gpu_driver import steps
-from ..module_utils.gpu_driver.vendors import Wish
-from ..module_utils.host import files
-from ..module_utils.serving import serve
+from ..module_utils.cluster.gpu_driver import steps
+from ..module_utils.cluster.gpu_driver.vendors import Wish
+from ..module_utils.cluster.host import files
+from ..module_utils.common.ansible_module import serve
 
 _STEPS = {"set_up": steps.set_up, "change": steps.change, "verify": steps.verify}
 _PREVIEWS = {"preview_change": steps.preview_change, "preview_reboot": steps.preview_reboot}

@@ -14,11 +14,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..module_utils.containers.layout import RECORD, Wish, read_record
-from ..module_utils.host import files
-from ..module_utils.host.packages import with_packages
-from ..module_utils.host.survey import take_survey
-from ..module_utils.serving import serve
+from ..module_utils.cluster.containers.layout import RECORD, Wish, read_record
+from ..module_utils.cluster.host import files
+from ..module_utils.cluster.host.packages import with_packages
+from ..module_utils.cluster.host.survey import take_survey
+from ..module_utils.common.ansible_module import serve
 
 
 def inspect(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
@@ -31,20 +31,20 @@ def inspect(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     survey = take_survey(**arguments)
     if wish or with_tcpx:
         # Here, so that a cluster without containers does not compile them in every run.
-        from ..module_utils.containers import steps, tcpx
+        from ..module_utils.cluster.containers import steps, tcpx
 
         survey = steps.with_containers(survey, Wish(**json.loads(wish)), had_runtimes) if wish else survey
         survey = survey.plus(faults=tcpx.faults()) if with_tcpx else survey
     if users:
-        from ..module_utils.people import accounts
+        from ..module_utils.cluster.users import accounts
 
         survey = accounts.with_users(survey, json.loads(users))
     if driver:
-        from ..module_utils.gpu_driver import state
+        from ..module_utils.cluster.gpu_driver import state
 
         survey = state.with_driver(survey, driver, arguments["autodetect"])
     if scratch:
-        from ..module_utils.runtime.scratch import with_scratch
+        from ..module_utils.cluster.node.scratch import with_scratch
 
         survey = with_scratch(survey, scratch)
     survey = with_packages(survey, packages)

@@ -12,17 +12,17 @@ author: The gpuyard project
 from pathlib import Path
 from typing import Any
 
-from ..module_utils.host import command
-from ..module_utils.serving import serve
+from ..module_utils.cluster import login_tools
+from ..module_utils.common.ansible_module import serve
 
 
 def work(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     if not arguments["release"]:
-        return {"changed": command.COMMAND.is_symlink() if check_mode else command.remove()}
+        return {"changed": login_tools.COMMAND.is_symlink() if check_mode else login_tools.remove()}
     if arguments["archive"]:
-        command.install(arguments["release"], Path(arguments["archive"]), arguments["from_index"])
+        login_tools.install(arguments["release"], Path(arguments["archive"]), arguments["from_index"])
         return {"changed": True}
-    return {"changed": not command.is_installed(arguments["release"])}
+    return {"changed": not login_tools.is_installed(arguments["release"])}
 
 
 if __name__ == "__main__":

@@ -12,9 +12,9 @@ author: The gpuyard project
 import base64
 from typing import Any
 
-from ..module_utils.errors import GpuyardError
-from ..module_utils.host import munge_key
-from ..module_utils.serving import serve
+from ..module_utils.cluster.host import munge_key
+from ..module_utils.common.ansible_module import serve
+from ..module_utils.common.errors import GpuyardError
 
 
 def handle(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:

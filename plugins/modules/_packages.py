@@ -12,9 +12,9 @@ author: The gpuyard project
 import json
 from typing import Any
 
-from ..module_utils.host.packages import install
-from ..module_utils.packages.needs import Wanted
-from ..module_utils.serving import serve
+from ..module_utils.cluster.host.packages import install
+from ..module_utils.cluster.packages.needs import Wanted
+from ..module_utils.common.ansible_module import serve
 
 
 def perform(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:

@@ -12,9 +12,9 @@ author: The gpuyard project
 import json
 from typing import Any
 
-from ..module_utils.proof.prove import Request, prove
-from ..module_utils.proof.settings import Tester
-from ..module_utils.serving import serve
+from ..module_utils.cluster.proof.prove import Request, prove
+from ..module_utils.cluster.proof.settings import Tester
+from ..module_utils.common.ansible_module import serve
 
 
 def run(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:

@@ -11,8 +11,8 @@ author: The gpuyard project
 
 from typing import Any
 
-from ..module_utils.proof.home import prove_home
-from ..module_utils.serving import serve
+from ..module_utils.cluster.proof.home import prove_home
+from ..module_utils.common.ansible_module import serve
 
 
 def run(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:

@@ -11,13 +11,13 @@ author: The gpuyard project
 
 from typing import Any
 
-from ..module_utils.host import receipt, services
-from ..module_utils.serving import serve
+from ..module_utils.cluster.host import applied_state, services
+from ..module_utils.common.ansible_module import serve
 
 
 def sign(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     if not check_mode:
-        receipt.sign(arguments["inputs"], arguments["paths"], services.states())
+        applied_state.sign(arguments["inputs"], arguments["paths"], services.states())
     return {}
 
 

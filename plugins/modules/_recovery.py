@@ -16,10 +16,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ..module_utils.host import software
-from ..module_utils.recovery import census, database, restoring, saving
-from ..module_utils.recovery.checksum import checksum, require
-from ..module_utils.serving import serve
+from ..module_utils.cluster.controller_backup import census, database, restoring, saving
+from ..module_utils.cluster.controller_backup.checksum import checksum, require
+from ..module_utils.cluster.host import software
+from ..module_utils.common.ansible_module import serve
 
 
 def pack(part: str, reader: int) -> dict[str, Any]:

@@ -13,9 +13,9 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from ..module_utils.roll.node import identify, require_health, require_no_job
-from ..module_utils.roll.steps import STEPS
-from ..module_utils.serving import serve
+from ..module_utils.cluster.rolling_reboot.node import identify, require_health, require_no_job
+from ..module_utils.cluster.rolling_reboot.steps import STEPS
+from ..module_utils.common.ansible_module import serve
 
 _STEPS: dict[str, Callable[..., dict[str, Any]]] = {
     **STEPS,

@@ -11,8 +11,8 @@ author: The gpuyard project
 
 from typing import Any
 
-from ..module_utils.people import guard
-from ..module_utils.serving import serve
+from ..module_utils.cluster.ssh_guard import guard
+from ..module_utils.common.ansible_module import serve
 
 
 def run(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:

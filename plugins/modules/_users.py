@@ -12,8 +12,8 @@ author: The gpuyard project
 import json
 from typing import Any
 
-from ..module_utils.people.accounts import apply
-from ..module_utils.serving import serve
+from ..module_utils.cluster.users.accounts import apply
+from ..module_utils.common.ansible_module import serve
 
 
 def run(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:

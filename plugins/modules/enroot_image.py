@@ -91,7 +91,7 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.errors import GpuyardError
+from ..module_utils.common.errors import GpuyardError
 from ..module_utils.images.credentials import find_credentials, with_password
 from ..module_utils.images.importer import WARNING, import_image, output_path
 from ..module_utils.images.record import examine

@@ -56,10 +56,10 @@ from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.errors import GpuyardError
+from ..module_utils.cluster.health.judge import assess
+from ..module_utils.cluster.health.reading import read_node
+from ..module_utils.common.errors import GpuyardError
 from ..module_utils.hardware.snapshot import DEFAULT_TIMEOUT
-from ..module_utils.health.judge import assess
-from ..module_utils.health.reading import read_node
 
 
 def main() -> None:

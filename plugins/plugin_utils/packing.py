@@ -9,10 +9,10 @@ _SOURCE = Path(__file__).parents[1] / "module_utils"
 _PACKAGE = "gpuyard_node"
 _RELATIVE_IMPORT = re.compile(r"^ *from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 # The files that a module reads from its own package, as a pattern below its folder.
-_DATA = {"load/kernels.py": "ptx/*.ptx"}
+_DATA = {"cluster/load_test/kernels.py": "ptx/*.ptx"}
 
 
-def build(entry: str = "runtime.main") -> bytes:
+def build(entry: str = "cluster.node.main") -> bytes:
     """Return the archive, without a shebang. The same sources give the same bytes, so a second run changes nothing."""
     members = {"__main__.py": f"from {_PACKAGE}.{entry} import main\n\nraise SystemExit(main())\n"}
     for path, source in _needed(_SOURCE / f"{entry.replace('.', '/')}.py").items():

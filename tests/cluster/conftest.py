@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import testinfra
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.lab.access import SSH_CONFIG
 from gpuyard.lab.cluster import USER, Lab

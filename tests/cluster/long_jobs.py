@@ -10,17 +10,10 @@ import time
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.slurm.backend import Slurm
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
-    JOB_FILES,
-    Checkpoint,
-    Job,
-    Resources,
-    Run,
-    Target,
-)
 
+from gpuyard.backends.slurm.backend import Slurm
+from gpuyard.client.client import Client
+from gpuyard.core.run import JOB_FILES, Checkpoint, Job, Resources, Run, Target
 from tests.cluster.slurm import HURRY
 from tests.cluster.waiting import wait_for
 

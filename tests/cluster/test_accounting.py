@@ -1,10 +1,10 @@
 """Accounting is added to a cluster that is in use."""
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Ssh
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
 
+from gpuyard.client.client import Client
 from gpuyard.lab.cluster import USER
+from gpuyard.target.transports import Ssh
 from tests.cluster.slurm import eventually
 
 pytestmark = [pytest.mark.changes, pytest.mark.last, pytest.mark.usefixtures("older_job")]

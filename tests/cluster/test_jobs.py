@@ -8,13 +8,13 @@ from pathlib import Path
 
 import click
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Reply
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports.base import archive
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Array, Job, Resources, Run, Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import new_id
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.client.client import Client
+from gpuyard.core.records import new_id
+from gpuyard.core.run import Array, Job, Resources, Run, Target
+from gpuyard.target.transports import Reply
+from gpuyard.target.transports.base import archive
 from tests.cluster.slurm import eventually
 
 ROOT = Path(__file__).parents[2]

@@ -4,13 +4,8 @@ import shlex
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
-    Array,
-    Checkpoint,
-    Job,
-    Placement,
-)
 
+from gpuyard.core.run import Array, Checkpoint, Job, Placement
 from tests.cluster.long_jobs import EARLY, ENDLESS, MINUTE, SMALL, TRAIN, jobs  # noqa: F401
 from tests.cluster.slurm import eventually
 

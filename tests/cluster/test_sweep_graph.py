@@ -1,10 +1,10 @@
 """What a sweep asks of Slurm."""
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Array, Job, Resources, Run, Target
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.client.client import Client
+from gpuyard.core.run import Array, Job, Resources, Run, Target
 from tests.support import sweep_graph
 
 pytestmark = pytest.mark.slow

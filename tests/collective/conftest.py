@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils import nccl
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.log import parse_log
+
+from gpuyard.formats import nccl
+from gpuyard.formats.nccl.log.reader import parse_log
 
 PROGRAM = Path(nccl.__file__).with_name("collective.py")
 

@@ -1,8 +1,9 @@
 """The real program, on real torch, with gloo between processes on loopback."""
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.report import as_html, as_json, as_table
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.verdict import Expectation, judge
+
+from gpuyard.formats.nccl.report import as_html, as_json, as_table
+from gpuyard.formats.nccl.verdict import Expectation, judge
 
 # busbw / algbw on three ranks.
 FACTORS = {

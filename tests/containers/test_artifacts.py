@@ -3,19 +3,11 @@
 import ipaddress
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.blobs import blob_secrets
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
-    Artifact,
-    Blob,
-    Job,
-    Placement,
-    Resources,
-    Run,
-    Target,
-)
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.client.client import Client
+from gpuyard.core.run import Artifact, Blob, Job, Placement, Resources, Run, Target
+from gpuyard.core.secrets.blobs import blob_secrets
 from tests.cluster.slurm import eventually
 from tests.support import artifacts
 from tests.support.azurite import running_azurite

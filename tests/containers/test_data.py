@@ -4,10 +4,10 @@ import subprocess
 import uuid
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports.ssh import Ssh
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.lab.engine import connect
+from gpuyard.target.transports.ssh import Ssh
 from tests.support.minio import wait_for
 from tests.support.staging import Project, files, isolated, never_shown
 

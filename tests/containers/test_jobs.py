@@ -5,9 +5,9 @@ import re
 import shlex
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Artifact, Job, Run, Target
 
+from gpuyard.client.client import Client
+from gpuyard.core.run import Artifact, Job, Run, Target
 from tests.cluster.slurm import eventually
 
 SHARED = "/home/alice/.local/share/gpuyard"

@@ -4,9 +4,9 @@ import shlex
 import subprocess
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health.finding import FATAL, FAULT
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load import verdict
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load.verdict import from_json, judge
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.finding import FATAL, FAULT
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test import verdict
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test.verdict import from_json, judge
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils import packing
 
 from gpuyard.lab import node_files
@@ -26,7 +26,7 @@ def load(lab, alice):
     files = tree(*(Card("mi300x", state=state) for state in STATES))
     archive = node_files.archive({path: node_files.File(text) for path, text in files.items()})
     subprocess.run([*ssh, f"mkdir -p {FOLDER}/root && tar -xC {FOLDER}/root"], input=archive, check=True)
-    subprocess.run([*ssh, f"cat > {FOLDER}/program"], input=packing.build("load.main"), check=True)
+    subprocess.run([*ssh, f"cat > {FOLDER}/program"], input=packing.build("cluster.load_test.main"), check=True)
 
     def run(visible, *arguments, root=f"{FOLDER}/root", image=image):
         program = ["python3", f"{FOLDER}/program", *arguments, "--vendor=amd", f"--root={root}", f"--image={image}"]

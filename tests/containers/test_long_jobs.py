@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Checkpoint, Code
 
+from gpuyard.core.run import Checkpoint, Code
 from tests.cluster.long_jobs import EARLY, ENDLESS, MINUTE, SMALL, TRAIN, jobs  # noqa: F401
 from tests.cluster.slurm import eventually
 

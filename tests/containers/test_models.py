@@ -4,8 +4,8 @@ import json
 import re
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
 
+from gpuyard.client.client import Client
 from gpuyard.lab.cluster import USER
 from gpuyard.lab.torch_image import ensure_torch_image, install_torch_image
 from tests.cluster.slurm import HURRY

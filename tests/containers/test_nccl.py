@@ -12,7 +12,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils import process
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import process
 
 from gpuyard.lab.cluster import USER
 from gpuyard.lab.torch_image import install_torch_image

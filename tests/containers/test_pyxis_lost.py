@@ -4,8 +4,11 @@ import base64
 import subprocess
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.configuration import OWN_FOLDER
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.layout import DEFAULT_SCRATCH, TESTED_COPY
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.configuration import OWN_FOLDER
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.layout import (
+    DEFAULT_SCRATCH,
+    TESTED_COPY,
+)
 
 from gpuyard.lab.cluster import USER
 from tests.cluster.slurm import eventually

@@ -9,9 +9,9 @@ import struct
 import threading
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.layout import DEFAULT_SCRATCH
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.plugstack import DROP_IN
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.pyxis import TESTED_COPY
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.layout import DEFAULT_SCRATCH
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.plugstack import DROP_IN
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.pyxis import TESTED_COPY
 
 from gpuyard.lab.cluster import USER
 from tests.cluster.slurm import eventually

@@ -8,8 +8,8 @@ import tarfile
 from types import SimpleNamespace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers import tcpx
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.layout import record_text
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers import tcpx
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.layout import record_text
 
 from gpuyard.lab.cluster import USER
 from gpuyard.lab.engine import connect

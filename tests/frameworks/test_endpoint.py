@@ -3,9 +3,8 @@
 import sys
 from pathlib import Path
 
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Job, Resources
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.task_script import ENDPOINT_FILE
-
+from gpuyard.core.run import Job, Resources
+from gpuyard.core.task_script import ENDPOINT_FILE
 from tests.support.launching import finish, output_folder, start_node, write_program
 
 

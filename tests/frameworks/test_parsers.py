@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Job, Parallel, Resources, Run
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.task_script import secrets_script
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.validate import validate
 
+from gpuyard.core.run import Job, Parallel, Resources, Run
+from gpuyard.core.task_script import secrets_script
+from gpuyard.core.validate import validate
 from tests.frameworks.conftest import INSTALLED, missing
 from tests.support.launching import finish, start_node, write_program
 

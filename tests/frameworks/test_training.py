@@ -5,10 +5,10 @@ import signal
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Checkpoint, Job, Parallel, Resources
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.distributed import plan_launch
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.settings import Distributed, Settings
 
+from gpuyard.core.run import Checkpoint, Job, Parallel, Resources
+from gpuyard.formats.models.context.settings import Distributed, Settings
+from gpuyard.formats.models.run.distributed import plan_launch
 from tests.support.launching import family, finish, output_folder, wait_until
 
 PROGRAMS = Path(__file__).with_name("programs")

@@ -6,8 +6,8 @@ import subprocess
 import sys
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load import verdict
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load.verdict import from_json, judge
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test import verdict
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test.verdict import from_json, judge
 
 from tests.support.load import measured, reports
 

@@ -4,9 +4,9 @@ import socket
 import subprocess
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load import verdict
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load.verdict import from_json, judge
-from ansible_collections.gpuyard.cluster.plugins.module_utils.process import run
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test import verdict
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test.verdict import from_json, judge
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import run
 
 from tests.support.load import measured, reports
 

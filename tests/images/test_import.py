@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images import workspace
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.importer import import_image
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.lock import hidden_name

@@ -9,18 +9,18 @@ import uuid
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.importer import import_image
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.record import examine
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends import batch
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Local
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import engine, images
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Job, Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.credentials import Credentials
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.model import Built, Model
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.placing import image_for
 
+from gpuyard.backends import batch
+from gpuyard.client.client import Client
+from gpuyard.client.images import engine, importing
+from gpuyard.core.run import Job, Target
+from gpuyard.formats.models.credentials import Credentials
+from gpuyard.formats.models.model import Built, Model
+from gpuyard.formats.models.run.image import image_for
+from gpuyard.target.transports import Local
 from tests.images.helpers import AWKWARD_CONFIG, AWKWARD_LAYERS, listing, litter, read
 from tests.support.engine import docker, require_engine
 from tests.support.launching import write_program
@@ -106,8 +106,8 @@ def test_an_import_takes_apptainer_from_a_module_and_a_python_beside_python3(lmo
     host = Remote(f"{lmod}; PATH={place}/bin")
 
     with pytest.raises(GpuyardError, match="load it with --module"):
-        images.fetch(plain, str(output), host, print)
-    images.fetch(plain, str(output), host, print, modules=("only-on-compute-nodes", "apptainer"))
+        importing.fetch(plain, str(output), host, print)
+    importing.fetch(plain, str(output), host, print, modules=("only-on-compute-nodes", "apptainer"))
 
     assert examine(output).record.method == "apptainer"
 

@@ -8,7 +8,7 @@ import tarfile
 import uuid
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.importer import import_image
 
 from tests.images.helpers import gpuyard, litter, read

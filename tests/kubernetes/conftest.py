@@ -4,8 +4,8 @@ import contextlib
 import os
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.kubernetes import tidying
 
+from gpuyard.backends.kubernetes import cleanup
 from tests.support.kube import Cluster, running_cluster
 from tests.support.kube_yard import Yard
 
@@ -18,7 +18,7 @@ def cluster():
         # So that nothing falls back on the developer's own cluster.
         patch.setenv("KUBECONFIG", str(cluster.kubeconfig))
         # A busy machine may take longer to start a pod than a user would wait.
-        patch.setattr(tidying, "_UNASKED_S", 90)
+        patch.setattr(cleanup, "_UNASKED_S", 90)
         yield cluster
 
 

@@ -10,29 +10,17 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.argo import artifacts
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.argo.backend import Argo
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.base import LOG_GAP_LINE
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.kubernetes.api import Api
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.kubernetes.merge import merged
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
-    Artifact,
-    Blob,
-    Claim,
-    Job,
-    Mount,
-    Placement,
-    Pod,
-    Resources,
-    Run,
-    Target,
-    Toleration,
-)
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import State
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from hypothesis import given, settings
 
+from gpuyard.backends.argo import artifacts
+from gpuyard.backends.argo.backend import Argo
+from gpuyard.backends.base import LOG_GAP_LINE
+from gpuyard.backends.kubernetes.api import Api
+from gpuyard.backends.kubernetes.merge import merged
+from gpuyard.client.client import Client
+from gpuyard.core.run import Artifact, Blob, Claim, Job, Mount, Placement, Pod, Resources, Run, Target, Toleration
+from gpuyard.core.status import State
 from tests.support.argo import HARD_TEXTS, dry_run, name_hash, node, runs, templates
 from tests.support.azurite import running_azurite
 from tests.support.kube import NVIDIA, until

@@ -11,17 +11,13 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.base import (
-    LOG_GAP_LINE,
-    NotAnswered,
-    OutputIncomplete,
-    Question,
-)
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.kubernetes.api import Api
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.table import BACKENDS
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+
+from gpuyard.backends.base import LOG_GAP_LINE, NotAnswered, OutputIncomplete, Question
+from gpuyard.backends.kubernetes.api import Api
+from gpuyard.backends.registry import BACKENDS
+from gpuyard.client.client import Client
+from gpuyard.core.run import (
     JOB_FILES,
     Array,
     Claim,
@@ -35,7 +31,6 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import 
     Target,
     Toleration,
 )
-
 from tests.support.kube import AMD, NVIDIA, until
 from tests.support.kube_yard import QUICK, SECRET, Yard
 

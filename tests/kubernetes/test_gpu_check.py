@@ -1,7 +1,6 @@
 """A pod that is charged a GPU and is not given it."""
 
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Placement, Resources
-
+from gpuyard.core.run import Placement, Resources
 from tests.support.kube import NVIDIA
 from tests.support.kubelet_container import GPU_RUNTIME
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.kubernetes import merge
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.kubernetes.api import connect
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.kubernetes.patch import read_patch
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Placement, Pod, Resources
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpuyard.backends.kubernetes import merge
+from gpuyard.backends.kubernetes.api import connect
+from gpuyard.backends.kubernetes.patch import read_patch
+from gpuyard.core.run import Placement, Pod, Resources
 from tests.support.kube import NVIDIA, until
 from tests.support.kube_https import serving_json
 from tests.support.kube_servers import program

@@ -4,19 +4,12 @@ import os
 from hashlib import sha256
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.base import LOG_GAP_LINE
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.kubernetes.api import Api
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.table import BACKENDS
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
-    Array,
-    Code,
-    Placement,
-    Pod,
-    Resources,
-    Target,
-)
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.backends.base import LOG_GAP_LINE
+from gpuyard.backends.kubernetes.api import Api
+from gpuyard.backends.registry import BACKENDS
+from gpuyard.core.run import Array, Code, Placement, Pod, Resources, Target
 from tests.support.engine import busybox_image, docker
 from tests.support.kube import NVIDIA, until
 from tests.support.kube_yard import QUICK, Yard

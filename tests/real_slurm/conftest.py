@@ -9,7 +9,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import load
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.release import parse_release
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.check.nodes import layout_of

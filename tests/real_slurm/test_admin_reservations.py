@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.control.admin_reservations import (
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.control.admin_reservations import (
     creation_terms,
     is_over,
     parse,

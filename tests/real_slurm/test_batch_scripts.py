@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpuyard
-from gpuyard._sbatch import syntax
+from gpuyard.formats.command.sbatch import syntax
 from tests.cluster.slurm import eventually
 
 CONF = """\

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.gres import GresChoices
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.describe import Node
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features import fair_use
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import validated
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.render import Cluster, render
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site import fair_use
 
 from gpuyard.lab import images
 from gpuyard.lab.engine import connect
@@ -35,9 +35,9 @@ until ss -ltn | grep -q :6819; do sleep 0.2; done
 APPLY = """
 import json, sys
 sys.path.insert(0, "/opt")
-from module_utils.accounting import changes, keeper
-keeper.daemon.services.is_active = lambda unit: True
-print(*keeper.apply(changes.Declared(**json.loads(sys.argv[1])), last=True), sep="\\n")
+from module_utils.cluster.fair_use import apply, changes
+apply.daemon.services.is_active = lambda unit: True
+print(*apply.apply(changes.Declared(**json.loads(sys.argv[1])), last=True), sep="\\n")
 """
 
 

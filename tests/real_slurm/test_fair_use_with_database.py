@@ -4,8 +4,8 @@ import json
 from dataclasses import replace
 
 import pytest
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features import fair_use
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import validated
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site import fair_use
 
 from tests.cluster.slurm import eventually
 from tests.real_slurm.test_fair_use import box, files, sh, state, submit  # noqa: F401
@@ -19,9 +19,9 @@ TEAM = {"gpus_per_user": 2, "default_time": "4h", "accounts": [{"name": "team", 
 START = """
 import json, sys
 sys.path.insert(0, "/opt")
-from module_utils.accounting import changes, keeper
-from module_utils.people import leavers
-keeper.daemon.services.is_active = lambda unit: True
+from module_utils.cluster.fair_use import apply, changes
+from module_utils.cluster.users import leavers
+apply.daemon.services.is_active = lambda unit: True
 """
 RESTART = """
     scontrol shutdown slurmctld
@@ -43,7 +43,7 @@ def apply(machine, given, last):
     declared = replace(
         fair_use.declared(variables, []), new_default_time=True, storage=fair_use.storage_keys(variables, "localhost")
     )
-    code = START + f"print(*keeper.apply(changes.Declared(**json.loads(sys.argv[1])), last={last}))"
+    code = START + f"print(*apply.apply(changes.Declared(**json.loads(sys.argv[1])), last={last}))"
     return machine.run("python3", "-c", code, json.dumps(vars(declared)))[1]
 
 

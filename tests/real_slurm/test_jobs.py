@@ -5,18 +5,11 @@ import time
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
-    Array,
-    Job,
-    Placement,
-    Resources,
-    Run,
-    Target,
-)
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.monitor import clusters
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.client.client import Client
+from gpuyard.core.run import Array, Job, Placement, Resources, Run, Target
+from gpuyard.monitor import clusters
 from tests.cluster.slurm import eventually
 from tests.support.slurm_site import MAX_ARRAY, MAX_JOBS, USER, slurm_site
 

@@ -3,8 +3,9 @@
 import time
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.release import Release
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Reply
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.monitor import slurm, totals
+
+from gpuyard.monitor import slurm, totals
+from gpuyard.target.transports import Reply
 
 CONF = """\
 ClusterName=test

@@ -8,7 +8,7 @@ RECONFIGURE = """
 import os, signal, subprocess, sys
 from concurrent.futures import ThreadPoolExecutor
 sys.path.insert(0, "/opt")
-from module_utils.control import daemon
+from module_utils.cluster.control import daemon
 daemon.services.is_active = lambda unit: True
 slurmctld = int(open("/run/box/slurmctld.pid").read())
 os.kill(slurmctld, signal.SIGSTOP)

@@ -9,7 +9,7 @@ QUIET_START = """
 import pwd, subprocess, sys
 from pathlib import Path
 sys.path.insert(0, "/opt")
-from module_utils.recovery import restoring
+from module_utils.cluster.controller_backup import restoring
 from module_utils.slurm.config import load
 conf = Path("/etc/slurm/slurm.conf").read_text()
 state = load({"slurm.conf": conf}).settings["statesavelocation"]

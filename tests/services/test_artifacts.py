@@ -7,12 +7,12 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.artifacts import has_artifacts
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Local
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports.local import READER, through
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Artifact, Resources, Target
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.client.artifacts import has_artifacts
+from gpuyard.core.run import Artifact, Resources, Target
+from gpuyard.target.transports import Local
+from gpuyard.target.transports.local import READER, through
 from tests.support import artifacts
 from tests.support.docker_runs import HOLD, Yard
 from tests.support.engine import busybox_image

@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.stores import Missing, open_store, read
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.buckets import Missing, open_store, read
 from tests.support.backups import Machine, output_of, tree
 from tests.support.gcs import NO_CALL_OUTS, Gcs, running_gcs
 from tests.support.minio import KEY, SECRET, free_port, running_minio, wait_for

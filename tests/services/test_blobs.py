@@ -9,13 +9,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.blobs import service
-from ansible_collections.gpuyard.cluster.plugins.module_utils.blobs.access import access_for
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.azure_blobs import service
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.azure_blobs.access import access_for
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils import packing
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.blobs import blob_secrets
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Artifact, Blob
 
+from gpuyard.core.run import Artifact, Blob
+from gpuyard.core.secrets.blobs import blob_secrets
 from tests.support.azurite import ACCOUNT, KEY, running_azurite
 from tests.support.docker_runs import HOLD, Yard, until
 from tests.support.engine import busybox_image
@@ -33,7 +33,7 @@ def azurite(tmp_path_factory):
 @pytest.fixture
 def copy(azurite, tmp_path):
     """Runs the program that a node runs, on the folder tmp_path/data."""
-    (tmp_path / "blobs.pyz").write_bytes(packing.build("blobs.main"))
+    (tmp_path / "blobs.pyz").write_bytes(packing.build("programs.azure_blobs.main"))
 
     def run(way, name, env):
         command = [sys.executable, "-IS", "-X", "utf8", "blobs.pyz", way, "data", "state", azurite.url, name]

@@ -6,8 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-
+from gpuyard.client.client import Client
 from tests.unit.experiments import test_run
 
 grid, project, run = test_run.grid, test_run.project, test_run.run

@@ -16,11 +16,11 @@ from random import Random
 from types import SimpleNamespace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.staging import s3
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Local
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models import data
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.datasets import s3
 
+from gpuyard.formats.models.data import staging
+from gpuyard.target.transports import Local
 from tests.support.minio import KEY, SECRET, free_port, installed, running_minio, wait_for
 from tests.support.staging import Project, files, isolated, never_shown
 
@@ -134,7 +134,7 @@ def test_a_job_that_writes_has_a_copy_of_its_own(project, minio):
 
     assert not staged.mounts[0].read_only
     assert [files(copy) for copy in project.folder.glob("data/set/*/copies/*")] == [{"a": b"source"}]
-    data.release(staged.private, project.transport)
+    staging.release(staged.private, project.transport)
     assert not os.path.exists(staged.mounts[0].source)
 
 

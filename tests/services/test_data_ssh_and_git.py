@@ -13,7 +13,7 @@ from pathlib import Path
 from random import Random
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from tests.support.minio import free_port, installed, wait_for
 from tests.support.staging import files, isolated, never_shown

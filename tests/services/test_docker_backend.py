@@ -11,23 +11,13 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.docker.backend import Docker
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Local
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports.local import READER, through
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
-    Array,
-    Artifact,
-    Checkpoint,
-    Code,
-    Mount,
-    Placement,
-    Resources,
-    Run,
-    Target,
-)
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.backends.docker.backend import Docker
+from gpuyard.core.run import Array, Artifact, Checkpoint, Code, Mount, Placement, Resources, Run, Target
 from gpuyard.lab.simulation import Card
+from gpuyard.target.transports import Local
+from gpuyard.target.transports.local import READER, through
 from tests.support import sweep_graph
 from tests.support.docker_runs import HOLD, TARGET, Yard, simulate, until
 from tests.support.engine import busybox_image, docker

@@ -1,9 +1,9 @@
 """A sweep of real processes is fetched and ranked more than once."""
 
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
 from click.testing import CliRunner
 
 from gpuyard.cli import main
+from gpuyard.client.client import Client
 from tests.unit.experiments import test_run
 
 project, run = test_run.project, test_run.run

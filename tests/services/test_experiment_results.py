@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.experiments import metrics
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
 
+from gpuyard.client.client import Client
+from gpuyard.formats.experiments.report import metrics
 from tests.support.slack import TOKEN, running_slack
 
 SWEEP = """\

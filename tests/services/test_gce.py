@@ -9,23 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils import packing
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.base import NotAnswered
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.gce import gcloud, layout, render
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
-    Array,
-    Code,
-    Earlier,
-    Job,
-    Resources,
-    Run,
-    Target,
-    Vm,
-)
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.stores import open_store, read
 
+from gpuyard.backends.base import NotAnswered
+from gpuyard.backends.gce import gcloud, layout, render
+from gpuyard.buckets import open_store, read
+from gpuyard.client.client import Client
+from gpuyard.core.run import Array, Code, Earlier, Job, Resources, Run, Target, Vm
 from tests.support.engine import busybox_image, docker, require_engine
 from tests.support.gce import ACCOUNT, EXHAUSTED, PROJECT, REGION, SUBNET, ZONE, running_compute_engine
 from tests.support.gcs import running_gcs
@@ -313,7 +304,7 @@ def test_a_job_with_an_image_runs_in_docker(client, target, engine, tmp_path):
     engine.boots = False
     (code := tmp_path / "code").mkdir()
     (code / "data").write_text("from the code\n")
-    (worker := tmp_path / "worker.pyz").write_bytes(packing.build("vm.worker"))
+    (worker := tmp_path / "worker.pyz").write_bytes(packing.build("programs.gce_worker.worker"))
     script = 'cp data "$GPUYARD_OUTPUT/$GPUYARD_ARRAY_INDEX"; echo "$PWD ${#TOKEN}"; exit "$GPUYARD_ARRAY_INDEX"'
     with busybox_image() as image:
         job = sh("job", script, image=image, code=Code(str(code)), array=Array(2, 1), secrets=("TOKEN",))

@@ -1,8 +1,8 @@
 """A VM's worker says why the task's script did not start the command."""
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Run
 
+from gpuyard.core.run import Run
 from tests.services.test_gce import client, engine, outcomes, servers, sh, target, until  # noqa: F401
 
 

@@ -10,21 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.sge import site
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Reply
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
-    JOB_OUTPUT,
-    Array,
-    Job,
-    Placement,
-    Resources,
-    Run,
-    Target,
-)
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.monitor.runs import Runs
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.backends.sge import site
+from gpuyard.client.client import Client
+from gpuyard.core.run import JOB_OUTPUT, Array, Job, Placement, Resources, Run, Target
+from gpuyard.monitor.runs import Runs
+from gpuyard.target.transports import Reply
 from tests.support import sweep_graph
 from tests.support.gridengine import HOST, grid_engine
 from tests.support.slack import TOKEN as SLACK_TOKEN

@@ -8,9 +8,9 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Array, Artifact, Job, Run, Target
 
+from gpuyard.client.client import Client
+from gpuyard.core.run import Array, Artifact, Job, Run, Target
 from tests.support.engine import docker
 from tests.support.gridengine import HOST, grid_engine
 from tests.support.projects import by_model, context, make_project

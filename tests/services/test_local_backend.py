@@ -8,19 +8,16 @@ import sys
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.driver import main
-from ansible_collections.gpuyard.cluster.plugins.module_utils.driver.plan import PROCESSES, JobPlan, Plan
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
-    Array,
-    Checkpoint,
-    Code,
-    Earlier,
-    Resources,
-    Target,
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_scheduler import main
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_scheduler.plan import (
+    PROCESSES,
+    JobPlan,
+    Plan,
 )
 
 import gpuyard
+from gpuyard.core.run import Array, Checkpoint, Code, Earlier, Resources, Target
 from gpuyard.lab.simulation import Card
 from tests.support import sweep_graph
 from tests.support.docker_runs import HOLD, Yard, simulate, until

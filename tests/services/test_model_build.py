@@ -8,15 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Local, Reply
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models import build_docker, manifest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.credentials import read_credentials
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.model import Built, Model
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.placing import image_for
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.client.client import Client
+from gpuyard.core.run import Target
+from gpuyard.formats.models.build import engine, manifest
+from gpuyard.formats.models.credentials import read_credentials
+from gpuyard.formats.models.model import Built, Model
+from gpuyard.formats.models.run.image import image_for
+from gpuyard.target.transports import Local, Reply
 from tests.support.engine import busybox_image, docker
 from tests.support.registry import PASSWORD, entry, make_image, require_programs, running_registry
 
@@ -29,7 +29,7 @@ WRITES_MARK = "ARG MARK=none\nRUN echo $MARK > /mark"
 def base():
     with busybox_image() as name:
         # A base that is not found, or that came from a registry, would be pulled.
-        assert build_docker.inspect(name).digests == ()
+        assert engine.inspect(name).digests == ()
         yield name
 
 
@@ -186,12 +186,12 @@ def test_a_push_leaks_no_secret_and_leaves_dockers_settings_alone(project, regis
 
 def test_a_secret_is_mounted_with_buildkit_and_refused_without(project, monkeypatch):
     # A client from before buildx has BuildKit built in.
-    if not build_docker.has_secret_mounts():
+    if not engine.has_secret_mounts():
         project.add("early", "RUN --mount=type=secret,id=MAD_SECRETS_KEY true")
         project.build("-t", "early", code=2)
         assert "mounts the secret MAD_SECRETS_KEY" in project.output and "buildx" in project.output
         monkeypatch.setenv("PATH", f"/usr/bin:{os.environ['PATH']}")
-        if not build_docker.has_secret_mounts():
+        if not engine.has_secret_mounts():
             return
     monkeypatch.setenv("MAD_SECRETS_KEY", SECRET)
     project.add(

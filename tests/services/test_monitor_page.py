@@ -7,17 +7,11 @@ import threading
 from types import SimpleNamespace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.monitor import totals
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.monitor.model import (
-    Cluster,
-    Gpus,
-    GpuUse,
-    IdleGpu,
-    Node,
-    QueuedJob,
-)
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.monitor.server import Server
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.gres_text import Gpus
 
+from gpuyard.monitor import totals
+from gpuyard.monitor.cluster_state import Cluster, GpuUse, IdleGpu, Node, QueuedJob
+from gpuyard.monitor.server import Server
 from tests.support.chromium import chromium
 from tests.support.monitored import Site, job, node
 from tests.unit.nccl import logs

@@ -7,13 +7,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import own_folder
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
 from click.testing import CliRunner
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gpuyard.cli import main
+from gpuyard.client.client import Client
+from gpuyard.core import own_folder
 from tests.support.engine import busybox_image
 from tests.unit.experiments import test_run
 from tests.unit.experiments.test_run import SEEDS, sharing

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import jinja2
 import yaml
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features import metrics
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features.feature import Place
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import validated
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site import metrics
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site.part import Place
 
 from tests.support.prometheus import promtool
 

@@ -7,8 +7,9 @@ import subprocess
 import sys
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Job, Run, Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record, Records, new_id
+
+from gpuyard.core.records import Record, Records, new_id
+from gpuyard.core.run import Job, Run, Target
 
 # Reports each run once it is recorded. Every third writer is killed half-way through a file.
 WRITER = """

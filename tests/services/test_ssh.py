@@ -16,10 +16,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Ssh, ssh, ssh_master
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.client.client import Client
+from gpuyard.target.transports import Ssh, ssh, ssh_master
 from tests.support import stand_in_slurm
 from tests.support.minio import free_port, installed, wait_for
 

@@ -1,7 +1,7 @@
 """Every part of the site goes, and comes back, while jobs run."""
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site.table import PARTS
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features.registry import PARTS
 
 from tests.cluster.slurm import eventually
 

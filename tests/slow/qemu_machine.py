@@ -13,7 +13,7 @@ from pathlib import Path
 
 import platformdirs
 import yaml
-from ansible_collections.gpuyard.cluster.plugins.module_utils.process import output_of, run
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import output_of, run
 
 from gpuyard.lab import access, host, images, node_files
 from gpuyard.lab.engine import locked

@@ -3,9 +3,10 @@
 import re
 
 import yaml
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Artifact, Job, Run, Target
 from hypothesis import strategies as st
+
+from gpuyard.client.client import Client
+from gpuyard.core.run import Artifact, Job, Run, Target
 
 HARD_TEXTS = (
     *("{{x}}", "{{=1+1}}", "{{workflow.name}}", "{{inputs.parameters.none}}", "{{", "{{{{{", "}}", "${{x}}"),

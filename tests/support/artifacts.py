@@ -1,7 +1,6 @@
 """Jobs that pass artifacts on, which have to print the same on every backend and runtime."""
 
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Artifact, Job
-
+from gpuyard.core.run import Artifact, Job
 from tests.support.registry import directory, entry
 
 # Of the image.

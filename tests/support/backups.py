@@ -6,12 +6,12 @@ import stat
 from dataclasses import asdict
 from pathlib import Path
 
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Job, Run, Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record, Records, new_id
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import State, TaskStatus
 from click.testing import CliRunner
 
 from gpuyard.cli import main
+from gpuyard.core.records import Record, Records, new_id
+from gpuyard.core.run import Job, Run, Target
+from gpuyard.core.status import State, TaskStatus
 
 
 class Machine:

@@ -7,10 +7,10 @@ import sys
 import time
 from pathlib import Path
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.driver.gpus import take
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Job, Run, Target
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_scheduler.gpus import take
 
+from gpuyard.client.client import Client
+from gpuyard.core.run import Job, Run, Target
 from gpuyard.lab.simulation import Machine, device_files, files, nvidia_smi_script
 from tests.support.engine import docker
 

@@ -35,10 +35,10 @@ PLAY = """
 _CALL = """
 import json, sys
 sys.path.insert(0, "/opt")
-from module_utils.errors import GpuyardError
-from module_utils.gpu_driver import state, steps
-from module_utils.gpu_driver.vendors import Wish
-from module_utils.host.survey import Survey
+from module_utils.common.errors import GpuyardError
+from module_utils.cluster.gpu_driver import state, steps
+from module_utils.cluster.gpu_driver.vendors import Wish
+from module_utils.cluster.host.survey import Survey
 name, wish = sys.argv[1], json.loads(sys.argv[2])
 try:
     if name == "survey":

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 import yaml
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Job, Run, Target
 
+from gpuyard.client.client import Client
+from gpuyard.core.run import Job, Run, Target
 from tests.support.kube import until
 
 _DOCS = Path(__file__).parents[2].joinpath("docs/backends/kubernetes.md").read_text()

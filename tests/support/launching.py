@@ -5,8 +5,8 @@ import subprocess
 import time
 from pathlib import Path
 
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import shell
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.task_script import task_script
+from gpuyard.core import shell
+from gpuyard.core.task_script import task_script
 
 
 def output_folder(work, job):

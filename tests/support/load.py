@@ -4,16 +4,16 @@ import json
 import os
 import subprocess
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load import stand_in
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load.result import MARK, Measured
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load.verdict import from_json
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test import stand_in
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test.result import MARK, Measured
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test.verdict import from_json
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils import packing
 
 from gpuyard.lab import node_files, simulation
 
 
 def write_program(folder):
-    (folder / "gpuyard-load").write_bytes(packing.build("load.main"))
+    (folder / "gpuyard-load").write_bytes(packing.build("cluster.load_test.main"))
     return str(folder / "gpuyard-load")
 
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.staging.s3 import Access, Bucket, S3Error
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.datasets.s3 import Access, Bucket, S3Error
 
 KEY = "planted-access-key"
 SECRET = "planted/S3+secret-91d2"

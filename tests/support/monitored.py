@@ -5,12 +5,12 @@ import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.work_folder import log_name
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.experiments.model import Candidate, Experiment, Rules
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Array, Job, Run, Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record, Records, new_id
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import State, TaskStatus
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.monitor.slurm import JOB_FIELDS, NODE_FIELDS
+from gpuyard.core.records import Record, Records, new_id
+from gpuyard.core.run import Array, Job, Run, Target
+from gpuyard.core.status import State, TaskStatus
+from gpuyard.formats.experiments.experiment import Candidate, Experiment, Rules
+from gpuyard.monitor.slurm import JOB_FIELDS, NODE_FIELDS
+from gpuyard.target.work_folder import log_name
 
 MARK = "|MARK|"
 _COMMAND = f"""\

@@ -7,7 +7,7 @@ import shlex
 import textwrap
 from pathlib import Path
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.process import run
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import run
 
 from tests.support.engine import docker
 
@@ -16,9 +16,9 @@ MIRROR = "http://127.0.0.1:8000"
 
 _CALL = """
 import json, sys
-from plugins.module_utils.errors import GpuyardError
-from plugins.module_utils.host import packages, survey
-from plugins.module_utils.packages.needs import Wanted
+from plugins.module_utils.common.errors import GpuyardError
+from plugins.module_utils.cluster.host import packages, survey
+from plugins.module_utils.cluster.packages.needs import Wanted
 step, given, family = sys.argv[1], json.loads(packages.request(*json.loads(sys.argv[2]))), survey.software.system()[0]
 try:
     if step == "inspect":
@@ -31,8 +31,8 @@ except GpuyardError as error:
 
 _INSTALL_RUNTIME = """
 import os, shutil, sys
-from plugins.module_utils.containers import packages, sources
-from plugins.module_utils.errors import GpuyardError
+from plugins.module_utils.cluster.containers import packages, sources
+from plugins.module_utils.common.errors import GpuyardError
 source = sources.Source(sys.argv[1], packages.sha256_of(sys.argv[1]))
 os.makedirs(packages.STAGING)
 shutil.copy(sys.argv[1], packages.staged_path(source))

@@ -6,10 +6,9 @@
 import contextlib
 import subprocess
 
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Reply
-
 from gpuyard.lab import images
 from gpuyard.lab.engine import connect, locked
+from gpuyard.target.transports import Reply
 from tests.support.engine import docker, require_engine
 
 USER = "ada"

@@ -6,10 +6,10 @@ import os
 import threading
 from pathlib import Path
 
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Local
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models import checkout, data
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.credentials import read_credentials
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.model import Model
+from gpuyard.formats.models.credentials import read_credentials
+from gpuyard.formats.models.data import checkout, staging
+from gpuyard.formats.models.model import Model
+from gpuyard.target.transports import Local
 
 
 class Project:
@@ -18,8 +18,8 @@ class Project:
         self.credentials, self.environ, self.said = {}, {}, []
 
     def stage(self, entry, mirror=None, dry_run=False):
-        sources = data.read_sources(None, {"set": entry}, self.said.append)
-        return data.stage(["set"], sources, self.root, mirror, *self._rest(), dry_run)
+        sources = staging.read_sources(None, {"set": entry}, self.said.append)
+        return staging.stage(["set"], sources, self.root, mirror, *self._rest(), dry_run)
 
     def copy(self, entry):
         return Path(self.stage(entry).mounts[0].source)

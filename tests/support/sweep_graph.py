@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Array, Code, Earlier, Job, Run
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+
+from gpuyard.core.run import Array, Code, Earlier, Job, Run
 
 TRIAL = 'cat made > "$GPUYARD_OUTPUT/trial-$GPUYARD_ARRAY_INDEX"; exit "$GPUYARD_ARRAY_INDEX"'
 

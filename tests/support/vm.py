@@ -12,9 +12,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.vm import cloud, worker
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.gce import backend, gcloud, render
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.stores import Missing
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worker import cloud, worker
+
+from gpuyard.backends.gce import backend, gcloud, render
+from gpuyard.buckets import Missing
 
 
 class Project:

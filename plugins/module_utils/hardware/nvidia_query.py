@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 
-from ..process import Outcome, run
+from ..common.process import Outcome, run
 from .text import pci_address
 
 Row = dict[str, str]

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..errors import GpuyardError
-from ..process import Outcome, run
+from ..common.errors import GpuyardError
+from ..common.process import Outcome, run
 from . import nvidia_smi
 from .text import hexadecimal, pairs
 

@@ -6,8 +6,8 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from ..errors import GpuyardError
-from ..process import Outcome
+from ..common.errors import GpuyardError
+from ..common.process import Outcome
 from .snapshot import Snapshot
 
 FORMAT = 1

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from ..errors import GpuyardError
+from ..common.errors import GpuyardError
 from .manifests import MALFORMED, SIZE_LIMIT, Contents, digest_of, read_contents
 
 TAG = "image"

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import GpuyardError
-from ..process import run
-from ..text import decode
+from ..common.errors import GpuyardError
+from ..common.process import run
+from ..common.text import decode
 from .reference import DOCKER_HUB, HUB_NAMES, Reference
 
 USER_VARIABLE, PASSWORD_VARIABLE = "GPUYARD_REGISTRY_USER", "GPUYARD_REGISTRY_PASSWORD"

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import GpuyardError
+from ..common.errors import GpuyardError
 from .credentials import enroot_setting
 from .manifests import Contents
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import GpuyardError
+from ..common.errors import GpuyardError
 from .credentials import Credentials, conceal, find_credentials
 from .disks import choose_temp, size_text, temp_candidates
 from .lock import locked

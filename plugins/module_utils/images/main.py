@@ -7,7 +7,7 @@ import os
 import sys
 from pathlib import Path
 
-from ..errors import GpuyardError
+from ..common.errors import GpuyardError
 from .importer import import_image
 
 

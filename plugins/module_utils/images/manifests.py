@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import GpuyardError
+from ..common.errors import GpuyardError
 from .reference import DIGEST
 
 # What reading JSON of the wrong shape raises.

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..errors import GpuyardError
+from ..common.errors import GpuyardError
 from .archive import TAG
 from .janitor import remove
 from .manifests import MALFORMED

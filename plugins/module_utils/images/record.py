@@ -8,7 +8,7 @@ import stat
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
-from ..errors import GpuyardError
+from ..common.errors import GpuyardError
 
 FORMAT = 1
 

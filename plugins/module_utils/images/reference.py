@@ -6,7 +6,7 @@ import posixpath
 import re
 from dataclasses import dataclass
 
-from ..errors import GpuyardError
+from ..common.errors import GpuyardError
 
 DOCKER_HUB = "registry-1.docker.io"
 HUB_NAMES = (DOCKER_HUB, "docker.io", "index.docker.io")

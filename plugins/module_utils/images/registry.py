@@ -15,8 +15,8 @@ from email.message import Message
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import GpuyardError
-from ..tls import client_context
+from ..common.errors import GpuyardError
+from ..common.tls import client_context
 from .credentials import PASSWORD_VARIABLE, USER_VARIABLE, Credentials
 from .manifests import MALFORMED, SIZE_LIMIT, digest_of
 from .reference import DIGEST, Reference

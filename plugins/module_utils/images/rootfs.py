@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..errors import GpuyardError
+from ..common.errors import GpuyardError
 
 _RC_LOCAL = (
     "# /etc/rc reads this file before it starts the image's command. pyxis replaces it to skip the entrypoint.\n"

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import GpuyardError
+from ..common.errors import GpuyardError
 from .methods import ARCHITECTURES, COMPRESSIONS, METHODS
 from .record import Record
 from .reference import Reference

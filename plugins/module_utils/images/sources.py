@@ -11,8 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-from ..errors import GpuyardError
-from ..process import run
+from ..common.errors import GpuyardError
+from ..common.process import run
 from .archive import TAG, Archived, lay_out, read_archive
 from .credentials import Credentials
 from .janitor import remove

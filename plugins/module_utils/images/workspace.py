@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import GpuyardError
+from ..common.errors import GpuyardError
 from .credentials import PASSWORD_VARIABLE
 from .disks import size_text
 from .janitor import janitor, remove

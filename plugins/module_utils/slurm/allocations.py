@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from ..errors import GpuyardError
+from ..common.errors import GpuyardError
 from . import hostlist
 
 _PLACE = re.compile(r" Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES=(\S*)")

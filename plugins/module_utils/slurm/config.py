@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..errors import GpuyardError
+from ..common.errors import GpuyardError
 from . import hostlist
 from .syntax import Fault, Line, Parsed, parse, shorten
 

@@ -7,8 +7,8 @@ import os
 import stat
 from pathlib import Path
 
-from ..errors import GpuyardError
-from ..text import SIZE_LIMIT, decode
+from ..common.errors import GpuyardError
+from ..common.text import SIZE_LIMIT, decode
 from .config import MAIN_FILES, TOPOLOGY_FILE, TOPOLOGY_YAML
 from .syntax import parse
 

@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Iterable
 
-from ..errors import GpuyardError
+from ..common.errors import GpuyardError
 
 LIMIT = 100_000
 

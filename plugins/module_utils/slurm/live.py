@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ..errors import GpuyardError
-from ..process import output_of
+from ..common.errors import GpuyardError
+from ..common.process import output_of
 from .hostlist import expand
 
 WAITING_JOB = "gpuyard-proof-wait"

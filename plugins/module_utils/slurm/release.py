@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from ..errors import GpuyardError
+from ..common.errors import GpuyardError
 
 
 class Release(NamedTuple):

@@ -9,8 +9,8 @@ import re
 import time
 from collections.abc import Callable, Mapping
 
-from ..errors import GpuyardError
-from ..process import output_of, run
+from ..common.errors import GpuyardError
+from ..common.process import output_of, run
 
 # How their names start. HOLD lasts until the node has passed, TEST for one run of the proof's jobs.
 HOLD, TEST, REBOOT = "gpuyard-hold-", "gpuyard-test-", "gpuyard-reboot-"

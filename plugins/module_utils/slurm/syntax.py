@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..text import SIZE_LIMIT
+from ..common.text import SIZE_LIMIT
 
 _NESTING_LIMIT = 100
 _USUAL_FOLDERS = ("/etc/slurm/", "/etc/slurm-llnl/")

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ...module_utils.errors import GpuyardError
+from .. import application
 
-_ROOT = Path(__file__).resolve().parents[3]
+_ROOT = application.COLLECTION
 _COLLECTION = "ansible_collections/gpuyard/cluster"
 
 
@@ -66,12 +66,7 @@ def _version() -> str:
 
 
 def _own_files() -> Iterator[tuple[str, Path]]:
-    # A checkout and a Galaxy install hold the command, and a wheel puts it beside ansible_collections.
-    places = (folder / "gpuyard" for folder in (_ROOT, *_ROOT.parents[2:3]))
-    command = next((place for place in places if (place / "cli" / "__init__.py").exists()), None)
-    if not command:
-        raise GpuyardError(f"gpuyard_login_tools: the collection in {_ROOT} lacks the command. Install it again.")
-    yield from _below(command, "gpuyard")
+    yield from _below(application.folder(), "gpuyard")
     for part in ("module_utils", "plugin_utils"):
         yield from _below(_ROOT / "plugins" / part, f"{_COLLECTION}/plugins/{part}")
 

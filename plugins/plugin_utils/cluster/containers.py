@@ -7,12 +7,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ...module_utils.containers import plugstack, tcpx
-from ...module_utils.containers.layout import PLUGSTACK, Wish
-from ...module_utils.containers.packages import sha256_of
-from ...module_utils.containers.sources import Source
-from ...module_utils.errors import GpuyardError
-from ...module_utils.host.files import CONF_DIR
+from ...module_utils.cluster.containers import plugstack, tcpx
+from ...module_utils.cluster.containers.layout import PLUGSTACK, Wish
+from ...module_utils.cluster.containers.packages import sha256_of
+from ...module_utils.cluster.containers.sources import Source
+from ...module_utils.cluster.host.files import CONF_DIR
+from ...module_utils.common.errors import GpuyardError
 from ...module_utils.slurm.release import Release
 from .values import Values, overlay
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from ...module_utils.cluster.health import links
+from ...module_utils.cluster.node.reasons import HARDWARE
 from ...module_utils.hardware.compare import losses, moves
 from ...module_utils.hardware.model import Gpu, Hardware, hardware_from_dict
 from ...module_utils.hardware.text import number
-from ...module_utils.health import links
-from ...module_utils.runtime.reasons import HARDWARE
 from ...module_utils.slurm.config import gpus_in
 from ...module_utils.slurm.gres import GresChoices, relevant_problems, scheduled_gpus
 from .needs import layout_of

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ...module_utils.errors import GpuyardError
+from ...module_utils.common.errors import GpuyardError
 from ...module_utils.slurm.config import TOPOLOGY_FILE, TOPOLOGY_YAML, Config, load, node_gres
 from ...module_utils.slurm.hostlist import compress
 from ...module_utils.slurm.release import OLDEST, Release
-from . import mpi, takeover
+from . import mpi
 from .check import check_config
 from .describe import Node, stored_nodes
 from .needs import (
@@ -26,7 +26,8 @@ from .render import DEFAULT_CLUSTER_NAME, Cluster, render
 from .scripts import script_faults
 from .settings import ClusterSettings, cluster_settings
 from .situation import Situation
-from .takeover import Kept
+from .takeover import keep
+from .takeover.keep import Kept
 
 # Where a cluster's jobs, state and records are, and how its parts find and trust each other.
 _KEPT_ON_TAKEOVER = (
@@ -79,12 +80,12 @@ class Drafter:
         situation = self._situation
         kept = Kept(**situation.view.stored.kept)
         if (situation.original or situation.rebuilt) and self.current:
-            found, plain = (takeover.found_in(files, situation) for files in (self.current, self._plain))
-            kept = takeover.beyond(found, plain, whole_partitions=not situation.rebuilt)
+            found, plain = (keep.found_in(files, situation) for files in (self.current, self._plain))
+            kept = keep.beyond(found, plain, whole_partitions=not situation.rebuilt)
             kept = replace(
                 kept, settings={key: each for key, each in kept.settings.items() if key not in self.inherited}
             )
-        return takeover.unnamed(kept, situation, self._nodes) if kept.to_dict() else kept
+        return keep.unnamed(kept, situation, self._nodes) if kept.to_dict() else kept
 
     @cached_property
     def _unmanaged(self) -> dict[str, str]:
@@ -111,7 +112,7 @@ class Drafter:
         situation = self._situation
         if not self.kept.to_dict():
             return situation.settings
-        variables = {**situation.variables, **takeover.merged(self.kept, situation, self._nodes)}
+        variables = {**situation.variables, **keep.merged(self.kept, situation, self._nodes)}
         return cluster_settings(variables, situation.inventory.groups)
 
     def load(self, texts: Mapping[str, str]) -> Files:

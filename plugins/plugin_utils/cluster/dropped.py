@@ -8,7 +8,7 @@ from ...module_utils.slurm.hostlist import compress
 from ...module_utils.slurm.release import Release
 from .needs import LAYOUT_KEYS, Files, features_of, layout_of
 from .preflight import grouped
-from .takeover import settings_of
+from .takeover.keep import settings_of
 
 # Each of these keeps somebody out or within a limit. Dropping one needs a yes in any run.
 _ACCESS = {

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from ...module_utils.host.scripts import OURS, chained_in
+from ...module_utils.cluster.host.scripts import OURS, chained_in
 from ...module_utils.slurm.config import Config, node_gres
 from ...module_utils.slurm.guard import Demands
 from ...module_utils.slurm.hostlist import compress

@@ -9,23 +9,23 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from ...module_utils.control import transition as controller
-from ...module_utils.control.drains import is_ours_to_resume, needs_holding
-from ...module_utils.control.store import Stored
-from ...module_utils.control.transition import Transition
-from ...module_utils.errors import GpuyardError
-from ...module_utils.host import delivery as slurmd
-from ...module_utils.host.delivery import Order
-from ...module_utils.host.files import NODE_FILE
-from ...module_utils.runtime.reasons import HARDWARE, reason
+from ...module_utils.cluster.control import transition as controller
+from ...module_utils.cluster.control.drains import is_ours_to_resume, needs_holding
+from ...module_utils.cluster.control.store import Stored
+from ...module_utils.cluster.control.transition import Transition
+from ...module_utils.cluster.host import delivery as slurmd
+from ...module_utils.cluster.host.delivery import Order
+from ...module_utils.cluster.host.files import NODE_FILE
+from ...module_utils.cluster.node.reasons import HARDWARE, reason
+from ...module_utils.common.errors import GpuyardError
 from ...module_utils.slurm.guard import conflicts, name_jobs
 from ...module_utils.slurm.hostlist import natural_order
 from ...module_utils.slurm.live import Job, busy_nodes
 from . import preflight
 from .describe import describe, stored_nodes
 from .draft import Draft, Drafter
+from .host_plans import RESTARTS, Orders
 from .needs import Level, declared_states, demands_of, needs_of, offers_of
-from .orders import RESTARTS, Orders
 from .preparation import choose_key
 from .rebuild import with_record
 from .scripts import hooks_change, need_trying

@@ -4,7 +4,7 @@ import ipaddress
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 
-from ...module_utils.proof.settings import PROOF_USER
+from ...module_utils.cluster.proof.settings import PROOF_USER
 from ...module_utils.slurm.config import Config
 from ...module_utils.slurm.gres import AUTODETECT_PLUGINS
 from ...module_utils.slurm.hostlist import compress

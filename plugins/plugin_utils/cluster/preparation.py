@@ -4,9 +4,9 @@ import json
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ...module_utils.errors import GpuyardError
-from ...module_utils.host.files import digest
-from ...module_utils.host.survey import Survey
+from ...module_utils.cluster.host.files import digest
+from ...module_utils.cluster.host.survey import Survey
+from ...module_utils.common.errors import GpuyardError
 from ...module_utils.slurm.hostlist import compress
 from .situation import Situation
 

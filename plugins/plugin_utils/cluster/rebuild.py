@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from ...module_utils.control.store import Stored
-from ...module_utils.host.files import MARK
+from ...module_utils.cluster.control.store import Stored
+from ...module_utils.cluster.host.files import MARK
 from ...module_utils.slurm.config import TOPOLOGY_FILE, TOPOLOGY_YAML, load
 from .describe import Node
 from .needs import Files
 from .situation import Situation
-from .takeover import found_in
+from .takeover.keep import found_in
 
 
 def with_record(situation: Situation) -> Situation:

@@ -2,15 +2,15 @@
 
 from collections.abc import Collection, Iterator
 
-from ...module_utils.control import transition as controller
-from ...module_utils.host.files import CONF_DIR, NODE_FILE, digest
-from ...module_utils.host.scripts import OURS
+from ...module_utils.cluster.control import transition as controller
+from ...module_utils.cluster.host.files import CONF_DIR, NODE_FILE, digest
+from ...module_utils.cluster.host.scripts import OURS
 from ...module_utils.slurm.config import MAIN_FILES, Config
 from ...module_utils.slurm.hostlist import compress
 from .dropped import dropped
+from .features.registry import PARTS
 from .plan import Plan
 from .preflight import grouped
-from .site.table import PARTS
 
 _PART_EFFECTS = {
     "ssh_guard": "users can then log in to any node and use all of its GPUs (gpuyard_ssh_guard: true keeps it)",

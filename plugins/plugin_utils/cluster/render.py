@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ...module_utils.accounting.books import minutes
-from ...module_utils.errors import GpuyardError
+from ...module_utils.cluster.fair_use.accounting import minutes
+from ...module_utils.cluster.host.files import MARK
+from ...module_utils.cluster.host.scripts import CHAINED
+from ...module_utils.common.errors import GpuyardError
 from ...module_utils.hardware.model import Cpus, Gpu
-from ...module_utils.host.files import MARK
-from ...module_utils.host.scripts import CHAINED
 from ...module_utils.slurm.config import node_gres
 from ...module_utils.slurm.gres import autodetect_lines, gres_lines, gres_value
 from ...module_utils.slurm.hostlist import compress
@@ -15,9 +15,9 @@ from ...module_utils.slurm.release import Release
 from . import mpi
 from .containers import with_tcpx
 from .describe import Node
+from .features.feature import SlurmNeeds
+from .features.registry import with_needs
 from .settings import ClusterSettings, PartitionSettings
-from .site.part import SlurmNeeds
-from .site.table import with_needs
 from .values import Values, overlay, pair
 
 DEFAULT_CLUSTER_NAME = "gpuyard"

@@ -3,11 +3,11 @@
 import posixpath
 from collections.abc import Iterator
 
-from ...module_utils.host.files import CONF_DIR
-from ...module_utils.host.scripts import PLACES, PRIVATE, named_by, text_obstacle
+from ...module_utils.cluster.host.files import CONF_DIR
+from ...module_utils.cluster.host.scripts import PLACES, PRIVATE, named_by, text_obstacle
 from .needs import Files
 from .situation import Situation
-from .takeover import settings_of
+from .takeover.keep import settings_of
 
 # Slurm runs these as the job's user.
 _RUN_BY_USERS = ("task", "srun")

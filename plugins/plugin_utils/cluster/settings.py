@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...module_utils.errors import GpuyardError
-from ...module_utils.host.munge_key import fingerprint
-from ...module_utils.proof.settings import DAY, Tester
+from ...module_utils.cluster.host.munge_key import fingerprint
+from ...module_utils.cluster.proof.settings import DAY, Tester
+from ...module_utils.common.errors import GpuyardError
 from ...module_utils.slurm.config import MAIN_FILES
 from ...module_utils.slurm.gres import UNSET_TYPE, GresChoices
 from ...module_utils.slurm.hostlist import expand
 from .containers import runtimes_of, with_pyxis
-from .site.part import Groups, SlurmNeeds
-from .site.table import for_slurm
+from .features.feature import Groups, SlurmNeeds
+from .features.registry import for_slurm
 from .values import Values, check_name, conf_text, conf_values
 
 # All others are the same for the whole cluster.

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ...module_utils.control.view import View
-from ...module_utils.errors import GpuyardError
-from ...module_utils.host.survey import Survey
+from ...module_utils.cluster.control.view import View
+from ...module_utils.cluster.host.survey import Survey
+from ...module_utils.common.errors import GpuyardError
 from ...module_utils.slurm.config import load
 from ...module_utils.slurm.hostlist import compress
 from ...module_utils.slurm.release import Release, parse_release

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...module_utils.errors import GpuyardError
+from ...module_utils.common.errors import GpuyardError
 
 DEPTH_LIMIT = 100
 TOO_DEEP = f"is nested more than {DEPTH_LIMIT} deep, which is the limit. Flatten it."

@@ -16,7 +16,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ...module_utils.errors import GpuyardError
+from ...module_utils.common.errors import GpuyardError
 from .document import Document, Place
 
 _Value = TypeVar("_Value")

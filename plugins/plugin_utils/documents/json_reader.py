@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 
-from ...module_utils.errors import GpuyardError
+from ...module_utils.common.errors import GpuyardError
 from .document import Builder, Document, Node, number
 
 _SPACE = re.compile(r"[ \t\r\n]*")

@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from ...module_utils.errors import GpuyardError
-from ...module_utils.text import SIZE_LIMIT, decode
+from ...module_utils.common.errors import GpuyardError
+from ...module_utils.common.text import SIZE_LIMIT, decode
 from .document import Document
 from .json_reader import read_json
 from .python_reader import read_python

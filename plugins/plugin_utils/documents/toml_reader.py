@@ -4,7 +4,7 @@ import re
 import tomllib
 from typing import Any
 
-from ...module_utils.errors import GpuyardError
+from ...module_utils.common.errors import GpuyardError
 from .document import DEPTH_LIMIT, TOO_DEEP, Document, Node, Place
 
 _TABLE = re.compile(r"\s*\[+([^\]]{1,200})\]")

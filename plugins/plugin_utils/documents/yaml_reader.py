@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from ...module_utils.errors import GpuyardError
-from ...module_utils.text import SIZE_LIMIT
+from ...module_utils.common.errors import GpuyardError
+from ...module_utils.common.text import SIZE_LIMIT
 from .document import TOO_DEEP, Builder, Document, Node
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}

@@ -8,7 +8,7 @@
 
 - name: Install the program that tells
   gpuyard.cluster._node_program:
-    entry: alerts.main
+    entry: cluster.alerts.main
     dest: /usr/local/libexec/gpuyard-alerts
 
 - name: Give it the URLs

@@ -15,7 +15,7 @@
   block:
     - name: Install the test of pyxis
       gpuyard.cluster._node_program:
-        entry: containers.pyxis
+        entry: cluster.containers.pyxis
         dest: /usr/local/libexec/gpuyard-pyxis
 
     - name: Hook it into systemd
@@ -42,7 +42,7 @@
 
     - name: Install the program that trims the cache
       gpuyard.cluster._node_program:
-        entry: containers.enroot_cache
+        entry: cluster.containers.enroot_cache
         dest: /usr/local/libexec/gpuyard-enroot-cache
 
     - name: Install its service and timer

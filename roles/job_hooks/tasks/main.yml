@@ -19,7 +19,7 @@
   block:
     - name: Install the program that makes and removes scratch
       gpuyard.cluster._node_program:
-        entry: runtime.scratch
+        entry: cluster.node.scratch
         dest: /usr/local/libexec/gpuyard-scratch
 
     - name: Install the service that empties scratch at boot

@@ -10,7 +10,7 @@
 
 - name: Install the exporter's program
   gpuyard.cluster._node_program:
-    entry: metrics.main
+    entry: cluster.metrics.main
     dest: /usr/local/libexec/gpuyard-metrics
   register: _metrics_program
 

@@ -13,7 +13,7 @@
 
 - name: Install the load test
   gpuyard.cluster._node_program:
-    entry: load.main
+    entry: cluster.load_test.main
     dest: /usr/local/libexec/gpuyard-load
 
 - name: Hook them into Slurm and systemd

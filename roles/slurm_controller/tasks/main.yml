@@ -15,7 +15,7 @@
 
 - name: Install the program that tests nodes and holds them until they pass
   gpuyard.cluster._node_program:
-    entry: proof.main
+    entry: cluster.proof.main
     dest: /usr/local/sbin/gpuyard-proof
   register: _slurm_controller_program
 

@@ -14,5 +14,5 @@
 
 - name: Install the prolog and epilog
   gpuyard.cluster._node_program:
-    entry: containers.tcpx
+    entry: cluster.containers.tcpx
     dest: /usr/local/libexec/gpuyard-tcpx

@@ -3,9 +3,9 @@ import gzip
 import json
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.argo.nodes import Progress
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import State
 
+from gpuyard.backends.argo.nodes import Progress
+from gpuyard.core.status import State
 from tests.support.argo import name_hash, node
 
 

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import pytest
 import yaml
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.argo import artifacts, blobs
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from hypothesis import given, settings
+
+from gpuyard.backends.argo import artifacts, blobs
+from gpuyard.core.run import (
     JOB_OUTPUT,
     Array,
     Artifact,
@@ -21,8 +23,6 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import 
     Run,
     Toleration,
 )
-from hypothesis import given, settings
-
 from tests.support.argo import HARD_TEXTS, dry_run, expanded, runs, templates
 
 JOB = Job("train", ("python", "train.py"), "docker://registry.example.com/team/image:1")

@@ -6,12 +6,12 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils import backup
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backup.bucket import stored
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Artifact
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.settings.model import Backup, Settings
 
+from gpuyard.client import backup
+from gpuyard.client.backup.bucket import stored
+from gpuyard.client.client import Client
+from gpuyard.config.settings import Backup, Settings
+from gpuyard.core.run import Artifact
 from tests.support.backups import Machine, output_of, tree
 
 

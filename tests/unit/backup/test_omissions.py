@@ -7,14 +7,14 @@ import zipfile
 from dataclasses import asdict
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.base import LOG_GAP_LINE, OutputIncomplete
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.table import BACKENDS
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backup import archive, bucket, keep
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backup.secrecy import Secrets
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Artifact, Job, Run, Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record, new_id
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import State, TaskStatus
 
+from gpuyard.backends.base import LOG_GAP_LINE, OutputIncomplete
+from gpuyard.backends.registry import BACKENDS
+from gpuyard.client.backup import archive, bucket, upload
+from gpuyard.client.backup.secrecy import Secrets
+from gpuyard.core.records import Record, new_id
+from gpuyard.core.run import Artifact, Job, Run, Target
+from gpuyard.core.status import State, TaskStatus
 from tests.support.backups import output_of
 
 
@@ -91,7 +91,7 @@ def test_what_can_never_be_had_is_not_asked_for_again(laptop, monkeypatch):
     linked_outside(laptop)
     laptop("sync")
     laptop("retrieve", "--all-new", code=1)
-    monkeypatch.setattr(keep, "gather", None)
+    monkeypatch.setattr(upload, "gather", None)
 
     assert laptop.json("sync")["stored"] == {} and laptop.json("retrieve", "--all-new")["retrieved"] == []
 

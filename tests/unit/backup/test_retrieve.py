@@ -5,13 +5,12 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends import work_folder
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backup import archive
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backup.bucket import stored
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backup.secrecy import Secrets
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import extract
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Artifact
 
+from gpuyard.client.backup import archive
+from gpuyard.client.backup.bucket import stored
+from gpuyard.client.backup.secrecy import Secrets
+from gpuyard.core.run import Artifact
+from gpuyard.target import extract, work_folder
 from tests.support.backups import output_of, tree
 
 ODD = ["a b", "-rf", "new\nline", "back\\slash", "é/日本", os.fsdecode(b"latin-\xe9"), "x" * 200, "$(y)'"]

@@ -4,14 +4,14 @@ import sys
 import zipfile
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils import stores
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backup import bucket as layout
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backup.secrecy import Secrets
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.stores.folder import Folder
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpuyard import buckets
+from gpuyard.buckets.folder import Folder
+from gpuyard.client.backup import bucket as layout
+from gpuyard.client.backup.secrecy import Secrets
 from tests.support.backups import Machine, tree
 
 
@@ -146,11 +146,11 @@ def test_mle_toolboxs_protocol_and_zips_are_read_and_left_untouched(tmp_path, bu
 @pytest.mark.parametrize("url", ["", "gs://", "gs:/bucket", "ftp://user:hidden@host/x", "s3://bucket/../x"])
 def test_what_is_no_store_is_refused(url):
     with pytest.raises(GpuyardError, match="Give gs://BUCKET") as error:
-        stores.open_store(url)
+        buckets.open_store(url)
     assert "hidden" not in str(error.value)
 
 
 def test_a_missing_library_names_its_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, f"{stores.__name__}.gcs", None)
+    monkeypatch.setitem(sys.modules, f"{buckets.__name__}.gcs", None)
     with pytest.raises(GpuyardError, match=r"pip install 'gpuyard\[gcs\]'"):
-        stores.open_store("gs://bucket")
+        buckets.open_store("gs://bucket")

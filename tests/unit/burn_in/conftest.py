@@ -1,7 +1,8 @@
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in import running
+
+from gpuyard.burn_in import runner
 
 
 @pytest.fixture(autouse=True)
 def no_rereading(monkeypatch):
-    monkeypatch.setattr(running, "REREAD_PAUSES_S", ())
+    monkeypatch.setattr(runner, "REREAD_PAUSES_S", ())

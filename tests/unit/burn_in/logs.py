@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.burn_in.events import (
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.expect import Counts
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test.result import Result
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.burn_in.events import (
     Copied,
     End,
     Identity,
@@ -11,12 +13,10 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.burn_in.events imp
     Start,
     line,
 )
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health.expect import Counts
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load.result import Result
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in import running
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in.request import Request
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import State
 
+from gpuyard.burn_in import runner
+from gpuyard.burn_in.request import Request
+from gpuyard.core.status import State
 from tests.unit.nccl import logs as nccl_logs
 from tests.unit.nccl.scripted import cluster_of
 
@@ -58,7 +58,7 @@ def burn(home, odd=None, nodes=None, bad_partner=None, **asked):
         return end if isinstance(end, tuple) else (State.SUCCEEDED, end)
 
     cluster = cluster_of(home, play, nodes)
-    result = running.burn_in(cluster, Request(**{"duration_s": SECONDS, "queue_time_s": AT_ONCE, **asked}))
+    result = runner.burn_in(cluster, Request(**{"duration_s": SECONDS, "queue_time_s": AT_ONCE, **asked}))
     result.submitted = cluster.client.runs
     return result
 

@@ -2,20 +2,20 @@ import json
 import shlex
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in.variables import PREFIX, read_request
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import (
     misspelt,
     specification,
     validated,
 )
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.variables import check_yaml
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpuyard.burn_in.variables import PREFIX, read_request
 from gpuyard.cli import main
 from gpuyard.cli.burn_in import burn_in
+from gpuyard.formats.nccl.variables import check_yaml
 
 
 def dry_run(*words):

@@ -1,12 +1,12 @@
 import itertools
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.burn_in.events import MARK, Note, Progress, line
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in.log import parse_event, parse_log
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in.progress import describe
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.burn_in.events import MARK, Note, Progress, line
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuyard.burn_in.log import parse_event, parse_log
+from gpuyard.burn_in.progress import describe
 from tests.unit.burn_in.logs import events, log, text
 
 LOG = log("a1").encode()

@@ -3,15 +3,15 @@ from dataclasses import replace
 from html.parser import HTMLParser
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.burn_in.events import Identity, Reading
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in.report import as_html, as_table, files, rendered
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in.report.plot import BOTTOM, groups
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in.results import BurnIn, Card, NodeResult
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents.plots import LEFT, RIGHT, TOP
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.results import printable
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.burn_in.events import Identity, Reading
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpuyard.burn_in.report import as_html, as_table, files, rendered
+from gpuyard.burn_in.report.plot import BOTTOM, groups
+from gpuyard.burn_in.results import BurnIn, Card, NodeResult
+from gpuyard.formats.nccl.results import printable
+from gpuyard.report.plots import LEFT, RIGHT, TOP
 from tests.unit.burn_in.logs import SECOND, SOUND, burn, log
 
 

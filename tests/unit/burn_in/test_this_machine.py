@@ -7,13 +7,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.burn_in.events import BEFORE, Found
-from ansible_collections.gpuyard.cluster.plugins.module_utils.driver import gpus
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.detect import detect
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import take_snapshot
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in.log import parse_log
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in.runs import Programs
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.burn_in.events import BEFORE, Found
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_scheduler import gpus
 
+from gpuyard.burn_in.log import parse_log
+from gpuyard.burn_in.runs import Programs
 from gpuyard.lab.node_files import stand_ins
 from gpuyard.lab.simulation import Card
 from tests.support.docker_runs import simulate

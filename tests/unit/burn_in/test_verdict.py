@@ -1,13 +1,13 @@
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.burn_in.events import DURING, Found, Reading
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health.finding import FATAL, WARNING, Finding
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in.report import as_table
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in.report.words import headline
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in.request import NodeOptions
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Placement
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import State
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.finding import FATAL, WARNING, Finding
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.burn_in.events import DURING, Found, Reading
 
+from gpuyard.burn_in.report import as_table
+from gpuyard.burn_in.report.messages import headline
+from gpuyard.burn_in.request import NodeOptions
+from gpuyard.core.run import Placement
+from gpuyard.core.status import State
 from tests.unit.burn_in.logs import FIRST, SECOND, burn, events, log, outcomes, text
 from tests.unit.nccl.scripted import node
 

@@ -1,7 +1,7 @@
 import sys
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.folder import read_folder
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.release import NEWEST, RELEASES
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.check import check

@@ -7,11 +7,11 @@ import functools
 import json
 from dataclasses import dataclass, field, replace
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.control import drains, transition
-from ansible_collections.gpuyard.cluster.plugins.module_utils.control.store import Stored
-from ansible_collections.gpuyard.cluster.plugins.module_utils.control.view import View, view_from_json
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host import delivery
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host.files import (
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.control import drains, transition
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.control.store import Stored
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.control.view import View, view_from_json
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host import delivery
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host.files import (
     CONF_DIR,
     CONFIGLESS_DROP_IN,
     NODE_FILE,
@@ -19,13 +19,13 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.host.files import 
     is_ours,
     signature,
 )
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host.survey import Survey
-from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime.reasons import APPLY
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host.survey import Survey
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.node.reasons import APPLY
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import MAIN_FILES, load
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.guard import conflicts
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import Job, NodeState, busy_nodes
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster import words
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.orders import RESTARTS
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster import messages as words
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.host_plans import RESTARTS
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.plan import Plan
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import validated
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.removals import removals_of

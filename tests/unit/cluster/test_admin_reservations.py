@@ -3,7 +3,7 @@
 from datetime import datetime
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.control.admin_reservations import (
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.control.admin_reservations import (
     creation_terms,
     is_over,
     parse,

@@ -1,9 +1,9 @@
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.control.transition import RECONFIGURE
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime.reasons import HARDWARE, HEALTH
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.control.transition import RECONFIGURE
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.node.reasons import HARDWARE, HEALTH
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from tests.unit.cluster.machines import A100, A100_LESS_ONE, A100_SWAPPED, CPU, MIG, RTX, facts, with_state
 from tests.unit.cluster.site import running

@@ -1,7 +1,7 @@
 """MpiDefault is PMIx once that loads on every host."""
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.lab.simulation import Card, Machine
 from tests.unit.cluster.site import Site

@@ -1,9 +1,13 @@
 """What each kind of change needs of each release, from the variables to the orders."""
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.control.transition import KEEP, RECONFIGURE, STOP_FIRST
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host import delivery
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.control.transition import (
+    KEEP,
+    RECONFIGURE,
+    STOP_FIRST,
+)
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host import delivery
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import load
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.release import parse_release
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.needs import Files, Level, needs_of

@@ -2,10 +2,10 @@ import contextlib
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host import delivery
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host import delivery
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.messages import steps_of
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.plan import Plan
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.words import steps_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

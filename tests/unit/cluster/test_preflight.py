@@ -2,8 +2,8 @@ import base64
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host.munge_key import fingerprint
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host.munge_key import fingerprint
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.plan import Plan
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.preflight import warnings_of
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.preparation import Key, hosts_to_prepare

@@ -1,9 +1,9 @@
 """A lost cluster.json is made anew, and no loss of hardware is accepted with it."""
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.control.store import Stored
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host.files import NODE_FILE
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.control.store import Stored
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host.files import NODE_FILE
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from tests.unit.cluster.machines import A100, A100_LESS_ONE, CPU
 from tests.unit.cluster.site import running

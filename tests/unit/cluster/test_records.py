@@ -10,9 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.control import lock, store
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host import files
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.control import lock, store
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host import files
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.runner import identity, require_free
 
 from tests.unit.cluster.machines import A100, RTX

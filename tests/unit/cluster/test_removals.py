@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster import words
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster import messages
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.plan import Plan
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import misspelt, specification
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.removals import removals_of
@@ -101,7 +101,7 @@ def test_hosts_outside_a_limit_are_named():
     site = running(n1=A100, n2=A100, n3=A100)
     site.limit = ["n1"]
 
-    controller, nodes = words.undone(site.plan(), True)
+    controller, nodes = messages.undone(site.plan(), True)
 
     assert controller.startswith("head is outside --limit") and "but those of Slurm's files" in controller
     assert nodes.startswith("n[2-3] is outside --limit or out of reach, and gets none of this run's changes, not")

@@ -1,6 +1,6 @@
 import pytest
 import yaml
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import load, node_gres
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.release import RELEASES, Release
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.check import check

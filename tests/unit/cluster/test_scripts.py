@@ -1,9 +1,9 @@
 """The scripts that slurm.conf names have to be able to run where Slurm runs them."""
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host import delivery, files
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host.scripts import PRIVATE, obstacle_of, paths_in
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host import delivery, files
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host.scripts import PRIVATE, obstacle_of, paths_in
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from tests.unit.cluster.machines import A100
 from tests.unit.cluster.site import running

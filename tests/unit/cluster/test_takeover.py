@@ -4,10 +4,10 @@ import pytest
 from ansible.parsing.dataloader import DataLoader
 from ansible.template import Templar
 from ansible.template import trust_as_template as trusted
-from ansible_collections.gpuyard.cluster.plugins.module_utils.control.store import Stored
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.control.store import Stored
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import load
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster import words
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster import messages
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import value_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -106,7 +106,7 @@ def test_later_runs_keep_it_too_and_a_new_node_gets_the_files_and_the_default_pa
 
 def test_the_printed_inventory_changes_no_file_and_from_then_on_decides_alone():
     site = by_hand()
-    printed = words.kept_in_words(site.plan())
+    printed = messages.kept_in_words(site.plan())
     files = dict(site.run().stored.good)
     assert "hunter2" not in printed
 
@@ -124,7 +124,7 @@ def test_the_printed_inventory_changes_no_file_and_from_then_on_decides_alone():
 @given(st.text("0123456789:.-_NOyes{}%!&*'@,[]", min_size=1, max_size=12))
 def test_any_value_survives_being_printed_and_pasted(value):
     site = by_hand(f"MailDomain={value}\n")
-    printed = words.kept_in_words(site.plan())
+    printed = messages.kept_in_words(site.plan())
 
     paste(site, printed)
 
@@ -249,7 +249,7 @@ def test_the_default_partition_is_the_one_that_slurm_took(old, new, default):
 def test_a_file_with_a_password_is_kept_and_not_printed():
     site = edited("Licenses=matlab:2", "Licenses=matlab:2\nJobCompUser=x\nJobCompPass=hunter3", "licenses.conf")
 
-    assert "hunter" not in words.kept_in_words(site.plan())
+    assert "hunter" not in messages.kept_in_words(site.plan())
     assert "hunter3" in site.run().stored.good["licenses.conf"]
 
 

@@ -1,11 +1,11 @@
 """What the role writes. srun is a stand-in here; tests/containers has the real one load real plugins."""
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers import pyxis
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.configuration import configure
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.layout import PLUGSTACK, RECORD, Wish
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.plugstack import DROP_IN
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers import pyxis
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.configuration import configure
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.layout import PLUGSTACK, RECORD, Wish
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.plugstack import DROP_IN
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 PYXIS = Wish(["enroot", "pyxis"], "/scratch", plugstack=PLUGSTACK)
 PLUGIN = "/usr/lib64/slurm/spank_pyxis.so"

@@ -6,10 +6,10 @@ import subprocess
 import types
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers import configuration, enroot_cache
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.layout import Wish
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host import mounts
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers import configuration, enroot_cache
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.layout import Wish
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host import mounts
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 NAME = f"user-{os.geteuid()}"
 LAYER = 1 << 16

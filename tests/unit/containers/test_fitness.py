@@ -1,7 +1,7 @@
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers import plugstack
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.fitness import faults, mount_of
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.layout import PLUGSTACK, Wish
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers import plugstack
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.fitness import faults, mount_of
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.layout import PLUGSTACK, Wish
 from hypothesis import given
 from hypothesis import strategies as st
 

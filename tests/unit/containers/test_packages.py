@@ -3,12 +3,12 @@
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers import fitness, packages, steps
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.layout import Wish
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.sources import Source, System
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host.survey import Survey
-from ansible_collections.gpuyard.cluster.plugins.module_utils.packages import installer
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers import fitness, packages, steps
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.layout import Wish
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.sources import Source, System
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host.survey import Survey
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.packages import installer
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 
 @pytest.fixture

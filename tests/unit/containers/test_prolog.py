@@ -1,7 +1,7 @@
 """When the TCPX prolog acts, and whom it runs after itself. tests/containers has it drive a real Docker."""
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers import tcpx
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers import tcpx
 
 
 @pytest.fixture

@@ -4,10 +4,14 @@ import hashlib
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers import plugstack, tcpx
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.layout import PLUGSTACK, Wish
-from ansible_collections.gpuyard.cluster.plugins.module_utils.containers.sources import System, extras_of, sources_of
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers import plugstack, tcpx
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.layout import PLUGSTACK, Wish
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.sources import (
+    System,
+    extras_of,
+    sources_of,
+)
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.containers import tcpx_images, wish_of, with_sums
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import validated
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.preparation import Key, hosts_to_prepare

@@ -3,12 +3,20 @@
 import os
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.driver import gpus, life, surroundings
-from ansible_collections.gpuyard.cluster.plugins.module_utils.driver.docker import gpu_words
-from ansible_collections.gpuyard.cluster.plugins.module_utils.driver.plan import JobPlan, Plan
-from ansible_collections.gpuyard.cluster.plugins.module_utils.driver.runner import Ended, NoAnswer, Running
-from ansible_collections.gpuyard.cluster.plugins.module_utils.driver.schedule import Schedule
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_scheduler import (
+    environment,
+    gpus,
+    lifecycle,
+)
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_scheduler.docker import gpu_words
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_scheduler.plan import JobPlan, Plan
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_scheduler.runner import (
+    Ended,
+    NoAnswer,
+    Running,
+)
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_scheduler.schedule import Schedule
 
 from gpuyard.lab.simulation import Card
 from tests.support.docker_runs import simulate
@@ -34,7 +42,7 @@ class Stage:
         return self.states()
 
     def states(self, trouble=""):
-        return [row[2] for row in life.report(self.work, self.plan, trouble)["tasks"]]
+        return [row[2] for row in lifecycle.report(self.work, self.plan, trouble)["tasks"]]
 
     def gpus_in_use(self):
         return {}
@@ -183,7 +191,7 @@ def test_a_local_job_gets_its_gpus_by_number_unless_cuda_may_count_otherwise(car
     cards(first, Card("t4"))
     last = gpus.hardware().gpus[-1]
 
-    assert surroundings.gpu_variables([last]) == {
+    assert environment.gpu_variables([last]) == {
         "CUDA_VISIBLE_DEVICES": "1" if by_number else last.uuid,
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
     }

@@ -7,25 +7,15 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils import packing
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.docker.options import read_options
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import shell
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
-    Array,
-    Checkpoint,
-    Code,
-    Job,
-    Mount,
-    Parallel,
-    Placement,
-    Resources,
-    Run,
-    Target,
-)
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+from gpuyard.backends.docker.options import read_options
+from gpuyard.client.client import Client
+from gpuyard.core import shell
+from gpuyard.core.run import Array, Checkpoint, Code, Job, Mount, Parallel, Placement, Resources, Run, Target
 
 AWKWARD = st.sampled_from([*" \t\n'\"`$\\#%*?!~&|;<>(){}[]=-,:é", "$(id)", "{{ x }}", "\udcff"])
 TEXT = st.lists(AWKWARD | st.characters(codec="utf-8", min_codepoint=1), max_size=6).map("".join)
@@ -182,7 +172,7 @@ def test_the_scripts_pass_shellcheck(tmp_path, options):
 
 def test_the_driver_loads_on_python_39_and_refuses_a_newer_plan(tmp_path):
     python = os.environ.get("GPUYARD_PYTHON39") or pytest.skip("set GPUYARD_PYTHON39 to a Python 3.9")
-    (tmp_path / "driver.pyz").write_bytes(packing.build("driver.main"))
+    (tmp_path / "driver.pyz").write_bytes(packing.build("programs.local_scheduler.main"))
     (tmp_path / "plan.json").write_text('{"format": 99}')
 
     done = subprocess.run([python, "-IS", "driver.pyz", "start", "."], cwd=tmp_path, capture_output=True, text=True)

@@ -2,7 +2,7 @@ import copy
 import json
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils import documents
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Field
 from hypothesis import given

@@ -12,19 +12,19 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.experiments import configs, starting
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.experiments.model import Experiment
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.experiments.read_job import days_hours_minutes
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import own_folder
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Array, Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.settings.model import Cluster, Settings
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuyard.cli import main
+from gpuyard.client.client import Client
+from gpuyard.config.settings import Cluster, Settings
+from gpuyard.core import own_folder
+from gpuyard.core.run import Array, Target
+from gpuyard.formats.experiments.experiment import Experiment
+from gpuyard.formats.experiments.read.job import days_hours_minutes
+from gpuyard.formats.experiments.run import configs, runner
 
 META = """\
 meta_job_args:
@@ -71,9 +71,9 @@ def project(tmp_path, monkeypatch):
 def prepare(project):
     def prepared(text, backend="slurm", config=None, **options):
         (project / "e.yaml").write_text(text)
-        chosen = starting.Options(dry_run=True, **options)
+        chosen = runner.Options(dry_run=True, **options)
         arguments = (Target(backend), None, Client(), config or Settings(), prepared.said.append)
-        return starting.prepare(Path("e.yaml"), chosen, *arguments)
+        return runner.prepare(Path("e.yaml"), chosen, *arguments)
 
     prepared.said = []
     return prepared

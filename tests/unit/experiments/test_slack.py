@@ -1,5 +1,5 @@
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.sweep.slack import (
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.experiments.slack import (
     NOT_POSTED,
     POSTED,
     UNSURE,
@@ -8,10 +8,10 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.sweep.slack import
     as_text,
     plain_call,
 )
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.experiments.slack import _sdk_call
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuyard.formats.experiments.run.slack import _sdk_call
 from tests.support.slack import TOKEN, running_slack
 
 

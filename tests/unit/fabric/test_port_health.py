@@ -2,21 +2,21 @@ import json
 from dataclasses import asdict, replace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.node import boot
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.node.reasons import HARDWARE
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.detect import detect
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.model import hardware_from_dict
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.peers import port_losses
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import Snapshot, take_snapshot
-from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime import boot
-from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime.reasons import HARDWARE
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site import fabric
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site.part import Place
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features import fabric
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features.feature import Place
 
 from gpuyard.lab.description import Node
 from gpuyard.lab.simulation import Machine, files
 from tests.unit.cluster.machines import CPU
 from tests.unit.cluster.site import Site
-from tests.unit.runtime.conftest import node  # noqa: F401
+from tests.unit.node.conftest import node  # noqa: F401
 
 GOOD = "400 400"
 IS_DOWN = "port mlx5_1:1 is down (Polling)"

@@ -3,12 +3,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl import runs
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.search import Result, Search, Trial
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.search_report import SearchReport
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuyard.formats.nccl.report.search import SearchReport
+from gpuyard.formats.nccl.run import runs
+from gpuyard.formats.nccl.run.search import Result, Search, Trial
 from gpuyard.lab.simulation import Machine, files
 from tests.unit.nccl.logs import OWN_TEST, log, notes, problems, tagged, verdict
 

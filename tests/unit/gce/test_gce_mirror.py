@@ -4,7 +4,7 @@ import io
 import zipfile
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.vm import cloud, mirror, plan
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worker import cloud, mirror, plan
 
 KEPT = plan.prefix("run") + "results/job/"
 GOOD = b"1" * 1000

@@ -6,25 +6,17 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils import packing
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.gce.layout import layout
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.gce.machines import machine_for
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
-    Array,
-    Artifact,
-    Job,
-    Resources,
-    Run,
-    Target,
-    Vm,
-)
 from click.testing import CliRunner
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
+from gpuyard.backends.gce.layout import layout
+from gpuyard.backends.gce.machines import machine_for
 from gpuyard.cli import main
+from gpuyard.client.client import Client
+from gpuyard.core.run import Array, Artifact, Job, Resources, Run, Target, Vm
 
 TARGET = Target("gce", project="p", zone="europe-west4-a", bucket="results")
 
@@ -150,7 +142,7 @@ def test_every_later_vm_is_deleted_by_google_too():
 
 
 def test_the_worker_fits_in_the_metadata_even_unpacked():
-    assert len(packing.build("vm.worker")) * 1.4 < 250_000
+    assert len(packing.build("programs.gce_worker.worker")) * 1.4 < 250_000
 
 
 @pytest.mark.skipif(not shutil.which("shellcheck") and os.environ.get("CI") != "true", reason="needs shellcheck")

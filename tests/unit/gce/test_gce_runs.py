@@ -7,20 +7,11 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.vm import plan
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
-    Array,
-    Code,
-    Earlier,
-    Job,
-    Resources,
-    Run,
-    Target,
-    Vm,
-)
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worker import plan
 
+from gpuyard.client.client import Client
+from gpuyard.core.run import Array, Code, Earlier, Job, Resources, Run, Target, Vm
 from tests.support.docker_runs import until
 
 TARGET = Target("gce", project="p", zone="europe-west4-a", bucket="results", max_vms=2)
@@ -143,9 +134,7 @@ def test_a_sparse_array_runs_its_own_indices_with_the_launcher_script(project, t
 
 @pytest.mark.parametrize("code", [0, 143])
 def test_tasks_that_a_cancel_stops_before_their_worker_knows_are_cancelled(project, tmp_path, monkeypatch, code):
-    monkeypatch.setattr(
-        "ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.gce.render.UPLOAD_EVERY_S", 600
-    )
+    monkeypatch.setattr("gpuyard.backends.gce.render.UPLOAD_EVERY_S", 600)
     script = f": > {tmp_path}/begun; until [ -e {tmp_path}/go ]; do sleep 0.02; done; exit {code}"
     record = submit(sh(script, array=Array(3)))
     with project.booted(min(project.vms)):

@@ -1,11 +1,12 @@
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils import process
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.vm import plan
-from ansible_collections.gpuyard.cluster.plugins.module_utils.vm.plan import JobPlan
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.base import NotAnswered
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.gce import gcloud
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.gce.states import Evidence, states
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import process
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worker import plan
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worker.plan import JobPlan
+
+from gpuyard.backends.base import NotAnswered
+from gpuyard.backends.gce import gcloud
+from gpuyard.backends.gce.states import Evidence, states
 
 JOBS = [JobPlan("trials", ["a", "b"], "trials", 60, size=3), JobPlan("post", ["c"], "trials", 60, after=["trials"])]
 

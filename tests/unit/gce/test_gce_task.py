@@ -2,7 +2,7 @@
 
 import os
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.vm import task
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worker import task
 
 
 def test_a_script_that_writes_to_dev_stderr_keeps_its_log(tmp_path):

@@ -3,13 +3,13 @@ import re
 from dataclasses import asdict
 
 import pytest
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import Outcome
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware import nvidia_smi
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.detect import detect
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.model import hardware_from_dict
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.names import amd_type, nvidia_type, slice_type
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import Snapshot
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot_file import dump_snapshot, load_snapshot
-from ansible_collections.gpuyard.cluster.plugins.module_utils.process import Outcome
 from hypothesis import given
 from hypothesis import strategies as st
 

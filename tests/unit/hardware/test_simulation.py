@@ -2,8 +2,8 @@ import errno
 import os
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.process import run
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import run
 
 from gpuyard.lab.simulation import MINORS, Card, Machine, device_files, nvidia_smi
 

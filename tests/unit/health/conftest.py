@@ -1,5 +1,5 @@
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health import check, reading
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health import check, reading
 
 from tests.unit.hardware.bench import Bench
 

@@ -5,12 +5,16 @@ import os
 import threading
 
 import pytest
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health import storage
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.finding import FAULT, WARNING
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.port_errors import (
+    History,
+    extended,
+    judge_history,
+)
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.site_checks import FOLDER, run_site_checks
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.detect import detect
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import take_snapshot
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health import storage
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health.finding import FAULT, WARNING
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health.port_errors import History, extended, judge_history
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health.site_checks import FOLDER, run_site_checks
 from hypothesis import given
 from hypothesis import strategies as st
 

@@ -4,8 +4,14 @@ import shutil
 import threading
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health import kernel_log, xids
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health.finding import FATAL, FAULT, REBOOT, RESET, WARNING
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health import kernel_log, xids
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.finding import (
+    FATAL,
+    FAULT,
+    REBOOT,
+    RESET,
+    WARNING,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 

@@ -1,11 +1,11 @@
 from dataclasses import replace
 
 import pytest
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.judge import judge
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.links import accepted, judge_peer_links
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.detect import detect
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.model import Gpu, Hardware
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.nvidia_smi import parse_topology
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health.judge import judge
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health.links import accepted, judge_peer_links
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.describe import _steadied
 
 from gpuyard.lab.simulation import Card

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.card import judge_card
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.finding import FATAL, FAULT, REPLACE, RESET
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.judge import KERNEL_LOG, assess, judge
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.reading import read_node
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware import nvidia_smi
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.detect import detect
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot_file import load_snapshot
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health.card import judge_card
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health.finding import FATAL, FAULT, REPLACE, RESET
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health.judge import KERNEL_LOG, assess, judge
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health.reading import read_node
 
 from tests.unit.hardware.test_captures import XML_TYPES, mig_minors, write_mig_minors
 

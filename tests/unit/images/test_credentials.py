@@ -3,7 +3,7 @@ import json
 import os
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.credentials import Credentials, find_credentials
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.reference import parse_reference
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images import disks
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.lock import hidden_name, locked
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.manifests import Contents

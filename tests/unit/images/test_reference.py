@@ -1,7 +1,7 @@
 import contextlib
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.reference import parse_reference
 from hypothesis import given
 from hypothesis import strategies as st

@@ -4,7 +4,7 @@ import http.server
 import threading
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images import registry as client
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.credentials import Credentials
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.manifests import digest_of, read_contents

@@ -9,13 +9,13 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Array, Checkpoint, Parallel
 from click.testing import CliRunner
 
 import gpuyard
-from gpuyard._options import Options
 from gpuyard.cli import main
+from gpuyard.client.client import Client
+from gpuyard.core.run import Array, Checkpoint, Parallel
+from gpuyard.formats.command.options import Options
 from tests.support import stand_in_slurm
 from tests.support.stand_in_slurm import run_task
 
@@ -156,5 +156,5 @@ def test_the_command_does_not_load_the_api_or_anything_heavy():
 
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
 
-    assert not {"gpuyard._api", "ansible", "docker", "jinja2", "pydantic", "rich", "yaml"} & set(loaded)
+    assert not {"gpuyard.api.jobs", "ansible", "docker", "jinja2", "pydantic", "rich", "yaml"} & set(loaded)
     assert all(getattr(gpuyard, name) for name in gpuyard.__all__)

@@ -3,12 +3,12 @@
 import re
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Array
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpuyard
-from gpuyard._options import parse_array, parse_indices
+from gpuyard.core.run import Array
+from gpuyard.formats.command.options import parse_array, parse_indices
 
 
 @pytest.mark.parametrize(

@@ -4,15 +4,15 @@ import shlex
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
 import gpuyard
-from gpuyard._sbatch import syntax
-from gpuyard._sbatch.syntax import Option
 from gpuyard.cli import main
+from gpuyard.client.client import Client
+from gpuyard.formats.command.sbatch import syntax
+from gpuyard.formats.command.sbatch.syntax import Option
 from tests.support import stand_in_slurm
 
 SCRIPT = """\

@@ -7,15 +7,15 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils import whole
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends import work_folder
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Local, Reply
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import code, code_copy
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.code import git_labels
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Code, Job, Run, Target
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.client.client import Client
+from gpuyard.client.snapshots import delivery, selection
+from gpuyard.client.snapshots.selection import git_labels
+from gpuyard.core.run import Code, Job, Run, Target
+from gpuyard.target import work_folder
+from gpuyard.target.transports import Local, Reply
 from tests.support import stand_in_slurm
 
 HEADER = "-----BEGIN OPENSSH " + "PRIVATE KEY-----"
@@ -187,10 +187,10 @@ def meddle(monkeypatch, owner, name, change, when=lambda *_: True):
 @pytest.mark.parametrize(
     ("owner", "step", "when"),
     [
-        (code._Lister, "_names_in", lambda _, folder: folder == "build"),
-        (code, "_drop_secrets", lambda *_: True),
-        (code_copy, "send", lambda *_: True),
-        (code_copy, "open", lambda path, _: path.name == "part"),
+        (selection._Lister, "_names_in", lambda _, folder: folder == "build"),
+        (selection, "_drop_secrets", lambda *_: True),
+        (delivery, "send", lambda *_: True),
+        (delivery, "open", lambda path, _: path.name == "part"),
     ],
 )
 def test_what_is_removed_meanwhile_is_named_and_stops_nothing(project, monkeypatch, owner, step, when):
@@ -205,7 +205,7 @@ def test_what_is_removed_meanwhile_is_named_and_stops_nothing(project, monkeypat
 
 def test_a_folder_that_is_removed_whole_queues_nothing(project, monkeypatch, queued):
     write(project, {"a.py": "1"})
-    meddle(monkeypatch, code_copy, "send", lambda: shutil.rmtree(project))
+    meddle(monkeypatch, delivery, "send", lambda: shutil.rmtree(project))
 
     with pytest.raises(GpuyardError, match="project was removed"):
         copy(project)
@@ -216,7 +216,7 @@ def test_a_folder_that_is_removed_whole_queues_nothing(project, monkeypatch, que
 @pytest.mark.parametrize("text", ["", "2", "a longer text"])
 def test_a_file_that_is_replaced_meanwhile_is_copied_whole(project, monkeypatch, text):
     write(project, {"a.py": "1111"})
-    meddle(monkeypatch, code_copy, "open", lambda: whole.write(project / "a.py", text.encode()))
+    meddle(monkeypatch, delivery, "open", lambda: atomic.write(project / "a.py", text.encode()))
 
     assert content(copy(project)[0]) == {"a.py": text}
 
@@ -224,7 +224,7 @@ def test_a_file_that_is_replaced_meanwhile_is_copied_whole(project, monkeypatch,
 def test_another_runs_unfinished_file_is_not_copied(project):
     write(project, {".draft-notes": "mine"})
 
-    with whole.writing(project / "perf.csv"):
+    with atomic.writing(project / "perf.csv"):
         folder, said = copy(project)
 
     assert content(folder) == {".draft-notes": "mine"} and "Warning" not in said

@@ -4,11 +4,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
 from click.testing import CliRunner
 
 import gpuyard
 from gpuyard.cli import main
+from gpuyard.client.client import Client
 from tests.support import stand_in_slurm
 
 

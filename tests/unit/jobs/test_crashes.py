@@ -3,9 +3,10 @@
 import subprocess
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.batch import crashes
 from hypothesis import given
 from hypothesis import strategies as st
+
+from gpuyard.backends.batch import crashes
 
 
 def quoted(folder, log, *secrets):

@@ -3,19 +3,11 @@
 import re
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.slurm.evidence import (
-    LOG_PATTERN,
-    Entry,
-    StateFile,
-    judge,
-)
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.slurm.listing import (
-    Listing,
-    parse_accounting,
-    parse_queue,
-)
 from hypothesis import given
 from hypothesis import strategies as st
+
+from gpuyard.backends.slurm.evidence import LOG_PATTERN, Entry, StateFile, judge
+from gpuyard.backends.slurm.listing import Listing, parse_accounting, parse_queue
 
 TASK = ("train", None)
 STOP = "slurmstepd: error: *** JOB 7 ON a CANCELLED AT 2026-01-01T10:00:00{} ***"

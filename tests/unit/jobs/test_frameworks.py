@@ -7,20 +7,14 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.frameworks_sizes import FRAMEWORKS, lay_out
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
-    Checkpoint,
-    Job,
-    Parallel,
-    Resources,
-    Run,
-)
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.task_script import task_script
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.validate import validate
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpuyard.core.launchers.parallelism import FRAMEWORKS, lay_out
+from gpuyard.core.run import Checkpoint, Job, Parallel, Resources, Run
+from gpuyard.core.task_script import task_script
+from gpuyard.core.validate import validate
 from tests.support.launching import finish, start_node, write_program
 
 TELL = '#!/bin/sh\n[ "$1" = -I ] && exit\nenv -0 > "$HOME/variables"\nprintf "%s\\0" "${0##*/}" "$@" > "$HOME/words"\n'

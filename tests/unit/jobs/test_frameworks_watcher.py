@@ -7,12 +7,12 @@ import time
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import frameworks_watcher
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Job
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.task_script import ENDPOINT_FILE
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.distributed import plan_launch
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.settings import Distributed, Settings
 
+from gpuyard.core.launchers import server_watcher
+from gpuyard.core.run import Job
+from gpuyard.core.task_script import ENDPOINT_FILE
+from gpuyard.formats.models.context.settings import Distributed, Settings
+from gpuyard.formats.models.run.distributed import plan_launch
 from tests.support.launching import finish, output_folder, start_node, wait_until, write_program
 
 SERVER = f"""#!{sys.executable}
@@ -95,4 +95,4 @@ def test_the_address_is_one_that_other_machines_can_use(monkeypatch, head, node,
     monkeypatch.setattr(os, "environ", {"GPUYARD_HEAD": head, "GPUYARD_NODE_RANK": node, "GPUYARD_ADDRESS": address})
     monkeypatch.setattr(socket, "gethostname", lambda: "own")
 
-    assert frameworks_watcher.node_address() == expected
+    assert server_watcher.node_address() == expected

@@ -3,10 +3,10 @@
 import subprocess
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import gpu_check
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Job, Resources
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.task_script import task_script
 
+from gpuyard.core import gpu_check
+from gpuyard.core.run import Job, Resources
+from gpuyard.core.task_script import task_script
 from tests.support.bare_root import SHELLS, BareRoot
 
 DRIVER = "proc/driver/nvidia/version"

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Array, Job, Run, Target
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from click.testing import CliRunner
 
 from gpuyard.cli import main
+from gpuyard.client.client import Client
+from gpuyard.core.run import Array, Job, Run, Target
 from tests.support import stand_in_slurm
 from tests.unit.jobs.test_fetch import RepliesOnly
 

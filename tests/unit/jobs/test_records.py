@@ -5,9 +5,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.history import History
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from click.testing import CliRunner
+
+from gpuyard.cli import main
+from gpuyard.core.history import History
+from gpuyard.core.records import FORMAT, Record, Records, new_id
+from gpuyard.core.run import (
     JOB_ID,
     Array,
     Artifact,
@@ -21,11 +25,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import 
     Run,
     Target,
 )
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import FORMAT, Record, Records, new_id
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import State, TaskStatus
-from click.testing import CliRunner
-
-from gpuyard.cli import main
+from gpuyard.core.status import State, TaskStatus
 
 FULL = Job(
     "a",

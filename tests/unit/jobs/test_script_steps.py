@@ -1,7 +1,8 @@
 """Which scripts go on after a failed step without having looked."""
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.script_steps import overlooks_failed_steps
+
+from gpuyard.core.script_steps import overlooks_failed_steps
 
 
 @pytest.mark.parametrize(

@@ -6,15 +6,15 @@ import sys
 
 import pytest
 import yaml
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import serving_key
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Job, Run
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
 import gpuyard
 from gpuyard.cli import main
+from gpuyard.core.run import Job, Run
+from gpuyard.core.secrets import serving_key
 from tests.support.launching import wait_until, write_program
 
 KEY = "planted:#'\"$key"

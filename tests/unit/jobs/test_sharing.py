@@ -1,11 +1,12 @@
 """after_any, shares, continues and incidental jobs, as far as no job has to run."""
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Reply
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Code, Earlier, Job, Run, Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import RunStatus, State, TaskStatus
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+
+from gpuyard.client.client import Client
+from gpuyard.core.run import Code, Earlier, Job, Run, Target
+from gpuyard.core.status import RunStatus, State, TaskStatus
+from gpuyard.target.transports import Reply
 
 
 def job(name, **fields):

@@ -6,25 +6,17 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.base import Question
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.batch import module_lines
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.slurm.backend import Slurm
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.slurm.evidence import Entry, StateFile, judge
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Local
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
-    Array,
-    Checkpoint,
-    Code,
-    Job,
-    Placement,
-    Resources,
-    Run,
-    Target,
-)
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from hypothesis import given
 from hypothesis import strategies as st
+
+from gpuyard.backends.base import Question
+from gpuyard.backends.batch import module_lines
+from gpuyard.backends.slurm.backend import Slurm
+from gpuyard.backends.slurm.evidence import Entry, StateFile, judge
+from gpuyard.client.client import Client
+from gpuyard.core.run import Array, Checkpoint, Code, Job, Placement, Resources, Run, Target
+from gpuyard.target.transports import Local
 
 INTERACTIVE = {"interactive": "true"}
 LIMIT = "slurmstepd: error: *** JOB 7 ON a CANCELLED AT 2026-01-01T10:00:00 DUE TO TIME LIMIT ***"

@@ -6,9 +6,9 @@ import subprocess
 import sys
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Code, Job, Run, Target
 
+from gpuyard.client.client import Client
+from gpuyard.core.run import Code, Job, Run, Target
 from tests.support.launching import wait_until
 
 PROJECT = (

@@ -8,17 +8,17 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backup.gather import gather
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import snapshot_writes
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Code, Earlier, Job, Run, Target
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpuyard
 from gpuyard.cli import main
+from gpuyard.client.backup.gather import gather
+from gpuyard.client.client import Client
+from gpuyard.core.run import Code, Earlier, Job, Run, Target
+from gpuyard.target import snapshot_writes
 from tests.support import stand_in_slurm
 from tests.support.minio import installed
 from tests.unit.jobs.test_code import content, write

@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Run, Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import RunStatus, State, TaskStatus
-
-from gpuyard.cli.job_output import echo_status
+from gpuyard.cli.common.output import echo_status
+from gpuyard.core.records import Record
+from gpuyard.core.run import Run, Target
+from gpuyard.core.status import RunStatus, State, TaskStatus
 
 
 def shown(capsys, tasks):

@@ -6,12 +6,12 @@ import shutil
 import subprocess
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Array, Artifact, Job, Run, Target
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from click.testing import CliRunner
 
 from gpuyard.cli import main
+from gpuyard.client.client import Client
+from gpuyard.core.run import Array, Artifact, Job, Run, Target
 
 
 @pytest.fixture

@@ -7,9 +7,10 @@ import sys
 import venv
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import shell
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import JOB_OUTPUT, Code, Job
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.task_script import task_script
+
+from gpuyard.core import shell
+from gpuyard.core.run import JOB_OUTPUT, Code, Job
+from gpuyard.core.task_script import task_script
 
 
 @pytest.fixture

@@ -5,24 +5,17 @@ import shutil
 import subprocess
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Local, Ssh
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import shell, units
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
-    JOB_FILES,
-    JOB_ID,
-    Job,
-    Mount,
-    Run,
-    Target,
-)
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.task_script import secrets_script, task_script
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.validate import job_name, validate
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpuyard
+from gpuyard.client.client import Client
+from gpuyard.core import shell, units
+from gpuyard.core.run import JOB_FILES, JOB_ID, Job, Mount, Run, Target
+from gpuyard.core.task_script import secrets_script, task_script
+from gpuyard.core.validate import job_name, validate
+from gpuyard.target.transports import Local, Ssh
 from tests.support import stand_in_slurm
 
 AWKWARD = st.sampled_from([*" \t\n\r'\"`$\\#%*?!~&|;<>(){}[]=-é", "$(id)", "{{ x }}", "\udcff"])

@@ -7,14 +7,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import client as client_module
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Array, Checkpoint, Job, Run, Target
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from click.testing import CliRunner
 
 import gpuyard
 from gpuyard.cli import main
+from gpuyard.client import client as client_module
+from gpuyard.client.client import Client
+from gpuyard.core.run import Array, Checkpoint, Job, Run, Target
 from tests.cluster.slurm import eventually
 
 RUN = Run("r", (Job("a", ("true",), secrets=("TOKEN",)),))

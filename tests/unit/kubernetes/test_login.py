@@ -12,11 +12,11 @@ from urllib.parse import parse_qs
 import pytest
 import urllib3
 import yaml
-from ansible_collections.gpuyard.cluster.plugins.module_utils import whole
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.kubernetes.api import connect
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Target
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.backends.kubernetes.api import connect
+from gpuyard.core.run import Target
 from tests.support.kube_https import serving_json
 
 
@@ -77,7 +77,7 @@ def test_a_token_is_not_spent_where_its_successor_cannot_be_saved(site, monkeypa
     def read_only(*_):
         raise OSError(errno.EROFS, "Read-only file system")
 
-    monkeypatch.setattr(whole, "writing", read_only)
+    monkeypatch.setattr(atomic, "writing", read_only)
 
     with pytest.raises(GpuyardError, match=r"cannot be saved in .*Read-only"):
         connect(site.target)

@@ -12,37 +12,18 @@ from dataclasses import replace
 
 import pytest
 import yaml
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.kubernetes import (
-    logs,
-    objects,
-    output,
-    render,
-    states,
-    submitting,
-)
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.kubernetes.keeping import Kept
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.frameworks_sizes import FRAMEWORKS
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
-    Array,
-    Checkpoint,
-    Code,
-    Job,
-    Mount,
-    Placement,
-    Pod,
-    Resources,
-    Run,
-    Target,
-    Toleration,
-)
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpuyard
+from gpuyard.backends.kubernetes import creation, logs, objects, output, render, states
+from gpuyard.backends.kubernetes.local_copy import Kept
 from gpuyard.cli.nccl import nccl
+from gpuyard.client.client import Client
+from gpuyard.core.launchers.parallelism import FRAMEWORKS
+from gpuyard.core.run import Array, Checkpoint, Code, Job, Mount, Placement, Pod, Resources, Run, Target, Toleration
 
 QUICK = settings(max_examples=60, derandomize=True, deadline=None)
 JOB = Job("j", ("true",), image="busybox")
@@ -169,7 +150,7 @@ def test_a_server_that_does_not_answer_is_unknown(kubeconfig):
 
 
 def test_too_much_code_is_refused_before_the_cluster_is_asked(tmp_path, monkeypatch):
-    monkeypatch.setattr(submitting, "CODE_LIMIT", 1000)
+    monkeypatch.setattr(creation, "CODE_LIMIT", 1000)
     (tmp_path / "code").mkdir()
     (tmp_path / "code/data").write_bytes(hashlib.shake_128().digest(300_000))
     with pytest.raises(GpuyardError, match="in the image or on a claim"):

@@ -4,10 +4,10 @@ import json
 
 import pytest
 import yaml
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.kubernetes.patch import read_patch
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 import gpuyard
+from gpuyard.backends.kubernetes.patch import read_patch
 
 TEXT = """\
 metadata:

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st

@@ -6,7 +6,7 @@ import struct
 import subprocess
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load import kernels
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test import kernels
 
 from tests.unit.load.interpreter import run
 

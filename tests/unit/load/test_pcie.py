@@ -1,5 +1,5 @@
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load import pcie
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test import pcie
 
 CARD = "0000:18:00.0"
 

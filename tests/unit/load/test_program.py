@@ -5,9 +5,9 @@ import os
 import subprocess
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health.finding import FATAL, FAULT, WARNING
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load import verdict
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load.verdict import from_json, judge
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.finding import FATAL, FAULT, WARNING
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test import verdict
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test.verdict import from_json, judge
 
 from gpuyard.lab.simulation import MODELS, Card
 from tests.support.load import measured, reports

@@ -5,7 +5,7 @@ import re
 import subprocess
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load import libcuda, nvidia
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test import libcuda, nvidia
 
 from gpuyard.lab.simulation import libcuda as stand_in
 

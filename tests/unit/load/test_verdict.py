@@ -4,10 +4,10 @@ import json
 from dataclasses import asdict, replace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.health.finding import FATAL, FAULT, WARNING
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load import channel
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load.result import Result
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load.verdict import (
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.finding import FATAL, FAULT, WARNING
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test import channel
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test.result import Result
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test.verdict import (
     FAILED,
     NOT_RUN,
     PASSED,

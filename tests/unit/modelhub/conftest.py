@@ -1,14 +1,14 @@
 import os
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines import modelhub_http
 
+from gpuyard.formats.pipelines.modelhub import http
 from tests.support.modelhub import serve
 
 
 @pytest.fixture(autouse=True)
 def _no_pauses_and_no_real_service(monkeypatch):
-    monkeypatch.setattr(modelhub_http, "PAUSES_S", (0,) * len(modelhub_http.PAUSES_S))
+    monkeypatch.setattr(http, "PAUSES_S", (0,) * len(http.PAUSES_S))
     for name in list(os.environ):
         if name.startswith("MODELHUB_") or name.endswith("CLIENT_ID"):
             monkeypatch.delenv(name)

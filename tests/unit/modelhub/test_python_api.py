@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines import modelhub, read
 
 from gpuyard import GpuyardError, ModelhubCredential, PipelineManager
+from gpuyard.formats.pipelines.modelhub import runner
+from gpuyard.formats.pipelines.read import reader
 from tests.support.modelhub import API_KEY, CLIENT, SECRET, TENANT, serve
 
 FILE = """\
@@ -108,9 +109,9 @@ def test_an_invalid_file_reaches_no_service(service):
 
 def test_a_pyproject_file_is_sent_with_a_warning(service):
     Path("pyproject.toml").write_text("[project]\n")
-    pipeline, said = read.check(Path("pipeline.yaml")).pipeline, []
+    pipeline, said = reader.check(Path("pipeline.yaml")).pipeline, []
 
-    modelhub.start(pipeline, service.environ, said.append, False, pyproject="pyproject.toml")
+    runner.start(pipeline, service.environ, said.append, False, pyproject="pyproject.toml")
 
     assert base64.b64decode(service.runs[0]["pyproject"]) == b"[project]\n"
     assert "'pyproject'" in said[0]

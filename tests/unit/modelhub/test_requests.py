@@ -8,14 +8,14 @@ from urllib.parse import quote_plus
 
 import httpx
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines import modelhub, modelhub_http
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines.model import Pipeline, Stage
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines.modelhub_credential import renewal_time
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines.modelhub_secrets import Secrets
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuyard.formats.pipelines.modelhub import http, runner
+from gpuyard.formats.pipelines.modelhub.credential import renewal_time
+from gpuyard.formats.pipelines.modelhub.redaction import Secrets
+from gpuyard.formats.pipelines.pipeline import Pipeline, Stage
 from tests.support.modelhub import API_KEY, CLIENT, SECRET, jwt, serve
 
 PIPELINE = Pipeline("Cats & dogs/1", "7", "r.example/i:1", (Stage("a", ("true",), written={"command": "true"}),))
@@ -26,7 +26,7 @@ def start(service, dry_run=False, said=None, **variables):
     waits = any(fault in ("hang", "trickle") for faults in service.faults.values() for fault in faults)
     environ = {**service.environ, **variables}
     say = ([] if said is None else said).append
-    return modelhub.start(PIPELINE, environ, say, dry_run, timeout_s=0.4 if waits else 30)
+    return runner.start(PIPELINE, environ, say, dry_run, timeout_s=0.4 if waits else 30)
 
 
 def test_a_pipeline_is_created_once_and_then_replaced(service):
@@ -57,9 +57,9 @@ def test_a_dry_run_shows_what_is_then_sent(service):
 def test_only_a_real_start_needs_the_variables():
     names = ["MODELHUB_BASE_URL", "MODELHUB_CLIENT_ID", "MODELHUB_CLIENT_SECRET", "CLIENT_ID"]
 
-    assert modelhub.start(PIPELINE, {}, print, True)["unset"] == names
+    assert runner.start(PIPELINE, {}, print, True)["unset"] == names
     with pytest.raises(GpuyardError, match=", ".join(names)):
-        modelhub.start(PIPELINE, {}, print, False)
+        runner.start(PIPELINE, {}, print, False)
 
 
 def test_the_first_name_of_each_variable_wins(service):
@@ -135,7 +135,7 @@ def test_a_safe_request_is_repeated_within_a_bound(service, kind):
 
 def test_retry_after_is_obeyed_up_to_a_limit(service, monkeypatch):
     slept = []
-    monkeypatch.setattr(modelhub_http.time, "sleep", slept.append)
+    monkeypatch.setattr(http.time, "sleep", slept.append)
     service.faults["create"] = [(429, {}, {"Retry-After": wait}) for wait in ("7", "9999", "soon")]
 
     start(service)
@@ -294,17 +294,17 @@ def test_any_secret_is_hidden_however_it_is_escaped(middle, escape):
 )
 def test_a_wrong_url_is_refused_and_not_shown(url):
     with pytest.raises(GpuyardError, match="has to be like") as caught:
-        modelhub_http.checked_url(url)
+        http.checked_url(url)
     assert "planted" not in str(caught.value)
 
 
 def test_plain_http_is_for_loopback_unless_checks_are_off():
     said = []
     for host in ("localhost", "127.0.0.1:8", "[::1]"):
-        modelhub_http.check_protection(f"http://{host}", True, said.append)
+        http.check_protection(f"http://{host}", True, said.append)
     assert not said
 
     with pytest.raises(GpuyardError, match="plain HTTP"):
-        modelhub_http.check_protection("http://127.0.0.1.invalid", True, said.append)
-    modelhub_http.check_protection("http://127.0.0.1.invalid", False, said.append)
+        http.check_protection("http://127.0.0.1.invalid", True, said.append)
+    http.check_protection("http://127.0.0.1.invalid", False, said.append)
     assert "unencrypted" in said[0]

@@ -7,22 +7,23 @@ import shlex
 from types import SimpleNamespace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils import whole
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Reply
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models import build, build_docker, build_names, machine
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.context import read_context
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.credentials import Credentials
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.dockerfiles import Dockerfile
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.model import Built, Machine, Model
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.placing import image_for, is_for
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuyard.cli import main
+from gpuyard.client.client import Client
+from gpuyard.core.run import Target
+from gpuyard.formats.models.build import builder, engine, names
+from gpuyard.formats.models.build.dockerfiles import Dockerfile
+from gpuyard.formats.models.context import machine
+from gpuyard.formats.models.context.merge import read_context
+from gpuyard.formats.models.credentials import Credentials
+from gpuyard.formats.models.model import Built, Machine, Model
+from gpuyard.formats.models.run.image import image_for, is_for
+from gpuyard.target.transports import Reply
 
 quick = settings(max_examples=100, derandomize=True, deadline=None)
 
@@ -189,14 +190,14 @@ def test_the_corpus_batch_manifest_gives_each_model_its_registry(project, corpus
     ],
 )
 def test_names_in_a_registry(registry, repository, name):
-    assert build_names.registry_name(build_names.checked_registry(registry, "-r"), repository, "ci-x") == name
+    assert names.registry_name(names.checked_registry(registry, "-r"), repository, "ci-x") == name
 
 
 def test_a_login_goes_only_to_its_own_host():
     credentials = Credentials({"one.invalid": {"username": "me", "password": "planted"}})
 
-    assert build_docker.login_for("one.invalid/x", credentials, "one.invalid").password == "planted"
-    assert build_docker.login_for("other.invalid/x", credentials, "one.invalid") is None
+    assert engine.login_for("one.invalid/x", credentials, "one.invalid").password == "planted"
+    assert engine.login_for("other.invalid/x", credentials, "one.invalid") is None
 
 
 @pytest.mark.parametrize(
@@ -206,7 +207,7 @@ def test_credentials_count_as_ignored_only_where_that_is_sure(tmp_path, rules, s
     (tmp_path / ".dockerignore").write_text(rules)
     (tmp_path / "credential.json").write_text("{}")
 
-    assert bool(build_docker.exposed(tmp_path, tmp_path / "Dockerfile", [tmp_path / "credential.json"])) == sent
+    assert bool(engine.exposed(tmp_path, tmp_path / "Dockerfile", [tmp_path / "credential.json"])) == sent
 
 
 def test_an_engine_that_fails_is_not_taken_for_one_that_lacks_the_image(project):
@@ -215,7 +216,7 @@ def test_an_engine_that_fails_is_not_taken_for_one_that_lacks_the_image(project)
     (project / "docker").chmod(0o755)
 
     with pytest.raises(GpuyardError, match="permission denied"):
-        build_docker.inspect("base:1")
+        engine.inspect("base:1")
 
 
 class Silent:
@@ -251,11 +252,11 @@ def test_an_image_is_ruled_out_only_by_another_amd_architecture():
 @quick
 @given(st.text(max_size=200), st.text(max_size=30), st.text(max_size=8))
 def test_any_model_gets_a_name_that_is_valid_as_a_repository_and_as_a_tag(name, dockerfile, architecture):
-    image = build_names.image_name(name, dockerfile, architecture)
+    image = names.image_name(name, dockerfile, architecture)
 
     # From the grammar of the distribution specification.
     assert re.fullmatch(r"[a-z0-9]+((\.|_|__|-+)[a-z0-9]+)*", image) and len(image) <= 128
-    assert re.fullmatch(r"[\w.-]{1,200}", build_names.log_name(image, name), re.ASCII)
+    assert re.fullmatch(r"[\w.-]{1,200}", names.log_name(image, name), re.ASCII)
 
 
 @quick
@@ -281,8 +282,8 @@ def test_the_copy_of_a_context_passes_over_what_comes_and_goes(tmp_path, monkeyp
         link(source, destination)
 
     monkeypatch.setattr(os, "link", late)
-    with whole.writing(folder / "build_manifest.json"):
-        build_docker.copy_without(folder, folder / "Dockerfile", [folder / "credential.json"], copy)
+    with atomic.writing(folder / "build_manifest.json"):
+        engine.copy_without(folder, folder / "Dockerfile", [folder / "credential.json"], copy)
 
     assert os.listdir(copy) == ["Dockerfile"]
 
@@ -307,7 +308,7 @@ def test_an_image_is_built_for_the_targets_cpu(project, monkeypatch, here, there
     monkeypatch.setattr(os, "uname", lambda: SimpleNamespace(machine=here))
     monkeypatch.setattr(Client, "transport", lambda *_: target)
     monkeypatch.setattr(Client, "nodes", lambda *_: [])
-    monkeypatch.setattr(build._Builder, "make", make)
+    monkeypatch.setattr(builder._Builder, "make", make)
 
     done = model("build", "-t", "a_b", "-c", '{"gpu_vendor": "AMD", "slurm": {}}', "--host", "login", *words)
 

@@ -1,12 +1,12 @@
 import json
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.compare import compare
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.results import Result
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from click.testing import CliRunner
 
 from gpuyard.cli import main
+from gpuyard.formats.models.results.compare import compare
+from gpuyard.formats.models.results.verdict import Result
 
 
 def row(model, performance="", metric="it/s", **more):

@@ -2,20 +2,15 @@ import json
 import re
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Checkpoint
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models import context_keys, explain
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.context import is_secret, read_context
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.model import Machine, Model
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.settings import (
-    Distributed,
-    LogRules,
-    Script,
-    SlurmSettings,
-    ToolUse,
-)
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from hypothesis import given
 from hypothesis import strategies as st
+
+from gpuyard.core.run import Checkpoint
+from gpuyard.formats.models.context import explain, keys
+from gpuyard.formats.models.context.merge import is_secret, read_context
+from gpuyard.formats.models.context.settings import Distributed, LogRules, Script, SlurmSettings, ToolUse
+from gpuyard.formats.models.model import Machine, Model
 
 UNKNOWN = Machine()
 
@@ -234,8 +229,8 @@ def test_secrets_are_told_from_their_lookalikes():
     assert [pair for pair in f"{secrets} {others}".split() if is_secret(*pair.split("="))] == secrets.split()
 
 
-_NAMES = st.sampled_from([*context_keys.NAMES, "context", "nodes", "name", "path", "hint"])
-_INNER = st.sampled_from(sorted({key for block in context_keys.BLOCKS.values() for key in block}))
+_NAMES = st.sampled_from([*keys.NAMES, "context", "nodes", "name", "path", "hint"])
+_INNER = st.sampled_from(sorted({key for block in keys.BLOCKS.values() for key in block}))
 _LEAVES = st.sampled_from([None, True, False, 0, 1, -1, 2, 1.5, "", "2", "vllm", "AMD", "${X}", "a[", "slurm", [], {}])
 _JUNK = st.recursive(_LEAVES, lambda x: st.lists(x, max_size=2) | st.dictionaries(_NAMES | _INNER, x, max_size=3))
 

@@ -1,9 +1,10 @@
 import json
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.credentials import Login, read_credentials
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.model import Model
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+
+from gpuyard.formats.models.credentials import Login, read_credentials
+from gpuyard.formats.models.model import Model
 
 FILE = {
     "dockerhub": {"username": "u", "password": "planted", "repository": "org"},

@@ -4,17 +4,21 @@ import subprocess
 from pathlib import Path, PurePosixPath
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.staging import mirror, s3
-from ansible_collections.gpuyard.cluster.plugins.module_utils.staging.names import folder_name
-from ansible_collections.gpuyard.cluster.plugins.module_utils.staging.s3_source import access_for
-from ansible_collections.gpuyard.cluster.plugins.module_utils.staging.source import Entry, Unreachable, laid_out
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Mount
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models import data
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.credentials import Credentials
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.datasets import mirror, s3
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.datasets.names import folder_name
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.datasets.s3_source import access_for
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.datasets.source import (
+    Entry,
+    Unreachable,
+    laid_out,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuyard.core.run import Mount
+from gpuyard.formats.models.credentials import Credentials
+from gpuyard.formats.models.data import staging
 from tests.support.staging import Project, files, isolated
 
 
@@ -25,7 +29,7 @@ def project(tmp_path, monkeypatch):
 
 def read(tmp_path, value, extra=None, warn=pytest.fail):
     (tmp_path / "data.json").write_text(json.dumps(value, indent=1))
-    return data.read_sources(tmp_path / "data.json", extra or {}, warn)
+    return staging.read_sources(tmp_path / "data.json", extra or {}, warn)
 
 
 def test_both_shapes_give_the_providers_in_the_fixed_order(tmp_path):
@@ -48,12 +52,12 @@ def test_all_faults_come_at_once(tmp_path):
 
 
 def test_the_corpus_is_read_and_an_entry_without_a_provider_needs_nothing(corpus):
-    found = [data.read_sources(path, {}, pytest.fail) for path in sorted((corpus / "workloads/data").glob("*.json"))]
+    found = [staging.read_sources(path, {}, pytest.fail) for path in sorted((corpus / "workloads/data").glob("*.json"))]
 
-    staged = data.stage(["huggingface"], found[0], Path(), None, Credentials(), None, "/f", pytest.fail, False)
-    assert staged == data.Staged(notes=[])
+    staged = staging.stage(["huggingface"], found[0], Path(), None, Credentials(), None, "/f", pytest.fail, False)
+    assert staged == staging.Staged(notes=[])
     with pytest.raises(GpuyardError, match="Did you mean 'dummy_data_local'"):
-        data.stage(["dummy_data_locl"], found[1], Path(), None, Credentials(), None, "/f", pytest.fail, False)
+        staging.stage(["dummy_data_locl"], found[1], Path(), None, Credentials(), None, "/f", pytest.fail, False)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +66,7 @@ def test_the_corpus_is_read_and_an_entry_without_a_provider_needs_nothing(corpus
 )
 def test_a_dry_run_needs_no_target_and_names_the_mirror(tmp_path, forced, own, top, wanted):
     sources = read(tmp_path, {"set": {"aws": {"path": "s3://b/k", "mirrorlocal": own}}, "mirrorlocal": top})
-    staged = data.stage(["set"], sources, tmp_path, forced, Credentials(), None, "/f", pytest.fail, True)
+    staged = staging.stage(["set"], sources, tmp_path, forced, Credentials(), None, "/f", pytest.fail, True)
 
     assert staged.mounts == (Mount(f"{wanted}/set/COPY", "/data_dlm_0", True),)
     assert "comes from aws" in staged.notes[0]

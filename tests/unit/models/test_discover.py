@@ -3,17 +3,12 @@ import shlex
 import shutil
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.discover import (
-    as_entry,
-    discover,
-    project_root,
-    read_model,
-    select,
-)
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.model import Model
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from hypothesis import given
 from hypothesis import strategies as st
+
+from gpuyard.formats.models.discovery.discover import as_entry, discover, project_root, read_model, select
+from gpuyard.formats.models.model import Model
 
 SCRIPT = """
 from madengine.utils.discover_models import CustomModel

@@ -3,11 +3,11 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.frameworks_sizes import FRAMEWORKS
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.distributed import plan_launch
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.settings import Distributed, Settings
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.core.launchers.parallelism import FRAMEWORKS
+from gpuyard.formats.models.context.settings import Distributed, Settings
+from gpuyard.formats.models.run.distributed import plan_launch
 from tests.support.launching import write_program
 
 

@@ -1,14 +1,10 @@
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils import log_lines
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.log_scan import (
-    MODEL_ENDS,
-    MODEL_STARTS,
-    scan,
-    with_last_words,
-)
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.settings import LogRules
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import log_lines
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+from gpuyard.formats.models.context.settings import LogRules
+from gpuyard.formats.models.results.log_scan import MODEL_ENDS, MODEL_STARTS, scan, with_last_words
 
 
 @pytest.fixture(scope="module")

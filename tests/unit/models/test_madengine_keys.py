@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.context import read_context
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.model import Machine
 
+from gpuyard.formats.models.context.merge import read_context
+from gpuyard.formats.models.model import Machine
 from tests.unit.models.test_run_script import GOOD, Card, Node
 
 # Every key of the block `slurm` in the source, docs and examples of ROCm/madengine at ef87d05.

@@ -1,12 +1,13 @@
 import json
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models import manifest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.context import read_context
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.model import Built, Machine, Model
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+from gpuyard.formats.models.build import manifest
+from gpuyard.formats.models.context.merge import read_context
+from gpuyard.formats.models.model import Built, Machine, Model
 
 MODEL = Model("m", "docker/m", scripts="run.sh")
 

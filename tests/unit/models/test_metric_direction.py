@@ -1,5 +1,5 @@
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.metric_direction import lower_is_better
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.metric_direction import lower_is_better
 from hypothesis import given
 from hypothesis import strategies as st
 

@@ -4,11 +4,12 @@ import resource
 import signal
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models import perf_csv
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.results import Result
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+from gpuyard.formats.models.results import perf_csv
+from gpuyard.formats.models.results.verdict import Result
 
 HEADER = (
     "model,n_gpus,nnodes,gpus_per_node,training_precision,pipeline,args,tags,docker_file,base_docker,docker_sha,"

@@ -1,9 +1,10 @@
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import State, TaskStatus
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models import results
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.log_scan import Findings
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+from gpuyard.core.status import State, TaskStatus
+from gpuyard.formats.models.results import verdict
+from gpuyard.formats.models.results.log_scan import Findings
 
 COLUMNS = {"model": "m", "n_gpus": "8"}
 DONE = TaskStatus("m", None, State.SUCCEEDED, 0)
@@ -17,14 +18,14 @@ def judged(tmp_path_factory):
 
     def judged(data, task=DONE):
         path.write_bytes(data)
-        return results.judge(COLUMNS, task, GOOD, path)
+        return verdict.judge(COLUMNS, task, GOOD, path)
 
     return judged
 
 
 def test_success_needs_a_metric_and_a_clean_log():
     def one(findings, **options):
-        return results.judge(COLUMNS, DONE, findings, None, **options)[0]
+        return verdict.judge(COLUMNS, DONE, findings, None, **options)[0]
 
     assert one(GOOD).row == {**COLUMNS, "performance": "12", "metric": "it/s", "status": "SUCCESS"}
     assert "performance: nan" in one(Findings(near_miss="performance: nan x")).reason
@@ -37,12 +38,12 @@ def test_no_other_state_is_a_success_whatever_the_model_wrote(judged, state):
     task = TaskStatus("m", None, state, 0)
 
     for (result,) in (
-        results.judge(COLUMNS, task, GOOD, None, False),
+        verdict.judge(COLUMNS, task, GOOD, None, False),
         judged(HEADER + b"a,1,x", task),
         judged(b"", task),
     ):
         assert (result.status, result.row["performance"]) == ("FAILURE", "")
-        assert str(state) in results.table([result]).splitlines()[1]
+        assert str(state) in verdict.table([result]).splitlines()[1]
 
 
 def test_each_row_of_a_multiple_results_file_is_judged(judged):
@@ -85,7 +86,7 @@ def test_a_bad_file_is_a_failure_that_says_why(judged, data, reason):
 
 
 def test_a_missing_file_is_a_failure_despite_a_metric_in_the_log(tmp_path):
-    assert "did not write" in results.judge(COLUMNS, DONE, GOOD, tmp_path / "out.csv")[0].reason
+    assert "did not write" in verdict.judge(COLUMNS, DONE, GOOD, tmp_path / "out.csv")[0].reason
 
 
 @settings(max_examples=60)
@@ -95,4 +96,4 @@ def test_any_bytes_give_a_verdict_and_a_harmless_table(judged, header, data):
 
     assert rows
     assert all(row.reason or float(row.row["performance"]) is not None for row in rows)
-    assert results.table(rows).replace("\n", "").isprintable()
+    assert verdict.table(rows).replace("\n", "").isprintable()

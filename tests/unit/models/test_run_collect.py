@@ -5,14 +5,16 @@ import shutil
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends import work_folder
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Local
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Job, Run, Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import RunStatus, State, TaskStatus
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models import log_scan, perf_csv, run_collect
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.run_ledger import Ledger
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+
+from gpuyard.core.records import Record
+from gpuyard.core.run import Job, Run, Target
+from gpuyard.core.status import RunStatus, State, TaskStatus
+from gpuyard.formats.models.results import log_scan, perf_csv
+from gpuyard.formats.models.run import collect as run_collect
+from gpuyard.formats.models.run.ledger import Ledger
+from gpuyard.target import work_folder
+from gpuyard.target.transports import Local
 
 STORED = (Path(__file__).parent / "fixtures" / "ledger-format-1.json").read_text()
 RUN = "20260302-020000-abcdefgh"

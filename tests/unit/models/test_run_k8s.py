@@ -7,21 +7,24 @@ import subprocess
 
 import pytest
 import yaml
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.base import LOG_GAP_LINE
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models import context_k8s, in_pod, log_scan, run_k8s
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.context import read_context
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.credentials import Credentials
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.data_sources import read_sources
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.model import Built, Machine, Model
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.run_job import Placed, Planned, as_job
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.run_options import RunOptions
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.settings import K8sSettings, LogRules
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpuyard.backends.base import LOG_GAP_LINE
 from gpuyard.cli import main
+from gpuyard.formats.models.context import k8s as context_k8s
+from gpuyard.formats.models.context.merge import read_context
+from gpuyard.formats.models.context.settings import K8sSettings, LogRules
+from gpuyard.formats.models.credentials import Credentials
+from gpuyard.formats.models.data import in_pod
+from gpuyard.formats.models.data.sources import read_sources
+from gpuyard.formats.models.model import Built, Machine, Model
+from gpuyard.formats.models.results import log_scan
+from gpuyard.formats.models.run import k8s as run_k8s
+from gpuyard.formats.models.run.job import Placed, Planned, as_job
+from gpuyard.formats.models.run.options import RunOptions
 from tests.support.projects import copy_example, k8s_contexts, shellcheck
 
 NOBODY = Machine()

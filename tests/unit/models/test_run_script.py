@@ -8,15 +8,15 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models import log_scan
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.context import read_context
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.model import Built, Machine, Model
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.run_job import Placed, Planned, as_job
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.run_options import RunOptions
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.settings import LogRules
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpuyard.formats.models.context.merge import read_context
+from gpuyard.formats.models.context.settings import LogRules
+from gpuyard.formats.models.model import Built, Machine, Model
+from gpuyard.formats.models.results import log_scan
+from gpuyard.formats.models.run.job import Placed, Planned, as_job
+from gpuyard.formats.models.run.options import RunOptions
 from gpuyard.lab.simulation import machine as simulated
 from gpuyard.lab.simulation import tree
 from gpuyard.lab.simulation.machine import Card

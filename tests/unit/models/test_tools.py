@@ -13,10 +13,10 @@ import time
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models import tools
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.models.settings import ToolUse
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.formats.models.context.settings import ToolUse
+from gpuyard.formats.models.tools import chain
 from gpuyard.lab.simulation import tree
 from gpuyard.lab.simulation.machine import Card, Machine
 
@@ -25,7 +25,7 @@ FAST = {"POWER_SAMPLING_RATE": "0.02", "VRAM_SAMPLING_RATE": "0.02"}
 
 
 def plan(*uses, vendor="AMD", config=None):
-    return tools.plan_tools(
+    return chain.plan_tools(
         [ToolUse(use) if isinstance(use, str) else use for use in uses], config, vendor, pytest.fail
     )
 
@@ -91,7 +91,7 @@ class Node:
 
 @pytest.fixture
 def node(tmp_path, monkeypatch):
-    monkeypatch.setattr(tools, "_PROJECT", str(tmp_path))
+    monkeypatch.setattr(chain, "_PROJECT", str(tmp_path))
     return Node(tmp_path)
 
 
@@ -146,7 +146,7 @@ sys.exit(max(subprocess.call(sys.argv[end + 1:]) for _ in passes))
 
 
 def test_all_of_madengines_tools_are_known():
-    assert sorted(tools.NAMES) == sorted([*ROCPROF.split(), *OTHERS.split()])
+    assert sorted(chain.NAMES) == sorted([*ROCPROF.split(), *OTHERS.split()])
 
 
 @pytest.mark.parametrize("name", ROCPROF.split())
@@ -252,7 +252,7 @@ def test_library_calls_are_counted_over_all_nodes_of_the_last_attempt(node):
         "MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver conv -n 1",
         "hipblaslt-bench --api_method c -m 8",
     ]
-    tools.digest(tools.NAMES, node.write("log", "\n".join(lines)), node.output, "m", "r1")
+    chain.digest(chain.NAMES, node.write("log", "\n".join(lines)), node.output, "m", "r1")
 
     assert [row[2:] for row in node.rows("library_trace.csv")] == [
         ["model", "library", "config", "calls"],

@@ -3,15 +3,16 @@
 import math
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm import gres_text
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.sge import site
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.monitor import grid_engine, slurm, totals
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.monitor.model import Cluster, Gpus, Node
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.monitor.sweeps import thinned
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.gres_text import Gpus
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpuyard.backends.sge import site
+from gpuyard.monitor import grid_engine, slurm, totals
+from gpuyard.monitor.cluster_state import Cluster, Node
+from gpuyard.monitor.sweeps import thinned
 from tests.support.monitored import MARK, job, node
 
 

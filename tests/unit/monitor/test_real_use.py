@@ -4,9 +4,9 @@ import json
 import re
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.monitor import slurm, totals
 
-from gpuyard.cli import monitor_view
+from gpuyard.cli.monitor import view
+from gpuyard.monitor import slurm, totals
 from tests.support.monitored import MARK, job, node
 
 
@@ -31,7 +31,7 @@ def seen(use, state="RUNNING", time="2:00:00"):
 
 def shown(data, capsys):
     feed = {"stale": False, "age_s": 0, "error": None}
-    monitor_view.echo({"backend": "slurm", "host": "", "cluster": {**feed, "data": data}, "runs": {**feed, "data": {}}})
+    view.echo({"backend": "slurm", "host": "", "cluster": {**feed, "data": data}, "runs": {**feed, "data": {}}})
     return capsys.readouterr().out
 
 

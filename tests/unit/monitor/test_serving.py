@@ -11,21 +11,22 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.sge.render import grid_name
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Local
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Job, Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import State
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.monitor.cache import Cache
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.monitor.feed import Feed
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.monitor.logs import TAIL
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.monitor.server import Server
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.monitor.sweeps import Sweeps
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.monitor.watching import Monitor
 from click.testing import CliRunner
 from rich.console import Console
 
-from gpuyard.cli import main, monitor_view
+from gpuyard.backends.sge.render import grid_name
+from gpuyard.cli import main
+from gpuyard.cli.monitor import view as monitor_view
+from gpuyard.client.client import Client
+from gpuyard.core.run import Job, Target
+from gpuyard.core.status import State
+from gpuyard.monitor.cache import Cache
+from gpuyard.monitor.feed import Feed
+from gpuyard.monitor.logs import TAIL
+from gpuyard.monitor.monitor import Monitor
+from gpuyard.monitor.server import Server
+from gpuyard.monitor.sweeps import Sweeps
+from gpuyard.target.transports import Local
 from tests.support.monitored import Site, job, node
 from tests.unit.nccl import logs
 

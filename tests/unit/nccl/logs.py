@@ -1,7 +1,7 @@
 """Made-up logs in nccl-tests' layout, for the cases that no capture shows."""
 
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.log import parse_log
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.verdict import Expectation, judge
+from gpuyard.formats.nccl.log.reader import parse_log
+from gpuyard.formats.nccl.verdict import Expectation, judge
 
 GIB = 1 << 30
 HEADER = """\

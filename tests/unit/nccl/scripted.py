@@ -2,11 +2,11 @@
 
 import subprocess
 
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.base import Node
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import RunStatus, State, TaskStatus
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.waiting import Cluster
+from gpuyard.backends.base import Node
+from gpuyard.client.client import Client
+from gpuyard.core.run import Target
+from gpuyard.core.status import RunStatus, State, TaskStatus
+from gpuyard.formats.nccl.run.waiting import Cluster
 
 # It has nccl-tests' layout, and refuses to be built without MPI.
 MAKEFILE = """\

@@ -1,20 +1,21 @@
 """What the verdict fails without being told to, and the run that a platform's floor asks for."""
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in import fabric
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in.request import Request as BurnInRequest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.burn_in.results import BurnIn
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Placement
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import State
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl import log_store, testing
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.floors import PLATFORMS
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.report import as_html, as_json
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.request import Request
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.verdict import Expectation
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from click.testing import CliRunner
 
+from gpuyard.burn_in import fabric
+from gpuyard.burn_in.request import Request as BurnInRequest
+from gpuyard.burn_in.results import BurnIn
 from gpuyard.cli import main
+from gpuyard.core.run import Placement
+from gpuyard.core.status import State
+from gpuyard.formats.nccl.floors import PLATFORMS
+from gpuyard.formats.nccl.log import store
+from gpuyard.formats.nccl.report import as_html, as_json
+from gpuyard.formats.nccl.request import Request
+from gpuyard.formats.nccl.run import runner
+from gpuyard.formats.nccl.verdict import Expectation
 from tests.unit.nccl.logs import GIB, OWN_TEST, log, notes, problems, row, verdict
 from tests.unit.nccl.scripted import cluster_of, node
 
@@ -75,15 +76,15 @@ def test_sockets_pass_on_one_node_on_cpus_and_where_they_are_meant():
 
 def test_sockets_fail_a_run_a_search_and_a_burn_in(tmp_path):
     cluster = cluster_of(tmp_path, on_sockets)
-    found = testing.find_bad_node(cluster, Request(find_bad_node=True), Expectation())
+    found = runner.find_bad_node(cluster, Request(find_bad_node=True), Expectation())
     loaded = [fabric.NodeResult(each.name) for each in cluster.nodes()]
     burn_in = BurnIn("run", "", 1, loaded)
     (tmp_path / "image.sqsh").touch()
 
     fabric.search(cluster, BurnInRequest(image=str(tmp_path / "image.sqsh")), cluster.nodes(), burn_in)
 
-    assert "used TCP sockets, although" in testing.run_test(cluster, Request(), Expectation()).all_problems[0]
-    assert testing.run_test(cluster, Request(fabric="sockets"), Expectation()).passed
+    assert "used TCP sockets, although" in runner.run_test(cluster, Request(), Expectation()).all_problems[0]
+    assert runner.run_test(cluster, Request(fabric="sockets"), Expectation()).passed
     assert not found.passed and "a[1-4] used TCP sockets" in found.as_json()["problems"][0]
     assert burn_in.outcome == "failed" and "TCP sockets" in burn_in.problems[0]
 
@@ -91,7 +92,7 @@ def test_sockets_fail_a_run_a_search_and_a_burn_in(tmp_path):
 @pytest.mark.parametrize("env", [{"NCCL_DEBUG": "WARN"}, {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "COLL"}])
 def test_no_debug_setting_hides_which_network_was_used(tmp_path, env):
     cluster = cluster_of(tmp_path, on_sockets)
-    testing.run_test(cluster, Request(env=env), Expectation())
+    runner.run_test(cluster, Request(env=env), Expectation())
     job = cluster.client.runs[0].jobs[0]
 
     assert job.environment["NCCL_DEBUG"] == "INFO" and "INIT" in job.environment["NCCL_DEBUG_SUBSYS"].split(",")
@@ -108,7 +109,7 @@ def test_no_debug_setting_hides_which_network_was_used(tmp_path, env):
 )
 def test_pairs_load_the_network(tmp_path, asked, algorithm, mnnvl):
     cluster = cluster_of(tmp_path, playing(lambda *_: 100))
-    testing.find_bad_node(cluster, Request(find_bad_node=True, **asked), Expectation())
+    runner.find_bad_node(cluster, Request(find_bad_node=True, **asked), Expectation())
 
     for job in cluster.client.runs[0].jobs:
         assert (job.environment.get("NCCL_ALGO"), job.environment.get("NCCL_MNNVL_ENABLE")) == (algorithm, mnnvl)
@@ -129,8 +130,8 @@ def test_a_floor_is_held_against_its_own_row():
 
 
 def test_the_floors_row_counts_in_a_log_too_long_to_list(monkeypatch):
-    monkeypatch.setattr(log_store, "ROW_LIMIT", 2)
-    monkeypatch.setattr(log_store, "RUN_LIMIT", 1)
+    monkeypatch.setattr(store, "ROW_LIMIT", 2)
+    monkeypatch.setattr(store, "RUN_LIMIT", 1)
     good, bad = p5((GIB, 255), (8 * GIB, 260)), p5((GIB, 200), (8 * GIB, 300))
 
     assert "200 GB/s at 1 GiB" in problems(good * 2 + bad + good, platform="p5")
@@ -141,7 +142,7 @@ def test_the_floors_row_counts_in_a_log_too_long_to_list(monkeypatch):
 def test_a_platform_alone_gives_the_run_that_its_floor_is_for(tmp_path, name, margin):
     cluster = cluster_of(tmp_path, playing(lambda *_: PLATFORMS[name].floor.busbw + margin), EIGHT)
 
-    result = testing.run_test(cluster, Request(), Expectation(platform=name))
+    result = runner.run_test(cluster, Request(), Expectation(platform=name))
 
     assert [problem[:8] for problem in result.all_problems] == ["Too slow"] * -margin
     assert cluster.client.runs[0].jobs[0].environment.get("NCCL_NVLS_ENABLE") == ("0" if "no-sharp" in name else None)
@@ -168,7 +169,7 @@ def test_a_run_that_a_floor_cannot_judge_is_refused_before_it_queues(tmp_path, p
     cluster, request = cluster_of(tmp_path, None, EIGHT), Request(**asked)
 
     with pytest.raises(GpuyardError, match=f"(?s)floor of {platform} is for .*{said}"):
-        (testing.find_bad_node if request.find_bad_node else testing.run_test)(
+        (runner.find_bad_node if request.find_bad_node else runner.run_test)(
             cluster, request, Expectation(platform=platform)
         )
 
@@ -184,7 +185,7 @@ def test_the_dry_run_has_the_platforms_shape():
 
 def search(tmp_path, platform, speed):
     cluster = cluster_of(tmp_path, playing(speed), EIGHT)
-    return testing.find_bad_node(cluster, Request(find_bad_node=True), Expectation(platform=platform))
+    return runner.find_bad_node(cluster, Request(find_bad_node=True), Expectation(platform=platform))
 
 
 @pytest.mark.parametrize(

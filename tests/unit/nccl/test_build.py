@@ -4,11 +4,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import State
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.build import build, find_build
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.request import BuildRequest
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.core.status import State
+from gpuyard.formats.nccl.request import BuildRequest
+from gpuyard.formats.nccl.run.build import build, find_build
 from tests.unit.nccl.scripted import cluster_of, git, make_project
 
 

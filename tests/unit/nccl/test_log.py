@@ -4,15 +4,15 @@ import json
 import tracemalloc
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl import log_store
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.log import parse_log
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.report import as_html, as_json, as_table
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.results import Figures
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.verdict import Expectation, judge
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuyard.formats.nccl.log import store
+from gpuyard.formats.nccl.log.reader import parse_log
+from gpuyard.formats.nccl.report import as_html, as_json, as_table
+from gpuyard.formats.nccl.results import Figures
+from gpuyard.formats.nccl.verdict import Expectation, judge
 from tests.unit.nccl.logs import A3_TABLE, FOOTER, GIB, HEADER, log, parse, problems, row, tagged, verdict
 
 
@@ -225,7 +225,7 @@ def test_any_text_gives_a_report(pieces):
 @pytest.fixture
 def small_limits(monkeypatch):
     for name in "ROW_LIMIT", "RUN_LIMIT", "HOST_LIMIT":
-        monkeypatch.setattr(log_store, name, 10)
+        monkeypatch.setattr(store, name, 10)
 
 
 def test_rows_beyond_the_limit_are_still_judged(small_limits):

@@ -3,15 +3,15 @@ import json
 from html.parser import HTMLParser
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents.plots import BOTTOM, LEFT, RIGHT, TOP
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.report import as_html, as_table
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.report.plot import plot
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.verdict import judge
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuyard.cli import main
+from gpuyard.formats.nccl.report import as_html, as_table
+from gpuyard.formats.nccl.report.plot import plot
+from gpuyard.formats.nccl.verdict import judge
+from gpuyard.report.plots import BOTTOM, LEFT, RIGHT, TOP
 from tests.unit.nccl.logs import A3_TABLE, OWN_TEST, log, parse, row, verdict
 
 

@@ -5,17 +5,18 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook import variables as site
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import JOB_ID, Mount, Placement
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl import runs, variables
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.request import Request
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuyard.cli import main
 from gpuyard.cli.nccl import run as run_command
+from gpuyard.core.run import JOB_ID, Mount, Placement
+from gpuyard.formats.nccl import variables
+from gpuyard.formats.nccl.request import Request
+from gpuyard.formats.nccl.run import runs
 from tests.unit.nccl.logs import log, row, verdict
 
 WATCH = Path(runs.__file__).with_name("watch.sh")

@@ -1,7 +1,8 @@
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.search import ROUNDS, Result, Search, Trial
 from hypothesis import given
 from hypothesis import strategies as st
+
+from gpuyard.formats.nccl.run.search import ROUNDS, Result, Search, Trial
 
 GOOD, BROKEN, SLOW, SILENT = (
     (Result.PASSED, 100),

@@ -1,13 +1,13 @@
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import NodeState
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Placement
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import State
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl import testing
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.report import as_html
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.request import Request
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.verdict import Expectation
 
+from gpuyard.core.run import Placement
+from gpuyard.core.status import State
+from gpuyard.formats.nccl.report import as_html
+from gpuyard.formats.nccl.request import Request
+from gpuyard.formats.nccl.run import runner
+from gpuyard.formats.nccl.verdict import Expectation
 from tests.unit.nccl.logs import FOOTER, log, row
 from tests.unit.nccl.scripted import cluster_of, node
 
@@ -17,13 +17,13 @@ AT_ONCE = 1e-9
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(testing.time, "sleep", lambda _: None)
+    monkeypatch.setattr(runner.time, "sleep", lambda _: None)
 
 
 @pytest.fixture
 def judged(tmp_path):
     def run(text, state=State.SUCCEEDED, **asked):
-        return testing.run_test(cluster_of(tmp_path, lambda _: (state, text)), Request(**asked), Expectation())
+        return runner.run_test(cluster_of(tmp_path, lambda _: (state, text)), Request(**asked), Expectation())
 
     return run
 
@@ -38,7 +38,7 @@ def searched(tmp_path):
             return (state, text) if "a3" in pair else (State.SUCCEEDED, log(hosts=pair))
 
         request = Request(find_bad_node=True, queue_time_s=AT_ONCE, **asked)
-        return testing.find_bad_node(cluster_of(tmp_path, play, nodes), request, Expectation(min_busbw=floor))
+        return runner.find_bad_node(cluster_of(tmp_path, play, nodes), request, Expectation(min_busbw=floor))
 
     return search
 
@@ -73,7 +73,7 @@ def test_a_job_without_a_table_shows_its_last_words(judged):
 def test_a_job_that_waits_too_long_is_cancelled_and_fails(tmp_path):
     cluster = cluster_of(tmp_path, lambda _: (State.PENDING, ""))
 
-    verdict = testing.run_test(cluster, Request(queue_time_s=AT_ONCE), Expectation())
+    verdict = runner.run_test(cluster, Request(queue_time_s=AT_ONCE), Expectation())
 
     assert "did not start in time" in verdict.problems[0] and cluster.client.cancelled
 
@@ -86,7 +86,7 @@ def test_an_interrupt_cancels_the_job_and_says_so(tmp_path):
     cluster.client.watch = interrupted
 
     with pytest.raises(KeyboardInterrupt):
-        testing.run_test(cluster, Request(), Expectation())
+        runner.run_test(cluster, Request(), Expectation())
 
     assert cluster.client.said[-1] == f"Cancelling {cluster.client.cancelled[0]}"
 
@@ -114,7 +114,7 @@ MIXED = [
 def test_a_run_takes_the_gpus_that_its_nodes_have(tmp_path, asked, shape):
     cluster = cluster_of(tmp_path, lambda _: (State.SUCCEEDED, log()), MIXED)
 
-    testing.run_test(cluster, Request(**asked), Expectation())
+    runner.run_test(cluster, Request(**asked), Expectation())
 
     wanted = cluster.client.runs[0].jobs[0].resources
     assert (wanted.nodes, wanted.gpus_per_node) == shape
@@ -134,7 +134,7 @@ def test_a_run_takes_the_gpus_that_its_nodes_have(tmp_path, asked, shape):
 )
 def test_what_the_cluster_cannot_run_is_refused(tmp_path, asked, said):
     with pytest.raises(GpuyardError) as caught:
-        testing.run_test(cluster_of(tmp_path, None, MIXED), Request(**asked), Expectation())
+        runner.run_test(cluster_of(tmp_path, None, MIXED), Request(**asked), Expectation())
 
     assert said in str(caught.value)
 
@@ -190,7 +190,7 @@ def test_a_node_that_goes_out_of_service_midway_is_not_waited_for(tmp_path):
 
     cluster = cluster_of(tmp_path, play)
 
-    found = testing.find_bad_node(cluster, Request(find_bad_node=True), Expectation())
+    found = runner.find_bad_node(cluster, Request(find_bad_node=True), Expectation())
 
     assert found.finding.outcome == "inconclusive" and "no evidence: a3 is idle+drain" in found.as_table()
     assert sum("a3" in job.placement.nodes for run in cluster.client.runs for job in run.jobs) == 1

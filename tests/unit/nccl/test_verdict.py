@@ -2,14 +2,14 @@ import itertools
 import json
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.log import parse_baseline, parse_log
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.rank_count import inferred_ranks
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.report import as_json
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.nccl.verdict import Expectation, judge
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuyard.formats.nccl.log.reader import parse_baseline, parse_log
+from gpuyard.formats.nccl.rank_count import inferred_ranks
+from gpuyard.formats.nccl.report import as_json
+from gpuyard.formats.nccl.verdict import Expectation, judge
 from tests.unit.nccl.logs import (
     A3_TABLE,
     FOOTER,

@@ -8,9 +8,9 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.examination import Examination
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.overview import Overview
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.verdict import FAILED, PASSED, Verdict
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof.examination import Examination
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof.overview import Overview
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof.verdict import FAILED, PASSED, Verdict
 
 from benchmarks.recorded import CONTROLLER, provisioned
 

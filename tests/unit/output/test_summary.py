@@ -5,10 +5,10 @@ import os
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host import files
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.table import proof_table
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.verdict import FAILED, PASSED, Verdict
-from ansible_collections.gpuyard.cluster.plugins.module_utils.serving import in_words
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host import files
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof.table import proof_table
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof.verdict import FAILED, PASSED, Verdict
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.ansible_module import in_words
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.hostlist import compress
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook import ending, journal
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.journal import Entry

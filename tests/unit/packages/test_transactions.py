@@ -1,13 +1,13 @@
 """Reading apt's and dnf's plans, and judging them. tests/services has the real programs."""
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host import packages, software
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host.survey import Survey
-from ansible_collections.gpuyard.cluster.plugins.module_utils.packages import apt, dnf, needs
-from ansible_collections.gpuyard.cluster.plugins.module_utils.packages.guard import Installed, Slurm, objection
-from ansible_collections.gpuyard.cluster.plugins.module_utils.packages.manager import Transaction
-from ansible_collections.gpuyard.cluster.plugins.module_utils.packages.series import SERIES, series_of
-from ansible_collections.gpuyard.cluster.plugins.module_utils.process import Outcome, run
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host import packages, software
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host.survey import Survey
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.packages import apt, dnf, needs
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.packages.guard import Installed, Slurm, objection
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.packages.manager import Transaction
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.packages.series import SERIES, series_of
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import Outcome, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

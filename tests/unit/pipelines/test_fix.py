@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines import fix, read
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuyard.cli import main
+from gpuyard.formats.pipelines.fix import dependencies as fix
+from gpuyard.formats.pipelines.read import reader
 
 START = """\
 # Café
@@ -33,7 +34,7 @@ BROKEN, MENDED = pipeline(""), pipeline('    depends_on: ["a"]\n')
 
 
 def mend(data):
-    return fix.with_producers(data, Path("p.yaml"), read.check_bytes(data, Path("p.yaml")).links)
+    return fix.with_producers(data, Path("p.yaml"), reader.check_bytes(data, Path("p.yaml")).links)
 
 
 def dependencies(data):
@@ -151,7 +152,7 @@ def test_fixing_only_inserts_and_leaves_only_what_would_be_a_cycle(names, links,
         stages[names.index(each.stage)].setdefault("depends_on", []).append(each.depends_on)
     assert yaml.safe_load(mended) == document
     assert all(note.endswith("would make a cycle.") for note in notes)
-    errors = read.check_bytes(mended, Path("p.yaml")).errors
+    errors = reader.check_bytes(mended, Path("p.yaml")).errors
     assert ["doesn't depend on" in error.message for error in errors] == [True] * len(notes)
     assert mend(mended)[:2] == (mended, [])
 

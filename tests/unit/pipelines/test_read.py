@@ -7,15 +7,17 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Artifact, Blob, Resources, Toleration
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines import graph, quantities, read, report
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines.read import Finding
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines.read_command import split
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuyard.cli.pipeline import validate
+from gpuyard.core import quantities
+from gpuyard.core.run import Artifact, Blob, Resources, Toleration
+from gpuyard.formats.pipelines import graph
+from gpuyard.formats.pipelines.read import reader, report
+from gpuyard.formats.pipelines.read.command import split
+from gpuyard.formats.pipelines.read.reader import Finding
 
 HEADER = "name: p\nexperiment_id: 007\nimage: registry.example.com/i:1\n"
 BLOB = "container: data, blob_url: 'https://storage.blob.core.windows.net'"
@@ -23,7 +25,7 @@ LARGE = "Stage 'train' uses large memory request (16Gi) which may cause scheduli
 
 
 def check(text):
-    return read.check_bytes(text.encode(), Path("p.yaml"))
+    return reader.check_bytes(text.encode(), Path("p.yaml"))
 
 
 def stages(*entries):
@@ -89,7 +91,7 @@ def test_argo_workflows_are_said_to_be_such(corpus):
     paths = list((corpus / "workloads" / "pipelines").glob("*.yaml"))
     assert paths
     for path in paths:
-        (error,) = read.check(path).errors
+        (error,) = reader.check(path).errors
         assert error.message.startswith("This is an Argo Workflow")
 
 

@@ -7,26 +7,26 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.blobs import versions
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends import storage
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.artifacts import whole_artifacts
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.transports import Local
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.work_folder import output_folder
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Artifact, Blob, Resources, Run, Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.secret_names import hidden
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import State, TaskStatus
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines import resume, resume_blobs, starting_report
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines.as_run import Everywhere, Mapper
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines.model import Pipeline, Stage
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines.resume_ledger import Ledger, entry_for
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.azure_blobs import versions
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuyard.cli.fetch import fetch
+from gpuyard.client.artifacts import whole_artifacts
+from gpuyard.client.client import Client
+from gpuyard.core.records import Record
+from gpuyard.core.run import Artifact, Blob, Resources, Run, Target
+from gpuyard.core.secrets.names import hidden
+from gpuyard.core.status import State, TaskStatus
+from gpuyard.formats.pipelines.pipeline import Pipeline, Stage
+from gpuyard.formats.pipelines.run import blobs, report, resume
+from gpuyard.formats.pipelines.run.as_run import Everywhere, Mapper
+from gpuyard.formats.pipelines.run.ledger import Ledger, entry_for
+from gpuyard.target import artifacts
+from gpuyard.target.transports import Local
+from gpuyard.target.work_folder import output_folder
 
 DOCKER = Target("docker")
 
@@ -96,7 +96,7 @@ def test_an_artifact_that_has_lost_files_is_gone(tmp_path, purged):
     (made / "deep").mkdir(parents=True)
     for name in ("one", "deep/two"):
         (made / name).touch()
-    script = Path(storage.__file__).with_name("host.sh")
+    script = Path(artifacts.__file__).with_name("host.sh")
     subprocess.run(["sh", "-c", '. "$0"; _try=try; _keep a', script], cwd=tmp_path, check=True)
     assert whole_artifacts(Local(), str(tmp_path), ["a", "b"]) == {"a"}
 
@@ -120,7 +120,7 @@ def test_a_ledger_of_format_1_opens_and_keeps_only_stages_without_blobs(tmp_path
     mapper, ledger = Mapper(pipeline, {}, Everywhere()), ledger_of(pipeline)
     stored = {"format": 1, "image": "image", "image_id": "one", "stages": asdict(ledger)["stages"]}
     ended_run(Client(tmp_path), 1, labels={"pipeline": json.dumps(stored)})
-    now = replace(ledger, containers={resume_blobs.key(pipeline.stages[1].blobs[0], mapper): 5})
+    now = replace(ledger, containers={blobs.key(pipeline.stages[1].blobs[0], mapper): 5})
 
     why = resume.reasons(pipeline, mapper, now, resume.find(Client(tmp_path), "p", DOCKER, "", print), ())
 
@@ -212,7 +212,7 @@ def test_a_skip_names_the_stage_that_caused_it():
     failed = TaskStatus("Data-prep", None, State.FAILED)
     skipped = TaskStatus("b", None, State.SKIPPED, None, "Data-prep did not succeed")
 
-    assert starting_report.stages(ledger, [failed, skipped])[1].reason == "Data prep did not succeed"
+    assert report.stages(ledger, [failed, skipped])[1].reason == "Data prep did not succeed"
 
 
 def test_fetch_says_when_it_got_nothing_and_refuses_part_of_an_artifact(tmp_path, monkeypatch):

@@ -8,14 +8,14 @@ import sys
 
 import pytest
 import yaml
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.validate import job_name
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.pipelines.as_run import valid_names
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.pipeline import pipeline_text
 from gpuyard.cli import main
+from gpuyard.core.validate import job_name
+from gpuyard.formats.pipelines.run.as_run import valid_names
 from tests.support.modelhub import serve
 from tests.support.pipelines import EXAMPLE, write
 

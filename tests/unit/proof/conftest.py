@@ -4,11 +4,10 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.control import drains, store
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host import files
-from ansible_collections.gpuyard.cluster.plugins.module_utils.load.result import Measured, Result
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof import (
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.control import drains, store
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host import files
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.load_test.result import Measured, Result
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof import (
     admission,
     batch,
     failed_jobs,
@@ -16,9 +15,10 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.proof import (
     service,
     standing,
 )
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.prove import Request, prove
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.settings import Tester as Settings
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.visit import Outcome
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof.prove import Request, prove
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof.settings import Tester as Settings
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof.visit import Outcome
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.reservations import HOLD, TEST
 
 from gpuyard.lab.simulation import Card, Machine

@@ -3,11 +3,11 @@ import json
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host import files
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof import admission, standing
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.fleet import Fleet
-from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime import notes, reasons
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host import files
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.node import notes, reasons
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof import admission, standing
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof.fleet import Fleet
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.reservations import HOLD, TEST
 
 WRONG, SLOW, NOT_RUN = {"wrong_answers": 1}, {"memory_gbps": 2600}, {"not_run": "no image"}

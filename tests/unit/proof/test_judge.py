@@ -1,10 +1,15 @@
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof import judge
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.judge import Sighting
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.table import proof_table
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof.verdict import FAILED, NOT_CHECKED, PASSED, Verdict
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof import judge
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof.judge import Sighting
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof.table import proof_table
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof.verdict import (
+    FAILED,
+    NOT_CHECKED,
+    PASSED,
+    Verdict,
+)
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import load
 
 from tests.unit.cluster.machines import AMD, MIG, RTX, hardware

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof import probe
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof import probe
 
 TOOLKIT = Path("/usr/local/cuda/include")
 

@@ -1,12 +1,12 @@
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.proof import jobs
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof import jobs
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import load
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import NodeState
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site import fair_use, table
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features import fair_use, registry
 
 OFF = dict.fromkeys(("gpus_per_user", "default_time", "debug_time", "accounts", "qos"))
 NEEDS = fair_use.for_slurm({"slurm_fair_use": OFF, "slurm_conf_extra": {}}, {"slurm_database": ["db"]})
-FAIR_USE = "".join(f"{key}={each[0]}\n" for key, each in table.with_needs({}, [NEEDS], {}).items())
+FAIR_USE = "".join(f"{key}={each[0]}\n" for key, each in registry.with_needs({}, [NEEDS], {}).items())
 
 
 @pytest.fixture

@@ -6,13 +6,14 @@ import tomllib
 from dataclasses import replace
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils import settings
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import targets
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.settings import write
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from hypothesis import given
 from hypothesis import strategies as st
+
+from gpuyard import config as settings
+from gpuyard.client import targets
+from gpuyard.config import write
+from gpuyard.core.run import Target
 
 CLUSTER = """
 [slurm.credentials]

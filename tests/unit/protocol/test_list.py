@@ -3,10 +3,11 @@ import subprocess
 from dataclasses import asdict
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import origin
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Job, Run, Target
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record, Records, default_home
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.status import TaskStatus
+
+from gpuyard.client import origin
+from gpuyard.core.records import Record, Records, default_home
+from gpuyard.core.run import Job, Run, Target
+from gpuyard.core.status import TaskStatus
 
 ENTRY = {
     "purpose": "first try",

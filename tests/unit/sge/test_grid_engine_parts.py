@@ -7,22 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.base import NotAnswered
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.backends.sge import evidence, render, site
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
-    Array,
-    Artifact,
-    Checkpoint,
-    Job,
-    Placement,
-    Resources,
-    Run,
-    Target,
-)
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.records import Record
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+from gpuyard.backends.base import NotAnswered
+from gpuyard.backends.sge import evidence, render, site
+from gpuyard.core.records import Record
+from gpuyard.core.run import Array, Artifact, Checkpoint, Job, Placement, Resources, Run, Target
 
 JOB = Job("train", ("true",))
 quick = settings(derandomize=True, max_examples=50, deadline=None, database=None)

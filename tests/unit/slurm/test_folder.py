@@ -1,10 +1,10 @@
 import os
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import decode, foreign_encoding
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import load
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.folder import read_folder
-from ansible_collections.gpuyard.cluster.plugins.module_utils.text import decode, foreign_encoding
 from hypothesis import given
 from hypothesis import strategies as st
 

@@ -1,8 +1,8 @@
 import contextlib
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.runtime.reasons import HARDWARE, reason
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.node.reasons import HARDWARE, reason
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.hostlist import compress
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import Job, NodeState, parse_jobs, parse_nodes
 from hypothesis import given

@@ -1,5 +1,5 @@
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.release import RELEASES, parse_release
 
 

@@ -3,13 +3,14 @@ import threading
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.blobs import folder, service
-from ansible_collections.gpuyard.cluster.plugins.module_utils.blobs.access import Access, access_for
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.blobs import blob_secrets
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Blob
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.azure_blobs import folder, service
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.azure_blobs.access import Access, access_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+from gpuyard.core.run import Blob
+from gpuyard.core.secrets.blobs import blob_secrets
 
 OURS = "https://ours.blob.core.windows.net"
 KEY = {"AZURE_STORAGE_ACCOUNT": "ours", "AZURE_STORAGE_KEY": "a2V5"}

@@ -6,11 +6,11 @@ import subprocess
 import threading
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.blobs import access, service
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.staging import s3
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.stores import s3 as s3_store
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.azure_blobs import access, service
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.datasets import s3
 
+from gpuyard.buckets import s3 as s3_store
 from tests.support.registry import require_programs
 
 JOINED = (200, "<CompleteMultipartUploadResult/>")

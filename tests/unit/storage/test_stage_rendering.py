@@ -2,21 +2,10 @@ import shutil
 import subprocess
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
-    Array,
-    Artifact,
-    Blob,
-    Checkpoint,
-    Job,
-    Placement,
-    Pod,
-    Resources,
-    Run,
-    Target,
-    Toleration,
-)
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+
+from gpuyard.client.client import Client
+from gpuyard.core.run import Array, Artifact, Blob, Checkpoint, Job, Placement, Pod, Resources, Run, Target, Toleration
 
 BLOB = Blob("https://ours.blob.core.windows.net", "data", "/data")
 both = pytest.mark.parametrize("backend", ["docker", "slurm"])

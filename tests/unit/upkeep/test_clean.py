@@ -5,27 +5,20 @@ import time
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.cleaning.main import clean
-from ansible_collections.gpuyard.cluster.plugins.module_utils.cleaning.runs import DAY, names_in
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.lock import hidden_name
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.record import Record, seal
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import shell
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.images import fetch, image_file
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import (
-    INTERACTIVE,
-    Code,
-    Earlier,
-    Job,
-    Run,
-    Target,
-)
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.clean.main import clean
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.clean.runs import DAY, names_in
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuyard.cli import main
+from gpuyard.client.client import Client
+from gpuyard.client.images.importing import fetch, image_file
+from gpuyard.core import shell
+from gpuyard.core.run import INTERACTIVE, Code, Earlier, Job, Run, Target
 from tests.support import stand_in_slurm
 
 COMMIT = "c" * 40

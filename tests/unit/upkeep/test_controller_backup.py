@@ -8,12 +8,12 @@ import time
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host.survey import Survey
-from ansible_collections.gpuyard.cluster.plugins.module_utils.recovery import census, restoring, saving
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.controller_backup import census, restoring, saving
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host.survey import Survey
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import load
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.recovery import archive
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.recovery.decide import Seen, decide
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.controller_backup import archive
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.controller_backup.decide import Seen, decide
 
 GROUPS = {"slurm_controller": ["head"], "slurm_database": ["db"], "slurm_compute": ["n1"]}
 JOBS = {

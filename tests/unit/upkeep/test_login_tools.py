@@ -5,11 +5,11 @@ import sys
 import zipfile
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.host import command
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster import login_tools as command
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster import bundle
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site import login_tools
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.site.part import Place
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features import login_tools
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features.feature import Place
 
 
 @pytest.fixture

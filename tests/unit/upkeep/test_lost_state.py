@@ -1,7 +1,7 @@
 """site.yml must not start a slurmctld that has lost its queue under running jobs, and must start any other."""
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.module_utils.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from tests.unit.cluster.machines import CPU
 from tests.unit.cluster.site import Site, running

@@ -5,9 +5,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from ....module_utils.accounting.books import Books, books_from_json
-from ....module_utils.accounting.changes import Changes, after, changes_of, in_words, is_settled, removals_of, stranded
-from ..site.fair_use import check_users, declared, storage_keys
+from ....module_utils.cluster.fair_use.accounting import Books, books_from_json
+from ....module_utils.cluster.fair_use.changes import (
+    Changes,
+    after,
+    changes_of,
+    in_words,
+    is_settled,
+    removals_of,
+    stranded,
+)
+from ..features.fair_use import check_users, declared, storage_keys
 from . import variables
 from .base import TaskVars
 

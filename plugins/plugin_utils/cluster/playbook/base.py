@@ -6,7 +6,7 @@ from typing import Any
 from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
 
-from ....module_utils.errors import GpuyardError
+from ....module_utils.common.errors import GpuyardError
 from . import ending, journal
 from .messages import subjects_of
 

@@ -5,9 +5,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ....module_utils.control.view import view_from_json
-from ....module_utils.errors import GpuyardError
-from ....module_utils.host.survey import Survey
+from ....module_utils.cluster.control.view import view_from_json
+from ....module_utils.cluster.host.survey import Survey
+from ....module_utils.common.errors import GpuyardError
 from ..settings import cluster_settings, host_settings_from_dict
 from ..situation import Host, Situation
 from . import variables

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from ansible.errors import AnsibleConnectionFailure
 
-from ....module_utils.proof.settings import PROOF_USER
-from ....module_utils.proof.verdict import FAILED, NOT_CHECKED, PASSED, REMEMBERED, Verdict
-from ..site.users import declared
+from ....module_utils.cluster.proof.settings import PROOF_USER
+from ....module_utils.cluster.proof.verdict import FAILED, NOT_CHECKED, PASSED, REMEMBERED, Verdict
+from ..features.users import declared
 from . import variables
 from .base import Action, TaskVars
 

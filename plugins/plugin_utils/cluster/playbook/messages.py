@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 
-from ....module_utils.errors import GpuyardError
+from ....module_utils.common.errors import GpuyardError
 from ....module_utils.slurm.hostlist import compress, expand
 
 _RANGES = r"(?:[\w.@,-]|\[[0-9,-]+\])+"

@@ -7,11 +7,11 @@ from typing import Any
 
 from ansible.errors import AnsibleConnectionFailure
 
-from ....module_utils.errors import GpuyardError
-from ....module_utils.health.expect import odd_ones
-from ....module_utils.proof.examination import Examination, examination_from_dict
-from ....module_utils.proof.overview import Overview, overview_from_json
-from ....module_utils.proof.verdict import FAILED, NOT_CHECKED, PASSED, Verdict
+from ....module_utils.cluster.health.expect import odd_ones
+from ....module_utils.cluster.proof.examination import Examination, examination_from_dict
+from ....module_utils.cluster.proof.overview import Overview, overview_from_json
+from ....module_utils.cluster.proof.verdict import FAILED, NOT_CHECKED, PASSED, Verdict
+from ....module_utils.common.errors import GpuyardError
 from .base import Action, TaskVars
 
 

@@ -8,9 +8,9 @@ import socket
 import time
 from pathlib import Path
 
-from ....module_utils.control.lock import LEASE_SECONDS, Lock
-from ....module_utils.errors import GpuyardError
-from ....module_utils.host.files import read_text
+from ....module_utils.cluster.control.lock import LEASE_SECONDS, Lock
+from ....module_utils.cluster.host.files import read_text
+from ....module_utils.common.errors import GpuyardError
 
 # A live process that /proc does not show.
 _HIDDEN = "alive"

@@ -12,8 +12,8 @@ import yaml
 from ansible.errors import AnsibleUndefinedVariable
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
-from ....module_utils.errors import GpuyardError
-from ....module_utils.host.files import digest
+from ....module_utils.cluster.host.files import digest
+from ....module_utils.common.errors import GpuyardError
 from ..settings import HOST_VARIABLES
 from ..situation import Inventory, check_groups
 from .base import TaskVars
@@ -149,6 +149,6 @@ def inventory_of(task_vars: TaskVars, recorded: str) -> Inventory:
 @functools.cache
 def code_digest() -> str:
     """Of everything that the roles put on a host, so that a new release of gpuyard visits every host again."""
-    patterns = ("roles/*/*/*", "plugins/module_utils/**/*.py", "plugins/module_utils/load/ptx/*.ptx")
+    patterns = ("roles/*/*/*", "plugins/module_utils/**/*.py", "plugins/module_utils/cluster/load_test/ptx/*.ptx")
     sources = [path for pattern in patterns for path in COLLECTION.glob(pattern)]
     return digest(b"\0".join(path.read_bytes() for path in sorted(sources) if path.is_file()))

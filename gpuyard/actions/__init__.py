@@ -1,0 +1,1 @@
+"""The work of the roles that run jobs. plugins/action/ loads each by its name."""

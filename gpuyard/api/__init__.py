@@ -1,0 +1,1 @@
+"""The Python API. The package `gpuyard` exports its public names."""

@@ -1,0 +1,30 @@
+"""Each task is a container, which the run's driver starts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from gpuyard.backends.base import Request
+from gpuyard.backends.docker import refusals, render
+from gpuyard.backends.one_machine import Driven
+from gpuyard.core.records import Record
+from gpuyard.core.run import Run
+
+
+class Docker(Driven):
+    _machine_command = "engine"
+
+    def faults(self, run: Run, work: str) -> Sequence[str]:
+        return list(refusals.faults(run, work))
+
+    def render(self, record: Record, images: Mapping[str, str]) -> Request:
+        return render.render(record, self._finder)
+
+    def interactive(self, record: Record, request: Request, secrets: Mapping[str, str]) -> list[str]:
+        """Put the files in place, and return the command that runs the job on the target's terminal."""
+        self.submit(record, replace(request, script=render.preparation(record, self._finder)), secrets)
+        return ["sh", "-c", f'{self._finder}\nexec "$_python" -IS "$0/driver.pyz" interactive "$0"', record.work]
+
+    def _leftovers_script(self, record: Record) -> str:
+        return f"""
+            _left=$(docker ps --all --quiet --filter=label=gpuyard.run={record.id}) || exit
+            [ -z "$_left" ] || docker rm --force --volumes $_left"""

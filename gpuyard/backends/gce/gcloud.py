@@ -1,0 +1,126 @@
+"""Compute Engine, as this machine reaches it: through the user's own gcloud."""
+
+import json
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import process
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worker.plan import ALIVE
+
+from gpuyard.backends.base import NotAnswered
+from gpuyard.backends.gce.layout import LABEL
+from gpuyard.backends.gce.refusals import target_faults
+from gpuyard.core.run import Target
+
+_CHANGE_S = 900
+# What gcloud says of a list that lacks a part, although it exits with 0.
+_PARTIAL = "did not succeed"
+# After these, Google may have done what it was asked.
+_UNANSWERED = re.compile(
+    r"gcloud crashed|network|connection|timed out|did not complete|internal error|backend error|HTTPError 5\d\d", re.I
+)
+# Which may well name a network or a connection.
+_REFUSED = re.compile(r"quota|resource_pool|enough resources|was not found|invalid value|permission|constraint", re.I)
+
+
+@dataclass(frozen=True)
+class Vm:
+    name: str
+    zone: str
+    state: str
+    run: str
+    machine_type: str = ""
+    created: str = ""
+
+    @property
+    def alive(self) -> bool:
+        return self.state in ALIVE
+
+
+def pinned(target: Target, needed: Sequence[str] = ("project", "zone", "bucket")) -> Target:
+    """With the project and zone that it means now. In another project, a run's VMs would seem to have vanished."""
+    if faults := list(target_faults(target)):
+        raise GpuyardError("\n".join(faults))
+    if "bucket" in needed and not target.bucket:
+        raise GpuyardError("VMs need a bucket for the code and the results. Give --bucket, or bucket_name under [gcp].")
+    if not all(getattr(target, name) for name in needed):
+        own = _json(_call(["config", "list", "--format=json"]))
+        project, zone = own.get("core", {}).get("project"), own.get("compute", {}).get("zone")
+        target = replace(target, project=target.project or project, zone=target.zone or zone)
+    for name, key in (("project", "project_name"), ("zone", "zone")):
+        if name in needed and not getattr(target, name):
+            raise GpuyardError(f"No {name} is chosen for the VMs. Give --{name}, or {key} under [gcp].")
+    return target
+
+
+def listed(project: str | None, zone: str | None = None) -> list[Vm]:
+    """The VMs that gpuyard has made. Of all zones, gcloud leaves out those that do not answer, and still succeeds."""
+    shown = "name,zone,status,labels,machineType,creationTimestamp"
+    words = [f"--project={project}", *([f"--zones={zone}"] if zone else []), f"--filter=labels.{LABEL}:*"]
+    outcome = _call(["compute", "instances", "list", *words, f"--format=json({shown})"])
+    if _PARTIAL in outcome.stderr:
+        raise NotAnswered(f"gcloud could not list all VMs: {outcome.complaint}")
+    return [
+        Vm(
+            each["name"],
+            each["zone"].rpartition("/")[2],
+            each["status"],
+            each["labels"][LABEL],
+            each.get("machineType", "").rpartition("/")[2],
+            each.get("creationTimestamp", ""),
+        )
+        for each in _json(outcome)
+    ]
+
+
+def described(project: str | None, *words: str) -> Any:
+    """Return what a command that only reads prints, or None if it fails: the user need not have the right to look."""
+    try:
+        outcome = _call([*words, f"--project={project}", "--format=json"])
+        return None if _PARTIAL in outcome.stderr else _json(outcome)
+    except GpuyardError:
+        return None
+
+
+def create(arguments: Sequence[str], folder: str) -> None:
+    try:
+        _call(["compute", "instances", "create", *arguments, "--format=none"], _CHANGE_S, folder)
+    except GpuyardError as error:
+        # An earlier try has come through after all. A further one finds out what is still missing.
+        if "already exists" in str(error):
+            raise NotAnswered(str(error)) from None
+        raise
+
+
+def delete(project: str | None, vms: Sequence[Vm]) -> None:
+    for zone in sorted({vm.zone for vm in vms}):
+        names = [vm.name for vm in vms if vm.zone == zone]
+        try:
+            _call(["compute", "instances", "delete", *names, f"--project={project}", f"--zone={zone}"], _CHANGE_S)
+        except GpuyardError:
+            # One may have deleted itself meanwhile.
+            if any(vm.name in names and vm.state != "STOPPING" for vm in listed(project, zone)):
+                raise
+
+
+def _call(words: Sequence[str], timeout: float = 120, folder: str = ".") -> process.Outcome:
+    if not (program := shutil.which("gcloud")):
+        raise GpuyardError("Compute Engine needs gcloud, which is not on PATH. Install the Google Cloud CLI.")
+    outcome = process.run(["sh", "-c", 'cd "$0" && exec "$@"', folder, program, *words, "--quiet"], timeout)
+    if outcome.ok:
+        return outcome
+    said = outcome.complaint[max(outcome.complaint.find("ERROR:"), 0) :].removeprefix("ERROR: ")[:2000]
+    if outcome.code is None or outcome.code < 0 or (_UNANSWERED.search(said) and not _REFUSED.search(said)):
+        raise NotAnswered(said)
+    raise GpuyardError(said)
+
+
+def _json(outcome: process.Outcome) -> Any:
+    try:
+        return json.loads(outcome.stdout)
+    except ValueError:
+        raise GpuyardError(f"gcloud printed {outcome.stdout[:200]!r}, which is not JSON.") from None

@@ -1,0 +1,160 @@
+"""A user's changes to each pod: reading them, and what they may not change."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Document, Field, load
+
+from gpuyard.backends.kubernetes.merge import DIRECTIVE, MERGE_KEYS, merged
+from gpuyard.core.run import Job
+from gpuyard.core.task_script import INSIDE
+
+# The job's container, whichever of these a patch calls it. The second is its name on Argo.
+JOB, ALIAS = "job", "main"
+
+_SHAPE = "A patch is part of a pod: it has `metadata`, with `labels` and `annotations`, and `spec`."
+# The keys whose values Kubernetes takes only as text, however much they look like numbers.
+_TEXT_MAPS = ("labels", "annotations", "nodeSelector")
+_GPUS = re.compile(r"nvidia\.com/(gpu|mig-).*|amd\.com/gpu")
+# What any pod needs to be let in and placed. The rest of a patch is for the job's own work.
+_FOR_ANY_POD = (
+    *("securityContext", "serviceAccountName", "automountServiceAccountToken", "imagePullSecrets"),
+    *("tolerations", "priorityClassName", "schedulerName", "hostUsers"),
+)
+# These annotations attach networks, whose devices only the job's container asks for.
+_NETWORKS = ("k8s.v1.cni.cncf.io/", "networking.gke.io/")
+
+
+def read_patch(path: Path) -> Mapping[str, Any]:
+    return _checked(load(path, lambda _: None, defer_errors=True))
+
+
+def faults(job: Job) -> Iterator[str]:
+    """For a patch that came from no file."""
+    try:
+        if job.pod.patch:
+            _checked(Document.of(job.pod.patch, "The pod patch"))
+    except GpuyardError as error:
+        yield str(error)
+
+
+def warnings(job: Job) -> Iterator[str]:
+    if job.placement.tolerations and "tolerations" in job.pod.patch.get("spec", {}):
+        yield "The pod patch's tolerations replace the job's own, as with kubectl. List all of them in the patch."
+
+
+def patched(template: Mapping[str, Any], patch: Mapping[str, Any]) -> dict[str, Any]:
+    """Raises if the pod could then not run the job, or not hand over its results."""
+    result = merged(template, patch)
+    before, after = dict(_essentials(template)), dict(_essentials(result))
+    if lost := [name for name, value in before.items() if after.get(name) != value]:
+        raise GpuyardError(f"The pod patch changes what gpuyard relies on: {', '.join(lost)}. Leave that as it is.")
+    return result
+
+
+def of_the_job(patch: Mapping[str, Any]) -> Mapping[str, Any]:
+    """What a patch says of the job's container."""
+    return next((each for each in patch.get("spec", {}).get("containers") or () if each.get("name") == JOB), {})
+
+
+def helper_security(patch: Mapping[str, Any]) -> dict[str, Any]:
+    """The securityContext of gpuyard's own containers: the job's, less its privileges."""
+    security = merged({}, of_the_job(patch).get("securityContext") or {})
+    return merged(security, {"privileged": None} | ({"capabilities": {"add": None}} if security else {}))
+
+
+def for_helper_pods(patch: Mapping[str, Any]) -> dict[str, Any]:
+    """The part that a pod needs which only reads the job's claim."""
+    metadata = dict(patch.get("metadata", {}))
+    if annotations := metadata.get("annotations"):
+        metadata["annotations"] = {key: value for key, value in annotations.items() if not key.startswith(_NETWORKS)}
+    spec = {key: value for key, value in patch.get("spec", {}).items() if key in _FOR_ANY_POD}
+    return {"metadata": metadata, "spec": spec}
+
+
+def _essentials(template: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+    spec = template.get("spec", {})
+    for key, value in template.get("metadata", {}).get("labels", {}).items():
+        yield f"the label {key}", value
+    # Each script has to be the first process of its container, and several pods find each other by name.
+    for key in ("restartPolicy", "shareProcessNamespace", "hostPID", "hostname", "subdomain"):
+        yield key, spec.get(key) or None
+    volumes = {volume["name"]: sorted(volume) for volume in spec.get("volumes", ())}
+    for container in (*spec.get("initContainers", ()), *spec.get("containers", ())):
+        name = container["name"]
+        yield f"the command of {name}", [container.get(key) for key in ("command", "args", "restartPolicy")]
+        for variable in container.get("env", ()):
+            if variable["name"].startswith("GPUYARD_"):
+                yield f"the variable {variable['name']}", variable
+        for mount in container.get("volumeMounts", ()):
+            if mount["mountPath"].startswith(INSIDE):
+                yield f"{mount['mountPath']} in {name}", (mount, volumes.get(mount.get("name")))
+
+
+def _checked(document: Document) -> dict[str, Any]:
+    top = Field(document, lambda _: None)
+    if not isinstance(top.value, Mapping) or not top.value:
+        raise GpuyardError(f"{document.name} has no keys. {_SHAPE}")
+    for key, entry in top.entries().items():
+        if key not in ("metadata", "spec") and (key, entry.value) not in (("apiVersion", "v1"), ("kind", "Pod")):
+            entry.error(f"has no place here. {_SHAPE}")
+    for key, entry in top["metadata"].entries().items():
+        if key not in ("labels", "annotations"):
+            entry.error(f"cannot be patched. {_SHAPE}")
+        entry.entries()
+    if "template" in top["spec"].entries():
+        top["spec"]["template"].error("is a Job's key. Put what is below it at the top of the file.")
+    patch = {key: _value(top[key]) for key in ("metadata", "spec") if top[key].given}
+    top.check()
+    for number, field in enumerate(top["spec"]["containers"].items()):
+        _check_container(field)
+        patch["spec"]["containers"][number]["name"] = JOB
+    if len(top["spec"]["containers"].items()) > 1:
+        top["spec"]["containers"].error(f"has several items, and the pod has only the container {JOB}. Join them.")
+    top["spec"]["securityContext"].entries()
+    top.check()
+    return patch
+
+
+def _check_container(field: Field) -> None:
+    if field["name"].value not in (JOB, ALIAS):
+        field["name"].refuse(
+            f"The job's container is called {JOB}. A pod would wait for a further one to end, so list that under "
+            "initContainers, with restartPolicy: Always."
+        )
+    field["securityContext"].entries()
+    field["securityContext"]["capabilities"].entries()
+    for side in field["resources"].entries().keys() & {"requests", "limits"}:
+        for name, entry in field["resources"][side].entries().items():
+            if _GPUS.fullmatch(name):
+                entry.error("is a GPU, which the job would not know of. Ask for it with --gpus and --gpu-resource.")
+
+
+def _value(field: Field) -> Any:
+    key = field.place[-1]
+    if key in MERGE_KEYS and field.given:
+        _check_items(field, MERGE_KEYS[str(key)])
+    if isinstance(field.value, list | tuple):
+        return [_value(item) for item in field.items()]
+    if not isinstance(field.value, Mapping):
+        return field.verbatim() if key == "value" else field.value
+    for name, entry in (entries := field.entries()).items():
+        if name.startswith("$") and (name != DIRECTIVE or entry.value not in ("replace", "delete")):
+            entry.error(f"is not supported. The directives are `{DIRECTIVE}: replace` and `{DIRECTIVE}: delete`.")
+    return {name: entry.verbatim() if key in _TEXT_MAPS else _value(entry) for name, entry in entries.items()}
+
+
+def _check_items(field: Field, key: str) -> None:
+    seen = []
+    for item in field.items():
+        if item.entries() and item.value != {DIRECTIVE: "replace"}:
+            if not isinstance(item[key].value, int if key == "containerPort" else str):
+                item[key].error("is missing, or of the wrong type. The items of this list are matched by it.")
+            elif item[key].value in seen:
+                item[key].refuse("Another item has that too. Join them.")
+            seen.append(item[key].value)
+        elif not item.value:
+            item.error("is empty. Remove it.")

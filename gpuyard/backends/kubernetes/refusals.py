@@ -1,0 +1,129 @@
+"""What Kubernetes cannot run as it was asked, and what it runs without. Pure."""
+
+import re
+from collections.abc import Iterator
+
+from gpuyard.backends import unhonoured
+from gpuyard.backends.docker.render import is_image_name
+from gpuyard.backends.kubernetes import objects, patch
+from gpuyard.core.launchers import LAUNCHERS
+from gpuyard.core.run import JOB_FILES, JOB_OUTPUT, Job, Run
+from gpuyard.core.task_script import INSIDE
+from gpuyard.target.runtimes import is_image_file
+
+# A variable of the job: how long each of several pods stays at least, so that its peers get to see its name.
+DNS_CACHE = "GPUYARD_DNS_CACHE_S"
+# A ConfigMap or a Secret holds 1 MiB.
+OBJECT_LIMIT = 900_000
+
+_PULL_POLICIES = ("Always", "IfNotPresent", "Never")
+
+
+def faults(run: Run) -> Iterator[str]:
+    yield from unhonoured.graph_faults(run, "Kubernetes")
+    if run.is_interactive:
+        yield "Kubernetes jobs cannot be interactive. Submit `sleep 3600`, and use `kubectl exec -it` on its pod."
+    for job in run.jobs:
+        prefix = f"{job.name}: " if len(run.jobs) > 1 else ""
+        for check in (_image_faults, _shape_faults, _pod_faults, _mount_faults, objects.placement_faults, patch.faults):
+            yield from (prefix + fault for fault in check(job))
+
+
+def warnings(job: Job) -> Iterator[tuple[str, str, str]]:
+    place = job.placement
+    given = {
+        "placement.partition": (place.partition, "a partition"),
+        "placement.account": (place.account, "an account"),
+        "placement.qos": (place.qos, "a QOS"),
+        "placement.features": (place.features, "node features (a selector does their work)"),
+        "placement.gpus": (place.gpus, "a choice of GPUs by number"),
+        "placement.cpus": (place.cpus, "a choice of CPUs by number"),
+        "resources.exclusive": (job.resources.exclusive, "an exclusive node"),
+        "runtime": (job.runtime, "a container runtime"),
+        "stage_image": (job.stage_image, "a staged image"),
+        "options": (any(job.options.values()), f"options for {' and '.join(job.options)}"),
+    }
+    for field, (value, what) in given.items():
+        if value:
+            yield job.name, field, f"Kubernetes cannot honour {what}, and runs the job without."
+    yield from ((job.name, "pod.patch", words) for words in patch.warnings(job))
+
+
+def mount_points(job: Job) -> list[str]:
+    code = [job.code.path] if job.code else []
+    return [*(mount.target for mount in job.mounts), *(claim.path for claim in job.pod.claims), *code]
+
+
+def _image_faults(job: Job) -> Iterator[str]:
+    if not job.image:
+        yield "Kubernetes runs every job in a container. Give an image."
+    elif is_image_file(job.image):
+        yield f"Kubernetes cannot run the file {job.image}. Push the image to a registry, and give its name."
+    elif not is_image_name(job.image):
+        yield f"{job.image!r} is not the name of an image in a registry. Write it as [REGISTRY/]NAME[:TAG]."
+
+
+def _shape_faults(job: Job) -> Iterator[str]:
+    wanted = job.resources
+    if job.after or job.inputs or job.outputs or job.blobs:
+        yield "The backend k8s has no jobs that wait for others, artifacts or blob storage. Use the backend argo."
+    if job.checkpoint:
+        yield "Kubernetes cannot queue a job again after a checkpoint. Leave the checkpoint out, or use Slurm."
+    if job.array and wanted.nodes > 1:
+        yield "On Kubernetes each task of an array has one node. Submit the jobs of several nodes one by one."
+    if wanted.nodes * wanted.tasks_per_node > 1 and job.launcher in LAUNCHERS and LAUNCHERS[job.launcher].mpi:
+        yield f'Kubernetes cannot start the tasks of the launcher "{job.launcher}". Choose ranks or torchrun.'
+    if wanted.nodes * wanted.tasks_per_node > 1 and job.launcher in LAUNCHERS and LAUNCHERS[job.launcher].once:
+        yield (
+            f'The launcher "{job.launcher}" leaves it to srun to start several tasks, and Kubernetes has no srun. '
+            "Ask for one node and one task, or choose ranks or torchrun."
+        )
+    if job.modules:
+        yield f"A pod has no environment modules. Leave out --module, and put {', '.join(job.modules)} in the image."
+    if wanted.gpu_type:
+        yield (
+            f"Kubernetes has no GPU type {wanted.gpu_type!r}. Give only the number of GPUs, and a selector for the "
+            "nodes' label, such as nvidia.com/gpu.product=NAME."
+        )
+    texts = (*job.command, *(value or "" for value in job.environment.values()), *job.files.values())
+    if (size := sum(len(text.encode(errors="replace")) for text in texts)) > OBJECT_LIMIT:
+        yield (
+            f"The command, variables and files have {size:,} bytes, and Kubernetes takes {OBJECT_LIMIT:,}. "
+            "Put the large ones in the snapshot, or on a claim."
+        )
+    if not re.fullmatch(r"[0-9]{1,4}", job.environment.get(DNS_CACHE) or "0"):
+        yield f"{DNS_CACHE} is {job.environment[DNS_CACHE]!r}. Give a number of seconds."
+
+
+def _pod_faults(job: Job) -> Iterator[str]:
+    pod = job.pod
+    if pod.pull_policy not in (None, *_PULL_POLICIES):
+        yield f"{pod.pull_policy!r} is not a pull policy. Choose from: {', '.join(_PULL_POLICIES)}."
+    if pod.retries < 0 or pod.gather_s < 1:
+        yield f"{pod.retries} retries and {pod.gather_s} s to wait for all pods were asked for. Give at least 0 and 1."
+    if pod.pull_login and pod.pull_login not in job.secrets:
+        yield f"The registry login {pod.pull_login} is not one of the job's secrets. Add it to them."
+    if pod.output_in_log and (pod.output_claim or pod.output_storage_class or pod.output_mib):
+        yield "--output-in-log makes no claim, so it does not go with a claim's name, class or size. Keep one."
+    if pod.output_claim and pod.output_mib:
+        yield "--output-size is for a new claim, and --output-claim names one that exists. Keep one."
+    claims = (claim.name for claim in pod.claims)
+    for name in (pod.service_account, pod.output_claim, pod.output_storage_class, *pod.pull_secrets, *claims):
+        if name is not None and not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", name):
+            yield f"{name!r} cannot name an object of Kubernetes. Use lower-case letters, digits, dots and hyphens."
+
+
+def _mount_faults(job: Job) -> Iterator[str]:
+    for mount in job.mounts:
+        if not mount.source.startswith("/") or ".." in mount.source.split("/"):
+            yield f"The mount's source {mount.source!r} is a path on the node. Give it in full, with no .. in it."
+    points = mount_points(job)
+    for path in (*points, *(mount.source for mount in job.mounts)):
+        if JOB_FILES in path or JOB_OUTPUT in path:
+            yield "The job's own folders cannot be part of a mount. Give a path."
+    for path in points:
+        if path.startswith(INSIDE):
+            yield f"The mount point {path} is gpuyard's own. Choose another."
+    for claim in job.pod.claims:
+        if not claim.path.startswith("/") or not claim.path.strip("/") or points.count(claim.path) > 1:
+            yield f"The claim {claim.name} cannot be mounted at {claim.path!r}. Give an absolute path of its own."

@@ -1,0 +1,135 @@
+"""Slurm holds the queue and the dependencies, so no process of ours has to stay alive."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import NodeState, parse_nodes
+
+from gpuyard.backends.base import Answer, Node, NotAnswered, Question, Request, Submitted
+from gpuyard.backends.slurm import limits, poll, refusals, render
+from gpuyard.backends.slurm.commands import Commands
+from gpuyard.backends.slurm.limits import Limits
+from gpuyard.core import shell
+from gpuyard.core.records import Record
+from gpuyard.core.run import Run
+from gpuyard.core.status import TaskKey
+from gpuyard.target import artifacts, work_folder
+from gpuyard.target.transports import Transport
+from gpuyard.target.work_folder import checked
+
+_MAYBE_QUEUED = 75
+_TAKES_NO_JOBS = {"DOWN", "DRAIN", "FAIL", "FUTURE", "INVALID_REG", "MAINTENANCE", "NOT_RESPONDING", "UNKNOWN"}
+
+
+class Slurm:
+    imports_images = True
+
+    def __init__(self, transport: Transport, cluster: str | None = None) -> None:
+        self._transport, self._commands = transport, Commands(transport, cluster)
+
+    def faults(self, run: Run, work: str) -> Sequence[str]:
+        return list(render.faults(run, work))
+
+    def render(self, record: Record, images: Mapping[str, str]) -> Request:
+        return render.render(record, images)
+
+    def submit(self, record: Record, request: Request, secrets: Mapping[str, str]) -> Mapping[str, str]:
+        run = record.run
+        limits.check_size(self._commands, run)
+        request = replace(request, files={**request.files, **artifacts.programs(run)})
+        reply = work_folder.unpack_and_submit(self._transport, record, request, secrets)
+        ids = dict(re.findall(r"^(\S+) (\d+)$", reply.text, re.MULTILINE))
+        if reply.code in (None, _MAYBE_QUEUED):
+            raise NotAnswered(reply.complaint)
+        missing = [job for job in run.jobs if job.name not in ids]
+        if reply.code != 0 and not (ids and all(job.incidental for job in missing)):
+            self._withdraw(record, ids)
+            raise GpuyardError(refusals.explain(self._commands, self.nodes, run, (missing or run.jobs)[0], reply))
+        if fault := limits.too_many_nodes(self._commands, run, ids):
+            self._withdraw(record, ids)
+            raise GpuyardError(fault)
+        # This is where a site's submit filter says that it has cut the time limit, or moved the job.
+        said = re.findall(r"^sbatch said: (?:sbatch: )?(.*\S)", reply.text, re.MULTILINE)
+        notes = [f"Slurm says: {line}" for line in dict.fromkeys(said)]
+        return Submitted({job.name: ids.get(job.name, "") for job in run.jobs}, notes)
+
+    def _withdraw(self, record: Record, ids: Mapping[str, str]) -> None:
+        try:
+            if ids:
+                self.cancel(record, list(ids))
+        except GpuyardError as error:
+            # Any other error would be recorded as the run's end, although some of its jobs are queued.
+            raise NotAnswered(f"a part of the run was refused, and the rest could not be withdrawn. {error}") from None
+
+    def interactive(self, record: Record, request: Request, secrets: Mapping[str, str]) -> list[str]:
+        """Put an interactive run's files on the target, and return the command to run there in a terminal."""
+        checked(work_folder.unpack_and_submit(self._transport, record, request, secrets), "prepare the job")
+        return ["sh", f"{record.work}/interactive.sh"]
+
+    def poll(self, questions: Sequence[Question]) -> Answer:
+        return poll.poll(self._commands, questions)
+
+    def read_log(self, record: Record, task: TaskKey, offset: int) -> bytes:
+        return work_folder.read_log(self._transport, record, task, offset)
+
+    def output(self, record: Record, job: str) -> Iterator[bytes]:
+        return work_folder.output(self._transport, record, job)
+
+    def cancel(self, record: Record, jobs: Sequence[str]) -> None:
+        work = shell.word(record.work)
+        # scancel passes over a job that Slurm is ending already, and such a job may be about to requeue itself. The
+        # marks also stop a submission that is under way, and outlast Slurm's memory of a job that never started.
+        marks = [f"true 2> /dev/null > {work}/jobs/{job}/cancelled" for job in jobs]
+        wait = f"flock --wait 100 {work}/submit.lock true 2> /dev/null"
+        try:
+            renamed = poll.renamed(self._commands, record, first=[*marks, wait])
+        except NotAnswered as error:
+            raise GpuyardError(f"Could not cancel the run: {error}") from None
+        lines = []
+        # Last first, so that no job starts in the place of one that was just cancelled.
+        for job in reversed(jobs):
+            lines.append(f'scancel --quiet --user="$(id -u)" --name={render.slurm_name(record.id, job)} || _failed=1')
+            for each in renamed.get(job, ()):
+                # It is no failure if the job has ended meanwhile.
+                still_there = f"squeue --noheader --jobs={each} --format=%T | grep -vq COMPLETING"
+                lines.append(f"scancel --quiet {each} || ! {still_there} || _failed=1")
+        self._commands.run("\n".join(["_failed=0", *lines, "exit $_failed"]), "cancel the run")
+
+    def release(self, record: Record) -> None:
+        script = f"cd {shell.word(record.work)} && rm -f jobs/*/secrets.sh storage/*/secrets.sh images/*.sqsh"
+        checked(self._transport.execute(script), "tidy the work folder")
+
+    def array_limit(self, ask: bool) -> int:
+        if not (limit := (Limits.read(self._commands) if ask else Limits()).tasks_per_array):
+            raise GpuyardError("This cluster takes no job arrays. Ask your admin to raise MaxArraySize from 0.")
+        return limit
+
+    def nodes(self) -> Sequence[Node]:
+        text = self._commands.run("sinfo --noheader --format=%P && scontrol show node", "list the nodes")
+        default = set(re.findall(r"^(\S+)\*$", text, re.MULTILINE))
+        return [_node(name, state, default) for name, state in parse_nodes(text).items()]
+
+    def drain(self, node: str, reason: str) -> None:
+        cluster = [f"--clusters={self._commands.cluster}"] if self._commands.cluster else []
+        command = shell.words(["scontrol", *cluster, "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}"])
+        try:
+            self._commands.run(command, f"drain {node}")
+        except GpuyardError as error:
+            raise GpuyardError(f"{error}\nAs an admin, run: {command}") from None
+
+
+def _node(name: str, node: NodeState, default_partition: set[str]) -> Node:
+    gpus = re.findall(r"(?:^|,)gpu:(?:([^,:]+):)?(\d+)(?=$|[,(])", node.gres)
+    return Node(
+        name,
+        available=bool(node.partitions) and not _TAKES_NO_JOBS.intersection(node.flags),
+        state=str(node),
+        gpus=sum(int(count) for _, count in gpus),
+        partitions=node.partitions,
+        features=node.features,
+        gpu_types=[kind for kind, _ in gpus if kind],
+        in_default_partition=bool(default_partition.intersection(node.partitions)),
+        only_reserved=bool(node.partitions) and _TAKES_NO_JOBS.intersection(node.flags) == {"MAINTENANCE"},
+    )

@@ -1,0 +1,51 @@
+"""What `gpuyard nccl` and `gpuyard burn-in` do alike before they submit."""
+
+import os
+import signal
+from dataclasses import replace
+from typing import Any
+
+import click
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+
+from gpuyard.cli.common.output import copy_out, echo_json, new_client, say
+from gpuyard.core import shell
+from gpuyard.core.run import Target
+from gpuyard.formats.nccl.request import Setting
+from gpuyard.formats.nccl.run.waiting import Cluster
+from gpuyard.target.runtimes import is_image_file
+
+
+def absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def resolved(options: dict[str, Any], target: Target) -> dict[str, Any]:
+    """On this machine, relative paths start at the current folder."""
+    options = {**options, "env": dict(options["env"])}
+    if target.host:
+        return options
+    if options["image"] and is_image_file(options["image"]):
+        options["image"] = absolute(options["image"])
+    options["mount"] = tuple(
+        replace(mount, source=source, target=source if mount.source == mount.target else mount.target)
+        for mount in options["mount"]
+        for source in [absolute(mount.source)]
+    )
+    return options
+
+
+def begin(request: Setting, target: Target) -> Cluster:
+    try:
+        request.validate()
+    except GpuyardError as error:
+        raise click.UsageError(str(error)) from None
+    # Like Ctrl-C, these cancel the job. Under nohup, a hang-up stays ignored.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    return Cluster(new_client(), target, say)
+
+
+def print_dry_run(text: str, style: str) -> None:
+    echo_json({"dry_run": text}) if style == "json" else copy_out([shell.encoded(text)])

@@ -1,0 +1,111 @@
+"""How runs are shown."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import click
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
+
+from gpuyard.cli.common import status_rows
+from gpuyard.client.client import Client
+from gpuyard.client.query import seeds
+from gpuyard.core.records import Record
+from gpuyard.core.status import RunStatus, State
+from gpuyard.target.work_folder import output_folder
+
+# Where --purpose leaves its value, for new_client.
+PURPOSE = "gpuyard.purpose"
+
+
+def say(text: str) -> None:
+    click.echo("\n".join(map(printable, text.split("\n"))), err=True)
+
+
+def new_client() -> Client:
+    client, context = Client(say=say), click.get_current_context(silent=True)
+    if context and PURPOSE in context.meta:
+        client.labels["purpose"] = context.meta[PURPOSE]
+    return client
+
+
+def echo_table(rows: Sequence[Sequence[str]]) -> None:
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def echo_status(record: Record, status: RunStatus) -> None:
+    heading, tasks = "JOB", list(status.tasks)
+    if record.run.kind == "pipeline":
+        from gpuyard.formats.pipelines.run import report
+        from gpuyard.formats.pipelines.run.ledger import Ledger
+
+        heading, tasks = "STAGE", report.stages(Ledger.of(record), status.tasks)
+    click.echo(printable(f"{record.id} ({record.run.name}): {status.state}"))
+    rows, left_out = status_rows.rows(tasks)
+    echo_table([[heading, "ID", "STATE", "EXIT", "NODES", "REASON"], *rows])
+    if left_out:
+        click.echo(f"{left_out:,} more tasks are not shown. For all of them: gpuyard status {record.id} --format json")
+
+
+def find_job(client: Client, run_id: str | None, name: str | None) -> tuple[Record, str | None]:
+    """In a pipeline the name is a stage's, which may have run in an earlier run."""
+    record = client.records.find(run_id)
+    if name is None or record.run.kind != "pipeline":
+        return record, name
+    from gpuyard.formats.pipelines.run import report
+
+    return report.locate(client, record, name)
+
+
+def find_artifact(client: Client, record: Record, name: str) -> tuple[Record, str]:
+    if record.run.kind != "pipeline":
+        return record, name
+    from gpuyard.formats.pipelines.run import report
+
+    return report.locate_artifact(client, record, name)
+
+
+def echo_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def as_json(record: Record, status: RunStatus | None) -> dict[str, Any]:
+    """Without a status, the run has just been queued."""
+    described: dict[str, Any] = {
+        "id": record.id,
+        "name": record.run.name,
+        "kind": record.run.kind,
+        "created": record.created,
+        "backend": record.target.backend,
+        "host": record.target.host,
+        "work": record.work,
+        "outputs": {job.name: output_folder(record, job.name) for job in record.run.jobs},
+    }
+    described |= {label: record.run.labels.get(label) for label in ("purpose", "project", "config")}
+    described["seeds"] = seeds(record)
+    if commit := record.run.labels.get("git_commit"):
+        described["git"] = {"commit": commit, "dirty": record.run.labels.get("git_dirty") == "true"}
+    if status is None:
+        return described
+    task = status.deciding
+    tasks = list(map(asdict, status.tasks))
+    if record.run.kind == "pipeline":
+        from gpuyard.formats.pipelines.run import report
+        from gpuyard.formats.pipelines.run.ledger import Ledger
+
+        described["stages"] = report.as_json(Ledger.of(record), record.id, status.tasks)
+    return {**described, "state": task.state, "exit_code": task.exit_code, "reason": task.reason, "tasks": tasks}
+
+
+def copy_out(chunks: Iterable[bytes], err: bool = False) -> None:
+    for chunk in chunks:
+        click.echo(chunk, nl=False, err=err)
+
+
+def exit_unless_good(status: RunStatus) -> None:
+    if any(not task.state.active and task.state != State.SUCCEEDED for task in status.essential):
+        raise SystemExit(1)

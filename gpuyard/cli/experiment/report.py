@@ -1,0 +1,53 @@
+"""`gpuyard experiment report`: rank an experiment's trials, and write its report."""
+
+import os
+from pathlib import Path
+
+import click
+
+from gpuyard.cli.common.options import format_option
+from gpuyard.cli.common.output import echo_json, new_client, say
+from gpuyard.client.client import Client
+from gpuyard.core.records import Record
+from gpuyard.core.status import RunStatus
+
+
+@click.command()
+@click.argument("source", metavar="[RUN|FOLDER]", required=False)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Fetch a run here, not to its usual folder.",
+)
+@format_option
+def report(source: str | None, output: Path | None, style: str) -> None:
+    """Fetch an experiment's results, rank its trials, and write report.html, ranking.json and ranking.csv.
+
+    RUN is an id, or its start or end; the default is the newest experiment. A FOLDER of results is read as it is. The
+    exit status is 0 if the experiment has succeeded.
+    """
+    from gpuyard.formats.experiments.report import collect as reports
+
+    if source and (os.sep in source or os.path.isdir(source)):
+        if output:
+            raise click.UsageError("A folder's report is written in that folder. Give --output only with a run.")
+        outcome = reports.of_folder(Path(source), say)
+    else:
+        client = new_client()
+        record = client.records.find(source) if source else reports.newest(client)
+        outcome = reports.again(client, record, say, output, always_page=True)
+    if style == "json":
+        echo_json(outcome.as_json())
+    else:
+        click.echo(outcome.text())
+    if not outcome.passed:
+        raise SystemExit(1)
+
+
+def tell_slack(client: Client, record: Record, status: RunStatus) -> None:
+    """For a command that has learnt a run's status: post its end, if that is left to this machine."""
+    if status.incidental and not status.state.active:
+        from gpuyard.formats.experiments.run import slack
+
+        slack.conclude(client, record, status, client.settings, say)

@@ -1,0 +1,97 @@
+"""`gpuyard submit`: run a command as a job."""
+
+import sys
+from typing import Unpack
+
+import click
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+
+from gpuyard.cli.common.backup import back_up
+from gpuyard.cli.common.options import format_option, purpose_option, target_options
+from gpuyard.cli.common.output import as_json, copy_out, echo_json, exit_unless_good, new_client, say
+from gpuyard.cli.submit.options import job_options
+from gpuyard.cli.submit.sbatch_flags import flags_given, with_sbatch_flags
+from gpuyard.client.client import Client
+from gpuyard.core import shell
+from gpuyard.core.records import Record
+from gpuyard.core.run import Run, Target
+from gpuyard.formats.command.build import build_run
+from gpuyard.formats.command.options import Options
+
+
+@with_sbatch_flags
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", metavar="[--] COMMAND...", nargs=-1)
+@job_options
+@target_options
+@purpose_option
+@click.option(
+    "--wait/--detach",
+    default=None,
+    help="Show the output until the job ends, and exit with 1 unless it succeeded.  [default: detach]",
+)
+@click.option("--interactive", is_flag=True, help="Give the job this terminal. COMMAND is a shell unless you give one.")
+@click.option("--dry-run", is_flag=True, help="Print what would be submitted.")
+@format_option
+def submit(
+    command: tuple[str, ...],
+    target: Target,
+    wait: bool | None,
+    interactive: bool,
+    dry_run: bool,
+    style: str,
+    **options: Unpack[Options],
+) -> None:
+    """Run COMMAND as a job, and print the run's id.
+
+    The command runs as it is, with no shell: for pipes or variables, use sh -c '...'. Only '$GPUYARD_OUTPUT' is
+    replaced, by the folder for its results.
+
+    COMMAND may be a batch script, whose #SBATCH lines count unless a flag says otherwise. sbatch's own flags, such as
+    --mem, --gres and -J, work too.
+    """
+    if not command and not interactive:
+        raise click.UsageError("Missing argument 'COMMAND'. Give one, or --interactive for a shell.")
+    if interactive and (wait is False or (style == "json" and not dry_run)):
+        raise click.UsageError("--interactive gives the job this terminal. Leave out --detach and --format json.")
+    run, target = build_run(
+        command, options, target, say, ask=not dry_run, interactive=interactive, flags=flags_given()
+    )
+    client = new_client()
+    if dry_run:
+        text = client.dry_run(run, target)
+        echo_json({"dry_run": text}) if style == "json" else copy_out([shell.encoded(text)])
+    elif interactive:
+        _interact(client, run, target)
+    elif wait:
+        _wait(client, client.submit(run, target), style)
+    elif style == "json":
+        echo_json(as_json(record := client.submit(run, target), None))
+        back_up(client, record)
+    else:
+        record = client.submit(run, target)
+        click.echo(record.id)
+        if sys.stderr.isatty():
+            say(f"Queued. See: gpuyard status {record.id[-5:]}; gpuyard logs -f {record.id[-5:]}")
+        back_up(client, record)
+
+
+def _interact(client: Client, run: Run, target: Target) -> None:
+    if not sys.stdin.isatty():
+        raise GpuyardError("--interactive needs a terminal, and standard input is not one. In a script, use --wait.")
+    if client.interact(run, target) != 0:
+        raise SystemExit(1)
+
+
+def _wait(client: Client, record: Record, style: str) -> None:
+    job = record.run.jobs[0]
+    back_up(client, record)
+    try:
+        copy_out(client.logs(record, [(job.name, index) for index in job.indices], follow=True), err=style == "json")
+        status = client.wait(record)
+    except KeyboardInterrupt:
+        say(f"\nThe job goes on. To stop it: gpuyard cancel {record.id}")
+        raise SystemExit(1) from None
+    echo_json(as_json(record, status)) if style == "json" else say(f"{record.id}: {status}")
+    back_up(client, record)
+    exit_unless_good(status)

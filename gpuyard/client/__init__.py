@@ -1,0 +1,1 @@
+"""Submit runs, follow them, and bring their results back, on any backend."""

@@ -1,0 +1,42 @@
+"""What a copy of a run's results lacks."""
+
+from dataclasses import dataclass, field
+
+from gpuyard.backends.gce.states import lacks_output
+from gpuyard.backends.registry import WITH_WORK_FOLDER
+from gpuyard.client import artifacts
+from gpuyard.core.history import History
+from gpuyard.core.records import Record
+
+
+@dataclass
+class Gaps:
+    """Each is a sentence."""
+
+    # Another copy, or a later try, may have these.
+    lost: list[str] = field(default_factory=list)
+    # No copy can have these.
+    omitted: list[str] = field(default_factory=list)
+
+    @property
+    def all(self) -> list[str]:
+        return [*self.lost, *self.omitted]
+
+    def left_out(self, warning: str) -> None:
+        """Take the warning about a file that was not fetched. A pipe or a device holds no result."""
+        if not warning.endswith("it is a device or a pipe."):
+            self.omitted.append(warning.removeprefix("Warning: "))
+
+
+def on_record(record: Record) -> list[str]:
+    """Return the omissions that the record alone shows."""
+    backend, omitted = record.target.backend, []
+    own = {each.name for job in record.run.jobs for each in job.outputs}
+    names = sorted(own.union(*artifacts.earlier(record).values()))
+    if names and backend not in WITH_WORK_FOLDER:
+        omitted.append(f"The artifacts are only in the cluster's artifact repository: {', '.join(names)}.")
+    incidental = {job.name for job in record.run.jobs if job.incidental}
+    for task in History.of(record).ended.values() if backend == "gce" else ():
+        if task.job not in incidental and lacks_output(task):
+            omitted.append(f"The output of {task.label} may lack files: {task.reason.rstrip('.')}.")
+    return omitted

@@ -1,0 +1,1 @@
+"""Get a container image onto the target."""

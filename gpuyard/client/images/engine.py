@@ -1,0 +1,114 @@
+"""Images in this machine's Docker engine, and how one gets from there to a target."""
+
+import json
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import run
+from ansible_collections.gpuyard.cluster.plugins.module_utils.images.reference import DIGEST, parse_reference
+
+from gpuyard.client.images import importing
+from gpuyard.core import shell
+from gpuyard.target import work_folder
+from gpuyard.target.transports import Local, Transport
+
+IS_RUNNING = ("docker", "version", "--format", "{{.Server.Version}}")
+_ABSENT = re.compile("no such (image|object)|not known", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Image:
+    id: str
+    # Each NAME@DIGEST that it was pulled or pushed as.
+    digests: tuple[str, ...]
+
+    def digest_as(self, name: str) -> str:
+        return next(iter(self.digests_as(name)), "")
+
+    def digests_as(self, name: str) -> list[str]:
+        try:
+            wanted, *known = map(parse_reference, (name, *self.digests))
+        except GpuyardError:
+            return []
+        return [other.digest for other in known if (other.registry, other.name) == (wanted.registry, wanted.name)]
+
+
+def inspect(name: str) -> Image | None:
+    """None only where the engine says that it has no such image, since that leads to a pull."""
+    answer = run(["docker", "image", "inspect", "--", name])
+    if not answer.ok:
+        if _ABSENT.search(answer.stderr):
+            return None
+        raise GpuyardError(f"Could not look for the image {name}: {answer.complaint}")
+    try:
+        image = json.loads(answer.stdout)[0]
+        return Image(f"sha256:{image['Id'].removeprefix('sha256:')}", tuple(image.get("RepoDigests") or ()))
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise GpuyardError(f"`docker image inspect {name}` gave no id. Is `docker` the real program?") from None
+
+
+def inspect_if_running(name: str) -> Image | None:
+    """For a machine that need not have Docker at all."""
+    return inspect(name) if run(IS_RUNNING).ok else None
+
+
+def id_there(name: str, transport: Transport) -> str:
+    """The image's id in the target's engine, or "" if that lacks it."""
+    reply = transport.execute(f"docker image inspect -f '{{{{.Id}}}}' -- {shell.word(name)}")
+    if reply.code == 1 and _ABSENT.search(reply.errors):
+        return ""
+    return work_folder.checked(reply, "ask Docker for it").decode().strip()
+
+
+def send_to_engine(name: str, image_id: str, folder: str, transport: Transport, say: Callable[[str], None]) -> str:
+    """Return the id by which the target's engine knows the image. `name` is for messages."""
+    if found := id_there(image_id, transport):
+        return found
+    say(f"Sending {name} to the target's Docker engine")
+    archive = f"{folder}/images/.sent-{os.urandom(6).hex()}.tar"
+    try:
+        with subprocess.Popen(["docker", "save", image_id], stdout=subprocess.PIPE) as saving:
+            assert saving.stdout
+            read = saving.stdout.read
+            work_folder.send(transport, iter(lambda: read(1 << 20), b""), archive)
+        if saving.returncode != 0:
+            raise GpuyardError(f"`docker save {image_id}` failed. Is the engine's disk full?")
+        reply = transport.execute(f"docker load --quiet --input {shell.word(archive)}", timeout=None)
+    finally:
+        transport.execute(f"rm -f {shell.word(archive)}")
+    # An engine with another image store knows it by another id.
+    loaded = DIGEST.search(work_folder.checked(reply, "load the image").decode(errors="replace"))
+    return loaded[0] if loaded else image_id
+
+
+def architecture_of(transport: Transport) -> str:
+    """Of the machines that run the target's jobs: the login node's, unless GPUYARD_IMAGE_ARCH names another."""
+    return os.environ.get("GPUYARD_IMAGE_ARCH") or (
+        work_folder.checked(transport.execute('echo "${GPUYARD_IMAGE_ARCH:-$(uname -m)}"'), "ask for its architecture")
+        .decode()
+        .strip()
+    )
+
+
+def has_file(file: str, transport: Transport) -> bool:
+    return bool(work_folder.checked(transport.execute(f"[ ! -s {shell.word(file)} ] || echo yes"), f"look for {file}"))
+
+
+def send_as_file(name: str, image_id: str, file: str, transport: Transport, say: Callable[[str], None]) -> None:
+    """`name` is for messages."""
+    if isinstance(transport, Local):
+        importing.fetch(f"dockerd://{image_id}", file, transport, say)
+        return
+    wanted = architecture_of(transport)
+    # /tmp is often in memory.
+    temp = os.environ.get("GPUYARD_IMAGE_TEMP_DIR") or os.environ.get("TMPDIR") or "/var/tmp"
+    with tempfile.TemporaryDirectory(prefix="gpuyard-image-", dir=temp) as scratch:
+        importing.fetch(f"dockerd://{image_id}", f"{scratch}/image.sqsh", Local(), say, architecture=wanted)
+        say(f"Uploading {name} to {file}")
+        work_folder.upload(transport, Path(scratch, "image.sqsh"), file)

@@ -1,0 +1,1 @@
+"""Copy a job's code to the target."""

@@ -1,0 +1,1 @@
+"""What counts as a secret, and which secrets a job needs."""

@@ -1,0 +1,17 @@
+"""The secrets that a job's blobs need. Pure."""
+
+from collections.abc import Iterable, Mapping
+
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.azure_blobs.access import VARIABLES, access_for
+
+from gpuyard.core.run import Blob, Job
+
+
+def blob_secrets(blobs: Iterable[Blob], environ: Mapping[str, str]) -> tuple[str, ...]:
+    """Name the variables of `environ` that open these blobs' accounts, for Job.secrets. Raises for a bad URL or key."""
+    return tuple(dict.fromkeys(name for blob in blobs for name in access_for(blob.url, environ).variables))
+
+
+def transfer_secrets(job: Job) -> tuple[str, ...]:
+    """Those of the job's secrets that are for its blobs, and that its command does not see."""
+    return tuple(name for name in job.secrets if job.blobs and name in VARIABLES)

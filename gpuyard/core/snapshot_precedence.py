@@ -1,0 +1,19 @@
+"""Has a job's snapshot win over an editable install of the same code. Pure."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from gpuyard.core.run import Run
+
+
+def with_hook(run: Run) -> Run:
+    """For rendering only: the hook is ours, and no part of the record."""
+    if not any(job.code for job in run.jobs):
+        return run
+    hook = {"sitecustomize.py": Path(__file__).with_name("snapshot_hook.py").read_text(encoding="utf-8")}
+    return replace(run, jobs=tuple(replace(job, files={**job.files, **hook}) if job.code else job for job in run.jobs))
+
+
+def lines(copy: str) -> list[str]:
+    """For after the job's variables. `copy` is shell text for the snapshot's folder."""
+    return [f'export GPUYARD_SNAPSHOT={copy} PYTHONPATH="$GPUYARD_FILES${{PYTHONPATH:+:$PYTHONPATH}}"']

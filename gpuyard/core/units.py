@@ -1,0 +1,43 @@
+"""Times and sizes as people write them. Pure."""
+
+import math
+import re
+from fractions import Fraction
+
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+
+_NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
+_SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_MIB_IN: dict[str, Fraction | int] = {"k": Fraction(1, 1024), "": 1, "m": 1, "g": 1024, "t": 1024**2}
+
+
+def seconds(text: str) -> int:
+    """Read Slurm's forms, in which a bare number is minutes, or units as in 1h30m."""
+    clean = text.strip().lower()
+    total: Fraction | int = 0
+    if re.fullmatch(rf"(?:{_NUMBER} ?[dhms] ?)+", clean):
+        total = sum(Fraction(count) * _SECONDS_IN[unit] for count, unit in re.findall(r"([0-9.]+) ?(\w)", clean))
+    elif match := re.fullmatch(r"(?:([0-9]{1,6})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", clean):
+        counts = match[2].split(":")
+        units = "hms" if match[1] or len(counts) == 3 else "ms"
+        total = int(match[1] or 0) * 86400 + sum(int(n) * _SECONDS_IN[u] for n, u in zip(counts, units, strict=False))
+    if not total:
+        raise GpuyardError(f'"{text}" is not a time above zero. Write 90 (minutes), 1h30m, 1:30:00 or 2-12:00:00.')
+    return math.ceil(total)
+
+
+def mebibytes(text: str) -> int:
+    """Units are powers of 1024, as they are for Slurm."""
+    match = re.fullmatch(rf"({_NUMBER}) ?(?:([kmgt])i?b?)?", text.strip().lower())
+    if not match or not Fraction(match[1]):
+        raise GpuyardError(f'"{text}" is not a size above zero. Write 512 (MiB), 512M or 16G.')
+    if not match[2] and Fraction(match[1]).denominator > 1:
+        raise unit_in_doubt(match[1])
+    return math.ceil(Fraction(match[1]) * _MIB_IN[match[2] or ""])
+
+
+def unit_in_doubt(number: str) -> GpuyardError:
+    return GpuyardError(
+        f'"{number}" has no unit, so it would be {number} MiB, where {number} GiB is likelier. '
+        f"Write {number}G, or {number}M."
+    )

@@ -1,0 +1,1 @@
+"""A command or an sbatch script, with the options of `gpuyard submit`."""

@@ -1,0 +1,1 @@
+"""Fetch, rank and show an experiment's results."""

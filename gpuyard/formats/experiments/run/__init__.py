@@ -1,0 +1,1 @@
+"""Turn an experiment into a Run, or resume one."""

@@ -1,0 +1,216 @@
+"""From an experiment file to a Run that is ready to submit."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import load
+
+from gpuyard.client.client import Client
+from gpuyard.config import Settings
+from gpuyard.core.records import Record
+from gpuyard.core.run import Run, Target
+from gpuyard.formats.experiments.experiment import POST, PRE, Experiment
+from gpuyard.formats.experiments.read.reader import read
+from gpuyard.formats.experiments.read.spec import Spec, Step
+from gpuyard.formats.experiments.run import configs, data, resume, schedule
+from gpuyard.formats.experiments.run.as_run import as_run, split
+
+Say = Callable[[str], None]
+
+# A script that ssh starts has read no profile, which is where WORKON_HOME is usually set.
+_WORKON_HOME = """
+    _home=${WORKON_HOME:-$(bash -lic 'printf "\\n=%s\\n" "$WORKON_HOME"' < /dev/null 2> /dev/null | sed -n 's/^=//p')}
+    printf '\\n%s' "${_home:-$HOME/.virtualenvs}" """
+
+
+@dataclass(frozen=True)
+class Options:
+    purpose: str | None = None
+    # For keys of meta_job_args.
+    overrides: Mapping[str, str] = field(default_factory=dict)
+    seed: int | None = None
+    max_running: int | None = None
+    image: str | None = None
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class Prepared:
+    run: Run
+    plan: Experiment
+    target: Target
+
+    def __str__(self) -> str:
+        count, total = sum(map(len, self.plan.arrays.values())), len(self.plan.trials)
+        trials = f"{count:,} of {total:,}" if count < total else f"{total:,}"
+        where = f"at {self.target.host}" if self.target.host else "from this machine"
+        where = "(this machine)" if self.target.backend == "local" and not self.target.host else where
+        return f"{self.plan.name}: {trials} trial{'s' * (total != 1)} on {self.target.backend} {where}."
+
+    def describe(self, client: Client) -> str:
+        return client.dry_run(self.run, self.target, reword=_once)
+
+    def submit(self, client: Client, settings: Settings, say: Say) -> Record:
+        if not settings.slack:
+            return client.submit(self.run, self.target, reword=_once)
+        from gpuyard.formats.experiments.run import slack
+
+        return slack.submit(client, self.run, self.target, settings, say, reword=_once)
+
+
+def _once(job: str, field: str, words: str) -> str:
+    """Without the job's name, so that what holds for all of them is said once."""
+    return words
+
+
+def prepare(
+    file: Path, options: Options, target: Target, earlier: Record | None, client: Client, settings: Settings, say: Say
+) -> Prepared | Record:
+    """Where `earlier` has left nothing to do, return it, with the file's present rules for the ranking."""
+    said: set[str] = set()
+
+    def warn(text: str) -> None:
+        if text not in said:
+            said.add(text)
+            say(f"Warning: {text}")
+
+    if earlier:
+        was = Experiment.of_record(earlier)
+        options = replace(
+            options,
+            overrides={**was.overrides, **options.overrides},
+            max_running=options.max_running or was.max_running,
+            image=options.image or earlier.run.jobs[0].image,
+        )
+    spec = read(file, settings, target.backend, warn, options.overrides, must_exist=not options.dry_run)
+    templates = _templates(spec, warn)
+    seed = settings.random_seed if options.seed is None else options.seed
+    earlier = earlier and resume.ranked_by(spec.rules, earlier)
+    left = earlier and resume.left(client, earlier, schedule.fingerprint(spec), say, fetch=not options.dry_run)
+    if earlier and left and not left.trials and not left.steps:
+        return earlier
+    plan = Experiment(
+        spec.train.name or file.stem,
+        spec.project,
+        spec.type,
+        spec.search.type if spec.search else None,
+        spec.rules,
+        left.plan.candidates if left else schedule.candidates(spec, seed),
+        left.plan.seeds if left else schedule.seeds(spec, seed),
+        report=spec.report,
+        purpose=options.purpose or client.labels.get("purpose") or (left.plan.purpose if left else ""),
+        resumes=earlier.id if earlier else None,
+        fingerprint=schedule.fingerprint(spec),
+        steps=tuple(
+            name for name, step in ((PRE, spec.pre), (POST, spec.post)) if step and (not left or name in left.steps)
+        ),
+        overrides=options.overrides,
+        max_running=options.max_running,
+    )
+    places = left.trials if left else range(len(plan.candidates) * len(plan.seeds))
+    limit = client.array_limit(target, ask=not options.dry_run) if len(places) > 1 else None
+    plan = replace(plan, arrays=split(places, limit))
+    spec = _completed(spec, options, _Environments(spec, options, target, client, say))
+    layout = data.layout(spec, target, contained=bool(options.image))
+    for note in layout.notes:
+        say(note)
+    run = as_run(spec, plan, templates, layout)
+    labels = {
+        "purpose": plan.purpose,
+        "project": plan.project,
+        "config": file.name,
+        resume.FILE_LABEL: str(spec.file),
+        resume.RESUMES_LABEL: plan.resumes,
+        "seeds": ",".join(str(seed) for seed in plan.seeds if seed is not None),
+        "random_seed": earlier.run.labels.get("random_seed") if earlier else str(seed),
+        "results_dir": str(spec.experiment_dir),
+    }
+    run = replace(
+        run,
+        jobs=tuple(replace(job, image=options.image) for job in run.jobs),
+        labels={name: value for name, value in labels.items() if value},
+        continues=left.continues if left else None,
+    )
+    if settings.slack:
+        # Imported here, so that a submission without Slack does not wait for it to load.
+        from gpuyard.formats.experiments.run import slack
+
+        run = slack.with_notify(run, settings, plan)
+    return Prepared(run, plan, target)
+
+
+def _templates(spec: Spec, warn: Say) -> dict[str, configs.Template]:
+    """Every config is read, so that a damaged one does not cost a wait in the queue."""
+    names = [parameter.name for parameter in spec.search.parameters] if spec.search else []
+    templates = {}
+    faults: list[str] = []
+    for config in spec.configs:
+        path = spec.root / config
+        try:
+            if names:
+                templates[config] = configs.template(path, names, warn) if path.exists() else configs.assumed(names)
+            elif path.exists() and path.suffix.lower() in (".json", ".yaml", ".yml"):
+                load(path, warn, defer_errors=True)
+        except GpuyardError as error:
+            # Without a search the file is the script's alone, which may be able to read it.
+            (faults.append if names else warn)(str(error))
+    if faults:
+        raise GpuyardError("\n".join(faults))
+    return templates
+
+
+class _Environments:
+    """Finds the path of a virtual environment on the target."""
+
+    def __init__(self, spec: Spec, options: Options, target: Target, client: Client, say: Say) -> None:
+        self._root, self._options, self._target, self._client, self._say = spec.root, options, target, client, say
+        self._home: str | None = None
+
+    def located(self, step: Step) -> Step:
+        venv = step.venv and (self._path(step.venv) if "/" in step.venv else self._named(step.venv))
+        conda = step.conda and (self._path(step.conda) if "/" in step.conda else step.conda)
+        return replace(step, venv=venv, conda=conda)
+
+    def _path(self, path: str) -> str:
+        elsewhere = self._target.host or self._options.image
+        return path if elsewhere else os.path.normpath(self._root / os.path.expanduser(path))
+
+    def _named(self, name: str) -> str:
+        self._home = self._home or self._workon_home()
+        return f"{self._home}/{name}"
+
+    def _workon_home(self) -> str:
+        if self._options.image or (self._target.host and self._options.dry_run):
+            self._say("Assumed: WORKON_HOME there is ~/.virtualenvs.")
+            return "~/.virtualenvs"
+        if not self._target.host:
+            return os.path.abspath(os.path.expanduser(os.environ.get("WORKON_HOME") or "~/.virtualenvs"))
+        reply = self._client.transport(self._target).execute(_WORKON_HOME)
+        if reply.code != 0:
+            raise GpuyardError(f"Could not ask {self._target.host} for its WORKON_HOME: {reply.complaint}")
+        return os.fsdecode(reply.output).rpartition("\n")[2]
+
+
+def _completed(spec: Spec, options: Options, environments: _Environments) -> Spec:
+    train = replace(spec.train, arguments={**_wandb_arguments(spec), **spec.train.arguments})
+    return replace(
+        spec,
+        train=environments.located(train),
+        pre=spec.pre and environments.located(spec.pre),
+        post=spec.post and environments.located(spec.post),
+        max_running=options.max_running or spec.max_running,
+    )
+
+
+def _wandb_arguments(spec: Spec) -> dict[str, str]:
+    """mle-toolbox adds these. A script that refuses unknown options, and does not name them, would fail of it."""
+    with contextlib.suppress(OSError):
+        source = (spec.root / spec.train.script).read_bytes()
+        if b".parse_args(" in source and b"wb_project" not in source:
+            return {}
+    return {"wb_project": spec.project, "wb_group": f"{time.strftime('%m-%d-%H-%M')}-{spec.experiment_dir.name}"}

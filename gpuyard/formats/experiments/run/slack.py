@@ -1,0 +1,230 @@
+"""One Slack thread for a run: its start from here, and its end from the target, or from here if that could not."""
+
+import base64
+import contextlib
+import json
+import logging
+import os
+import textwrap
+import time
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.experiments import notify
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.experiments.ranking import Ranking
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.experiments.slack import (
+    NOT_POSTED,
+    POSTED,
+    UNSURE,
+    URL_VARIABLE,
+    Call,
+    Poster,
+    Thread,
+    base_url,
+)
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.packing import build
+
+from gpuyard.client.client import Client, Reword
+from gpuyard.config import Settings
+from gpuyard.core.history import History
+from gpuyard.core.records import Record
+from gpuyard.core.run import JOB_FILES, Job, Placement, Resources, Run, Target, Vm
+from gpuyard.core.status import RunStatus, State
+from gpuyard.formats.experiments.experiment import KIND, NOTIFY, Experiment
+from gpuyard.formats.experiments.report import metrics
+
+Say = Callable[[str], None]
+
+# The longest that a command waits for Slack.
+_START_S, _END_S = 3, 10
+# And for the notify job, which after that is left to itself.
+_JOB_S = 10
+_EVENT = "slack"
+_LAUNCHER = '''\
+"""Runs notify.b64, a compressed zipapp of gpuyard's module_utils/programs/experiments."""
+import base64, os, runpy, tempfile, zlib
+
+with open(os.path.join(os.environ["GPUYARD_FILES"], "notify.b64")) as packed, tempfile.NamedTemporaryFile() as app:
+    app.write(zlib.decompress(base64.b64decode(packed.read())))
+    app.flush()
+    runpy.run_path(app.name, run_name="__main__")
+'''
+
+
+def with_notify(run: Run, settings: Settings, plan: Experiment) -> Run:
+    """Add the job that posts the end. Pure."""
+    if not settings.slack:
+        return run
+    # The trials' environment is the one that has h5py, if they need it.
+    like = next((job for job in run.jobs if job.name in plan.arrays), run.jobs[0])
+    search = f"{plan.search_type} search" if plan.search_type else plan.type
+    order = {
+        "title": " / ".join(dict.fromkeys(filter(None, (plan.project, plan.name)))),
+        "details": [f"{search}, {len(plan.trials):,} trial(s).", *filter(None, [plan.purpose])],
+        "layout": asdict(metrics.layout(plan)),
+    }
+    packed = base64.b64encode(zlib.compress(build("programs.experiments.notify"))).decode()
+    environment = {notify.THREAD_VARIABLE: json.dumps(asdict(Thread(settings.slack.user, settings.slack.channel)))}
+    job = Job(
+        NOTIFY,
+        ("python3", f"{JOB_FILES}/notify.py"),
+        image=like.image,
+        resources=Resources(cpus_per_task=1, time_limit_s=300 + len(plan.trials) // 50),
+        placement=Placement(like.placement.partition, like.placement.account, like.placement.qos),
+        environment=environment | ({URL_VARIABLE: base_url()} if os.environ.get(URL_VARIABLE) else {}),
+        secrets=(notify.TOKEN_VARIABLE,),
+        files={
+            "notify.py": _LAUNCHER,
+            "notify.b64": "\n".join(textwrap.wrap(packed, 120)) + "\n",
+            notify.ORDER_FILE: json.dumps(order, default=str),
+        },
+        modules=like.modules,
+        venv=like.venv,
+        conda=like.conda,
+        after_any=tuple(each.name for each in run.jobs),
+        shares=run.jobs[0].name,
+        vm=Vm(image_family=like.vm.image_family, install=like.vm.install),
+        incidental=True,
+    )
+    return replace(run, jobs=(*run.jobs, job))
+
+
+def submit(
+    client: Client,
+    run: Run,
+    target: Target,
+    settings: Settings,
+    say: Say,
+    reword: Reword | None = None,
+) -> Record:
+    """As Client.submit. The thread begins first, since the notify job has to be told where it is."""
+    if not settings.slack or not (job := _notify_job(run)):
+        return client.submit(run, target, reword=reword)
+    token, order, thread = settings.slack.token, json.loads(job.files[notify.ORDER_FILE]), _given_thread(job)
+    if call := _sdk_call(token, say):
+        poster = Poster(call, thread, _START_S)
+        thread.start = poster.post(notify.started(order["title"], "", order["details"]))
+        if thread.start != POSTED:
+            say(f"Warning: Slack did not take the start message ({poster.why}). It is tried again at the end.")
+
+    def amend(lines: list[str]) -> None:
+        if call and thread.start == POSTED:
+            Poster(call, thread, _START_S).reword(lines)
+
+    job = replace(job, environment={**job.environment, notify.THREAD_VARIABLE: json.dumps(asdict(thread))})
+    run = replace(run, jobs=tuple(job if each.name == NOTIFY else each for each in run.jobs))
+    try:
+        record = client.submit(run, target, {notify.TOKEN_VARIABLE: token}, reword)
+    except (GpuyardError, KeyboardInterrupt):
+        amend([f"The submission did not finish: {order['title']}", "`gpuyard list` shows whether it was queued."])
+        raise
+    amend(notify.started(order["title"], record.id, order["details"]))
+    return record
+
+
+def conclude(
+    client: Client, record: Record, status: RunStatus, settings: Settings, say: Say, ranking: Ranking | None = None
+) -> None:
+    """Post the end of a run, unless that is done or its notify job may yet do it. Never raises."""
+    job = _notify_job(record.run)
+    if not job or not settings.slack or not all(task.state.ended for task in status.essential):
+        return
+    try:
+        history = History.of(record)
+        # Of a submission that failed, the first message has told.
+        thread = _present_thread(client, record, job, 0 if ranking is None else _JOB_S) if history.ids else None
+        if thread and thread.end == NOT_POSTED and (call := _sdk_call(settings.slack.token, say)):
+            order = json.loads(job.files[notify.ORDER_FILE])
+            lines = _last_words(order["title"], record, status, ranking, history.cancelled)
+            _post_end(record, Poster(call, thread, _END_S), order, lines, say)
+    except (GpuyardError, OSError) as error:
+        say(f"Warning: Slack was not told of the end of {record.id}: {error}")
+
+
+def _last_words(title: str, record: Record, status: RunStatus, ranking: Ranking | None, cancelled: bool) -> list[str]:
+    word = "Cancelled" if cancelled and status.state != State.SUCCEEDED else ""
+    if ranking:
+        return notify.ended(title, ranking, word)
+    # Whether the trials gave their metrics is not known yet.
+    word = word or ("Ended" if status.state == State.SUCCEEDED else "Failed")
+    counts = ", ".join(f"{count:,} {state}" for state, count in status.counts.items())
+    return [f"{word}: {title}", f"Jobs: {counts}.", f"For the ranking: gpuyard experiment report {record.id}"]
+
+
+def _post_end(record: Record, poster: Poster, order: Mapping[str, Any], lines: list[str], say: Say) -> None:
+    # Of several commands that see the end at once, one posts. Each try that is known to have failed opens another.
+    tries = sum(event["kind"] == _EVENT and "try" in event for event in record.events())
+    try:
+        (record.folder / f".slack-{tries}").touch(exist_ok=False)
+    except FileExistsError:
+        return
+    thread = poster.thread = _noted_thread(record) or poster.thread
+    if thread.end != NOT_POSTED:
+        return
+    if thread.start == NOT_POSTED:
+        thread.start = poster.post(notify.started(order["title"], record.id, order["details"]))
+    if thread.start != NOT_POSTED:
+        thread.end = poster.post(lines)
+    record.add_event(_EVENT, thread=asdict(thread), **{"try": tries})
+    if thread.end != POSTED:
+        again = "It may have arrived" if thread.end == UNSURE else f"`gpuyard status {record.id}` tries again"
+        say(f"Warning: Slack did not take the end message ({poster.why}). {again}.")
+
+
+def _noted_thread(record: Record) -> Thread | None:
+    events = [event for event in record.events() if event["kind"] == _EVENT]
+    tried = [event for event in events if "try" in event]
+    return Thread(**(tried or events)[-1]["thread"]) if events else None
+
+
+def _present_thread(client: Client, record: Record, job: Job, patience_s: float) -> Thread | None:
+    """None for as long as the notify job may post."""
+    if noted := _noted_thread(record):
+        return noted
+    deadline = time.monotonic() + patience_s
+    while not (task := next(each for each in client.status(record).tasks if each.job == NOTIFY)).state.ended:
+        if not task.state.active or time.monotonic() >= deadline:
+            return None
+        time.sleep(1)
+    thread = _given_thread(job)
+    for line in b"".join(client.log(record, NOTIFY)).decode(errors="replace").splitlines():
+        if notify.STATE_LINE in line:
+            with contextlib.suppress(ValueError, TypeError):
+                thread = Thread(**json.loads(line.partition(notify.STATE_LINE)[2]))
+    record.add_event(_EVENT, thread=asdict(thread))
+    return thread
+
+
+def _notify_job(run: Run) -> Job | None:
+    return next((job for job in run.jobs if run.kind == KIND and notify.ORDER_FILE in job.files), None)
+
+
+def _given_thread(job: Job) -> Thread:
+    return Thread(**json.loads(job.environment[notify.THREAD_VARIABLE] or "{}"))
+
+
+def _sdk_call(token: str, say: Say) -> Call | None:
+    try:
+        from slack_sdk import WebClient
+        from slack_sdk.errors import SlackApiError
+    except ImportError:
+        say("Warning: only the target posts to Slack. For this machine too: pip install 'gpuyard[slack]'")
+        return None
+    silent = logging.Logger("slack", logging.CRITICAL)
+
+    def call(method: str, arguments: Mapping[str, str], seconds: float) -> tuple[int, str, Mapping[str, Any]]:
+        # The SDK's own retries would send again what may have arrived.
+        web = WebClient(token, base_url(), int(seconds) + 1, retry_handlers=[], logger=silent)
+        # It has taken HTTPS_PROXY for every URL. Without one of its own, urllib chooses, and heeds no_proxy.
+        web.proxy = None
+        try:
+            reply: Any = web.api_call(method, params=dict(arguments))
+        except SlackApiError as error:
+            reply = error.response
+        pause = next((value for name, value in reply.headers.items() if name.lower() == "retry-after"), "")
+        return reply.status_code, str(pause), reply.data if isinstance(reply.data, dict) else {}
+
+    return call

@@ -1,0 +1,196 @@
+"""The block `k8s` of a context. Pure."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from typing import Any
+
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Field
+
+from gpuyard.core.run import Toleration
+from gpuyard.formats.models.context.settings import K8sSettings
+
+GPU_RESOURCES = {"AMD": "amd.com/gpu", "NVIDIA": "nvidia.com/gpu"}
+
+_NUMBER = r"([0-9]{1,18}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})"
+_BYTES_IN = {
+    "": 1,
+    **{unit: 1000**power for power, unit in enumerate("kMGTP", 1)},
+    **{f"{unit}i": 1024**power for power, unit in enumerate("KMGTP", 1)},
+}
+# No container starts with less, so a unit has been left out.
+_LEAST_MIB = 6
+_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+_SUBDOMAIN = rf"(?=.{{1,253}}$){_LABEL}(\.{_LABEL})*"
+_VALUE = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
+_KEY = rf"({_LABEL}(\.{_LABEL})*/)?{_VALUE}"
+_VALUE_RULE = "up to 63 letters, digits, dots, hyphens and underscores"
+# The first that is given names the class of the claim for results.
+_CLASSES_FOR_ONE = ("single_node_results_storage_class", "local_path_storage_class", "storage_class")
+_CLASSES_FOR_SEVERAL = ("multi_node_results_storage_class", "nfs_storage_class", "storage_class")
+STORAGE_CLASSES = tuple(dict.fromkeys((*_CLASSES_FOR_ONE, *_CLASSES_FOR_SEVERAL)))
+
+
+def mebibytes(text: str) -> int:
+    """Units are Kubernetes's, in which 16G is less than 16Gi."""
+    match = re.fullmatch(rf"{_NUMBER} ?([A-Za-z]*)", text.strip())
+    size = Fraction(match[1]) * _BYTES_IN.get(match[2], 0) / 2**20 if match else 0
+    if size < _LEAST_MIB:
+        raise GpuyardError(f'"{text[:80]}" is not enough memory in the units of Kubernetes. Write 512Mi, 16Gi or 16G.')
+    return math.ceil(size)
+
+
+def millicpus(text: str) -> int:
+    match = re.fullmatch(rf"{_NUMBER} ?(m?)", text.strip())
+    if not match or not Fraction(match[1]):
+        raise GpuyardError(f'"{text[:80]}" is not a number of CPUs above zero. Write 8, 0.5 or 500m.')
+    return math.ceil(Fraction(match[1]) * (1 if match[2] else 1000))
+
+
+AMOUNTS = {"memory": mebibytes, "cpu": millicpus}
+
+
+def _amount(convert: Callable[[str], int]) -> Callable[[Field], str | None]:
+    """It stays text, which --explain shows."""
+    return lambda field: field.read(lambda text: text.strip() if convert(text) else "")
+
+
+def _text(field: Field) -> str | None:
+    return (field.text() or "").strip() or None
+
+
+def _matching(field: Field, pattern: str, advice: str) -> str | None:
+    text = _text(field)
+    if text and not re.fullmatch(pattern, text):
+        field.refuse(advice)
+    return text
+
+
+def _object(field: Field) -> str | None:
+    return _matching(field, _SUBDOMAIN, "A name in Kubernetes has lower-case letters, digits, hyphens and dots.")
+
+
+def _objects(field: Field) -> tuple[str, ...]:
+    """A pod's own spelling, {"name": ...}, is welcome too."""
+    items = (item["name"].required() if isinstance(item.value, Mapping) else item for item in field.items(lone=True))
+    return tuple(filter(None, map(_object, items)))
+
+
+def _selector(field: Field) -> dict[str, str | None]:
+    """null takes away a label that a lower level asks for."""
+    labels = {}
+    for key, entry in field.entries().items():
+        if not re.fullmatch(_KEY, key):
+            entry.error(f"cannot name a label. Write [PREFIX/]NAME, with {_VALUE_RULE}.")
+        labels[key] = (_matching(entry, _VALUE, f"A label's value has {_VALUE_RULE}.") or "") if entry.given else None
+    return labels
+
+
+def _toleration(field: Field) -> Toleration:
+    field.expect(("key", "operator", "value", "effect", "tolerationSeconds"))
+    effects = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+    found = Toleration(
+        _matching(field["key"], _KEY, f"Write [PREFIX/]NAME, with {_VALUE_RULE}.") or "",
+        field["operator"].choice(("Equal", "Exists")) or "Equal",
+        _matching(field["value"], _VALUE, f"A taint's value has {_VALUE_RULE}.") or "",
+        (field["effect"].choice(effects) or "") if field["effect"].value != "" else "",
+        field["tolerationSeconds"].integer(),
+    )
+    if found.operator == "Exists" and found.value:
+        field["value"].error('cannot go with the operator Exists. Remove it, or write "Equal".')
+    if found.operator == "Equal" and not found.key:
+        field["key"].error('is missing. Add it, or tolerate every taint with the operator "Exists".')
+    if found.seconds is not None and found.effect != "NoExecute":
+        field["tolerationSeconds"].error('needs the effect "NoExecute". Set that, or remove it.')
+    return found
+
+
+def _secrets(field: Field) -> dict[str, Any]:
+    given = field.expect(("strategy", "image_pull_secret_names", "runtime_secret_name"))
+    if field["runtime_secret_name"].given:
+        field["runtime_secret_name"].warn("has no effect: each run makes a Secret of just what its models need.")
+    values = {
+        "strategy": field["strategy"].choice(("from_local_credentials", "existing", "omit")),
+        "image_pull_secret_names": _objects(field["image_pull_secret_names"]),
+    }
+    return {key: value for key, value in values.items() if key in given}
+
+
+def _recreate(field: Field) -> bool | None:
+    if wanted := field.flag():
+        field.warn("has no effect: gpuyard never deletes a claim that holds your data. Stale data is fetched again.")
+    return wanted
+
+
+def _data_class(field: Field) -> str | None:
+    if name := _object(field):
+        field.warn("has no effect: gpuyard makes no claim that outlasts a run. Make one, and name it in data_pvc.")
+    return name
+
+
+KEYS: dict[str, Callable[[Field], Any]] = {
+    **dict.fromkeys(("kubeconfig", "output_dir", "pod_patch"), _text),
+    **dict.fromkeys(("service_account", "data_pvc", "results_pvc", *STORAGE_CLASSES), _object),
+    **{f"{name}{end}": _amount(convert) for name, convert in AMOUNTS.items() for end in ("", "_limit")},
+    "namespace": lambda field: _matching(field, _LABEL, "A namespace has lower-case letters, digits and hyphens."),
+    "gpu_resource_name": lambda field: _matching(field, f"(?=.*/){_KEY}", "Write a name such as nvidia.com/gpu."),
+    "image_pull_policy": lambda field: field.choice(("Always", "IfNotPresent", "Never")),
+    "image_pull_secrets": _objects,
+    "secrets": _secrets,
+    "backoff_limit": lambda field: field.integer(0, 1000),
+    "node_selector": _selector,
+    "tolerations": lambda field: tuple(map(_toleration, field.items(lone=True))),
+    **dict.fromkeys(("host_ipc", "output_in_log"), Field.flag),
+    "results_storage_size": _amount(mebibytes),
+    "recreate_shared_data_pvc": _recreate,
+    "data_storage_class": _data_class,
+}
+
+
+def vendor_of(resource: str) -> str:
+    """Slices and shares of a GPU have other names, from the same maker."""
+    maker = resource.partition("/")[0]
+    return next((vendor for vendor, usual in GPU_RESOURCES.items() if usual.startswith(f"{maker}/")), "")
+
+
+def doubled(amount: str) -> str:
+    """In the same unit."""
+    return re.sub(_NUMBER, lambda number: f"{float(number[0]) * 2:.9f}".rstrip("0").rstrip("."), amount, count=1)
+
+
+def storage_class_key(block: Mapping[str, Any], nodes: int) -> str | None:
+    keys = () if block.get("results_pvc") else _CLASSES_FOR_SEVERAL if nodes > 1 else _CLASSES_FOR_ONE
+    return next((key for key in keys if block.get(key)), None)
+
+
+def k8s_settings(block: Mapping[str, Any], nodes: int) -> K8sSettings:
+    if not block:
+        return K8sSettings()
+    secrets, size = block.get("secrets", {}), block.get("results_storage_size")
+    pull_secrets = (*block.get("image_pull_secrets", ()), *secrets.get("image_pull_secret_names", ()))
+    return K8sSettings(
+        namespace=block["namespace"],
+        kubeconfig=block.get("kubeconfig"),
+        memory_mib=mebibytes(block["memory"]),
+        memory_limit_mib=mebibytes(block["memory_limit"]),
+        millicpus=millicpus(block["cpu"]),
+        millicpus_limit=millicpus(block["cpu_limit"]),
+        gpu_resource=block.get("gpu_resource_name"),
+        selector={key: value for key, value in block.get("node_selector", {}).items() if value is not None},
+        tolerations=block.get("tolerations", ()),
+        service_account=block["service_account"],
+        pull_policy=block["image_pull_policy"],
+        pull_secrets=tuple(dict.fromkeys(pull_secrets)),
+        sends_login=secrets.get("strategy") not in ("existing", "omit"),
+        retries=block["backoff_limit"],
+        host_ipc=block.get("host_ipc", False),
+        output_dir=block.get("output_dir"),
+        data_claim=block.get("data_pvc"),
+        results_claim=block.get("results_pvc"),
+        results_class=block.get(storage_class_key(block, nodes) or ""),
+        results_mib=mebibytes(size) if size and not block.get("results_pvc") else None,
+        output_in_log=bool(block.get("output_in_log")),
+        pod_patch=block.get("pod_patch"),
+    )

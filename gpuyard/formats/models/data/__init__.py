@@ -1,0 +1,1 @@
+"""Bring a model's data and repository to where it runs."""

@@ -1,0 +1,1 @@
+"""Judge a model's run, and keep its figures in perf.csv."""

@@ -1,0 +1,1 @@
+"""Run built models, and collect what they leave."""

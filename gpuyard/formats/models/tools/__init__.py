@@ -1,0 +1,1 @@
+"""Profilers, tracers and samplers around a model."""

@@ -1,0 +1,1 @@
+"""Run collective tests, and search for a bad node."""

@@ -1,0 +1,1 @@
+"""Mend a pipeline file's dependencies in place."""

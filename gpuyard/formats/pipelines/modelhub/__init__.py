@@ -1,0 +1,1 @@
+"""Start a pipeline on a ModelHub service."""

@@ -1,0 +1,40 @@
+"""A pipeline that has passed its checks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpuyard.core.run import Artifact, Blob, Resources, Toleration
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    # The words that are run, with no shell.
+    command: tuple[str, ...]
+    depends_on: tuple[str, ...] = ()
+    params: Mapping[str, str] = field(default_factory=dict)
+    resources: Resources = Resources()  # noqa: RUF009
+    node_selector: Mapping[str, str] = field(default_factory=dict)
+    tolerations: tuple[Toleration, ...] = ()
+    blobs: tuple[Blob, ...] = ()
+    inputs: tuple[Artifact, ...] = ()
+    outputs: tuple[Artifact, ...] = ()
+    # FILE:LINE, for messages.
+    origin: str = ""
+    # Its known keys in the file's own shape, checked, with every quantity and param as text.
+    written: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    name: str
+    experiment_id: str
+    image: str
+    # Each after those that it depends on, and otherwise in the file's order.
+    stages: tuple[Stage, ...]
+    description: str = ""
+    dataset_id: str = ""
+    pyproject: str = ""
+    # Whether the file named its image with image_tag.
+    image_is_tag: bool = False

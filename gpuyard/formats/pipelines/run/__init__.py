@@ -1,0 +1,1 @@
+"""Run or resume a pipeline on a backend."""

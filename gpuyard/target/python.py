@@ -1,0 +1,23 @@
+"""Find a Python 3.9 or newer on a target, whose python3 may be older."""
+
+import os
+
+from gpuyard.core import shell
+
+VARIABLE = "GPUYARD_PYTHON"
+# The exit status where there is none.
+NO_PYTHON = 127
+
+_fragment = shell.fragments_beside(__file__)
+
+
+def finder() -> str:
+    """POSIX sh that sets $_python, or says what to do and exits. Our own GPUYARD_PYTHON wins over the target's."""
+    chosen = os.environ.get(VARIABLE)
+    own = f"{VARIABLE}={shell.path(chosen) if '/' in chosen else shell.word(chosen)}\n" if chosen else ""
+    return f"{_fragment('python.sh')}{own}_find_python || exit"
+
+
+def argv(*arguments: str) -> list[str]:
+    """A command that runs that Python with these arguments."""
+    return ["sh", "-c", f'{finder()}\nexec "$_python" "$@"', "python", *arguments]

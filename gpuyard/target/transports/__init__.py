@@ -1,0 +1,12 @@
+"""The ways to reach the machine that a backend submits on."""
+
+from gpuyard.core.run import Target
+from gpuyard.target.transports.base import Reply, Transport
+from gpuyard.target.transports.local import Local
+from gpuyard.target.transports.ssh import Ssh
+
+__all__ = ["Local", "Reply", "Transport", "transport_to"]
+
+
+def transport_to(target: Target) -> Transport:
+    return Ssh(target.host, target.jump_host, target.ssh_port, target.ssh_key) if target.host else Local()

@@ -1,1 +1,0 @@
-"""What Slurm takes for granted on a host: names, the time, and a shared home."""

@@ -1,0 +1,1 @@
+"""All that runs on a cluster's hosts to provision and check them."""

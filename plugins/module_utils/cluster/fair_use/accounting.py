@@ -1,0 +1,149 @@
+"""What slurmdbd holds and what is queued, as plain data.
+
+A record's key is "qos NAME", "account NAME", "user NAME" (for the default account) or "member USER ACCOUNT" (an
+association; one for a single partition has that as a fourth word). Its fields are spelled as sacctmgr takes them:
+{"MaxWall": "60", "MaxTRESPerUser=gres/gpu": "4", "QOS+=normal": ""}.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from ...common.errors import GpuyardError
+from ...common.process import output_of
+from ...slurm.live import is_finished
+
+Fields = dict[str, str]
+Records = dict[str, Fields]
+
+USER_GPUS, ACCOUNT_GPUS = "MaxTRESPerUser=gres/gpu", "GrpTRES=gres/gpu"
+_QOS = ("Name", "Priority", "GraceTime", "MaxWall", "MaxTRESPerUser", "Preempt", "Flags")
+_ASSOCIATIONS = ("Account", "User", "Partition", "Fairshare", "GrpTRES", "MaxSubmitJobs", "DefaultQOS", "QOS")
+_JOBS = ("JobID", "State", "UserName", "Account", "QOS", "Partition", "TimeLimit", "tres-alloc")
+
+
+@dataclass(frozen=True)
+class Queued:
+    id: str
+    user: str
+    account: str = ""
+    qos: str = ""
+    partition: str = ""
+    gpus: int = 0
+    # None for no limit.
+    minutes: int | None = None
+
+
+@dataclass(frozen=True)
+class Books:
+    # None where they cannot be read yet, and `obstacle` says why.
+    records: Records | None = None
+    obstacle: str = ""
+    # The fields that earlier runs set, and the associations that they made. All else is the admin's.
+    owned: dict[str, list[str]] = field(default_factory=dict)
+    made: list[str] = field(default_factory=list)
+    enforced: bool = False
+    # None where there is a queue that cannot be read.
+    jobs: list[Queued] | None = field(default_factory=list)
+    # The users of the controller's /etc/passwd, and whether it has more from LDAP or the like.
+    local_users: list[str] = field(default_factory=list)
+    has_directory: bool = False
+
+    def to_json(self) -> str:
+        return json.dumps(self, default=vars)
+
+
+def books_from_json(text: str) -> Books:
+    data = json.loads(text)
+    return Books(**{**data, "jobs": data["jobs"] and [Queued(**job) for job in data["jobs"]]})
+
+
+def read_records(cluster: str, env: Mapping[str, str]) -> Records:
+    def show(what: str, columns: tuple[str, ...], *where: str) -> str:
+        argv = ["sacctmgr", "--noheader", "--parsable2", "show", what, *where, f"format={','.join(columns)}"]
+        return output_of(argv, env=env)
+
+    # Without WOPLimits a parent's limits would pass for the record's own; with it, an inherited QOS is not shown.
+    own = show("associations", _ASSOCIATIONS, f"Clusters={cluster}", "WOPLimits")
+    inherited = show("associations", _ASSOCIATIONS, f"Clusters={cluster}")
+    records = parse_records(show("qos", _QOS), own, inherited, show("users", ("User", "DefaultAccount")))
+    if "account root" not in records:
+        raise GpuyardError(f'slurmdbd does not know the cluster "{cluster}"')
+    return records
+
+
+def parse_records(qos: str, own: str, inherited: str, users: str) -> Records:
+    records: Records = {}
+    for row in _rows(qos, _QOS):
+        times = {"GraceTime": str(seconds(row["GraceTime"]) or ""), "MaxWall": str(minutes(row["MaxWall"]) or "")}
+        records[f"qos {row.pop('Name')}"] = _fields(row | times)
+    for row in _rows(own, _ASSOCIATIONS):
+        key = _key(row)
+        records[key] = _fields(row | {"QOS": ""})
+    for row in _rows(inherited, _ASSOCIATIONS):
+        records.setdefault(_key(row), {}).update(_fields({"QOS": row["QOS"]}))
+    for row in _rows(users, ("User", "DefaultAccount")):
+        records[f"user {row.pop('User')}"] = _fields(row)
+    return records
+
+
+def read_queue(env: Mapping[str, str]) -> list[Queued]:
+    columns = ",".join(f"{name}:0|" for name in _JOBS)
+    return parse_queue(output_of(["squeue", "--all", "--noheader", "--states=all", f"--Format={columns}"], env=env))
+
+
+def parse_queue(text: str) -> list[Queued]:
+    jobs = []
+    for row in _rows(text.replace("(null)", ""), _JOBS):
+        gpus = re.search(r"gres/gpu=(\d+)", row["tres-alloc"])
+        if not is_finished(row["State"]):
+            names = (row[name] for name in ("JobID", "UserName", "Account", "QOS", "Partition"))
+            job, user, account, qos, partition = names
+            size = int(gpus[1]) if gpus else 0
+            jobs.append(Queued(job, user, account.lower(), qos, partition, size, minutes(row["TimeLimit"])))
+    return jobs
+
+
+def seconds(text: str) -> int | None:
+    """Read a time in any of Slurm's forms. None for UNLIMITED and its like."""
+    match = re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", text)
+    if not match:
+        return None
+    parts = list(map(int, match[2].split(":")))
+    units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
+    return int(match[1] or 0) * 86400 + sum(part * units[place] for place, part in enumerate(parts))
+
+
+def minutes(text: str) -> int | None:
+    found = seconds(text)
+    return None if found is None else -(-found // 60)
+
+
+def _rows(text: str, columns: tuple[str, ...]) -> Iterator[dict[str, str]]:
+    for line in filter(str.strip, text.splitlines()):
+        cells = line.split("|")
+        if len(cells) < len(columns):
+            raise GpuyardError(f'Slurm printed "{line[:200]}" where {", ".join(columns)} were asked for')
+        yield {name: cells[place].strip() for place, name in enumerate(columns)}
+
+
+def _key(row: dict[str, str]) -> str:
+    user, account, partition = row.pop("User"), row.pop("Account"), row.pop("Partition")
+    return f"member {user} {account} {partition}".strip() if user else f"account {account}"
+
+
+def _fields(row: Mapping[str, str]) -> Fields:
+    fields = {}
+    for name, value in row.items():
+        for item in filter(None, value.split(",")):
+            if name in ("QOS", "Preempt", "Flags"):
+                fields[f"{name}+={item}"] = ""
+            elif "TRES" in name:
+                kind, _, count = item.partition("=")
+                fields[f"{name}={kind}"] = count
+            else:
+                fields[name] = item
+    return fields

@@ -1,0 +1,170 @@
+"""On the controller: read the books, and bring them in line with the inventory."""
+
+from __future__ import annotations
+
+import json
+import pwd
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ...common.errors import GpuyardError
+from ...common.process import output_of, run
+from ...slurm.config import load
+from ...slurm.guard import name_jobs
+from ...slurm.live import read_settings
+from ..control import daemon, store
+from ..host import files
+from .accounting import Books, read_queue, read_records
+from .changes import Declared, changes_of, commands, in_words, is_settled, without_gpu_caps
+from .time_limits import keep_queued_limits
+
+FORMAT = 1
+_LEDGER = "fair-use.json"
+
+
+def look() -> Books:
+    stored = store.load()
+    with daemon.client(stored) as env:
+        return _read(stored, env)
+
+
+def serve(declared: Declared, last: bool) -> dict[str, Any]:
+    """Return the result of a run's task."""
+    done = apply(declared, last)
+    warnings = _unknown_users(declared) if last else []
+    return {"changed": bool(done), "done": done, **({"warnings": warnings} if warnings else {})}
+
+
+def apply(declared: Declared, last: bool) -> list[str]:
+    """Return what was done. Unless this is the `last` try, some may be left until slurmctld has met slurmdbd."""
+    stored = store.load()
+    with daemon.client(stored) as env:
+        books = _read(stored, env)
+        if books.jobs is None and not books.enforced:
+            raise GpuyardError(
+                "slurmctld does not answer, so nobody can tell whether slurm_fair_use would hold a job. "
+                "See `journalctl -u slurmctld`, and first run without it."
+            )
+        if env is not None and books.records is not None:
+            return _bring_in_line(declared, books, env, env)
+        if last:
+            raise GpuyardError(f"slurm_fair_use was not applied: {books.obstacle}. See /var/log/slurm.")
+        if env is None or books.enforced:
+            return []
+        return _prepare_database(declared, books, stored, env)
+
+
+def _unknown_users(declared: Declared) -> list[str]:
+    """Return a warning for users of accounts whom the site's directory lacks. The plan can see local users only."""
+    unknown = []
+    for name in {key.split()[1] for key in declared.records if key.startswith("member ")} if _has_directory() else ():
+        try:
+            pwd.getpwnam(name)
+        except KeyError:
+            unknown.append(name)
+    return [f"slurm_fair_use: the controller has no user {', '.join(sorted(unknown))}."] if unknown else []
+
+
+def _prepare_database(declared: Declared, books: Books, stored: store.Stored, env: Mapping[str, str]) -> list[str]:
+    """Give users their accounts in a database that a running slurmctld does not use yet.
+
+    sacctmgr talks to slurmdbd itself. So the accounts are there when slurm.conf turns on accounting and its limits
+    together, and no job is without one for a moment.
+    """
+    texts = dict(stored.good or daemon.files_on_disk())
+    lines = texts.get("slurm.conf", "").splitlines()
+    lines = [line for line in lines if line.partition("=")[0] not in declared.storage]
+    texts["slurm.conf"] = "\n".join([*lines, *map("=".join, declared.storage.items()), ""])
+    cluster = read_settings(env)["clustername"]
+    with files.staged(texts) as database:
+        try:
+            if (
+                cluster
+                not in output_of(["sacctmgr", "-nP", "show", "clusters", "format=Cluster"], env=database).split()
+            ):
+                output_of(["sacctmgr", "--immediate", "add", "cluster", cluster], env=database)
+            books = replace(books, records=read_records(cluster, database))
+        except GpuyardError as error:
+            raise GpuyardError(
+                f"slurm_fair_use: users cannot be given accounts, so slurm.conf stays as it is: {error}. "
+                "Include the host of slurm_database in the run, and see `journalctl -u slurmdbd` there."
+            ) from None
+        # This refuses a job that is above a cap, also where the cap has to wait.
+        changes_of(declared, books)
+        return _bring_in_line(declared if _counts_gpus(database) else without_gpu_caps(declared), books, env, database)
+
+
+def _bring_in_line(declared: Declared, books: Books, env: Mapping[str, str], database: Mapping[str, str]) -> list[str]:
+    """Slurm's commands reach slurmctld with `env`, and slurmdbd with `database`."""
+    changes = changes_of(declared, books)
+    kept = keep_queued_limits(env) if declared.new_default_time else []
+    done = [f"Keep the time limit of {name_jobs(kept)}."] if kept else []
+    if is_settled(changes, books):
+        return done
+    # First, so that a run which dies half-way still knows what is ours.
+    both = {key: sorted({*books.owned.get(key, ()), *fields}) for key, fields in changes.owned.items()}
+    _save(books.owned | both, sorted({*books.made, *changes.made}))
+    said, cluster = [], read_settings(env)["clustername"]
+    for words in commands(changes.each, cluster):
+        # sacctmgr fails where nothing was left to change, so the books decide and not its status.
+        outcome = run(["sacctmgr", "--immediate", *words], timeout=300, env=database)
+        if not outcome.ok:
+            said.append(f"`sacctmgr {' '.join(words)[:200]}` said: {outcome.complaint}")
+    now = replace(books, records=read_records(cluster, database), jobs=read_queue(env), **_load())
+    if left := in_words(changes_of(declared, now).each):
+        raise GpuyardError("\n".join(["slurmdbd did not take all of slurm_fair_use. Left to do:", *left, *said]))
+    _save(changes.owned, changes.made)
+    return done + (in_words(changes.each) or ["Note what the inventory has set."])
+
+
+def _read(stored: store.Stored, env: Mapping[str, str] | None) -> Books:
+    settings = load(stored.good or {}).settings if env is None else read_settings(env)
+    known = {
+        **_load(),
+        "enforced": "safe" in settings.get("accountingstorageenforce", "").lower(),
+        "local_users": re.findall(r"^([^:\n]+):", files.read_text(Path("/etc/passwd")) or "", re.MULTILINE),
+        "has_directory": _has_directory(),
+    }
+    if env is None:
+        return Books(None, "slurmctld does not answer", jobs=None if daemon.has_saved_queue(stored) else [], **known)
+    known["jobs"] = read_queue(env)
+    if "slurmdbd" not in settings.get("accountingstoragetype", ""):
+        return Books(None, "slurmctld does not use the database yet", **known)
+    try:
+        if not _counts_gpus(env):
+            return Books(None, "the database does not count GPUs yet", **known)
+        return Books(read_records(settings["clustername"], env), **known)
+    except GpuyardError as error:
+        return Books(None, str(error), **known)
+
+
+def _counts_gpus(env: Mapping[str, str]) -> bool:
+    return "gres|gpu" in output_of(["sacctmgr", "-nP", "show", "tres", "format=Type,Name"], env=env).split()
+
+
+def _has_directory() -> bool:
+    """Whether users may come from elsewhere than /etc/passwd."""
+    line = re.search(r"^passwd:([^#\n]*)", files.read_text(Path("/etc/nsswitch.conf")) or "", re.MULTILINE)
+    return bool(line and set(re.sub(r"\[.*?\]", "", line[1]).split()) - {"files", "systemd", "slurm"})
+
+
+def _load() -> dict[str, Any]:
+    path = files.STATE_DIR / _LEDGER
+    if not path.exists():
+        return {}
+    try:
+        data = json.loads(path.read_bytes())
+        if data["format"] > FORMAT:
+            raise GpuyardError(f"{path} was written by a later gpuyard. Upgrade gpuyard.")
+        return {"owned": dict(data["owned"]), "made": list(data["made"])}
+    except (ValueError, KeyError, TypeError) as error:
+        raise GpuyardError(
+            f"{path} is damaged ({error}). Restore it, or remove it: all in the database then counts as made by hand."
+        ) from error
+
+
+def _save(owned: Mapping[str, list[str]], made: list[str]) -> None:
+    files.write(files.STATE_DIR / _LEDGER, json.dumps({"format": FORMAT, "owned": owned, "made": made}), 0o600)

@@ -1,0 +1,116 @@
+"""What a host's parts need, and whether it is there. Files decide that, so it does not matter who installed them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...common.errors import GpuyardError
+from ..host import software
+
+DAEMONS = {"controller": "slurmctld", "compute": "slurmd", "database": "slurmdbd"}
+# MLNX_OFED, DOCA and AWS's EFA installer bring their own builds of the RDMA packages, which the system's would break.
+_VENDOR_RDMA = ("/usr/bin/ofed_info", "/etc/infiniband/openib.conf", "/opt/mellanox/doca", "/opt/amazon/efa")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    family: str
+    parts: Sequence[str]
+    # slurm_packages.
+    named: Mapping[str, Sequence[str]]
+    # The names of the site's parts that are on, and the settings of those whose packages depend on them.
+    site: Sequence[str]
+    details: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # Slurm's GPU plugins that are absent and have a package.
+    plugins: Sequence[str] = ()
+    baking: bool = False
+
+
+@dataclass(frozen=True)
+class Need:
+    part: str
+    # None where only the package manager can tell.
+    met: bool | None
+    packages: Sequence[str] = ()
+    # A program or plugin of Slurm, whose package depends on where the rest of Slurm is from.
+    piece: str = ""
+
+
+def needs_of(wanted: Wanted) -> list[Need]:
+    return [*_of_slurm(wanted), *_tools(wanted), *_of_site(wanted)]
+
+
+def _of_slurm(wanted: Wanted) -> Iterator[Need]:
+    if "munge" in wanted.named:
+        yield Need("munge", None, wanted.named["munge"])
+    else:
+        yield _program("munge", "munged", "munge")
+    for part in wanted.parts:
+        if part in wanted.named:
+            yield Need(part, None, wanted.named[part])
+        else:
+            yield from (Need(part, bool(software.find(name)), piece=name) for name in programs_of(part))
+    yield from (Need("compute", False, piece=f"gpu_{plugin}.so") for plugin in wanted.plugins)
+    if "ssh_guard" in wanted.site:
+        yield Need("ssh_guard", software.has_pam_slurm_adopt(), piece="pam_slurm_adopt.so")
+
+
+def programs_of(part: str) -> list[str]:
+    return [DAEMONS[part], "sinfo"] if part in DAEMONS else ["sinfo"]
+
+
+def _tools(wanted: Wanted) -> Iterator[Need]:
+    yield from (_program(part, "logrotate", "logrotate") for part in wanted.parts if part in DAEMONS)
+    if "compute" in wanted.parts:
+        yield _program("compute", "lspci", "pciutils")
+        yield _program("compute", "lshw", "lshw")
+    if "database" in wanted.parts:
+        yield Need("mariadb", bool(software.find("mariadbd")) and software.has_unit("mariadb"), ["mariadb-server"])
+
+
+def _of_site(wanted: Wanted) -> Iterator[Need]:
+    is_debian, details = wanted.family == "debian", wanted.details
+    if "clock" in wanted.site:
+        procps = "procps" if is_debian else "procps-ng"
+        needs = [_program("clock", "chronyd", "chrony"), _program("clock", "pgrep", procps)]
+        if all(need.met for need in needs) or not _clock_is_kept(wanted):
+            yield from needs
+    if home := details.get("shared_home"):
+        package = ("nfs-kernel-server" if home["serves"] else "nfs-common") if is_debian else "nfs-utils"
+        need = _program("shared_home", "exportfs" if home["serves"] else "mount.nfs", package)
+        if need.met or wanted.baking or not _home_is_kept(home):
+            yield need
+    if "fabric" in details and not any(map(os.path.exists, _VENDOR_RDMA)):
+        yield Need("fabric", None, details["fabric"]["packages"][wanted.family])
+    if "login_tools" in details:
+        lacking = details["login_tools"]["lacking"]
+        # EL9's own python3 is 3.9.
+        el = ["python3.12", *["python3.12-pip"] * bool(lacking)]
+        yield Need("login_tools", None, ["python3", *lacking.values()] if is_debian else el)
+    if "gpu_driver" in wanted.site and "compute" in wanted.parts and not is_debian:
+        # The driver needs dkms, which is in EPEL.
+        has_dkms = bool(software.find("dkms")) or os.path.exists("/etc/yum.repos.d/epel.repo")
+        yield Need("gpu_driver", has_dkms, ["epel-release"])
+
+
+def _program(part: str, program: str, package: str) -> Need:
+    return Need(part, bool(software.find(program)), [package])
+
+
+def _clock_is_kept(wanted: Wanted) -> bool:
+    from .. import clock
+
+    return bool(clock.kept_by_others(wanted.family, wanted.baking))
+
+
+def _home_is_kept(settings: Mapping[str, Any]) -> bool:
+    from .. import shared_home as home
+
+    # The role says why a home cannot be mounted, and then it needs no package.
+    with suppress(GpuyardError):
+        return bool(home.kept_by_others(settings["path"], settings["source"], settings["serves"]))
+    return True

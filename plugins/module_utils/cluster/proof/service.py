@@ -1,0 +1,107 @@
+"""The controller's own tests: of nodes that owe a proof, of idle GPUs once a day, and of GPUs under failed jobs."""
+
+from __future__ import annotations
+
+import time
+
+from ...common.errors import GpuyardError
+from ...slurm.reservations import HOLD, reservations
+from ..alerts import ledger
+from ..control import lock
+from ..host import files
+from . import admission, batch, standing
+from .due import HOUR, is_open_to_tests, is_ready, must_queue
+from .failed_jobs import FailedJobs
+from .fleet import Fleet
+from .overview import verdict_of
+from .prove import PROVEN
+from .settings import DAY
+from .verdict import Verdict, news_for_alerts
+from .waiting import Waiting
+
+_TICK = 5
+# A playbook proves the nodes itself once its change is made.
+_AFTER_A_CHANGE = 30
+
+
+class Service:
+    def __init__(self) -> None:
+        self._waiting = Waiting()
+        self._failed_jobs = FailedJobs()
+        self._renewed = 0.0
+
+    def serve(self) -> None:
+        complaint = ""
+        while True:
+            more, spent = False, 0.0
+            try:
+                with files.one_at_a_time("proof"):
+                    began = time.monotonic()
+                    more = self.tick()
+                    spent = time.monotonic() - began
+                complaint = ""
+            except (GpuyardError, OSError) as error:
+                self._waiting.end()
+                if str(error) != complaint:
+                    print(complaint := str(error), flush=True)
+            # Even with more to do, a playbook that waits for the lock gets its turn. A large cluster rests longer.
+            self._waiting.sleep(0.2 if more else max(_TICK, min(10 * spent, 60)))
+
+    def tick(self) -> bool:
+        """Return whether any node was tested."""
+        if _is_changing() or not (files.STATE_DIR / "cluster.json").exists():
+            self._waiting.end()
+            return False
+        fleet, now = Fleet.read(), time.time()
+        if fleet.stored.pending:
+            raise GpuyardError("No node is tested, since site.yml stopped in mid-change. Run it again.")
+        admission.reconcile(fleet)
+        self._renew_holds(fleet, now)
+        if fleet.settings.interval:
+            self._failed_jobs.mark_suspects(fleet, now)
+        names = [name for name in fleet.names if is_open_to_tests(fleet, name, now)]
+        granted = self._waiting.make_room(fleet)
+        ready = [name for name in names if is_ready(fleet, name, now)]
+        # A prolog that fails for the proof's user alone would otherwise have Slurm drain one node after the other.
+        room = max(0, max(1, fleet.settings.cap) - sum(fleet[name].tripped for name in fleet.names))
+        serving = sorted((name for name in ready if not fleet[name].held), key=lambda name: name not in granted)
+        # Held nodes are idle for nothing, so they go first.
+        chosen = [*(name for name in ready if fleet[name].held), *serving[:room]][: batch.SIZE]
+        for name in set(granted) - set(chosen):
+            admission.close_test(name)
+        if chosen:
+            tested = batch.Batch(fleet).test({name: fleet.settings.testers[name] for name in chosen})
+            _report([verdict_of(fleet, name, tested.get(name)) for name in dict.fromkeys([*chosen, *tested])])
+        for name in chosen:
+            # A GPU that serves shards looks free and is not. Trying on and on would keep the node reserved.
+            if fleet[name].state == standing.PASSED and is_ready(fleet, name, now):
+                fleet[name].retry_at = now + HOUR
+                fleet.save(name)
+        self._waiting.keep(
+            fleet, [name for name in names if room and name not in chosen and must_queue(fleet, name, now)]
+        )
+        return bool(chosen or granted)
+
+    def _renew_holds(self, fleet: Fleet, now: float) -> None:
+        if now - self._renewed > DAY:
+            self._renewed = now
+            for name in fleet.holds:
+                reservations().renew(HOLD, name)
+
+
+def _is_changing() -> bool:
+    """A rolling reboot holds the lock too, for hours, but keeps to the nodes that it has drained or reserved."""
+    if (held := lock.read()).holder:
+        return not held.rolling
+    changed, proven = (
+        path.stat().st_mtime if path.exists() else 0
+        for path in (files.STATE_DIR / "lock.json", files.STATE_DIR / PROVEN)
+    )
+    return proven < changed and 0 <= time.time() - changed < _AFTER_A_CHANGE
+
+
+def _report(verdicts: list[Verdict]) -> None:
+    for each in verdicts:
+        print(f"{each.node}: {each.result}: {' '.join(each.notes)}", flush=True)
+    if ledger.SECRETS.exists():
+        ledger.note_proofs(**news_for_alerts(verdicts))

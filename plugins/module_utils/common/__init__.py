@@ -1,0 +1,1 @@
+"""Plumbing that all parts of gpuyard share."""

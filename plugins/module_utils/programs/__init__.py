@@ -1,0 +1,1 @@
+"""Programs that travel with users' jobs as zipapps. No role installs one."""

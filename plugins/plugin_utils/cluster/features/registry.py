@@ -1,0 +1,67 @@
+"""Every part of a site, in the order in which their roles run."""
+
+import importlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ....module_utils.common.errors import GpuyardError
+from ..values import Values, overlay
+from .feature import Groups, Place, SlurmNeeds, Variables
+
+PARTS = (
+    "host_names",
+    "clock",
+    "shared_home",
+    "users",
+    "job_limits",
+    "job_hooks",
+    "ssh_guard",
+    "fabric",
+    "gpu_driver",
+    "fair_use",
+    "alerts",
+    "metrics",
+    "login_tools",
+)
+
+_ROLES = Path(__file__).parents[4] / "roles"
+
+
+def for_host(variables: Variables, place: Place) -> dict[str, Any]:
+    """Return the data of each part that is on."""
+    return dict(_ask("for_host", variables, place))
+
+
+def for_slurm(variables: Variables, groups: Groups) -> list[SlurmNeeds]:
+    return [needs for _, needs in _ask("for_slurm", variables, groups)]
+
+
+def to_undo(had: Iterable[str], on: Mapping[str, Any]) -> list[str]:
+    gone = set(had) - on.keys()
+    return [name for name in reversed(PARTS) if name in gone and (_ROLES / name / "tasks" / "off.yml").exists()]
+
+
+def with_needs(ours: Mapping[str, str], needs: Sequence[SlurmNeeds], admins: Values) -> Values:
+    """Return slurm.conf's keys."""
+    merged = overlay(ours, *(each.defaults for each in needs), admins, *(each.fixed for each in needs))
+    for key, flags in (item for each in needs for item in each.flags.items()):
+        values = (value for name, values in merged.items() if name.lower() == key.lower() for value in values)
+        have = [flag for value in values for flag in value.split(",") if flag]
+        new = [flag for flag in flags if flag.lower() not in map(str.lower, have)]
+        merged = overlay({}, merged, {key: [",".join([*have, *new])]} if new else {})
+    return merged
+
+
+def _ask(question: str, *arguments: object) -> Iterator[tuple[str, Any]]:
+    """The faults of all parts come at once."""
+    errors = []
+    for name in PARTS:
+        ask: Callable[..., Any] | None = getattr(importlib.import_module(f"{__package__}.{name}"), question, None)
+        try:
+            if ask and (answer := ask(*arguments)) is not None:
+                yield name, answer
+        except GpuyardError as error:
+            errors.append(str(error))
+    if errors:
+        raise GpuyardError("\n".join(dict.fromkeys(errors)))

@@ -1,0 +1,1 @@
+"""The order and the batches of a rolling reboot."""

@@ -1,0 +1,1 @@
+"""Take over a cluster that something else has set up."""
