@@ -7,12 +7,9 @@ from typing import Protocol, runtime_checkable
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.core.records import Record
+from gpuyard.core.request import Request
 from gpuyard.core.run import Run
 from gpuyard.core.status import State, TaskKey, TaskStatus
-
-
-class NotAnswered(GpuyardError):
-    """The request may or may not have been carried out."""
 
 
 class OutputIncomplete(GpuyardError):
@@ -21,21 +18,6 @@ class OutputIncomplete(GpuyardError):
 
 # In a log, where lines may be missing.
 LOG_GAP_LINE = "gpuyard: lines may be missing here"
-
-
-@dataclass(frozen=True)
-class Request:
-    """Exactly what is submitted, and what a dry run prints."""
-
-    # By their path in the work folder.
-    files: Mapping[str, str]
-    # Shell text, run in that folder. Without any, the files are manifests that the backend sends itself.
-    script: str
-    assumptions: Sequence[str] = ()
-    # The variables that belong in each of these further files, whose values only a real submission reads.
-    secrets: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    # What the backend cannot honour: the job's name, a field of Job such as "placement.tolerations", and a sentence.
-    warnings: Sequence[tuple[str, str, str]] = ()
 
 
 class Submitted(dict[str, str]):

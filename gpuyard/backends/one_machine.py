@@ -16,9 +16,10 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_sch
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils import packing
 
 from gpuyard.backends import unhonoured
-from gpuyard.backends.base import Answer, Node, NotAnswered, Question, Request, unknown_tasks
+from gpuyard.backends.base import Answer, Node, Question, unknown_tasks
 from gpuyard.core import shell
 from gpuyard.core.records import Record
+from gpuyard.core.request import NotAnswered, Request
 from gpuyard.core.run import Job
 from gpuyard.core.status import State, TaskKey, TaskStatus
 from gpuyard.core.task_script import ENDPOINT_FILE, TIMED_OUT_LINE

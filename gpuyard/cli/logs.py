@@ -3,11 +3,11 @@
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.base import NotAnswered
 from gpuyard.cli.common.options import run_argument
 from gpuyard.cli.common.output import copy_out, find_job, new_client, say
 from gpuyard.client.client import Client
 from gpuyard.core.records import Record
+from gpuyard.core.request import NotAnswered
 from gpuyard.core.status import State, TaskKey, TaskStatus
 
 

@@ -11,15 +11,17 @@ from typing import TYPE_CHECKING
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.base import Backend, LimitsArrays, Node, NotAnswered, RecoversLogs, Request, Submitted
+from gpuyard.backends.base import Backend, LimitsArrays, Node, RecoversLogs, Submitted
 from gpuyard.backends.registry import BACKENDS, ON_KUBERNETES
 from gpuyard.backends.slurm.commands import with_cluster
 from gpuyard.client import origin, polling, readiness, shared_folders, targets
 from gpuyard.client.interruption import withdrawn_if_stopped
+from gpuyard.client.snapshots import retrieval
 from gpuyard.config import Settings, load_or_warn
 from gpuyard.core import shell, snapshot_precedence
 from gpuyard.core.history import REFUSED, History
 from gpuyard.core.records import Record, Records, default_home, new_id
+from gpuyard.core.request import NotAnswered, Request
 from gpuyard.core.run import Run, Target
 from gpuyard.core.secrets import serving_key
 from gpuyard.core.status import RunStatus, State, TaskKey, TaskStatus
@@ -353,10 +355,10 @@ class Client:
         unpacker = Unpacker(destination, warn or self._say)
         try:
             unpacker.add(self._reaching(record).output(record, job))
-            unpacker.add(snapshot_writes.packed(self.transport(record.target), record, job), snapshot_writes.SHARED)
+            unpacker.add(retrieval.packed(self.transport(record.target), record, job), snapshot_writes.SHARED)
         finally:
             came = {str(path): str(path) for path in unpacker.files}
-            moved = snapshot_writes.place(unpacker, record)
+            moved = retrieval.place(unpacker, record)
         return came | moved
 
     def fetch_artifact(self, record: Record, name: str, destination: Path) -> None:

@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from gpuyard.backends.base import Backend, NotAnswered
+from gpuyard.backends.base import Backend
 from gpuyard.backends.registry import WITH_WORK_FOLDER
 from gpuyard.core.history import History
 from gpuyard.core.records import Record
+from gpuyard.core.request import NotAnswered
 from gpuyard.core.status import RunStatus, State, TaskKey, TaskStatus
 from gpuyard.target import work_folder_logs
 from gpuyard.target.transports import Transport

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.base import NotAnswered, Request
 from gpuyard.core import shell
 from gpuyard.core.records import Record
+from gpuyard.core.request import NotAnswered, Request
 from gpuyard.core.status import TaskKey
 from gpuyard.core.task_script import secrets_script
 from gpuyard.target.transports import Reply, Transport

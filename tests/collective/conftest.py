@@ -11,7 +11,7 @@ import pytest
 from gpuyard.formats import nccl
 from gpuyard.formats.nccl.log.reader import parse_log
 
-PROGRAM = Path(nccl.__file__).with_name("collective.py")
+PROGRAM = Path(nccl.__file__).parent / "run/collective.py"
 
 
 class Outcome(NamedTuple):

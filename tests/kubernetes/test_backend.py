@@ -13,10 +13,11 @@ import pytest
 import yaml
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.base import LOG_GAP_LINE, NotAnswered, OutputIncomplete, Question
+from gpuyard.backends.base import LOG_GAP_LINE, OutputIncomplete, Question
 from gpuyard.backends.kubernetes.api import Api
 from gpuyard.backends.registry import BACKENDS
 from gpuyard.client.client import Client
+from gpuyard.core.request import NotAnswered
 from gpuyard.core.run import (
     JOB_FILES,
     Array,

@@ -12,10 +12,10 @@ import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils import packing
 
-from gpuyard.backends.base import NotAnswered
 from gpuyard.backends.gce import gcloud, layout, render
 from gpuyard.buckets import open_store, read
 from gpuyard.client.client import Client
+from gpuyard.core.request import NotAnswered
 from gpuyard.core.run import Array, Code, Earlier, Job, Resources, Run, Target, Vm
 from tests.support.engine import busybox_image, docker, require_engine
 from tests.support.gce import ACCOUNT, EXHAUSTED, PROJECT, REGION, SUBNET, ZONE, running_compute_engine

@@ -11,8 +11,10 @@ import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.client.client import Client
+from gpuyard.client.images import engine
 from gpuyard.core.run import Target
-from gpuyard.formats.models.build import engine, manifest
+from gpuyard.formats.models.build import manifest
+from gpuyard.formats.models.build.docker import has_secret_mounts
 from gpuyard.formats.models.credentials import read_credentials
 from gpuyard.formats.models.model import Built, Model
 from gpuyard.formats.models.run.image import image_for
@@ -186,12 +188,12 @@ def test_a_push_leaks_no_secret_and_leaves_dockers_settings_alone(project, regis
 
 def test_a_secret_is_mounted_with_buildkit_and_refused_without(project, monkeypatch):
     # A client from before buildx has BuildKit built in.
-    if not engine.has_secret_mounts():
+    if not has_secret_mounts():
         project.add("early", "RUN --mount=type=secret,id=MAD_SECRETS_KEY true")
         project.build("-t", "early", code=2)
         assert "mounts the secret MAD_SECRETS_KEY" in project.output and "buildx" in project.output
         monkeypatch.setenv("PATH", f"/usr/bin:{os.environ['PATH']}")
-        if not engine.has_secret_mounts():
+        if not has_secret_mounts():
             return
     monkeypatch.setenv("MAD_SECRETS_KEY", SECRET)
     project.add(

@@ -14,12 +14,13 @@ from gpuyard.backends.argo import artifacts, refusals, workflow
 from gpuyard.backends.argo.logs import Log
 from gpuyard.backends.argo.nodes import Progress
 from gpuyard.backends.argo.text import task_names, workflow_name
-from gpuyard.backends.base import Answer, Node, NotAnswered, Question, Request, unknown_tasks
+from gpuyard.backends.base import Answer, Node, Question, unknown_tasks
 from gpuyard.backends.kubernetes import cluster, objects, pods
 from gpuyard.backends.kubernetes.api import Api, Object, Refused, connect
 from gpuyard.backends.kubernetes.logs import write
 from gpuyard.core.history import History
 from gpuyard.core.records import Record
+from gpuyard.core.request import NotAnswered, Request
 from gpuyard.core.run import Run, Target
 from gpuyard.core.status import State, TaskKey, TaskStatus
 

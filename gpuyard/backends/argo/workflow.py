@@ -10,7 +10,6 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 
 from gpuyard.backends.argo import artifacts, blobs, refusals
 from gpuyard.backends.argo.text import BRACE, as_yaml, literal, task_names, workflow_name
-from gpuyard.backends.base import Request
 from gpuyard.backends.docker.render import image_name
 from gpuyard.backends.kubernetes import objects, patch
 from gpuyard.backends.kubernetes.api import Object
@@ -18,6 +17,7 @@ from gpuyard.backends.kubernetes.merge import merged
 from gpuyard.backends.kubernetes.objects import pruned
 from gpuyard.core import gpu_check, shell
 from gpuyard.core.records import Record
+from gpuyard.core.request import Request
 from gpuyard.core.run import Job
 from gpuyard.core.secrets.blobs import transfer_secrets
 

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from gpuyard.backends.base import Answer, NotAnswered, Question
+from gpuyard.backends.base import Answer, Question
 from gpuyard.core import shell
 from gpuyard.core.records import Record
+from gpuyard.core.request import NotAnswered
 from gpuyard.core.status import State, TaskKey, TaskStatus
 from gpuyard.core.task_script import ENDPOINT_FILE
 from gpuyard.target.transports import Transport

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gpuyard.backends.base import Request
 from gpuyard.backends.docker import refusals, render
 from gpuyard.backends.one_machine import Driven
 from gpuyard.core.records import Record
+from gpuyard.core.request import Request
 from gpuyard.core.run import Run
 
 

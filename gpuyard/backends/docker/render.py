@@ -7,10 +7,10 @@ from pathlib import PurePosixPath
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_scheduler.plan import JobPlan, task_name
 
 from gpuyard.backends import one_machine, unhonoured
-from gpuyard.backends.base import Request
 from gpuyard.backends.docker.options import last_values
 from gpuyard.core import shell
 from gpuyard.core.records import Record
+from gpuyard.core.request import Request
 from gpuyard.core.run import JOB_ID, Job
 from gpuyard.core.task_script import INSIDE, OUTPUT_INSIDE, task_script
 from gpuyard.target import artifacts

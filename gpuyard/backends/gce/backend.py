@@ -21,7 +21,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worker import plan
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils import packing
 
-from gpuyard.backends.base import Answer, Node, NotAnswered, Question, Request, unknown_tasks
+from gpuyard.backends.base import Answer, Node, Question, unknown_tasks
 from gpuyard.backends.gce import gcloud, preflight, refusals, render
 from gpuyard.backends.gce.layout import DEFAULT_MAX_VMS, layout
 from gpuyard.backends.gce.states import Evidence, states
@@ -30,6 +30,7 @@ from gpuyard.config import load_or_warn
 from gpuyard.core import shell
 from gpuyard.core.history import History
 from gpuyard.core.records import Record
+from gpuyard.core.request import NotAnswered, Request
 from gpuyard.core.run import Run, Target
 from gpuyard.core.status import State, TaskKey, TaskStatus
 from gpuyard.core.task_script import secrets_script

@@ -11,9 +11,9 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common import proc
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worker.plan import ALIVE
 
-from gpuyard.backends.base import NotAnswered
 from gpuyard.backends.gce.layout import LABEL
 from gpuyard.backends.gce.refusals import target_faults
+from gpuyard.core.request import NotAnswered
 from gpuyard.core.run import Target
 
 _CHANGE_S = 900

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worker import plan
 
-from gpuyard.backends.base import Request
 from gpuyard.backends.docker.render import image_name
 from gpuyard.backends.gce import refusals
 from gpuyard.backends.gce.layout import flags, layout, resource
 from gpuyard.backends.gce.machines import machine_for
 from gpuyard.core import shell
 from gpuyard.core.records import Record
+from gpuyard.core.request import Request
 from gpuyard.core.run import Job
 from gpuyard.core.task_script import INSIDE, OUTPUT_INSIDE, TIMED_OUT_LINE, task_script
 

@@ -12,8 +12,8 @@ from urllib.parse import quote, urlencode
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.base import NotAnswered
 from gpuyard.backends.kubernetes.credentials import client_for
+from gpuyard.core.request import NotAnswered
 from gpuyard.core.run import Target
 
 Object = dict[str, Any]

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.base import Answer, Node, OutputIncomplete, Question, Request, unknown_tasks
+from gpuyard.backends.base import Answer, Node, OutputIncomplete, Question, unknown_tasks
 from gpuyard.backends.kubernetes import (
     claims,
     cleanup,
@@ -25,6 +25,7 @@ from gpuyard.backends.kubernetes import (
 from gpuyard.backends.kubernetes.api import Api, Object, connect
 from gpuyard.backends.kubernetes.local_copy import Attempts, Kept
 from gpuyard.core.records import Record
+from gpuyard.core.request import Request
 from gpuyard.core.run import Job, Run, Target
 from gpuyard.core.status import State, TaskKey, TaskStatus
 from gpuyard.target import work_folder

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.base import NotAnswered, Request
 from gpuyard.backends.kubernetes import claims, logs, objects, render
 from gpuyard.backends.kubernetes.api import Api, Object, Refused
 from gpuyard.backends.kubernetes.local_copy import Kept
 from gpuyard.backends.kubernetes.refusals import OBJECT_LIMIT
 from gpuyard.core.records import Record
+from gpuyard.core.request import NotAnswered, Request
 from gpuyard.core.run import Job
 from gpuyard.target import work_folder
 

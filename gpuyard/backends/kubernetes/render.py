@@ -5,7 +5,6 @@ import bisect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from gpuyard.backends.base import Request
 from gpuyard.backends.docker.render import image_name
 from gpuyard.backends.kubernetes import objects, patch, refusals
 from gpuyard.backends.kubernetes.logs import FIRST_LINE
@@ -14,6 +13,7 @@ from gpuyard.backends.kubernetes.objects import NO_GPUS, pruned
 from gpuyard.core import shell
 from gpuyard.core.own_folder import WRITTEN
 from gpuyard.core.records import Record
+from gpuyard.core.request import Request
 from gpuyard.core.run import JOB_ID, Job
 from gpuyard.core.task_script import ENDPOINT_FILE, INSIDE, OUTPUT_INSIDE, TIMED_OUT_LINE, secrets_script, task_script
 from gpuyard.target import snapshot_writes

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_scheduler.plan import PROCESSES
 
 from gpuyard.backends import one_machine, unhonoured
-from gpuyard.backends.base import Request
 from gpuyard.core.launchers import LAUNCHERS
 from gpuyard.core.records import Record
+from gpuyard.core.request import Request
 from gpuyard.core.run import Job, Run
 from gpuyard.core.task_script import task_script
 

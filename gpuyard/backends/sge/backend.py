@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.base import Answer, Node, NotAnswered, Question, Request
+from gpuyard.backends.base import Answer, Node, Question
 from gpuyard.backends.sge import poll, render, site
 from gpuyard.core import shell
 from gpuyard.core.records import Record
+from gpuyard.core.request import NotAnswered, Request
 from gpuyard.core.run import Run
 from gpuyard.core.status import TaskKey
 from gpuyard.target import artifacts, work_folder

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gpuyard.backends.base import Answer, NotAnswered, Question, unknown_tasks
+from gpuyard.backends.base import Answer, Question, unknown_tasks
 from gpuyard.backends.batch import crashes, polling
 from gpuyard.backends.batch.polling import MARKED
 from gpuyard.backends.sge import evidence, site
@@ -12,6 +12,7 @@ from gpuyard.backends.sge.evidence import Case, StateFile
 from gpuyard.backends.sge.render import fragment, grid_name, task_numbers
 from gpuyard.core import shell
 from gpuyard.core.records import Record
+from gpuyard.core.request import NotAnswered
 from gpuyard.core.status import State
 from gpuyard.target.transports import Transport
 from gpuyard.target.work_folder import log_name

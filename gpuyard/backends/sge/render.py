@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.backends import batch, unhonoured
-from gpuyard.backends.base import Request
 from gpuyard.core import shell
 from gpuyard.core.launchers import LAUNCHERS
 from gpuyard.core.records import Record
+from gpuyard.core.request import Request
 from gpuyard.core.run import Job, Run
 from gpuyard.core.task_script import ENDPOINT_FILE, task_script
 from gpuyard.core.validate import path_faults

@@ -8,10 +8,10 @@ from xml.etree import ElementTree
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.base import NotAnswered
 from gpuyard.backends.batch import polling
 from gpuyard.backends.batch.polling import MARKED
 from gpuyard.backends.sge.render import fragment
+from gpuyard.core.request import NotAnswered
 from gpuyard.target.transports import Transport
 
 # The letters of a queue instance that takes no jobs, now or once its present ones have ended.

@@ -7,12 +7,13 @@ from dataclasses import replace
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import NodeState, parse_nodes
 
-from gpuyard.backends.base import Answer, Node, NotAnswered, Question, Request, Submitted
+from gpuyard.backends.base import Answer, Node, Question, Submitted
 from gpuyard.backends.slurm import limits, poll, refusals, render
 from gpuyard.backends.slurm.commands import Commands
 from gpuyard.backends.slurm.limits import Limits
 from gpuyard.core import shell
 from gpuyard.core.records import Record
+from gpuyard.core.request import NotAnswered, Request
 from gpuyard.core.run import Run
 from gpuyard.core.status import TaskKey
 from gpuyard.target import artifacts, work_folder

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gpuyard.backends.base import Answer, NotAnswered, Question
+from gpuyard.backends.base import Answer, Question
 from gpuyard.backends.batch import crashes, polling
 from gpuyard.backends.batch.polling import MARKED
 from gpuyard.backends.slurm import evidence, listing
@@ -15,6 +15,7 @@ from gpuyard.backends.slurm.listing import Listing
 from gpuyard.backends.slurm.render import slurm_name
 from gpuyard.core import shell
 from gpuyard.core.records import Record
+from gpuyard.core.request import NotAnswered
 from gpuyard.core.run import Job
 from gpuyard.core.status import State, TaskKey, TaskStatus
 from gpuyard.target.work_folder import log_name

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
 from gpuyard.backends import batch, unhonoured
-from gpuyard.backends.base import Request
 from gpuyard.backends.slurm import batch_script, features, mpi
 from gpuyard.backends.slurm.commands import preamble
 from gpuyard.core import shell
 from gpuyard.core.launchers import LAUNCHERS
 from gpuyard.core.launchers.parallelism import ALIASES, FRAMEWORKS, lay_out
 from gpuyard.core.records import Record
+from gpuyard.core.request import Request
 from gpuyard.core.run import Array, Job, Run
 from gpuyard.core.task_script import ENDPOINT_FILE, job_folder, task_script
 from gpuyard.core.validate import path_faults

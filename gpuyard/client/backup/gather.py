@@ -8,15 +8,17 @@ from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.base import LOG_GAP_LINE, NotAnswered, OutputIncomplete
+from gpuyard.backends.base import LOG_GAP_LINE, OutputIncomplete
 from gpuyard.backends.registry import WITH_WORK_FOLDER
 from gpuyard.client import artifacts, origin
 from gpuyard.client.backup.bucket import sha256
 from gpuyard.client.backup.gaps import Gaps, on_record
 from gpuyard.client.client import Client
+from gpuyard.client.snapshots import retrieval
 from gpuyard.core import shell
 from gpuyard.core.history import History
 from gpuyard.core.records import Record
+from gpuyard.core.request import NotAnswered
 from gpuyard.core.status import RunStatus, State, TaskKey, TaskStatus
 from gpuyard.target import snapshot_writes, work_folder
 from gpuyard.target.artifacts import captured
@@ -185,9 +187,7 @@ def _sums(client: Client, record: Record, place: str, find: str) -> dict[str, st
 def _written_sums(client: Client, record: Record, job: str) -> dict[str, str]:
     """Of what the job wrote in its snapshot, by the names under which that is fetched."""
     each = f'[ $# = 0 ] || find "$@" -type f -exec sh -c {shell.word(_SUMS)} sh {{}} +'
-    listing = snapshot_writes.fed_to(
-        client.transport(record.target), record, job, ["xargs", "-0", "sh", "-c", each, "sh"]
-    )
+    listing = retrieval.fed_to(client.transport(record.target), record, job, ["xargs", "-0", "sh", "-c", each, "sh"])
     return {f"{snapshot_writes.SHARED}/{name}": digest for name, digest in _parsed(listing).items()}
 
 

@@ -4,9 +4,9 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worker import plan
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worker.plan import JobPlan
 
-from gpuyard.backends.base import NotAnswered
 from gpuyard.backends.gce import gcloud
 from gpuyard.backends.gce.states import Evidence, states
+from gpuyard.core.request import NotAnswered
 
 JOBS = [JobPlan("trials", ["a", "b"], "trials", 60, size=3), JobPlan("post", ["c"], "trials", 60, after=["trials"])]
 

@@ -15,8 +15,9 @@ from hypothesis import strategies as st
 
 from gpuyard.cli import main
 from gpuyard.client.client import Client
+from gpuyard.client.images import engine
 from gpuyard.core.run import Target
-from gpuyard.formats.models.build import builder, engine, names
+from gpuyard.formats.models.build import builder, docker, names
 from gpuyard.formats.models.build.dockerfiles import Dockerfile
 from gpuyard.formats.models.context import machine
 from gpuyard.formats.models.context.merge import read_context
@@ -196,8 +197,8 @@ def test_names_in_a_registry(registry, repository, name):
 def test_a_login_goes_only_to_its_own_host():
     credentials = Credentials({"one.invalid": {"username": "me", "password": "planted"}})
 
-    assert engine.login_for("one.invalid/x", credentials, "one.invalid").password == "planted"
-    assert engine.login_for("other.invalid/x", credentials, "one.invalid") is None
+    assert docker.login_for("one.invalid/x", credentials, "one.invalid").password == "planted"
+    assert docker.login_for("other.invalid/x", credentials, "one.invalid") is None
 
 
 @pytest.mark.parametrize(
@@ -207,7 +208,7 @@ def test_credentials_count_as_ignored_only_where_that_is_sure(tmp_path, rules, s
     (tmp_path / ".dockerignore").write_text(rules)
     (tmp_path / "credential.json").write_text("{}")
 
-    assert bool(engine.exposed(tmp_path, tmp_path / "Dockerfile", [tmp_path / "credential.json"])) == sent
+    assert bool(docker.exposed(tmp_path, tmp_path / "Dockerfile", [tmp_path / "credential.json"])) == sent
 
 
 def test_an_engine_that_fails_is_not_taken_for_one_that_lacks_the_image(project):
@@ -283,7 +284,7 @@ def test_the_copy_of_a_context_passes_over_what_comes_and_goes(tmp_path, monkeyp
 
     monkeypatch.setattr(os, "link", late)
     with atomic.writing(folder / "build_manifest.json"):
-        engine.copy_without(folder, folder / "Dockerfile", [folder / "credential.json"], copy)
+        docker.copy_without(folder, folder / "Dockerfile", [folder / "credential.json"], copy)
 
     assert os.listdir(copy) == ["Dockerfile"]
 

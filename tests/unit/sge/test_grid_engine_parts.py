@@ -11,9 +11,9 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuyard.backends.base import NotAnswered
 from gpuyard.backends.sge import evidence, render, site
 from gpuyard.core.records import Record
+from gpuyard.core.request import NotAnswered
 from gpuyard.core.run import Array, Artifact, Checkpoint, Job, Placement, Resources, Run, Target
 
 JOB = Job("train", ("true",))
