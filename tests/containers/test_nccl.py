@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -17,6 +18,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common import proc
 from gpuyard.lab.cluster import USER
 from gpuyard.lab.torch_image import install_torch_image
 from tests.cluster.slurm import eventually
+from tests.support.installs import galaxy_player
 from tests.unit.nccl.logs import FOOTER, HEADER, row
 from tests.unit.nccl.scripted import make_project
 
@@ -106,19 +108,18 @@ def test_two_nodes_all_reduce_by_command(gpuyard, image, runtime):
     assert gpuyard("nccl", "report", "kept.log", "--ranks", 2).returncode == 0
 
 
-@pytest.mark.slow
-def test_two_nodes_all_reduce_by_playbook(playbook, slurm, image, tmp_path, monkeypatch):
-    monkeypatch.setenv("GPUYARD_HOME", str(tmp_path))
+def test_two_nodes_all_reduce_by_the_playbook_of_a_galaxy_install(lab, slurm, image, tmp_path):
     variables = {"user": USER, "image": image, "runtime": "apptainer", "gpus_per_node": 0, "max_bytes": "1M"}
     variables["report"] = f"{tmp_path}/r.json"
     text = "{{ 6 * 7 }} $(id) 'é'"
     (tmp_path / "vars.yml").write_text(f"gpuyard_nccl_env: {{TEXT: !unsafe {json.dumps(text)}}}")
 
-    result = playbook("-e", f"@{tmp_path}/vars.yml", name="playbooks/nccl.yml", variables=prefixed(variables))
+    flags = ("-i", lab.inventory.resolve() / "hosts.yml", "-e", f"@{tmp_path}/vars.yml")
+    output = galaxy_player(tmp_path)("nccl", prefixed(variables), *flags)
 
-    assert (result.code, result.changed) == (0, 0) and "PASSED (CPU, gloo)" in result.output
+    assert "PASSED (CPU, gloo)" in output and not re.search("changed=[1-9]", output)
     assert_real_all_reduce(json.loads((tmp_path / "r.json").read_text()))
-    (record,) = (json.loads(file.read_text()) for file in tmp_path.rglob("run.json"))
+    (record,) = (json.loads(file.read_text()) for file in (tmp_path / "home").rglob("run.json"))
     assert record["run"]["jobs"][0]["environment"]["TEXT"] == text
     assert slurm.sh(f"stat -c %U {record['work']}") == USER
 

@@ -1,74 +1,23 @@
 """Installed outside the checkout, in each of the three ways, the collection provisions a lab."""
 
-import os
-import shutil
-import subprocess
+import json
 import sys
-import sysconfig
 import zipfile
 from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.support.engine import busybox_image
+from tests.support.installs import ROOT, build_wheel, from_galaxy, from_git, from_wheel, galaxy_player, run, work_tree
+from tests.support.projects import make_project, perf_rows
+
 BIN = Path(sys.executable).parent
 LAB = "test-installed"
 
 
-def run(*command, cwd, env=None):
-    clean = {key: value for key, value in os.environ.items() if not key.startswith(("ANSIBLE_", "PYTHONPATH"))}
-    done = subprocess.run(
-        command, cwd=cwd, env=clean | (env or {}), stdin=subprocess.DEVNULL, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    """The work tree as a repository of its own, so that edits which are not committed yet are tested too."""
-    copy = tmp_path_factory.mktemp("source")
-    for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
-        if (ROOT / name).exists():
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(ROOT / name, copy / name)
-    run("git", "init", "--quiet", cwd=copy)
-    run("git", "add", ".", cwd=copy)
-    run("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "-qm", "Test", cwd=copy)
-    return copy
-
-
-def environment(folder, requirement=None):
-    """A new environment that borrows this one's libraries, but not its editable collection."""
-    run(sys.executable, "-m", "venv", "--without-pip", folder / "venv", cwd=folder)
-    python = folder / "venv/bin/python"
-    # A plain path in a .pth file does not bring that folder's own .pth files along.
-    (next((folder / "venv/lib").glob("*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    if requirement:
-        run(python, "-m", "pip", "install", "--no-deps", "--ignore-installed", "--quiet", requirement, cwd=folder)
-    return python
-
-
-def build_wheel(folder):
-    # From the checkout, whose .dev folder can make a build come out empty.
-    run(sys.executable, "-m", "build", "--wheel", "--outdir", folder, cwd=ROOT)
-    return next(folder.glob("*.whl"))
-
-
-def from_wheel(source, folder):
-    return environment(folder, build_wheel(folder))
-
-
-def from_git(source, folder):
-    return environment(folder, f"git+{source.as_uri()}")
-
-
-def from_galaxy(source, folder):
-    python = environment(folder)
-    galaxy = (python, "-m", "ansible", "galaxy", "collection")
-    run(*galaxy, "build", "--output-path", folder, source, cwd=folder)
-    run(*galaxy, "install", "--offline", "-p", folder / "collections", next(folder.glob("*.tar.gz")), cwd=folder)
-    return python
+    return work_tree(tmp_path_factory.mktemp("source"))
 
 
 def test_the_wheel_holds_every_file(tmp_path):
@@ -98,3 +47,20 @@ def test_the_installed_collection_provisions_a_single_host(install, source, tmp_
 
     assert "Nodes: 1 passed, 0 failed" in output
     assert f"included: {tmp_path}" in output and str(ROOT) not in output
+
+
+def test_a_galaxy_install_runs_a_pipeline_and_a_model_with_its_own_code(tmp_path):
+    play = galaxy_player(tmp_path)
+    with busybox_image() as image:
+        stage = {"name": "a", "type": "custom", "command": "sh -c 'echo ran $((6 * 7))'"}
+        (tmp_path / "p.yaml").write_text(
+            json.dumps({"name": "p", "experiment_id": "1", "image": image, "stages": [stage]})
+        )
+        project = make_project(tmp_path / "project", image, {"good": "echo 'performance: 42 things'"})
+
+        play("pipeline", {"gpuyard_pipeline_file": str(tmp_path / "p.yaml")})
+        logs = run(BIN / "gpuyard", "logs", cwd=tmp_path, env={"GPUYARD_HOME": str(tmp_path / "home")})
+        play("run_models", {"gpuyard_models_project": str(project), "gpuyard_models_tags": ["good"]})
+
+    assert logs == "ran 42\n"
+    assert [(row["status"], row["performance"]) for row in perf_rows(project)] == [("SUCCESS", "42")]
