@@ -10,8 +10,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.burn_in.e
 from gpuyard.burn_in.report.messages import FIGURES, SPEEDS, Figure, card_name, number, time_text
 from gpuyard.burn_in.results import FAILED, BurnIn, Card
 from gpuyard.burn_in.verdict import peer_groups
-from gpuyard.report.pages import round_step
-from gpuyard.report.plots import Point, Scale
+from gpuyard.report.plots import Point, Scale, round_step
 
 BOTTOM = 130
 # The most points of one card's line, so that a day's load of a thousand cards is still a page of a few MB.

@@ -1,8 +1,10 @@
 """The report as plain text. The verdict comes last, where a terminal leaves it in view."""
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.tables import aligned
+
 from gpuyard.burn_in.report.messages import card_rows, headline, node_rows, remarks
 from gpuyard.burn_in.results import BurnIn
-from gpuyard.formats.nccl.results import aligned, printable
+from gpuyard.formats.nccl.results import printable
 
 
 def as_table(burn_in: BurnIn) -> str:

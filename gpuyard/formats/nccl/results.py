@@ -1,7 +1,6 @@
 """What one run of a collective test printed, as plain data."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm import hostlist
@@ -168,11 +167,6 @@ def remember(texts: list[str], text: str) -> None:
 
 def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def size_text(size: int) -> str:

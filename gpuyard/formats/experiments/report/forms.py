@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.tables import aligned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.experiments.ranking import (
     OK,
@@ -74,9 +75,7 @@ def as_text(ranking: Ranking) -> str:
     heading, rows = _table(ranking)
     good = [cells for each, cells in rows if each.state == OK][:_PRINTED_GOOD]
     bad = [cells for each, cells in rows if each.state != OK][:_PRINTED_BAD]
-    grid = [list(map(printable, cells)) for cells in (heading, *good, *bad)]
-    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-    lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in grid]
+    lines = aligned([heading, *good, *bad])
     if left := len(rows) - len(good) - len(bad):
         lines.append(f"... and {left:,} more in ranking.csv")
     if order := _order(ranking):
@@ -105,7 +104,7 @@ def as_html(ranking: Ranking, plan: Experiment, run_id: str | None, failures: Se
         failures=described(failures, Path()),
         heading=heading,
         rows=rows,
-        plots=plots,
+        drawing=plots,
     )
 
 

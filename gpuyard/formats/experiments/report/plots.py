@@ -1,7 +1,6 @@
 """Where everything stands in the report's plots. The page's template draws them. Pure."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,19 +11,12 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.experimen
     shown,
 )
 
-from gpuyard.report.pages import round_step
+from gpuyard.report.plots import Axis, Point, categories, numbers
 
 LEFT, RIGHT, TOP, BOTTOM = 70, 470, 12, 240
 # How many evaluations have their curves drawn, and how many of those in a colour of their own.
 MOST_CURVES, COLOURS = 20, 5
-_MOST_SEEDS, _MOST_DOTS, _MOST_LABELS = 5, 2000, 6
-
-
-@dataclass(frozen=True)
-class Axis:
-    title: str
-    place: Callable[[Any], float]
-    ticks: list[tuple[float, str]]
+_MOST_SEEDS, _MOST_DOTS = 5, 2000
 
 
 @dataclass(frozen=True)
@@ -42,6 +34,14 @@ class Plot:
     y: Axis
     marks: list[Mark]
 
+    @property
+    def x_ticks(self) -> list[Point]:
+        return [Point(at, BOTTOM, text) for at, text in self.x.ticks]
+
+    @property
+    def y_ticks(self) -> list[Point]:
+        return [Point(LEFT, at, text) for at, text in self.y.ticks]
+
 
 def curves(ranking: Ranking) -> list[Plot]:
     plots = []
@@ -55,7 +55,7 @@ def curves(ranking: Ranking) -> list[Plot]:
         ]
         if any(len(points) > 1 for *_, points in lines):
             xs, ys = zip(*(point for *_, points in lines for point in points), strict=True)
-            x, y = _scale("point", xs, LEFT, RIGHT, may_be_log=False), _scale(metric, ys, BOTTOM, TOP)
+            x, y = numbers("point", xs, LEFT, RIGHT, may_be_log=False), numbers(metric, ys, BOTTOM, TOP)
             marks = [Mark(style, text, [(x.place(a), y.place(b)) for a, b in line]) for style, text, line in lines]
             plots.append(Plot(x, y, marks[::-1]))
     return plots
@@ -67,14 +67,14 @@ def against_parameters(ranking: Ranking) -> list[Plot]:
         return []
     metric, plots = ranking.rules.metrics[0], []
     drawn = ranking.evaluations[:: math.ceil(len(ranking.evaluations) / _MOST_DOTS)]
-    y = _scale(metric, [each.scores[metric] for each in drawn if each.rank], BOTTOM - 14, TOP)
+    y = numbers(metric, [each.scores[metric] for each in drawn if each.rank], BOTTOM - 14, TOP)
     for name in dict.fromkeys(name for each in drawn for name in each.parameters):
         having = [each for each in drawn if name in each.parameters]
         values: list[Any] = [each.parameters[name] for each in having]
         if len(set(map(repr, values))) < 2:
             continue
         numeric = all(type(value) in (int, float) and abs(value) < 1e300 for value in values)
-        x = _scale(name, values, LEFT + 8, RIGHT) if numeric else _categories(name, values)
+        x = numbers(name, values, LEFT + 8, RIGHT) if numeric else categories(name, values, LEFT, RIGHT)
         marks = [_dot(each, metric, x.place(value), y) for each, value in zip(having, values, strict=True)]
         plots.append(Plot(x, y, marks[::-1]))
     return plots
@@ -85,34 +85,3 @@ def _dot(each: Evaluation, metric: str, x: float, y: Axis) -> Mark:
         return Mark("bad", f"{each.name}: {each.note}", [(x, BOTTOM)])
     style = "partial" if each.state != OK else "best" if each.rank == 1 else "dot"
     return Mark(style, f"{each.name}: {shown(each.scores[metric])}", [(x, y.place(each.scores[metric]))])
-
-
-def _categories(title: str, values: Sequence[object]) -> Axis:
-    names = sorted(set(map(str, values)))
-    places = {name: round(LEFT + (RIGHT - LEFT) * (at + 0.5) / len(names), 1) for at, name in enumerate(names)}
-    labelled = names[:: math.ceil(len(names) / _MOST_LABELS)]
-    room = 60 // len(labelled)
-    ticks = [(places[name], name if len(name) <= room else name[: room - 1] + "…") for name in labelled]
-    return Axis(title, lambda value: places[str(value)], ticks)
-
-
-def _scale(title: str, values: Sequence[float], start: float, end: float, may_be_log: bool = True) -> Axis:
-    """Logarithmic where the values span two powers of ten, and most of them would crowd at the low end."""
-    least, most = min(values), max(values)
-    is_log = may_be_log and least > 0 and most / 100 >= least and sorted(values)[(len(values) - 1) // 2] < most / 4
-
-    def linear(value: float) -> float:
-        return math.log10(value) if is_log else min(max(value, -1e300), 1e300)
-
-    low, high = linear(least), linear(most)
-    if high - low <= max(abs(high) * 1e-9, 1e-300):
-        low, high = low - max(abs(low) / 10, 1), high + max(abs(high) / 10, 1)
-    whole = is_log or all(isinstance(value, int) for value in values)
-    step = round_step(max((high - low) / 6, 1 if whole else 0))
-    first, last = math.floor(low / step), math.ceil(high / step)
-
-    def at(steps: float) -> float:
-        return round(start + (end - start) * (steps - first) / (last - first), 1)
-
-    ticks = [(at(n), f"1e{n * step:g}" if is_log else f"{n * step:g}") for n in range(first, last + 1)]
-    return Axis(f"{title} (log scale)" if is_log else title, lambda value: at(linear(value) / step), ticks)

@@ -9,17 +9,12 @@ from typing import Any
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Field
 
+from gpuyard.core import quantities
 from gpuyard.core.run import Toleration
 from gpuyard.formats.models.context.settings import K8sSettings
 
 GPU_RESOURCES = {"AMD": "amd.com/gpu", "NVIDIA": "nvidia.com/gpu"}
 
-_NUMBER = r"([0-9]{1,18}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})"
-_BYTES_IN = {
-    "": 1,
-    **{unit: 1000**power for power, unit in enumerate("kMGTP", 1)},
-    **{f"{unit}i": 1024**power for power, unit in enumerate("KMGTP", 1)},
-}
 # No container starts with less, so a unit has been left out.
 _LEAST_MIB = 6
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
@@ -35,18 +30,21 @@ STORAGE_CLASSES = tuple(dict.fromkeys((*_CLASSES_FOR_ONE, *_CLASSES_FOR_SEVERAL)
 
 def mebibytes(text: str) -> int:
     """Units are Kubernetes's, in which 16G is less than 16Gi."""
-    match = re.fullmatch(rf"{_NUMBER} ?([A-Za-z]*)", text.strip())
-    size = Fraction(match[1]) * _BYTES_IN.get(match[2], 0) / 2**20 if match else 0
+    size = _quantity(text) / 2**20
     if size < _LEAST_MIB:
         raise GpuyardError(f'"{text[:80]}" is not enough memory in the units of Kubernetes. Write 512Mi, 16Gi or 16G.')
     return math.ceil(size)
 
 
 def millicpus(text: str) -> int:
-    match = re.fullmatch(rf"{_NUMBER} ?(m?)", text.strip())
-    if not match or not Fraction(match[1]):
+    if text.strip()[-1:] not in "0123456789m" or not (cpus := _quantity(text)):
         raise GpuyardError(f'"{text[:80]}" is not a number of CPUs above zero. Write 8, 0.5 or 500m.')
-    return math.ceil(Fraction(match[1]) * (1 if match[2] else 1000))
+    return math.ceil(cpus * 1000)
+
+
+def _quantity(text: str) -> Fraction:
+    """Return 0 for what is no quantity. A space may stand before the unit."""
+    return quantities.parse(re.sub(r" (?=[A-Za-z]+$)", "", text.strip())) or Fraction(0)
 
 
 AMOUNTS = {"memory": mebibytes, "cpu": millicpus}
@@ -156,8 +154,8 @@ def vendor_of(resource: str) -> str:
 
 
 def doubled(amount: str) -> str:
-    """In the same unit."""
-    return re.sub(_NUMBER, lambda number: f"{float(number[0]) * 2:.9f}".rstrip("0").rstrip("."), amount, count=1)
+    """Return twice the amount, in the same unit."""
+    return re.sub(r"[0-9.]+", lambda number: f"{float(number[0]) * 2:.9f}".rstrip("0").rstrip("."), amount, count=1)
 
 
 def storage_class_key(block: Mapping[str, Any], nodes: int) -> str | None:

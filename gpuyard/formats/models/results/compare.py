@@ -13,9 +13,10 @@ from typing import Any, NamedTuple, TypedDict
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common import metric_direction
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.tables import aligned
 
 from gpuyard.formats.models.results import perf_csv, sheet
-from gpuyard.formats.models.results.verdict import FAILURE, SKIPPED, SUBMITTED, SUCCESS, Result, aligned, on_stale_data
+from gpuyard.formats.models.results.verdict import FAILURE, SKIPPED, SUBMITTED, SUCCESS, Result, on_stale_data
 
 TOLERANCE = 5.0
 # Under a day, so that a nightly run notices a missing model on the first night.
@@ -84,7 +85,7 @@ class Comparison:
         summary = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
         outcome = "PASSED" if self.passed else "FAILED"
         advice = "".join(f"{text}\n" for verdict, text in _ADVICE.items() if verdict in counts)
-        return f"{aligned(rows)}\n{advice}{outcome} at a tolerance of {self.tolerance:g}%: {summary}."
+        return "\n".join([*aligned(rows), f"{advice}{outcome} at a tolerance of {self.tolerance:g}%: {summary}."])
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.tables import aligned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import SIZE_LIMIT
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.datasets.names import STALE
 
@@ -126,13 +127,5 @@ def table(results: Sequence[Result]) -> str:
         stale = "it ran on a stale mirror, since its data's source was down" if on_stale_data(result.columns) else ""
         rows.append([*(result.row.get(name, "") for name in names), result.reason or stale])
     counts = Counter(result.status for result in results)
-    return (
-        f"{aligned(rows)}\nResults: {counts[SUCCESS]} succeeded, {counts[FAILURE]} failed, {counts[SKIPPED]} skipped."
-    )
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """Cells come from logs and files, so nothing in them may steer the terminal."""
-    shown = [["".join(char if char.isprintable() else " " for char in cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in shown)
+    summary = f"Results: {counts[SUCCESS]} succeeded, {counts[FAILURE]} failed, {counts[SKIPPED]} skipped."
+    return "\n".join([*aligned(rows), summary])

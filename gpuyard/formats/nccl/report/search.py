@@ -5,10 +5,11 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.node.reasons import reason
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.tables import aligned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.hostlist import compress
 
 from gpuyard.formats.nccl.ports import likely_causes
-from gpuyard.formats.nccl.results import aligned, counted, printable
+from gpuyard.formats.nccl.results import counted, printable
 from gpuyard.formats.nccl.run.search import ALONE, Finding, Result, Trial
 from gpuyard.formats.nccl.verdict import RDMA_ADVICE, Verdict
 

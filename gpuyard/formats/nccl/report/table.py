@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.tables import aligned
+
 from gpuyard.formats.nccl.report.messages import facts, grid, headline, outcome, title
 from gpuyard.formats.nccl.results import printable
 from gpuyard.formats.nccl.verdict import RunVerdict, Verdict
@@ -20,9 +22,7 @@ def table_lines(verdict: Verdict) -> Iterator[str]:
 def _run(result: RunVerdict) -> Iterator[str]:
     yield f"{title(result.measurement)}: {outcome(result.passed)}"
     if result.measurement.rows:
-        table = grid(result.measurement.rows)
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        yield from ("  " + "  ".join(map(str.rjust, line, widths)) for line in table)
+        yield from (f"  {line}" for line in aligned(grid(result.measurement.rows), right=True))
         yield ""
     yield from (f"  {name + ':':<15}{text}" for name, text in facts(result))
     yield from (f"  {line}" for line in _findings(result.problems, result.notes))

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ...common.tables import aligned
 from ...slurm.hostlist import compress
 from ..load_test.verdict import from_json, summary
 from .verdict import FAILED, NOT_CHECKED, PASSED, Verdict
@@ -33,8 +34,7 @@ def proof_table(verdicts: Sequence[Verdict]) -> str:
         figures = [from_json(each.load) for each in (first, *others) if each.load]
         load = summary(figures).partition(": ")[2] if figures else "-"
         rows.append([names, first.hardware, first.slurm, load, first.result, " ".join(first.notes)])
-    widths = [max(len(row[column]) for row in rows) for column in range(5)]
-    lines = ["  ".join([*map(str.ljust, row, widths), row[5]]).rstrip() for row in rows]
+    lines = aligned(rows)
     counts = Counter(verdict.result for verdict in verdicts)
     lines.append(f"Nodes: {counts[PASSED]} passed, {counts[FAILED]} failed, {counts[NOT_CHECKED]} not checked.")
     return "\n".join([*lines, *([_SIMULATED] if simulated else [])])
