@@ -54,7 +54,7 @@ def _run(count: int) -> Cost:
     answers: dict[str, Any] = {f"{CONTROLLER}._control": looked}
     for name, host in situation.hosts.items():
         answers[f"{name}._inspect"] = {"survey": json.dumps(vars(replace(host.survey, clock=_NOW)))}
-        answers[f"{name}._inspect"]["had_site"] = list(host.settings.site)
+        answers[f"{name}._inspect"]["had_features"] = list(host.settings.features)
         answers[f"{name}._examine"] = {"examination": json.dumps(vars(Examination(name, "8 x h100")))}
     groups = {group: {"hosts": dict.fromkeys(hosts)} for group, hosts in situation.inventory.groups.items()}
     variables = {"ansible_connection": "recorded", "ansible_python_interpreter": "/usr/bin/python3"}

@@ -42,16 +42,16 @@ def provisioned(count: int, all_differ: bool = False) -> Situation:
     inventory = Inventory({"slurm_controller": [CONTROLLER], "slurm_compute": names})
     # Under the defaults, the prolog and the epilog are the one part of a site that is on.
     defaults = validated({})
-    hooked = HostSettings(site={"job_hooks": job_hooks.for_host(defaults, Place(names[0], ["compute"]))})
+    hooked = HostSettings(features={"job_hooks": job_hooks.for_host(defaults, Place(names[0], ["compute"]))})
     hosts = {CONTROLLER: Host(surveys[CONTROLLER])} | {name: Host(surveys[name], hooked) for name in names}
     settings = cluster_settings(defaults, inventory.groups)
     bare = Situation(inventory, settings, View(surveys[CONTROLLER]), hosts)
     plan = Plan(bare)
     step, config = plan.step([]), plan.goal.files.config
     shared = {str(CONF_DIR / name): signature(text) for name, text in step.transition.files.items()}
-    for name, receipt in hosts_to_prepare(bare, plan.key, code_digest()).items():
-        own = {path: signature(text) for path, text in step.orders[name].own_files.items() if text}
-        hosts[name] = replace(hosts[name], survey=replace(surveys[name], signatures=shared | own, receipt=receipt))
+    for name, applied in hosts_to_prepare(bare, plan.key, code_digest()).items():
+        own = {path: signature(text) for path, text in step.host_plans[name].own_files.items() if text}
+        hosts[name] = replace(hosts[name], survey=replace(surveys[name], signatures=shared | own, applied=applied))
     live = {
         name: NodeState(["IDLE"], "", keys["gres"], ["gpu"], "2026-01-01T00:00:00", ["2", "48", "2"])
         for name, keys in config.nodes.items()

@@ -22,7 +22,7 @@ _SMALL, _LARGE = 400, 4000
 _TINY = 2, 4
 _MEGABYTES = 300
 _RUNS = 3
-# It reaches every host, so each one gets an order.
+# It reaches every host, so each one gets a host plan.
 _CHANGE = {"slurm_partitions": [{"name": "gpu", "max_time": "2-00:00:00"}]}
 
 
@@ -64,7 +64,7 @@ def plan_recorded(path: Path) -> float:
     began = time.process_time()
     plan = Plan(situation_of(task_vars, lambda value: value))
     step = plan.step(plan.rounds()[0])
-    result = [step.transition.to_json(), *(json.dumps(vars(order)) for order in step.orders.values())]
+    result = [step.transition.to_json(), *(json.dumps(vars(host_plan)) for host_plan in step.host_plans.values())]
     seconds = time.process_time() - began
     changes = [change.partition(" (")[0] for change in plan.goal.needs.changes]
     if changes != ["partition gpu changes"] or len(result) != len(names) + 1:

@@ -41,7 +41,7 @@ class ActionModule(Action):
         servers = [inventory.address_of(host) for host in (inventory.controller, inventory.database) if host]
         names = list(dict.fromkeys([*servers, *map(inventory.address_of, sorted(inventory.members["compute"]))]))
         if action == "look" and accounts.is_on(task_vars, inventory.controller):
-            request["books"] = True
+            request["accounting"] = True
         given = variables.value_of("slurm_conf_extra", task_vars, self._templar.template)
         # Its faults are the inspection's to name.
         settings = conf_values("", given if isinstance(given, dict) else None, [])
@@ -66,8 +66,8 @@ def _hosts_answers(change_json: str, task_vars: TaskVars) -> dict[str, Any]:
     step = task_vars["_gpuyard_step"]
     installed, confirmed = results_of(task_vars, "_gpuyard_installed"), results_of(task_vars, "_gpuyard_confirmed")
     reported, lost = {}, []
-    for host, order in step["orders"].items():
-        name = json.loads(order)["node"] or host
+    for host, host_plan in step["host_plans"].items():
+        name = json.loads(host_plan)["node"] or host
         answers = [results.get(host, {}) for results in (installed, confirmed)]
         if any(answer.get("step") != step["id"] for answer in answers):
             lost.append(name)

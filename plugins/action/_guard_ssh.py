@@ -20,7 +20,7 @@ class ActionModule(Action):
             self.warn(f"{host}: SSH is left unguarded, since only the connection `ssh` can try a fresh login.")
             return {}
         user = self._connection.get_option("remote_user")
-        request = {**task_vars["_gpuyard_host"]["site"]["ssh_guard"], "users": [user] if user else []}
+        request = {**task_vars["_gpuyard_host"]["features"]["ssh_guard"], "users": [user] if user else []}
         request["seconds"] = _TRIAL_SECONDS
         begun = self.call("_ssh_guard", {"step": "begin", "request": request}, task_vars)
         if begun.get("unproven"):

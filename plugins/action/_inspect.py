@@ -10,15 +10,15 @@ from ..module_utils.cluster.containers.layout import record_text
 from ..module_utils.cluster.host import packages
 from ..module_utils.cluster.host.survey import Survey
 from ..module_utils.common.errors import GpuyardError
-from ..plugin_utils.cluster.containers import tcpx_images, wish_of
-from ..plugin_utils.cluster.features import registry as site
+from ..plugin_utils.cluster.containers import desired_of, tcpx_images
+from ..plugin_utils.cluster.features import registry
 from ..plugin_utils.cluster.features.feature import Place
 from ..plugin_utils.cluster.features.host_names import name_after_roles
 from ..plugin_utils.cluster.playbook import variables
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
 from ..plugin_utils.cluster.preparation import vendors_of
 from ..plugin_utils.cluster.settings import host_settings
-from ..plugin_utils.cluster.situation import PARTS
+from ..plugin_utils.cluster.situation import GROUPS
 
 
 class ActionModule(Action):
@@ -38,22 +38,24 @@ class ActionModule(Action):
         if kept := hints.get("kept_settings"):
             given["slurm_conf_extra"] = kept | (given["slurm_conf_extra"] or {})
         settings, baking = host_settings(given), given["packer_build"]
-        parts = [part for part in PARTS if f"slurm_{part}" in task_vars["group_names"]]
-        request: dict[str, Any] = {"resolve": _names_to_resolve(task_vars, parts)}
+        groups = [group for group in GROUPS if f"slurm_{group}" in task_vars["group_names"]]
+        request: dict[str, Any] = {"resolve": _names_to_resolve(task_vars, groups)}
         request |= {"scripts": hints.get("scripts", []), "own_record": not hints.get("has_record", True)}
-        played = parts or given["gpuyard_image_parts"]
+        played = groups or given["gpuyard_image_parts"]
         has_login = bool(task_vars["groups"].get("slurm_login"))
-        wish = wish_of(given, played, has_login, task_vars.get("inventory_dir") or ".")
+        desired = desired_of(given, played, has_login, task_vars.get("inventory_dir") or ".")
         images = tcpx_images(given) if given["gpuyard_tcpx"] and "compute" in played else None
         names = json.loads(task_vars.get("_gpuyard_control", {}).get("inventory", "{}"))
-        on = site.for_host(given, Place(task_vars["inventory_hostname"], played, task_vars["groups"], baking, **names))
-        settings = replace(settings, containers=vars(wish) if wish else None, tcpx=images, site=on)
+        on = registry.for_host(
+            given, Place(task_vars["inventory_hostname"], played, task_vars["groups"], baking, **names)
+        )
+        settings = replace(settings, containers=vars(desired) if desired else None, tcpx=images, features=on)
         request["packages"] = packages.request(played, settings.packages, on)
         if "users" in on:
-            request["users"] = json.dumps(on["users"]["wish"])
-        if wish and not baking:
-            request["containers"] = json.dumps(vars(wish))
-        if "compute" in parts and not baking:
+            request["users"] = json.dumps(on["users"]["desired"])
+        if desired and not baking:
+            request["containers"] = json.dumps(vars(desired))
+        if "compute" in groups and not baking:
             request["tcpx"] = bool(images)
             request["hardware_root"] = settings.hardware_root
             request["ports"] = "fabric" in on
@@ -75,12 +77,12 @@ class ActionModule(Action):
             "ahead": (survey.clock - time.time(), survey.clock - before),
             "shared": shared,
             "runtimes_had": result.get("had_runtimes", []),
-            "site_had": result.get("had_site", []),
+            "features_had": result.get("had_features", []),
         }
         return {
             "report": json.dumps(report, default=vars),
             "baking": baking,
-            "parts": played,
+            "groups": played,
             "family": survey.family,
             "hostname": name_after_roles(on, survey),
             "packages": settings.packages,
@@ -91,18 +93,18 @@ class ActionModule(Action):
             "in_service": survey.cluster_name is not None or any("active" in each for each in survey.units.values()),
             "vendors": vendors_of(survey),
             "plugins": [plugin for plugin, found in survey.autodetect.items() if "package" in found],
-            "containers": wish is not None or result.get("had_containers", False),
-            "runtimes": wish.runtimes if wish else [],
+            "containers": desired is not None or result.get("had_containers", False),
+            "runtimes": desired.runtimes if desired else [],
             "tcpx": record_text(**images) if images else "",
-            "site": on,
+            "features": on,
             "driver_pending": survey.driver_pending,
-            "site_had": result.get("had_site", []),
-            "site_to_undo": site.to_undo(result.get("had_site", []), on),
-            "site_watched": [path for data in on.values() for path in data.get("watched", ())],
+            "features_had": result.get("had_features", []),
+            "features_to_undo": registry.to_undo(result.get("had_features", []), on),
+            "features_watched": [path for data in on.values() for path in data.get("watched", ())],
         }
 
 
-def _names_to_resolve(task_vars: TaskVars, parts: list[str]) -> list[str]:
+def _names_to_resolve(task_vars: TaskVars, groups: list[str]) -> list[str]:
     looked = task_vars.get("_gpuyard_control", {})
     # srun talks to the nodes itself, so a login host needs all their names. The controller has looked them up.
-    return list(looked.get("all_names" if "login" in parts and "controller" not in parts else "server_names", []))
+    return list(looked.get("all_names" if "login" in groups and "controller" not in groups else "server_names", []))

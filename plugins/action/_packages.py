@@ -1,4 +1,4 @@
-"""Private action: install the packages that a host lacks, or with `only` those of one part."""
+"""Private action: install the packages that a host lacks, or with `only` those of one group or feature."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,5 +11,5 @@ class ActionModule(Action):
     def perform(self, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
         host = task_vars["_gpuyard_host"]
         known = {name: host[name] for name in ("family", "plugins", "baking")}
-        wanted = request(host["parts"], host["packages"], host["site"])
+        wanted = request(host["groups"], host["packages"], host["features"])
         return self.call("_packages", {**arguments, **known, "request": wanted}, task_vars)

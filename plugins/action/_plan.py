@@ -52,7 +52,7 @@ class ActionModule(Action):
         for warning in fair_use.pop("warnings", ()):
             self.warn(warning)
         removals = [*removals_of(plan, prepare), *fair_use.pop("removals", ())]
-        if kept := messages.kept_in_words(plan):
+        if kept := messages.format_kept(plan):
             self.say(kept)
         if removals and not situation.settings.confirmed:
             if not self._task.check_mode:
@@ -61,7 +61,7 @@ class ActionModule(Action):
         # Only now, since they speak of what is about to happen.
         for notice in messages.notices(plan):
             self.warn(notice)
-        self.say(messages.plan_in_words(plan, actions, removals))
+        self.say(messages.format_plan(plan, actions, removals))
         result = {
             "needed": bool(rounds or prepare),
             "prepare": prepare,
@@ -115,8 +115,8 @@ def _step_result(step: Step) -> dict[str, Any]:
         "reversible": change.reversible,
         "change": change.to_json(),
         "files": json.dumps({**dict.fromkeys(change.obsolete), **change.files}),
-        "orders": {host: json.dumps(vars(order)) for host, order in step.orders.items()},
-        "validators": {host: True for host, order in step.orders.items() if order.gpus is not None},
+        "host_plans": {host: json.dumps(vars(host_plan)) for host, host_plan in step.host_plans.items()},
+        "validators": {host: True for host, host_plan in step.host_plans.items() if host_plan.gpus is not None},
     }
 
 

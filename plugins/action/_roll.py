@@ -15,7 +15,7 @@ from ..plugin_utils.cluster.playbook.base import Action, TaskVars
 from ..plugin_utils.cluster.playbook.gather import results_of
 from ..plugin_utils.cluster.playbook.runner import require_free, this_run
 from ..plugin_utils.cluster.rolling_reboot.batch import Progress
-from ..plugin_utils.cluster.rolling_reboot.sequence import Candidate, plan_roll, roll_in_words, shortfall
+from ..plugin_utils.cluster.rolling_reboot.sequence import Candidate, format_roll, plan_roll, shortfall
 from ..plugin_utils.cluster.settings import cluster_settings
 
 _HELD = "it was rebooted, and stays drained by an admin's word."
@@ -59,7 +59,7 @@ class ActionModule(Action):
         if not host["driver_pending"]:
             return {}
         action = "preview_change" if task_vars.get("_rolling_reboot_driver") else "preview_reboot"
-        result = self.call("_gpu_driver", {"action": action, "wish": host["site"]["gpu_driver"]}, task_vars)
+        result = self.call("_gpu_driver", {"action": action, "desired": host["features"]["gpu_driver"]}, task_vars)
         if result.get("failed"):
             return {"faults": [result.get("msg", "its driver could not be read.")]}
         return {"faults": result.get("faults", []), "steps": result.get("steps", [])}
@@ -89,7 +89,7 @@ class ActionModule(Action):
         roll = plan_roll(candidates, view, entries, driver, settings.drain_batch)
         changes = {name: candidates[name].pending for name in roll.nodes if driver and candidates[name].pending}
         steps = {name: identities[candidates[name].host].get("steps", []) for name in roll.nodes}
-        self.say(roll_in_words(roll, view, changes, settings.drain_timeout, steps))
+        self.say(format_roll(roll, view, changes, settings.drain_timeout, steps))
         plan = {
             "batches": roll.batches,
             "left": roll.left,

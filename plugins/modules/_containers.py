@@ -13,24 +13,24 @@ import json
 from typing import Any
 
 from ..module_utils.cluster.containers import steps
-from ..module_utils.cluster.containers.layout import Wish
+from ..module_utils.cluster.containers.layout import Desired
 from ..module_utils.common.ansible_module import serve
 
 
 def perform(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
-    wish = Wish(**json.loads(arguments["wish"]))
+    desired = Desired(**json.loads(arguments["desired"]))
     if arguments["action"] == "find":
-        return steps.find(wish)
+        return steps.find(desired)
     if arguments["action"] == "install":
-        return {"changed": True} if check_mode else steps.install(wish, arguments["nvidia"])
-    return steps.configure(wish, arguments["nvidia"], arguments["baking"], check_mode)
+        return {"changed": True} if check_mode else steps.install(desired, arguments["nvidia"])
+    return steps.configure(desired, arguments["nvidia"], arguments["baking"], check_mode)
 
 
 if __name__ == "__main__":
     serve(
         {
             "action": {"type": "str", "required": True, "choices": ["find", "install", "configure"]},
-            "wish": {"type": "str", "required": True},
+            "desired": {"type": "str", "required": True},
             "nvidia": {"type": "bool", "default": False},
             "baking": {"type": "bool", "default": False},
         },

@@ -19,16 +19,16 @@ from ..module_utils.common.errors import GpuyardError
 
 
 def deliver(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
-    order = delivery.Order(**json.loads(arguments["order"]))
+    host_plan = delivery.HostPlan(**json.loads(arguments["host_plan"]))
     result = {"step": arguments["step"], "since": time.time(), "changed": False}
     try:
         with files.one_at_a_time("delivery"):
             if arguments["action"] == "validate":
-                delivery.validate(order, json.loads(arguments["files"]))
+                delivery.validate(host_plan, json.loads(arguments["files"]))
             elif arguments["action"] == "install":
-                result["changed"] = delivery.install(order, json.loads(arguments["files"]))
+                result["changed"] = delivery.install(host_plan, json.loads(arguments["files"]))
             else:
-                result["changed"] = delivery.confirm(order, arguments["since"])
+                result["changed"] = delivery.confirm(host_plan, arguments["since"])
     except (GpuyardError, OSError) as error:
         # Not a failed task: the host has to stay in the play for the rollback.
         result["problem"] = in_words(error)
@@ -41,7 +41,7 @@ if __name__ == "__main__":
             "action": {"type": "str", "required": True, "choices": ["validate", "install", "confirm"]},
             "step": {"type": "str", "required": True},
             # No secrets, but too long for the system log.
-            "order": {"type": "str", "required": True, "no_log": True},
+            "host_plan": {"type": "str", "required": True, "no_log": True},
             "files": {"type": "str", "no_log": True},
             "since": {"type": "float"},
         },

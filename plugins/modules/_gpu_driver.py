@@ -13,7 +13,7 @@ import contextlib
 from typing import Any
 
 from ..module_utils.cluster.gpu_driver import steps
-from ..module_utils.cluster.gpu_driver.vendors import Wish
+from ..module_utils.cluster.gpu_driver.vendors import Desired
 from ..module_utils.cluster.host import files
 from ..module_utils.common.ansible_module import serve
 
@@ -24,12 +24,14 @@ _PREVIEWS = {"preview_change": steps.preview_change, "preview_reboot": steps.pre
 def act(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     action = arguments["action"]
     if action in _PREVIEWS:
-        return _PREVIEWS[action](Wish(**arguments["wish"]))
+        return _PREVIEWS[action](Desired(**arguments["desired"]))
     with contextlib.nullcontext() if check_mode else files.one_at_a_time("driver"):
         if action == "turn_off":
             return steps.turn_off(check_mode)
-        return _STEPS[action](Wish(**arguments["wish"]), check_mode)
+        return _STEPS[action](Desired(**arguments["desired"]), check_mode)
 
 
 if __name__ == "__main__":
-    serve({"action": {"choices": [*_STEPS, *_PREVIEWS, "turn_off"], "required": True}, "wish": {"type": "dict"}}, act)
+    serve(
+        {"action": {"choices": [*_STEPS, *_PREVIEWS, "turn_off"], "required": True}, "desired": {"type": "dict"}}, act
+    )

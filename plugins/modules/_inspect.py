@@ -14,7 +14,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..module_utils.cluster.containers.layout import RECORD, Wish, read_record
+from ..module_utils.cluster.containers.layout import RECORD, Desired, read_record
 from ..module_utils.cluster.host import files
 from ..module_utils.cluster.host.packages import with_packages
 from ..module_utils.cluster.host.survey import take_survey
@@ -22,18 +22,18 @@ from ..module_utils.common.ansible_module import serve
 
 
 def inspect(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
-    wish, with_tcpx = arguments.pop("containers"), arguments.pop("tcpx")
+    desired, with_tcpx = arguments.pop("containers"), arguments.pop("tcpx")
     users = arguments.pop("users")
     driver = arguments.pop("driver")
     scratch = arguments.pop("scratch")
     packages = json.loads(arguments.pop("packages"))
     had_runtimes = read_record(Path(RECORD)).get("runtimes", [])
     survey = take_survey(**arguments)
-    if wish or with_tcpx:
+    if desired or with_tcpx:
         # Here, so that a cluster without containers does not compile them in every run.
         from ..module_utils.cluster.containers import steps, tcpx
 
-        survey = steps.with_containers(survey, Wish(**json.loads(wish)), had_runtimes) if wish else survey
+        survey = steps.with_containers(survey, Desired(**json.loads(desired)), had_runtimes) if desired else survey
         survey = survey.plus(faults=tcpx.faults()) if with_tcpx else survey
     if users:
         from ..module_utils.cluster.users import accounts
@@ -48,9 +48,9 @@ def inspect(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
 
         survey = with_scratch(survey, scratch)
     survey = with_packages(survey, packages)
-    had_site = (files.read_text(files.STATE_DIR / "site-parts") or "").split()
+    had_features = (files.read_text(files.STATE_DIR / "site-parts") or "").split()
     had = {"had_containers": os.path.exists(RECORD), "had_runtimes": had_runtimes}
-    return {"survey": json.dumps(vars(survey)), "had_site": had_site, **had}
+    return {"survey": json.dumps(vars(survey)), "had_features": had_features, **had}
 
 
 if __name__ == "__main__":

@@ -17,8 +17,8 @@ from ..module_utils.common.ansible_module import serve
 
 
 def run(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
-    return apply(json.loads(arguments["wish"]), check_mode)
+    return apply(json.loads(arguments["desired"]), check_mode)
 
 
 if __name__ == "__main__":
-    serve({"wish": {"type": "json", "required": True}}, run)
+    serve({"desired": {"type": "json", "required": True}}, run)

@@ -97,7 +97,7 @@ class Job:
         return self.slurm.sh(f"squeue --noheader --states=all --jobs={self.id} --format=%T")
 
     def assert_alive(self):
-        """In Slurm's books, and as a process that is still at work."""
+        """In Slurm's accounting, and as a process that is still at work."""
         assert self.state == "RUNNING"
         read = f"cat /home/{USER}/beat-{self.id} || true"
         last = eventually(lambda: self.slurm.sh(read), 15)

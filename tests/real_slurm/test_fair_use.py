@@ -66,7 +66,7 @@ def sh(box, script):
 
 def files(box, given):
     needs = fair_use.for_slurm(validated({"slurm_fair_use": given}), {"slurm_database": ["head"]})
-    settings = replace(without_cgroups(box), site=[needs] if needs else [])
+    settings = replace(without_cgroups(box), feature_needs=[needs] if needs else [])
     settings.conf_extra["SchedulerParameters"] = ["sched_interval=2,bf_interval=2"]
     node = Node("n1", "n1", "n1", small(machines.A100), vars(GresChoices()))
     return render(Cluster("test", box.release, "localhost", "localhost", settings, "localhost"), {"n1": node})

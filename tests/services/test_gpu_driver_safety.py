@@ -178,8 +178,8 @@ def test_the_preflight_names_a_first_driver_or_what_stops_it(bare):
     bare.sh("apt-get install -y linux-generic")
     before = everything(bare)
 
-    def fault(**wish):
-        (found,) = bare.call("survey", **wish)["faults"]
+    def fault(**desired):
+        (found,) = bare.call("survey", **desired)["faults"]
         return found
 
     (step,) = bare.call("survey")["steps"]

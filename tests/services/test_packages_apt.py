@@ -73,17 +73,17 @@ def test_a_bare_host_gets_the_distributions_slurm_with_no_daemon_started_or_rest
     bare.sh("apt-get update")
     bare.write("/usr/sbin/policy-rc.d", "#!/bin/sh\nexit 0\n", "755")
 
-    seen = bare.call("inspect", ["compute"], site=["ssh_guard"])
+    seen = bare.call("inspect", ["compute"], features=["ssh_guard"])
     assert seen["steps"] == [
         "install Slurm 22.05.8 (slurmd, slurm-client, libpam-slurm-adopt), munge, logrotate, pciutils, lshw"
     ]
-    assert bare.call("install", ["compute"], site=["ssh_guard"])["installed"] == seen["install"]
+    assert bare.call("install", ["compute"], features=["ssh_guard"])["installed"] == seen["install"]
 
     assert bare.packages()["slurmd"] == OLD
     assert bare.sh("cat /seen; /usr/sbin/policy-rc.d; echo $?") == "1 101\n0"
     bare.sh(f"echo 'deb [trusted=yes] {DEAD['dropped']} ./' > /etc/apt/sources.list; mv /usr/bin/apt-get /")
-    assert bare.call("inspect", ["compute"], site=["ssh_guard"])["install"] == {}
-    assert bare.call("install", ["compute"], site=["ssh_guard"])["changed"] is False
+    assert bare.call("inspect", ["compute"], features=["ssh_guard"])["install"] == {}
+    assert bare.call("install", ["compute"], features=["ssh_guard"])["changed"] is False
 
 
 def test_the_plan_names_a_library_that_would_be_upgraded_and_a_hold_keeps_it(bare):
@@ -138,11 +138,11 @@ def test_schedmds_packages_stay_and_a_missing_piece_comes_from_their_build_or_no
         pam = deb("slurm-smd-libpam-slurm-adopt", version, "/usr/lib/security/pam_slurm_adopt.so")
         smd.sh(pam + deb("slurm-smd-slurmdbd", version, "/usr/sbin/slurmdbd", Depends=f"slurm-smd (= {version})"))
         if version == NEW:
-            fault = smd.refusal(["compute"], site=["ssh_guard"])
+            fault = smd.refusal(["compute"], features=["ssh_guard"])
             assert f"would put slurm-smd-libpam-slurm-adopt {NEW} beside the installed Slurm {own}" in fault
     # The lists are out of date by now.
     assert smd.call("inspect", ["database"])["faults"] == []
-    assert smd.call("install", ["compute", "database"], site=["ssh_guard"])["changed"]
+    assert smd.call("install", ["compute", "database"], features=["ssh_guard"])["changed"]
     assert {version for name, version in smd.packages().items() if "slurm" in name} == {own}
 
 
@@ -189,12 +189,12 @@ def test_a_slurm_from_source_is_used_and_gets_no_second_one(host):
     seen = host.call("inspect", ["controller", "compute"])
     assert seen["slurm_version"].startswith("24.11.") and seen["steps"] == ["install logrotate, pciutils, lshw"]
     assert "slurmdbd is missing from the installed Slurm 24.11" in host.refusal(["database"])
-    fault = host.refusal(["compute"], site=["ssh_guard"])
+    fault = host.refusal(["compute"], features=["ssh_guard"])
     assert "pam_slurm_adopt.so is missing" in fault and "gpuyard_ssh_guard: false" in fault
     assert "(/usr/local/sbin/slurmd, from no package)" in host.refusal(["login"], {"login": ["slurm-client"]})
 
     host.write("/usr/lib/security/pam_slurm_adopt.so", "")
-    assert host.call("install", ["compute"], site=["ssh_guard"])["installed"] == {"compute": list(TOOLS)}
+    assert host.call("install", ["compute"], features=["ssh_guard"])["installed"] == {"compute": list(TOOLS)}
     # A login host has only the commands.
     host.sh("rm /usr/local/sbin/slurm*")
     assert host.call("inspect", ["login"])["slurm_version"] == seen["slurm_version"]
@@ -237,10 +237,10 @@ def test_nothing_is_removed_but_the_time_daemon_that_chrony_was_asked_to_replace
     bare.sh(deb("rival", "1", Conflicts="lshw") + "apt-get update; apt-get install -y rival openntpd")
 
     assert "would remove rival. Remove or replace them yourself" in bare.refusal(["compute"])
-    assert "would remove openntpd" in bare.call("bake", [], site=["clock"])["error"]
+    assert "would remove openntpd" in bare.call("bake", [], features=["clock"])["error"]
 
     bare.sh("apt-get install -y systemd-timesyncd")
-    assert bare.call("bake", [], site=["clock"])["installed"]["clock"] == ["chrony"]
+    assert bare.call("bake", [], features=["clock"])["installed"]["clock"] == ["chrony"]
     assert bare.packages().keys() & {"chrony", "systemd-timesyncd"} == {"chrony"}
 
 

@@ -55,7 +55,7 @@ def case(alert, series, minute):
 
 def test_every_rule_fires_when_it_should_and_alone(tmp_path):
     place = Place("head", ["controller"], {"slurm_controller": ["head"], "slurm_compute": ["a1"]})
-    host = {"site": {"metrics": metrics.for_host(validated({"gpuyard_metrics": True}), place)}}
+    host = {"features": {"metrics": metrics.for_host(validated({"gpuyard_metrics": True}), place)}}
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES), trim_blocks=True)
     templates.filters["to_json"] = json.dumps
     for name in ("scrape.yml", "rules.yml"):

@@ -41,7 +41,7 @@ def guard_ssh(playbook, node, folder):
     play = {"hosts": node, "gather_facts": False, "become": True, "tasks": [{"gpuyard.cluster._guard_ssh": {}}]}
     (folder / "guard.yml").write_text(json.dumps([play]))
     site = {"ssh_guard": {"node": node, "groups": ["sudo", "wheel"]}}
-    return playbook(name=folder / "guard.yml", variables={"_gpuyard_host": {"site": site}})
+    return playbook(name=folder / "guard.yml", variables={"_gpuyard_host": {"features": site}})
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
-"""Every part of the site goes, and comes back, while jobs run."""
+"""Every feature goes, and comes back, while jobs run."""
 
 import pytest
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features.registry import PARTS
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features.registry import FEATURES
 
 from tests.cluster.slurm import eventually
 
@@ -22,7 +22,7 @@ OFF = {
     "metrics": {"gpuyard_metrics": False},
     "login_tools": {"gpuyard_login_tools": False},
 }
-# Each succeeds on its host only while its part is on.
+# Each succeeds on its host only while its feature is on.
 SIGNS = {
     "host_names": ("compute-01", "grep -q 'BEGIN gpuyard' /etc/hosts"),
     "job_limits": ("compute-01", "test -e /etc/systemd/system/slurmd.service.d/gpuyard-limits.conf"),
@@ -42,22 +42,25 @@ def cleared(slurm, playbook):
 
 
 def test_all_parts_go_and_come_back_and_no_job_is_lost(lab, slurm, playbook, ssh_as, cleared):
-    def parts_that_are_on():
-        on = {part for part, (node, command) in SIGNS.items() if lab.run(node, command, "root").ok}
+    def features_that_are_on():
+        on = {feature for feature, (node, command) in SIGNS.items() if lab.run(node, command, "root").ok}
         return on | ({"ssh_guard"} if ssh_as("ada", "compute-03").returncode else set())
 
-    assert set(OFF) == set(PARTS)
-    everything, off = parts_that_are_on(), {name: value for part in OFF.values() for name, value in part.items()}
+    assert set(OFF) == set(FEATURES)
+    everything, off = (
+        features_that_are_on(),
+        {name: value for feature in OFF.values() for name, value in feature.items()},
+    )
     assert everything == {*SIGNS, "ssh_guard"}
     older = slurm.start_job("--nodelist=compute-01 --gres=gpu:1")
 
     planned = playbook("--check", variables=off | {"gpuyard_confirm": True}).output
     plan = planned.rpartition("Plan for Slurm")[2]
     going = " ".join(line for line in plan.splitlines() if "Turn off" in line)
-    assert [part for part in PARTS if part not in going] == [] and planned.count("Plan for Slurm") == 1
+    assert [feature for feature in FEATURES if feature not in going] == [] and planned.count("Plan for Slurm") == 1
     assert playbook(variables=off | {"gpuyard_confirm": True}).code == 0
 
-    assert parts_that_are_on() == set()
+    assert features_that_are_on() == set()
     assert ssh_as("ada", "login", "whoami").stdout == "ada\n"
     assert playbook(variables=off).changed == 0
     older.assert_alive()
@@ -65,7 +68,7 @@ def test_all_parts_go_and_come_back_and_no_job_is_lost(lab, slurm, playbook, ssh
 
     assert playbook().code == 0
 
-    assert parts_that_are_on() == everything
+    assert features_that_are_on() == everything
     for job in (older, newer):
         job.assert_alive()
         job.end()

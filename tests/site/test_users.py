@@ -27,7 +27,7 @@ def test_a_removed_key_and_a_removed_user_no_longer_get_in(lab, slurm, tmp_path)
     def declare(*keys, listed=True):
         visitor = [{"name": "visitor", "uid": 20099, "groups": [], "ssh_keys": keys}] * listed
         users = [usual | user for user in (*DECLARED["gpuyard_users"], *visitor)]
-        done = run_module(lab, "login", "_users", {"wish": {"users": users, "groups": {}, "homes": "/home"}})
+        done = run_module(lab, "login", "_users", {"desired": {"users": users, "groups": {}, "homes": "/home"}})
         assert done.returncode == 0, done.stdout
 
     def gets_in(key):

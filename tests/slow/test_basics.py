@@ -51,7 +51,7 @@ def test_a_run_names_a_server_that_hangs_and_changes_nothing(site):
     said(site.head, "systemctl stop nfs-server")
     try:
         assert said(site.node, "timeout -s KILL 10 stat -f /home; echo $?") == "137"
-        # Without its receipt, the node goes through every role again.
+        # Without its applied state, the node goes through every role again.
         said(site.node, "rm /var/lib/gpuyard/receipt.json")
 
         done = site.play("site.yml")

@@ -37,16 +37,16 @@ import json, sys
 sys.path.insert(0, "/opt")
 from module_utils.common.errors import GpuyardError
 from module_utils.cluster.gpu_driver import state, steps
-from module_utils.cluster.gpu_driver.vendors import Wish
+from module_utils.cluster.gpu_driver.vendors import Desired
 from module_utils.cluster.host.survey import Survey
-name, wish = sys.argv[1], json.loads(sys.argv[2])
+name, desired = sys.argv[1], json.loads(sys.argv[2])
 try:
     if name == "survey":
-        result = vars(state.with_driver(Survey("node"), wish, False))
+        result = vars(state.with_driver(Survey("node"), desired, False))
     elif name == "turn_off":
         result = steps.turn_off(False)
     else:
-        result = getattr(steps, name)(Wish(**wish), *[False] * ("preview" not in name))
+        result = getattr(steps, name)(Desired(**desired), *[False] * ("preview" not in name))
 except GpuyardError as error:
     result = {"error": str(error)}
 print(json.dumps(result))
@@ -121,8 +121,8 @@ class Machine:
 
     def call(self, name, version=driver_repository.PLAIN, **more):
         """Run one step without Ansible, which is quicker."""
-        wish = {"vendor": "nvidia", "version": version, "repository": MIRROR, "key": self.key, "root": "/hw", **more}
-        return json.loads(self.sh(shlex.join(["python3", "-c", _CALL, name, json.dumps(wish)])))
+        desired = {"vendor": "nvidia", "version": version, "repository": MIRROR, "key": self.key, "root": "/hw", **more}
+        return json.loads(self.sh(shlex.join(["python3", "-c", _CALL, name, json.dumps(desired)])))
 
     def packages(self):
         lines = self.sh("dpkg-query -W -f='${db:Status-Abbrev} ${Package} ${Version}\n'").splitlines()

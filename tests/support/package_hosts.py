@@ -87,10 +87,10 @@ class Host:
     def python(self, code, *arguments):
         return self.sh(shlex.join(["env", "PYTHONPATH=/collection", "python3", "-c", code, *arguments]))
 
-    def call(self, step, parts, named=None, site=()):
+    def call(self, step, groups, named=None, features=()):
         """`step` is "inspect", "install" or "bake"."""
-        on = site if isinstance(site, dict) else {name: {} for name in site}
-        return json.loads(self.python(_CALL, step, json.dumps([parts, named or {}, on])))
+        on = features if isinstance(features, dict) else {name: {} for name in features}
+        return json.loads(self.python(_CALL, step, json.dumps([groups, named or {}, on])))
 
     def install_runtime(self, path):
         """Install a file as the role `containers` does, and return the error, if any."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...module_utils.cluster.containers import plugstack, tcpx
-from ...module_utils.cluster.containers.layout import PLUGSTACK, Wish
+from ...module_utils.cluster.containers.layout import PLUGSTACK, Desired
 from ...module_utils.cluster.containers.packages import sha256_of
 from ...module_utils.cluster.containers.sources import Source
 from ...module_utils.cluster.host.files import CONF_DIR
@@ -24,14 +24,14 @@ def runtimes_of(variables: Mapping[str, Any]) -> list[str]:
     return sorted(given | ({"enroot"} if "pyxis" in given else set()))
 
 
-def wish_of(variables: Mapping[str, Any], parts: Collection[str], has_login: bool, base: str) -> Wish | None:
+def desired_of(variables: Mapping[str, Any], groups: Collection[str], has_login: bool, base: str) -> Desired | None:
     """`base` is the folder that relative files are in. Without login hosts, people work on the controller."""
     runtimes = runtimes_of(variables)
     stack = _plugstack(variables) if "pyxis" in runtimes and not _extra_plugstack(variables) else None
-    for_people = "login" in parts or ("controller" in parts and not has_login)
-    if not for_people and "compute" not in parts:
+    for_people = "login" in groups or ("controller" in groups and not has_login)
+    if not for_people and "compute" not in groups:
         # Configless nodes get the controller's plugstack.conf.
-        return Wish(plugstack=stack) if stack and "controller" in parts and variables["slurm_configless"] else None
+        return Desired(plugstack=stack) if stack and "controller" in groups and variables["slurm_configless"] else None
     if not runtimes:
         return None
     errors: list[str] = []
@@ -53,17 +53,17 @@ def wish_of(variables: Mapping[str, Any], parts: Collection[str], has_login: boo
     stamps = {path: [(found := os.stat(path)).st_size, found.st_mtime_ns] for path in _files(packages)}
     if len(set(map(os.path.basename, stamps))) < len(stamps):
         raise GpuyardError(f"{_PACKAGES}: two files have the same name. Keep one.")
-    return Wish(runtimes, scratch, packages, checksums, stack, stamps, imports=for_people)
+    return Desired(runtimes, scratch, packages, checksums, stack, stamps, imports=for_people)
 
 
-def with_sums(wish: Wish) -> Wish:
+def with_sums(desired: Desired) -> Desired:
     """Add the sum of each file on this machine, which has to be the given one if there is any."""
-    sums = dict(wish.checksums)
-    for path in _files(wish.packages):
+    sums = dict(desired.checksums)
+    for path in _files(desired.packages):
         found = sha256_of(path)
         if sums.setdefault(os.path.basename(path), found) != found:
             raise GpuyardError(f"{path}: its SHA-256 is {found}, not that in gpuyard_container_checksums. Get it anew.")
-    return replace(wish, checksums=sums)
+    return replace(desired, checksums=sums)
 
 
 def tcpx_images(variables: Mapping[str, Any]) -> dict[str, str]:

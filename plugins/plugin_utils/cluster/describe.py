@@ -69,8 +69,8 @@ def describe(situation: Situation) -> Description:
         accept = bool({name, old_name, host} & accepted)
         _describe_node(description, situation, host, old_name, known.get(old_name), accept)
         seen, old = situation.hosts[host], known.get(old_name)
-        if "fabric" in seen.settings.site and name in description.nodes and old_name not in description.lost:
-            found, ignore = hardware_from_dict(seen.survey.hardware or {}), seen.settings.site["fabric"]["ignore"]
+        if "fabric" in seen.settings.features and name in description.nodes and old_name not in description.lost:
+            found, ignore = hardware_from_dict(seen.survey.hardware or {}), seen.settings.features["fabric"]["ignore"]
             with_fabric[name] = Sighting(found, ignore, old.hardware if old else {}, accept)
     _describe_ports(description, situation, with_fabric)
     strangers = accepted - compute - description.nodes.keys()

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ...module_utils.cluster.control import transition as controller
 from ...module_utils.cluster.host import delivery as slurmd
-from ...module_utils.cluster.host.delivery import Order
+from ...module_utils.cluster.host.delivery import HostPlan
 from ...module_utils.cluster.host.files import CONF_DIR, CONFIGLESS_DROP_IN, MARK, NODE_FILE, digest, signature
 from ...module_utils.slurm.config import MAIN_FILES, load
 from ...module_utils.slurm.live import busy_nodes
@@ -19,7 +19,7 @@ RESTARTS = (slurmd.BEFORE, slurmd.AFTER, slurmd.CYCLE)
 
 
 @dataclass(frozen=True)
-class Orders:
+class HostPlans:
     situation: Situation
     draft: Draft
     # The files that hosts should hold before this change.
@@ -72,11 +72,11 @@ class Orders:
         return controller.STOP_FIRST if in_step else controller.RESTART
 
     @cached_property
-    def by_host(self) -> dict[str, Order]:
+    def by_host(self) -> dict[str, HostPlan]:
         """Hosts with nothing to do are left out."""
         names = {node.host: name for name, node in self.draft.nodes.items()}
-        orders = {host: self._order(host, names.get(host)) for host in self.situation.hosts}
-        return {host: order for host, order in orders.items() if order}
+        host_plans = {host: self._host_plan(host, names.get(host)) for host in self.situation.hosts}
+        return {host: host_plan for host, host_plan in host_plans.items() if host_plan}
 
     @cached_property
     def _configless(self) -> bool:
@@ -102,9 +102,9 @@ class Orders:
     def _behind(self) -> frozenset[str]:
         return frozenset(self.situation.view.stored.behind)
 
-    def _order(self, host: str, name: str | None) -> Order | None:
+    def _host_plan(self, host: str, name: str | None) -> HostPlan | None:
         survey = self.situation.hosts[host].survey
-        fetches = self._configless and name is not None and self.situation.inventory.parts_of(host) == ["compute"]
+        fetches = self._configless and name is not None and self.situation.inventory.groups_of(host) == ["compute"]
         own = self._own_files(name, fetches)
         wanted = self._signatures | {str(CONF_DIR / path): text and signature(text) for path, text in own.items()}
         differs = {path for path, each in wanted.items() if survey.signatures.get(path) != each}
@@ -114,10 +114,10 @@ class Orders:
         if quiet and enabled and not differs and not self.undoing:
             return None
         if name is None or action == slurmd.STOP:
-            return Order(action, own_files=own, from_backup=self._from_backup, undoing=self.undoing)
+            return HostPlan(action, own_files=own, from_backup=self._from_backup, undoing=self.undoing)
         asked = action not in (slurmd.KEEP, slurmd.DEFER) and name not in self.held and not self.undoing
         gpus = len(self.draft.nodes[name].gpus()) if asked else None
-        return Order(action, name, own, self._devices(name), gpus, self._from_backup, self.undoing)
+        return HostPlan(action, name, own, self._devices(name), gpus, self._from_backup, self.undoing)
 
     def _slurmd(self, host: str, name: str | None, fetches: bool, mode_changes: bool) -> str:
         survey, needs = self.situation.hosts[host].survey, self.draft.needs
@@ -174,7 +174,7 @@ class Orders:
         port = self.draft.files.config.settings.get("slurmctldport", "6817").partition("-")[0]
         server = f"{inventory.address_of(inventory.controller)}:{port}"
         own_settings = self.situation.hosts[node.host].settings
-        home = own_settings.site.get("shared_home")
+        home = own_settings.features.get("shared_home")
         record = {
             "format": 1,
             "name": name,

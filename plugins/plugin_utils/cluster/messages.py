@@ -7,7 +7,7 @@ from ...module_utils.cluster.host import delivery as slurmd
 from ...module_utils.cluster.host.files import CONF_DIR, TAKEOVER_BACKUP
 from ...module_utils.cluster.node.reasons import PROOF, REBOOT
 from ...module_utils.slurm.hostlist import compress
-from .features.registry import PARTS
+from .features.registry import FEATURES
 from .plan import Plan, Step
 from .preflight import grouped
 from .takeover.inventory import as_inventory
@@ -23,7 +23,7 @@ def steps_of(
     plan: Plan, rounds: Sequence[Sequence[str]], prepare: Collection[str], accounts: Sequence[str] = ()
 ) -> list[str]:
     hosts = plan.situation.hosts
-    actions = list(_switched_parts(plan, prepare))
+    actions = list(_switched_features(plan, prepare))
     actions += grouped((name, step) for name in prepare for step in hosts[name].survey.steps)
     actions += _roles(plan, prepare)
     actions += _container_actions(plan, prepare)
@@ -32,7 +32,7 @@ def steps_of(
     return actions
 
 
-def plan_in_words(plan: Plan, actions: Sequence[str], removals: Sequence[str] = ()) -> str:
+def format_plan(plan: Plan, actions: Sequence[str], removals: Sequence[str] = ()) -> str:
     if not actions:
         return f"Plan for Slurm {plan.drafter.release}: nothing to do."
     changes = [f"{change}." for change in plan.goal.needs.changes]
@@ -43,7 +43,7 @@ def plan_in_words(plan: Plan, actions: Sequence[str], removals: Sequence[str] = 
     )
 
 
-def kept_in_words(plan: Plan) -> str:
+def format_kept(plan: Plan) -> str:
     """For a takeover, and for a rebuilt record that shows an earlier one."""
     situation, drafter = plan.situation, plan.drafter
     if not (situation.original or (situation.rebuilt and drafter.kept.to_dict())):
@@ -84,29 +84,29 @@ def _roles(plan: Plan, prepare: Collection[str]) -> list[str]:
     return [what.format(compress(names)) for what, names in hosts.items()]
 
 
-def _switched_parts(plan: Plan, prepare: Collection[str]) -> Iterator[str]:
+def _switched_features(plan: Plan, prepare: Collection[str]) -> Iterator[str]:
     if any(change.startswith("AccountingStorageEnforce is removed") for change in plan.goal.needs.changes):
         yield "Turn off accounts' limits, such as the cap on GPUs of slurm_fair_use."
     hosts = {name: plan.situation.hosts[name] for name in prepare}
     for verb, on in (("off", False), ("on", True)):
-        parts: dict[str, list[str]] = {}
-        for part in PARTS:
+        features: dict[str, list[str]] = {}
+        for feature in FEATURES:
             if names := [
                 name
                 for name, host in hosts.items()
-                if (part in host.settings.site) == on and (part in host.site_had) != on
+                if (feature in host.settings.features) == on and (feature in host.features_had) != on
             ]:
-                parts.setdefault(compress(names), []).append(part)
-        yield from (f"Turn {verb} {', '.join(each)} on {where}." for where, each in parts.items())
+                features.setdefault(compress(names), []).append(feature)
+        yield from (f"Turn {verb} {', '.join(each)} on {where}." for where, each in features.items())
 
 
 def _container_actions(plan: Plan, prepare: Collection[str]) -> list[str]:
     hosts: dict[str, list[str]] = {}
     for name in prepare:
         settings = plan.situation.hosts[name].settings
-        parts = [*(settings.containers or {}).get("runtimes", ()), *(["TCPX's prolog"] if settings.tcpx else [])]
-        hosts.setdefault(", ".join(parts), []).append(name)
-    return [f"Set up {parts} on {compress(names)}." for parts, names in hosts.items() if parts]
+        features = [*(settings.containers or {}).get("runtimes", ()), *(["TCPX's prolog"] if settings.tcpx else [])]
+        hosts.setdefault(", ".join(features), []).append(name)
+    return [f"Set up {features} on {compress(names)}." for features, names in hosts.items() if features]
 
 
 def notices(plan: Plan) -> Iterator[str]:
@@ -163,8 +163,8 @@ def unfinished(plan: Plan, batch: Collection[str]) -> list[str]:
 def _actions(plan: Plan, step: Step) -> Iterator[str]:
     change, view = step.transition, plan.situation.view
     doing: dict[str, list[str]] = {}
-    for host, order in step.orders.items():
-        doing.setdefault(order.slurmd, []).append(host)
+    for host, host_plan in step.host_plans.items():
+        doing.setdefault(host_plan.slurmd, []).append(host)
 
     def on(action: str, *kinds: str) -> list[str]:
         hosts = [host for kind in kinds for host in doing.get(kind, ())]
@@ -188,11 +188,11 @@ def _actions(plan: Plan, step: Step) -> Iterator[str]:
         yield f"Back up each host's Slurm files in {TAKEOVER_BACKUP}."
     if change.slurmctld == controller.STOP_FIRST:
         yield "Stop slurmctld. Running jobs go on."
-    if step.orders:
+    if step.host_plans:
         before = plan.drafter.current.texts if plan.drafter.current else {}
         names = [name for name in {**change.files, **before} if before.get(name) != change.files.get(name)]
         names = [name for name in names if name in change.files or name in change.obsolete]
-        hosts = {*step.orders, *[plan.situation.inventory.controller] * bool(names)}
+        hosts = {*step.host_plans, *[plan.situation.inventory.controller] * bool(names)}
         yield f"Bring the files up to date on {compress(hosts)}" + (f": {', '.join(names)}." if names else ".")
     yield from on("Stop slurmd on {}.", slurmd.STOP, slurmd.CYCLE)
     yield from on("Restart slurmd on {}.", slurmd.BEFORE)
@@ -219,5 +219,5 @@ def _actions(plan: Plan, step: Step) -> Iterator[str]:
         yield "Try the prologs and epilogs with a job on each node that has room, and go back if one fails."
     if held := [*change.new, *change.changed]:
         yield f"Keep users' jobs off {compress(held)} until the proof has passed there."
-    if not step.orders and change.slurmctld == controller.KEEP and not change.hold and not ours:
+    if not step.host_plans and change.slurmctld == controller.KEEP and not change.hold and not ours:
         yield "Bring the controller's records up to date."

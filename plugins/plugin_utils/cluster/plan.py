@@ -14,7 +14,7 @@ from ...module_utils.cluster.control.drains import is_ours_to_resume, needs_hold
 from ...module_utils.cluster.control.store import Stored
 from ...module_utils.cluster.control.transition import Transition
 from ...module_utils.cluster.host import delivery as slurmd
-from ...module_utils.cluster.host.delivery import Order
+from ...module_utils.cluster.host.delivery import HostPlan
 from ...module_utils.cluster.host.files import NODE_FILE
 from ...module_utils.cluster.node.reasons import HARDWARE, reason
 from ...module_utils.common.errors import GpuyardError
@@ -24,7 +24,7 @@ from ...module_utils.slurm.live import Job, busy_nodes
 from . import preflight
 from .describe import describe, stored_nodes
 from .draft import Draft, Drafter
-from .host_plans import RESTARTS, Orders
+from .host_plans import RESTARTS, HostPlans
 from .needs import Level, declared_states, demands_of, needs_of, offers_of
 from .preparation import choose_key
 from .rebuild import with_record
@@ -37,7 +37,7 @@ class Step:
     """One change of the files, on the controller and on the hosts."""
 
     transition: Transition
-    orders: Mapping[str, Order]
+    host_plans: Mapping[str, HostPlan]
     # Whether carrying it out would do anything at all.
     needed: bool
 
@@ -149,14 +149,16 @@ class Plan:
         needs.note(Level.RESTART_ALL, "the change is undone")
         nodes = tried.nodes if situation.original else stored_nodes(situation)
         held = {**self.description.lost, **self.description.moved}
-        orders = Orders(situation, Draft(nodes, back, needs, []), tried.files.texts, frozenset(held), undoing=True)
+        host_plans = HostPlans(
+            situation, Draft(nodes, back, needs, []), tried.files.texts, frozenset(held), undoing=True
+        )
         stored = situation.view.stored
         behind = {*stored.behind, *(situation.unseen if stored.pending else ())} - situation.hosts.keys()
         stored = Stored(**self._rebuilt(self.whole.transition.outcome)) if situation.rebuilt else stored
         outcome = replace(stored, pending=[], original=None, behind=sorted(behind))
-        change = self._transition(orders, outcome, held, spared=())
+        change = self._transition(host_plans, outcome, held, spared=())
         change = replace(change, from_backup=situation.original is not None, undoing=True)
-        return Step(change, orders.by_host, needed=True)
+        return Step(change, host_plans.by_host, needed=True)
 
     def _without(self, waiting: Collection[str]) -> Draft:
         known = stored_nodes(self.situation)
@@ -171,7 +173,7 @@ class Plan:
     def _step(self, draft: Draft, waiting: Collection[str], spared: Collection[str]) -> Step:
         situation, view, current = self.situation, self.situation.view, self.drafter.current
         held = {name: what for name, what in self.description.moved.items() if name in waiting} | self.description.lost
-        orders = Orders(situation, draft, current.texts if current else {}, frozenset(held))
+        host_plans = HostPlans(situation, draft, current.texts if current else {}, frozenset(held))
         changes = current is None or current.texts != draft.files.texts
         missed = situation.unseen if changes or view.stored.pending else set(view.stored.behind) & set(situation.unseen)
         # The controller gets its files even outside a --limit, but not a restart of its slurmd.
@@ -188,10 +190,10 @@ class Plan:
             admin=view.stored.admin,
         )
         change = replace(
-            self._transition(orders, outcome, held, spared),
+            self._transition(host_plans, outcome, held, spared),
             original=situation.original,
             reversible=changes and current is not None,
-            new=sorted(orders.new),
+            new=sorted(host_plans.new),
             changed=[name for name in self._returning(draft) if name in outcome.proof["testers"]],
             rebuilt=self._rebuilt(outcome) if situation.rebuilt else None,
             renamed=self.renamed,
@@ -203,9 +205,9 @@ class Plan:
             and hooks_change(current, draft.files),
         )
         unit = view.survey.units.get("slurmctld", ())
-        needed = bool(orders.by_host or change.hold or change.release) or change.slurmctld != controller.KEEP
+        needed = bool(host_plans.by_host or change.hold or change.release) or change.slurmctld != controller.KEEP
         return Step(
-            change, orders.by_host, needed or outcome != view.stored or situation.rebuilt or "enabled" not in unit
+            change, host_plans.by_host, needed or outcome != view.stored or situation.rebuilt or "enabled" not in unit
         )
 
     def _rebuilt(self, outcome: Stored) -> dict[str, Any]:
@@ -246,14 +248,16 @@ class Plan:
         ]
 
     def _transition(
-        self, orders: Orders, outcome: Stored, held: Mapping[str, Sequence[str]], spared: Collection[str]
+        self, host_plans: HostPlans, outcome: Stored, held: Mapping[str, Sequence[str]], spared: Collection[str]
     ) -> Transition:
-        draft, live = orders.draft, self.situation.view.nodes
+        draft, live = host_plans.draft, self.situation.view.nodes
         reasons = {name: reason(HARDWARE, what) for name, what in held.items()}
         awaited = {
-            order.node: (live[order.node].started or None) if order.slurmd in RESTARTS and order.node in live else None
-            for order in orders.by_host.values()
-            if order.node and order.node not in held and order.slurmd in (*RESTARTS, slurmd.RELOAD)
+            host_plan.node: (live[host_plan.node].started or None)
+            if host_plan.slurmd in RESTARTS and host_plan.node in live
+            else None
+            for host_plan in host_plans.by_host.values()
+            if host_plan.node and host_plan.node not in held and host_plan.slurmd in (*RESTARTS, slurmd.RELOAD)
         }
         draining = set(self.to_drain)
         seen = [name for name, node in draft.nodes.items() if node.host in self.situation.hosts or name in draining]
@@ -263,8 +267,8 @@ class Plan:
             files=dict(draft.files.texts),
             outcome=outcome,
             demands=demands_of(draft.needs, draft.files.config),
-            slurmctld=orders.slurmctld,
-            obsolete=orders.obsolete,
+            slurmctld=host_plans.slurmctld,
+            obsolete=host_plans.obsolete,
             hold={name: why for name, why in reasons.items() if name not in live or needs_holding(live[name], why)},
             release=[name for name in free if name in awaited or (name in live and is_ours_to_resume(live[name]))],
             awaited=awaited,

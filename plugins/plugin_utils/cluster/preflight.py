@@ -33,7 +33,7 @@ def warnings_of(situation: Situation) -> list[str]:
     for host, survey in situation.surveys.items():
         if survey.firewalld:
             faults.append((host, "firewalld is running. Let the cluster's hosts reach each other on all TCP ports."))
-        named = situation.hosts[host].settings.site.get("host_names") if host in situation.hosts else None
+        named = situation.hosts[host].settings.features.get("host_names") if host in situation.hosts else None
         if named and named["name"].partition(".")[0] != survey.hostname and not survey.in_container:
             faults.append(
                 (host, "not renamed while Slurm runs on it. Let its jobs end, stop Slurm there, and run again.")
@@ -118,7 +118,7 @@ def skews(situation: Situation) -> Iterator[tuple[str, float, str]]:
 def _clocks(situation: Situation) -> _Faults:
     for name, skew, side in skews(situation):
         host, fix = situation.hosts[name], "Run chrony on both, or set gpuyard_clock: true."
-        if "clock" in host.settings.site:
+        if "clock" in host.settings.features:
             stop = "It is not stepped while Slurm runs: let its jobs end, stop Slurm's daemons on it, and run again."
             fix = stop if host.survey.runs_slurm else "See why its time daemon does not correct it."
         yield name, f"its clock is {skew:.0f} s {side} the controller's, which breaks munge. {fix}"
@@ -143,7 +143,7 @@ def _versions(situation: Situation) -> _Faults:
         # Slurm is upgraded in this order: slurmdbd, slurmctld, all else.
         elif host == inventory.database and release < ours:
             yield host, f"slurmdbd {release} does not serve the controller's Slurm {ours}. Upgrade it first."
-        elif release > ours and inventory.parts_of(host) != ["database"]:
+        elif release > ours and inventory.groups_of(host) != ["database"]:
             yield (
                 host,
                 f"its Slurm {release} is ahead of the controller's {ours}, which does not work. Upgrade that first.",
@@ -211,7 +211,7 @@ def _shared(situation: Situation) -> _Faults:
 def _hooks(situation: Situation) -> _Faults:
     """A configless node fetches slurm.conf by itself, and is drained for a prolog that the roles have not brought."""
     settings, inventory, stored = situation.settings, situation.inventory, situation.view.stored
-    programs = [path for needs in settings.site for path in needs.fixed.get("Prolog", ())]
+    programs = [path for needs in settings.feature_needs for path in needs.fixed.get("Prolog", ())]
     is_new = any(path not in (stored.good or {}).get("slurm.conf", "") for path in programs)
     if settings.configless and inventory.limited and is_new:
         ours = {node["host"] for node in stored.nodes.values()}

@@ -72,15 +72,21 @@ def vendors_of(survey: Survey) -> list[str]:
 
 
 def hosts_to_prepare(situation: Situation, key: Key, code: str, due: Collection[str] = ()) -> dict[str, str]:
-    """Return each host that the roles would change, with the inputs for its next receipt."""
+    """Return each host that the roles would change, with the inputs for its next applied state."""
     stale = {}
     for name, host in situation.hosts.items():
         settings, survey = host.settings, host.survey
-        given = [code, situation.inventory.parts_of(name), settings.packages, settings.buffer_mib, survey.hostname]
-        optional = [sorted(survey.autodetect), vendors_of(survey), settings.containers, settings.tcpx, settings.site]
+        given = [code, situation.inventory.groups_of(name), settings.packages, settings.buffer_mib, survey.hostname]
+        optional = [
+            sorted(survey.autodetect),
+            vendors_of(survey),
+            settings.containers,
+            settings.tcpx,
+            settings.features,
+        ]
         inputs = digest(json.dumps([*given, *optional], sort_keys=True))
         lacks_plugin = any("plugin" not in found and "package" in found for found in survey.autodetect.values())
         unfinished = lacks_plugin or survey.driver_work or bool(survey.install)
-        if name in due or survey.receipt != inputs or not survey.key or survey.key != key.fingerprint or unfinished:
+        if name in due or survey.applied != inputs or not survey.key or survey.key != key.fingerprint or unfinished:
             stale[name] = inputs
     return stale

@@ -8,11 +8,11 @@ from ...module_utils.cluster.host.scripts import OURS
 from ...module_utils.slurm.config import MAIN_FILES, Config
 from ...module_utils.slurm.hostlist import compress
 from .dropped import dropped
-from .features.registry import PARTS
+from .features.registry import FEATURES
 from .plan import Plan
 from .preflight import grouped
 
-_PART_EFFECTS = {
+_FEATURE_EFFECTS = {
     "ssh_guard": "users can then log in to any node and use all of its GPUs (gpuyard_ssh_guard: true keeps it)",
     "alerts": "nobody then hears of a drain or a failed proof",
     "gpu_driver": "its packages and the kernel are then no longer held, and an upgrade of it breaks running jobs",
@@ -25,7 +25,7 @@ _PART_EFFECTS = {
 def removals_of(plan: Plan, prepare: Collection[str]) -> list[str]:
     """`prepare` has the hosts that the roles are to visit."""
     hosts = plan.situation.hosts
-    by_host = [*_parts(plan), *((name, each) for name in prepare for each in hosts[name].survey.removals)]
+    by_host = [*_host_features(plan), *((name, each) for name in prepare for each in hosts[name].survey.removals)]
     return [*_accounting(plan), *_features(plan), *_members(plan), *_files(plan), *grouped(by_host), *_keys(plan)]
 
 
@@ -55,7 +55,7 @@ def _accounting(plan: Plan) -> Iterator[str]:
 
 
 def _features(plan: Plan) -> Iterator[str]:
-    """Those that are neither a part of their own nor seen in slurm.conf alone."""
+    """Those that are neither a feature of their own nor seen in slurm.conf alone."""
     situation, current = plan.situation, plan.drafter.current
     for name in situation.view.stored.features:
         if name not in situation.settings.features:
@@ -110,23 +110,27 @@ def _files(plan: Plan) -> Iterator[str]:
             yield f"The present text of {path} on {compress(hosts)}, which slurm_extra_files replaces."
 
 
-def _parts(plan: Plan) -> Iterator[tuple[str, str]]:
+def _host_features(plan: Plan) -> Iterator[tuple[str, str]]:
     situation = plan.situation
     hosts = situation.hosts
     in_use = plan.drafter.current is not None
     # The guard comes by default with users' keys. On a cluster in use, it ends logins that people may rely on.
-    asks_for_guard = in_use and not any("ssh_guard" in host.site_had for host in hosts.values())
+    asks_for_guard = in_use and not any("ssh_guard" in host.features_had for host in hosts.values())
     for name, host in hosts.items():
-        # An image brings the parts of every kind of host, and they have served nobody yet.
+        # An image brings the features of every kind of host, and they have served nobody yet.
         has_served = host.survey.cluster_name is not None or str(NODE_FILE) in host.survey.signatures
-        for part in PARTS:
-            if has_served and part in host.site_had and part not in host.settings.site:
-                yield name, f"the feature {part}" + (f": {_PART_EFFECTS[part]}." if part in _PART_EFFECTS else ".")
+        for feature in FEATURES:
+            if has_served and feature in host.features_had and feature not in host.settings.features:
+                yield (
+                    name,
+                    f"the feature {feature}"
+                    + (f": {_FEATURE_EFFECTS[feature]}." if feature in _FEATURE_EFFECTS else "."),
+                )
         for runtime in set(host.runtimes_had if has_served else ()) - set(
             (host.settings.containers or {}).get("runtimes", ())
         ):
             yield name, f"the container runtime {runtime} (gpuyard_container_runtimes)."
-        if asks_for_guard and host.settings.site.get("ssh_guard", {}).get("by_default"):
+        if asks_for_guard and host.settings.features.get("ssh_guard", {}).get("by_default"):
             way = "To leave those open, set gpuyard_ssh_guard: false."
             yield name, f"users' logins while they have no job there, since the SSH guard comes with their keys. {way}"
 

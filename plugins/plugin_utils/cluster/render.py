@@ -142,7 +142,7 @@ def _settings(cluster: Cluster, gres_names: Sequence[str]) -> Values:
 def _needs(cluster: Cluster) -> list[SlurmNeeds]:
     settings = cluster.settings
     # A partition that an admin has closed stays so when slurmctld reads its files again.
-    needs = [*settings.site, SlurmNeeds(flags={"ReconfigFlags": ["KeepPartState"]})]
+    needs = [*settings.feature_needs, SlurmNeeds(flags={"ReconfigFlags": ["KeepPartState"]})]
     if settings.health_interval:
         # A job that the prolog stops for a bad card goes back to the queue, before it has started on any node.
         flags = ["Alloc", *["ForceRequeueOnFail"] * (cluster.release >= Release(23, 2))]
@@ -246,7 +246,7 @@ def _partitions(cluster: Cluster, shapes: Mapping[str, _Shape]) -> list[Partitio
 
 def _debug(partitions: Sequence[PartitionSettings], settings: ClusterSettings) -> list[PartitionSettings]:
     """A short twin of the default partition, so that it opens no node to anybody new."""
-    limit = max((needs.debug_minutes for needs in settings.site), default=0)
+    limit = max((needs.debug_minutes for needs in settings.feature_needs), default=0)
     defaults = [each for each in partitions if each.default or _option(each, "default").lower() == "yes"]
     if not limit or not defaults or any(each.name == "debug" for each in partitions):
         return []
@@ -282,7 +282,7 @@ def _partition_line(partition: PartitionSettings, shapes: Mapping[str, _Shape], 
         keys["DefCpuPerGPU"] = str(min((each.cpus_per_gpu for each in members if each.gres), default=0) or "")
     if not any(key.startswith("defmemper") for key in given):
         keys["DefMemPerCPU"] = str(min((each.memory_per_cpu for each in members), default=""))
-    for needs in settings.site:
+    for needs in settings.feature_needs:
         keys |= needs.partition_defaults
         # Where MaxTime is less, Slurm takes that.
         if 0 < needs.default_minutes < (minutes(_option(partition, "maxtime")) or needs.default_minutes + 1):

@@ -18,7 +18,7 @@ def script_faults(situation: Situation, old: Files | None, new: Files) -> Iterat
     inventory, before = situation.inventory, set(_scripts(old) if old else ())
     for key, path in _scripts(new):
         name = posixpath.relpath(path, CONF_DIR)
-        hosts = {host for part in PLACES[key.lower()] for host in inventory.members[part]}
+        hosts = {host for group in PLACES[key.lower()] for host in inventory.members[group]}
         if key.lower() == "mailprog" and (key, path) in before:
             # Slurm only logs that it is missing, and no job suffers.
             continue
@@ -64,5 +64,5 @@ def _scripts(files: Files) -> list[tuple[str, str]]:
 def _comes(situation: Situation, host: str, path: str) -> bool:
     """With a shared home that the roles have yet to mount. The check after them sees for itself."""
     seen = situation.hosts.get(host)
-    home = seen.settings.site.get("shared_home") if seen and "shared_home" not in seen.site_had else None
+    home = seen.settings.features.get("shared_home") if seen and "shared_home" not in seen.features_had else None
     return bool(home and path.startswith(home["path"].rstrip("/") + "/"))

@@ -53,7 +53,7 @@ HOST_VARIABLES = frozenset(
     }
 )
 
-# Variables whose loss would turn something off that no host's list of parts shows.
+# Variables whose loss would turn something off that no host's list of features shows.
 _FEATURES = (
     "gpuyard_alerts_slack",
     "gpuyard_alerts_webhook",
@@ -97,7 +97,7 @@ class ClusterSettings:
     features: list[str] = field(default_factory=list)
     pyxis: bool = False
     tcpx: bool = False
-    site: list[SlurmNeeds] = field(default_factory=list)
+    feature_needs: list[SlurmNeeds] = field(default_factory=list)
 
     def cap(self, nodes: int) -> int:
         """Return how many of that many nodes may be drained for a fault that is not fatal."""
@@ -115,11 +115,11 @@ class HostSettings:
     tester: dict[str, str] = field(default_factory=lambda: vars(Tester()))
     is_tested: bool = True
     expect: dict[str, int] = field(default_factory=dict)
-    # The fields of a Wish, and the images for TCPX. None on a host that is to have neither.
+    # The fields of a Desired, and the images for TCPX. None on a host that is to have neither.
     containers: dict[str, Any] | None = None
     tcpx: dict[str, str] | None = None
-    # The data of each part of the site that is on.
-    site: dict[str, Any] = field(default_factory=dict)
+    # The data of each feature that is on.
+    features: dict[str, Any] = field(default_factory=dict)
 
 
 def cluster_settings(variables: Mapping[str, Any], groups: Groups | None = None) -> ClusterSettings:
@@ -161,7 +161,7 @@ def cluster_settings(variables: Mapping[str, Any], groups: Groups | None = None)
         features=[name for name in _FEATURES if variables[name]],
         pyxis="pyxis" in runtimes_of(variables),
         tcpx=variables["gpuyard_tcpx"],
-        site=for_slurm(variables, groups or {}),
+        feature_needs=for_slurm(variables, groups or {}),
     )
     if errors:
         raise GpuyardError("\n".join(errors))
@@ -193,7 +193,7 @@ def host_settings(variables: Mapping[str, Any]) -> HostSettings:
     settings = HostSettings(
         gres=gres,
         node_options=conf_values("slurm_node_options", variables["slurm_node_options"], errors),
-        packages={part: names for part, names in (variables["slurm_packages"] or {}).items() if names is not None},
+        packages={group: names for group, names in (variables["slurm_packages"] or {}).items() if names is not None},
         hardware_root=root,
         tester=vars(Tester(variables["gpuyard_verify_user"], root, image)),
         is_tested=variables["gpuyard_verify"] != "never",

@@ -14,7 +14,7 @@ from ...module_utils.slurm.hostlist import compress
 from ...module_utils.slurm.release import Release, parse_release
 from .settings import ClusterSettings, HostSettings
 
-PARTS = ("controller", "compute", "login", "database")
+GROUPS = ("controller", "compute", "login", "database")
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Inventory:
 
     @cached_property
     def members(self) -> dict[str, frozenset[str]]:
-        return {part: frozenset(self.groups.get(f"slurm_{part}", ())) for part in PARTS}
+        return {group: frozenset(self.groups.get(f"slurm_{group}", ())) for group in GROUPS}
 
     @cached_property
     def hosts(self) -> list[str]:
@@ -43,8 +43,8 @@ class Inventory:
     def database(self) -> str | None:
         return next(iter(self.members["database"]), None)
 
-    def parts_of(self, host: str) -> list[str]:
-        return [part for part in PARTS if host in self.members[part]]
+    def groups_of(self, host: str) -> list[str]:
+        return [group for group in GROUPS if host in self.members[group]]
 
     def address_of(self, host: str) -> str:
         return self.addresses.get(host, host)
@@ -69,7 +69,7 @@ def check_groups(groups: Mapping[str, Sequence[str]]) -> None:
 
 
 def misspelt_groups(groups: Mapping[str, Sequence[str]]) -> Iterator[str]:
-    ours = [f"slurm_{part}" for part in PARTS]
+    ours = [f"slurm_{group}" for group in GROUPS]
     for name in sorted(groups.keys() - set(ours)):
         for nearest in difflib.get_close_matches(name.lower(), ours, 1, 0.85):
             if outside := set(groups[name]) - set(groups.get(nearest, ())):
@@ -84,8 +84,8 @@ class Host:
     ahead: tuple[float, float] = (0, 0)
     # Digests of the cluster-wide variables that it sets.
     shared: Mapping[str, str] = field(default_factory=dict)
-    # The parts of the site that its last set-up had on.
-    site_had: Sequence[str] = ()
+    # The features that its last set-up had on.
+    features_had: Sequence[str] = ()
     runtimes_had: Sequence[str] = ()
 
 

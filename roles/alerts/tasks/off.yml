@@ -12,7 +12,7 @@
   loop: [gpuyard-alerts.timer, gpuyard-alerts.service]
   when: _alerts_timer.stat.exists
 
-- name: Remove the URLs, the program and what it has told
+- name: Remove the URLs, the program and its record of notifications
   ansible.builtin.file:
     path: "{{ item }}"
     state: absent

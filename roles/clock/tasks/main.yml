@@ -17,11 +17,11 @@
       gpuyard.cluster._basics: &chrony
         step: clock
         family: "{{ _gpuyard_host.family }}"
-        controller: "{{ _gpuyard_host.site.clock.controller }}"
-        servers: "{{ _gpuyard_host.site.clock.servers }}"
-        clients: "{{ _gpuyard_host.site.clock.clients }}"
-      when: not _gpuyard_host.baking and not _gpuyard_host.site.clock.controller
+        controller: "{{ _gpuyard_host.features.clock.controller }}"
+        servers: "{{ _gpuyard_host.features.clock.servers }}"
+        clients: "{{ _gpuyard_host.features.clock.clients }}"
+      when: not _gpuyard_host.baking and not _gpuyard_host.features.clock.controller
 
     - name: Follow the controller's time
       gpuyard.cluster._basics: *chrony
-      when: not _gpuyard_host.baking and _gpuyard_host.site.clock.controller | length > 0
+      when: not _gpuyard_host.baking and _gpuyard_host.features.clock.controller | length > 0

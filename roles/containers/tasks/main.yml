@@ -11,7 +11,7 @@
 
 # Before pyxis is enabled, so that no start of slurmd can come between the two.
 - name: Have slurmd test pyxis before each start, since Slurm may be upgraded without it
-  when: "'pyxis' in _gpuyard_host.runtimes and 'compute' in _gpuyard_host.parts"
+  when: "'pyxis' in _gpuyard_host.runtimes and 'compute' in _gpuyard_host.groups"
   block:
     - name: Install the test of pyxis
       gpuyard.cluster._node_program:

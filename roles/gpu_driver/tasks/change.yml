@@ -3,5 +3,5 @@
 - name: Put in the wanted driver
   gpuyard.cluster._gpu_driver:
     action: change
-    wish: "{{ _gpuyard_host.site.gpu_driver }}"
-  when: "'gpu_driver' in _gpuyard_host.site"
+    desired: "{{ _gpuyard_host.features.gpu_driver }}"
+  when: "'gpu_driver' in _gpuyard_host.features"

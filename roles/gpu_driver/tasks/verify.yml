@@ -2,5 +2,5 @@
 - name: See that the wanted driver and Fabric Manager run
   gpuyard.cluster._gpu_driver:
     action: verify
-    wish: "{{ _gpuyard_host.site.gpu_driver }}"
-  when: "'gpu_driver' in _gpuyard_host.site"
+    desired: "{{ _gpuyard_host.features.gpu_driver }}"
+  when: "'gpu_driver' in _gpuyard_host.features"

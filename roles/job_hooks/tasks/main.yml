@@ -11,11 +11,11 @@
     owner: root
     mode: "0755"
   loop: >-
-    {{ ['/usr/local/libexec'] + _gpuyard_host.site.job_hooks.folders.values() | list
-       + [_gpuyard_host.site.job_hooks.scratch] | select | list }}
+    {{ ['/usr/local/libexec'] + _gpuyard_host.features.job_hooks.folders.values() | list
+       + [_gpuyard_host.features.job_hooks.scratch] | select | list }}
 
 - name: Set up scratch
-  when: _gpuyard_host.site.job_hooks.scratch | length > 0
+  when: _gpuyard_host.features.job_hooks.scratch | length > 0
   block:
     - name: Install the program that makes and removes scratch
       gpuyard.cluster._node_program:
@@ -40,10 +40,10 @@
     src: hook.sh.j2
     dest: "{{ item.value }}"
     mode: "0755"
-  loop: "{{ _gpuyard_host.site.job_hooks.programs | dict2items }}"
+  loop: "{{ _gpuyard_host.features.job_hooks.programs | dict2items }}"
   loop_control:
     label: "{{ item.key }}"
 
 - name: Stop emptying scratch that was turned off
   ansible.builtin.import_tasks: "off.yml"
-  when: _gpuyard_host.site.job_hooks.scratch | length == 0
+  when: _gpuyard_host.features.job_hooks.scratch | length == 0

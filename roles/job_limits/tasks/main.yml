@@ -16,7 +16,7 @@
     path: "{{ item | dirname }}"
     state: directory
     mode: "0755"
-  loop: "{{ _gpuyard_host.site.job_limits.files | list }}"
+  loop: "{{ _gpuyard_host.features.job_limits.files | list }}"
 
 - name: Lift the limit, and keep shared memory at logout
   ansible.builtin.copy:
@@ -25,7 +25,7 @@
       {{ item.value }}
     dest: "{{ item.key }}"
     mode: "0644"
-  loop: "{{ _gpuyard_host.site.job_limits.files | dict2items }}"
+  loop: "{{ _gpuyard_host.features.job_limits.files | dict2items }}"
   loop_control:
     label: "{{ item.key }}"
   # pam_limits may refuse every login over a limit that it cannot set.

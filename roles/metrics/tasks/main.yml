@@ -6,7 +6,7 @@
     mode: "0755"
   loop: >-
     {{ ['/usr/local/libexec', '/etc/gpuyard']
-       + (['/etc/gpuyard/prometheus'] if _gpuyard_host.site.metrics.targets else []) }}
+       + (['/etc/gpuyard/prometheus'] if _gpuyard_host.features.metrics.targets else []) }}
 
 - name: Install the exporter's program
   gpuyard.cluster._node_program:
@@ -16,7 +16,7 @@
 
 - name: Configure it
   ansible.builtin.copy:
-    content: "{{ _gpuyard_host.site.metrics.config | to_nice_json }}\n"
+    content: "{{ _gpuyard_host.features.metrics.config | to_nice_json }}\n"
     dest: /etc/gpuyard/metrics.json
     mode: "0644"
   register: _metrics_config
@@ -27,11 +27,11 @@
     dest: /etc/gpuyard/prometheus/{{ item }}
     mode: "0644"
   loop: [scrape.yml, rules.yml]
-  when: _gpuyard_host.site.metrics.targets | length > 0
+  when: _gpuyard_host.features.metrics.targets | length > 0
 
 # A login node only asks the others, for `gpuyard monitor`.
 - name: Run the exporter
-  when: _gpuyard_host.site.metrics.config.parts | length > 0
+  when: _gpuyard_host.features.metrics.config.parts | length > 0
   block:
     - name: Give the exporter an account without rights
       ansible.builtin.user:

@@ -53,7 +53,7 @@
         tasks_from: verify.yml
         rolespec_validate: false
       when:
-        - "'gpu_driver' in _gpuyard_host.site"
+        - "'gpu_driver' in _gpuyard_host.features"
         - _rolling_reboot_changes or not _gpuyard_host.driver_pending
 
     - name: Wait for slurmd, and check the node's health

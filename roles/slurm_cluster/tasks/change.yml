@@ -69,7 +69,7 @@
       ansible.builtin.import_tasks: guard.yml
       vars:
         _slurm_cluster_locked: true
-      when: "'ssh_guard' in _gpuyard_host.site"
+      when: "'ssh_guard' in _gpuyard_host.features"
   always:
     - name: Give back the lock, and nodes that were drained in vain
       gpuyard.cluster._control:

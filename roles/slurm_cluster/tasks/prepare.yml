@@ -8,7 +8,7 @@
 - name: Note what the roles left, so that later runs can pass them over
   gpuyard.cluster._receipt:
     inputs: "{{ _gpuyard_plan.prepare[inventory_hostname] }}"
-    paths: "{{ _slurm_cluster_watched + _gpuyard_host.site_watched + _containers_configured.watched | default([]) }}"
+    paths: "{{ _slurm_cluster_watched + _gpuyard_host.features_watched + _containers_configured.watched | default([]) }}"
 
 - name: Inspect the host again, now that it has Slurm
   gpuyard.cluster._inspect:

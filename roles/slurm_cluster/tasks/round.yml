@@ -14,7 +14,7 @@
   gpuyard.cluster._deliver:
     action: validate
     step: "{{ _gpuyard_step.id }}"
-    order: "{{ _gpuyard_step.orders[inventory_hostname] }}"
+    host_plan: "{{ _gpuyard_step.host_plans[inventory_hostname] }}"
     files: "{{ _gpuyard_step.files }}"
   when: inventory_hostname in _gpuyard_step.validators
   register: _gpuyard_validated

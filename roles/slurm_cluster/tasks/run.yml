@@ -43,7 +43,7 @@
   loop: >-
     {{ ((['prepare.yml'] if inventory_hostname in _gpuyard_plan.prepare else []) if ansible_check_mode
         else (['change.yml'] if _gpuyard_plan.needed else []))
-       + (['guard.yml'] if 'ssh_guard' in _gpuyard_host.site else []) }}
+       + (['guard.yml'] if 'ssh_guard' in _gpuyard_host.features else []) }}
   loop_control:
     loop_var: _slurm_cluster_step
 

@@ -10,9 +10,9 @@
   gpuyard.cluster._deliver:
     action: install
     step: "{{ _gpuyard_step.id }}"
-    order: "{{ _gpuyard_step.orders[inventory_hostname] }}"
+    host_plan: "{{ _gpuyard_step.host_plans[inventory_hostname] }}"
     files: "{{ _gpuyard_step.files }}"
-  when: inventory_hostname in _gpuyard_step.orders
+  when: inventory_hostname in _gpuyard_step.host_plans
   register: _gpuyard_installed
 
 - name: Have slurmctld read the files
@@ -27,9 +27,9 @@
   gpuyard.cluster._deliver:
     action: confirm
     step: "{{ _gpuyard_step.id }}"
-    order: "{{ _gpuyard_step.orders[inventory_hostname] }}"
+    host_plan: "{{ _gpuyard_step.host_plans[inventory_hostname] }}"
     since: "{{ _gpuyard_installed.since }}"
-  when: inventory_hostname in _gpuyard_step.orders and not _gpuyard_activated.problem
+  when: inventory_hostname in _gpuyard_step.host_plans and not _gpuyard_activated.problem
   register: _gpuyard_confirmed
 
 - name: Wait for the nodes to register, then keep the files as good

@@ -2,7 +2,7 @@
 _slurm_cluster_controller: "{{ groups['slurm_controller'][0] }}"
 _slurm_cluster_problems: "{{ _gpuyard_activated.problem or _gpuyard_settled.failures | join(_slurm_cluster_newline) }}"
 _slurm_cluster_newline: "\n"
-_slurm_cluster_first_parts: [host_names, clock]
+_slurm_cluster_first_features: [host_names, clock]
 
 # What the roles leave on a host. While none of it has changed, a run passes the roles over.
 _slurm_cluster_watched:

@@ -2,7 +2,7 @@
 - name: Set who may open AMD GPUs
   when: "'amd' in _gpuyard_host.vendors"
   vars:
-    _slurm_compute_has_prolog: "{{ 'job_hooks' in _gpuyard_host.site }}"
+    _slurm_compute_has_prolog: "{{ 'job_hooks' in _gpuyard_host.features }}"
   block:
     - name: Remove the udev rule that does not apply
       ansible.builtin.file:

@@ -152,7 +152,7 @@ class Site:
 
     def words(self):
         plan = self.plan()
-        return "\n".join([words.plan_in_words(plan, words.steps_of(plan, plan.rounds(), ())), *words.notices(plan)])
+        return "\n".join([words.format_plan(plan, words.steps_of(plan, plan.rounds(), ())), *words.notices(plan)])
 
     def removals(self):
         return removals_of(self.plan(), self.situation().hosts)
@@ -183,11 +183,11 @@ class Site:
         change = transition.transition_from_json(step.transition.to_json())
         stages = {"begin": self._begin, "install": self._install, "confirm": self._confirm, "settle": self._settle}
         for name, stage in stages.items():
-            stage(change, step.orders)
+            stage(change, step.host_plans)
             if name == until:
                 return
 
-    def _begin(self, change, orders):
+    def _begin(self, change, host_plans):
         assert not conflicts(self.jobs, change.demands)
         if change.rebuilt and not (self.stored.good or self.stored.pending):
             self.stored = Stored(**change.rebuilt)
@@ -197,24 +197,24 @@ class Site:
         self._hold(change)
         self._give_files("head", change, {}, change.from_backup)
 
-    def _install(self, change, orders):
-        for name, order in orders.items():
-            self._give_files(name, change, order.own_files, order.from_backup)
-            self[name].restart_owed |= order.slurmd not in (delivery.KEEP, delivery.RELOAD, delivery.STOP)
-            if order.slurmd == delivery.STOP:
+    def _install(self, change, host_plans):
+        for name, host_plan in host_plans.items():
+            self._give_files(name, change, host_plan.own_files, host_plan.from_backup)
+            self[name].restart_owed |= host_plan.slurmd not in (delivery.KEEP, delivery.RELOAD, delivery.STOP)
+            if host_plan.slurmd == delivery.STOP:
                 self[name].units["slurmd"] = []
 
-    def _confirm(self, change, orders):
+    def _confirm(self, change, host_plans):
         if change.slurmctld != transition.KEEP:
             self._start_slurmctld()
-        for name, order in orders.items():
-            if order.slurmd in RESTARTS:
-                self._start_slurmd(name, order.node)
+        for name, host_plan in host_plans.items():
+            if host_plan.slurmd in RESTARTS:
+                self._start_slurmd(name, host_plan.node)
                 self.restarted.append(name)
-            elif order.slurmd == delivery.RELOAD:
-                self._read_files(name, order.node)
+            elif host_plan.slurmd == delivery.RELOAD:
+                self._read_files(name, host_plan.node)
 
-    def _settle(self, change, orders):
+    def _settle(self, change, host_plans):
         self.stored = change.outcome
         self._hold(change)
         for name in change.release:

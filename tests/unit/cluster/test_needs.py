@@ -1,4 +1,4 @@
-"""What each kind of change needs of each release, from the variables to the orders."""
+"""What each kind of change needs of each release, from the variables to the host plans."""
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.control.transition import (
@@ -49,7 +49,7 @@ TABLE = {
     "gres Type": ({"Type=a": "Type=b", "gpu:a": "gpu:b"}, (RESTART, RESTART, RESTART), ["n1"]),
     "gres Cores": ({"Cores=0-3": "Cores=4-7"}, (RESTART, RESTART, RESTART), []),
     "number of files": ({"[0-1]": "[0-2]", "a:2": "a:3"}, (RESTART, RESTART, RESTART), ["n1"]),
-    "order of files": ({"[0-1]": "[1,0]"}, (RESTART, RESTART, RESTART), ["n1"]),
+    "host_plan of files": ({"[0-1]": "[1,0]"}, (RESTART, RESTART, RESTART), ["n1"]),
     "address": ({"Weight=1": "Weight=1 NodeAddr=10.0.0.2"}, (ALL, ALL, ALL), []),
     "port": ({"KillWait=30": "KillWait=30\nSlurmdPort=7000"}, (ALL, ALL, ALL), []),
     "AuthType": ({"KillWait=30": "KillWait=30\nAuthType=auth/slurm"}, (ALL, ALL, ALL), []),
@@ -119,8 +119,12 @@ def test_a_node_is_added_in_the_order_that_the_release_needs(version, slurmctld,
 
     [step] = site.run().steps
 
-    assert (step.transition.slurmctld, step.orders["n1"].slurmd, step.orders["n2"].slurmd) == (slurmctld, old, new)
-    assert step.orders["n2"].gpus == 2
+    assert (step.transition.slurmctld, step.host_plans["n1"].slurmd, step.host_plans["n2"].slurmd) == (
+        slurmctld,
+        old,
+        new,
+    )
+    assert step.host_plans["n2"].gpus == 2
 
 
 @pytest.mark.parametrize(

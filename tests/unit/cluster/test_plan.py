@@ -46,7 +46,7 @@ def test_the_plan_starts_with_the_parts_that_go_and_come():
     node = (["clock", "ssh_guard"], ["clock", "job_limits", "metrics"])
     parts = {"head": (["alerts", "clock"], ["clock"]), "n1": node, "n2": node}
     hosts = {
-        name: replace(host, site_had=had, settings=replace(host.settings, site=dict.fromkeys(on, True)))
+        name: replace(host, features_had=had, settings=replace(host.settings, features=dict.fromkeys(on, True)))
         for name, host in situation.hosts.items()
         for had, on in [parts[name]]
     }
@@ -140,7 +140,7 @@ def test_a_node_that_becomes_a_login_host_stops_its_slurmd():
     site.remove("n2")
     site.groups["slurm_login"] = ["n2"]
 
-    assert site.run().steps[0].orders["n2"].slurmd == delivery.STOP
+    assert site.run().steps[0].host_plans["n2"].slurmd == delivery.STOP
     assert site.plan().rounds() == []
 
 

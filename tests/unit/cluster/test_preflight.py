@@ -229,7 +229,7 @@ def test_a_new_key_waits_for_jobs_and_for_every_host():
 def test_the_roles_visit_only_hosts_whose_receipt_no_longer_holds(site):
     key = Key(KEY, "head")
     for name, inputs in hosts_to_prepare(site.situation(), key, "code").items():
-        site[name].survey = {"receipt": inputs}
+        site[name].survey = {"applied": inputs}
     assert hosts_to_prepare(site.situation(), key, "code") == {}
     assert len(hosts_to_prepare(site.situation(), key, "newer code")) == 3
 

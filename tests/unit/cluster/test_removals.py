@@ -75,8 +75,8 @@ def with_hosts(site, **changes):
     return removals_of(Plan(replace(situation, hosts=hosts)), hosts)
 
 
-def test_a_hosts_parts_and_runtimes_are_listed_once_for_all_hosts(site):
-    said = with_hosts(site, site_had=["ssh_guard"], runtimes_had=["apptainer"])
+def test_a_hosts_features_and_runtimes_are_listed_once_for_all_hosts(site):
+    said = with_hosts(site, features_had=["ssh_guard"], runtimes_had=["apptainer"])
 
     assert said == [
         "n[1-3]: the feature ssh_guard: users can then log in to any node and use all of its GPUs "
@@ -86,14 +86,14 @@ def test_a_hosts_parts_and_runtimes_are_listed_once_for_all_hosts(site):
 
 
 def test_what_a_new_host_has_from_its_image_goes_unasked():
-    assert with_hosts(Site(n1=A100), site_had=["job_hooks"], runtimes_had=["apptainer"]) == []
+    assert with_hosts(Site(n1=A100), features_had=["job_hooks"], runtimes_had=["apptainer"]) == []
 
 
 def test_the_guard_that_comes_with_users_keys_needs_a_yes_only_on_a_cluster_in_use(site):
-    guarded = replace(site.situation().hosts["n1"].settings, site={"ssh_guard": {"by_default": True}})
+    guarded = replace(site.situation().hosts["n1"].settings, features={"ssh_guard": {"by_default": True}})
 
     assert "gpuyard_ssh_guard: false" in with_hosts(site, settings=guarded)[-1]
-    assert not any("guard" in each for each in with_hosts(site, settings=guarded, site_had=["ssh_guard"]))
+    assert not any("guard" in each for each in with_hosts(site, settings=guarded, features_had=["ssh_guard"]))
     assert with_hosts(Site(n1=A100), settings=guarded) == []
 
 

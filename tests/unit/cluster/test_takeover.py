@@ -106,7 +106,7 @@ def test_later_runs_keep_it_too_and_a_new_node_gets_the_files_and_the_default_pa
 
 def test_the_printed_inventory_changes_no_file_and_from_then_on_decides_alone():
     site = by_hand()
-    printed = messages.kept_in_words(site.plan())
+    printed = messages.format_kept(site.plan())
     files = dict(site.run().stored.good)
     assert "hunter2" not in printed
 
@@ -124,7 +124,7 @@ def test_the_printed_inventory_changes_no_file_and_from_then_on_decides_alone():
 @given(st.text("0123456789:.-_NOyes{}%!&*'@,[]", min_size=1, max_size=12))
 def test_any_value_survives_being_printed_and_pasted(value):
     site = by_hand(f"MailDomain={value}\n")
-    printed = messages.kept_in_words(site.plan())
+    printed = messages.format_kept(site.plan())
 
     paste(site, printed)
 
@@ -249,7 +249,7 @@ def test_the_default_partition_is_the_one_that_slurm_took(old, new, default):
 def test_a_file_with_a_password_is_kept_and_not_printed():
     site = edited("Licenses=matlab:2", "Licenses=matlab:2\nJobCompUser=x\nJobCompPass=hunter3", "licenses.conf")
 
-    assert "hunter" not in messages.kept_in_words(site.plan())
+    assert "hunter" not in messages.format_kept(site.plan())
     assert "hunter3" in site.run().stored.good["licenses.conf"]
 
 

@@ -3,11 +3,15 @@
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers import pyxis
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.configuration import configure
-from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.layout import PLUGSTACK, RECORD, Wish
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.layout import (
+    PLUGSTACK,
+    RECORD,
+    Desired,
+)
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.plugstack import DROP_IN
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-PYXIS = Wish(["enroot", "pyxis"], "/scratch", plugstack=PLUGSTACK)
+PYXIS = Desired(["enroot", "pyxis"], "/scratch", plugstack=PLUGSTACK)
 PLUGIN = "/usr/lib64/slurm/spank_pyxis.so"
 
 
@@ -26,7 +30,7 @@ def apply(host):
     host.write(PLUGIN, "24.11")
     host.write("/usr/share/enroot/hooks.d/50-slurm-pmi.sh")
     host.write("/etc/enroot/enroot.conf")
-    return lambda wish=PYXIS, baking=False, dry=False: configure(wish, baking, dry, host.root)
+    return lambda desired=PYXIS, baking=False, dry=False: configure(desired, baking, dry, host.root)
 
 
 def test_check_apply_check_apply(host, apply):
@@ -49,7 +53,7 @@ def test_an_image_gets_its_folders_only_at_boot(host, apply):
 
 
 @pytest.mark.parametrize("own", [None, "optional x11.so\n", "include /etc/slurm/plugstack.conf.d/*.conf\n"])
-@pytest.mark.parametrize("rest", [Wish(["enroot"], "/scratch"), Wish()], ids=["enroot", "nothing"])
+@pytest.mark.parametrize("rest", [Desired(["enroot"], "/scratch"), Desired()], ids=["enroot", "nothing"])
 def test_turning_pyxis_off_leaves_plugstack_conf_as_it_was(host, apply, own, rest):
     if own:
         host.write(PLUGSTACK, own)
@@ -115,7 +119,7 @@ def test_apparmor_gets_a_profile_for_each_runtime_that_brings_none(host, apply):
     host.write("/etc/apparmor.d/enroot", "abi <abi/4.0>,\nallow userns create,")
     host.program("apparmor_parser", f'echo "$2" >> {host["/loaded"]}')
 
-    apply(Wish(["apptainer", "enroot"], "/scratch"))
+    apply(Desired(["apptainer", "enroot"], "/scratch"))
 
     assert host["/loaded"].read_text().split() == [str(host["/etc/apparmor.d/gpuyard-apptainer"])]
     assert "userns," in host["/etc/apparmor.d/gpuyard-apptainer"].read_text()

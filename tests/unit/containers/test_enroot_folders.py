@@ -7,7 +7,7 @@ import types
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers import configuration, enroot_cache
-from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.layout import Wish
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.layout import Desired
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host import mounts
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
@@ -20,7 +20,7 @@ def own(host):
     """own() is the cache's path, worked out as enroot does it."""
     host.write("/usr/share/enroot/hooks.d/50-slurm-pmi.sh")
     host.write("/etc/enroot/enroot.conf")
-    configuration.configure(Wish(["enroot"], "/scratch"), False, False, host.root)
+    configuration.configure(Desired(["enroot"], "/scratch"), False, False, host.root)
     lines = host["/etc/enroot/enroot.conf.d/50-gpuyard.conf"].read_text().splitlines()
     value = dict(line.split(" ", 1) for line in lines)["ENROOT_CACHE_PATH"]
     for path in (configuration.OWN_FOLDER, "/scratch"):

@@ -1,11 +1,11 @@
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers import plugstack
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.fitness import faults, mount_of
-from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.layout import PLUGSTACK, Wish
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.layout import PLUGSTACK, Desired
 from hypothesis import given
 from hypothesis import strategies as st
 
-ALL = Wish(["apptainer", "enroot", "pyxis"], "/scratch/c", plugstack=PLUGSTACK)
+ALL = Desired(["apptainer", "enroot", "pyxis"], "/scratch/c", plugstack=PLUGSTACK)
 ROOT = "/dev/vda1 / ext4 rw 0 0\n"
 
 
@@ -61,8 +61,8 @@ def test_apptainers_setuid_build_needs_neither_namespaces_nor_a_local_disk(host)
     host.write("/proc/sys/user/max_user_namespaces", "0\n")
     host.write("/proc/self/mounts", "nas:/r / nfs rw 0 0\n")
 
-    assert faults(Wish(["apptainer"], packages={"apptainer": ["apptainer-suid"]}), host.root) == []
-    assert len(faults(Wish(["apptainer"]), host.root)) == 1
+    assert faults(Desired(["apptainer"], packages={"apptainer": ["apptainer-suid"]}), host.root) == []
+    assert len(faults(Desired(["apptainer"]), host.root)) == 1
 
 
 @given(st.text())

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers import fitness, packages, steps
-from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.layout import Wish
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.layout import Desired
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.sources import Source, System
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host.survey import Survey
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.packages import installer
@@ -83,10 +83,10 @@ def test_the_plan_names_the_packages_that_a_host_lacks(host, stage, monkeypatch)
     host.program("rpm", '[ "$3" != squashfuse ] && [ "$3" != apptainer ] && echo 1-1')
 
     def planned(given, had=(), **survey):
-        wish = Wish(["apptainer"], "/scratch", {"apptainer": given} if given else {})
-        return steps.with_containers(Survey("n1", family="el", **survey), wish, list(had)).steps
+        desired = Desired(["apptainer"], "/scratch", {"apptainer": given} if given else {})
+        return steps.with_containers(Survey("n1", family="el", **survey), desired, list(had)).steps
 
     monkeypatch.setattr(packages, "present_runtimes", list)
-    assert planned([]) == planned([], receipt="of a run without containers") == ["install squashfuse, apptainer"]
+    assert planned([]) == planned([], applied="of a run without containers") == ["install squashfuse, apptainer"]
     assert planned(["/site/own.rpm"]) == ["install squashfuse", "install those of own.rpm that are not installed yet"]
-    assert planned([], had=["apptainer"], receipt="of a run with them") == []
+    assert planned([], had=["apptainer"], applied="of a run with them") == []

@@ -5,14 +5,18 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers import plugstack, tcpx
-from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.layout import PLUGSTACK, Wish
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.layout import PLUGSTACK, Desired
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.containers.sources import (
     System,
     extras_of,
     sources_of,
 )
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.containers import tcpx_images, wish_of, with_sums
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.containers import (
+    desired_of,
+    tcpx_images,
+    with_sums,
+)
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import validated
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.preparation import Key, hosts_to_prepare
 
@@ -25,9 +29,9 @@ EL9 = System("el", "el 9", "aarch64")
 SUM = "ab" * 32
 
 
-def wish(runtimes, parts=("compute",), has_login=True, base="/", others=None, **short):
+def desired(runtimes, groups=("compute",), has_login=True, base="/", others=None, **short):
     given = {f"gpuyard_container_{name}": value for name, value in {"runtimes": runtimes, **short}.items()}
-    return wish_of(validated(given | (others or {})), parts, has_login, str(base))
+    return desired_of(validated(given | (others or {})), groups, has_login, str(base))
 
 
 def downloads(wanted, system, present=()):
@@ -35,74 +39,76 @@ def downloads(wanted, system, present=()):
 
 
 def test_no_host_gets_anything_by_default():
-    assert wish(None, parts=("controller", "compute", "login")) is None
+    assert desired(None, groups=("controller", "compute", "login")) is None
 
 
 def test_pyxis_brings_enroot():
-    assert wish("pyxis").runtimes == ["enroot", "pyxis"]
+    assert desired("pyxis").runtimes == ["enroot", "pyxis"]
 
 
 def test_the_controller_gets_runtimes_only_where_people_work_on_it():
-    assert wish(["pyxis"], ["controller"], has_login=False).runtimes == ["enroot", "pyxis"]
-    assert wish(["pyxis"], ["controller"]) is None
-    assert wish(["pyxis"], ["database"], has_login=False) is None
+    assert desired(["pyxis"], ["controller"], has_login=False).runtimes == ["enroot", "pyxis"]
+    assert desired(["pyxis"], ["controller"]) is None
+    assert desired(["pyxis"], ["database"], has_login=False) is None
 
 
 def test_import_tools_go_where_people_log_in():
-    def tools(part):
-        return {"skopeo", "umoci"} & {each.location for each in sources_of(wish(["apptainer"], [part]), UBUNTU, ())}
+    def tools(group):
+        return {"skopeo", "umoci"} & {each.location for each in sources_of(desired(["apptainer"], [group]), UBUNTU, ())}
 
     assert (tools("login"), tools("compute")) == ({"skopeo", "umoci"}, set())
 
 
 def test_apptainer_gets_the_time_zone_without_which_it_starts_no_container():
-    assert "tzdata" in [each.location for each in sources_of(wish(["apptainer"]), UBUNTU, ())]
+    assert "tzdata" in [each.location for each in sources_of(desired(["apptainer"]), UBUNTU, ())]
 
 
 def test_a_configless_controller_only_passes_plugstack_conf_on():
-    assert wish(["pyxis"], ["controller"], others={"slurm_configless": True}) == Wish(plugstack=PLUGSTACK)
+    assert desired(["pyxis"], ["controller"], others={"slurm_configless": True}) == Desired(plugstack=PLUGSTACK)
 
 
 def test_the_sites_own_plugstackconfig_is_followed():
-    assert wish(["pyxis"], others={"slurm_conf_extra": {"plugStackConfig": "/opt/s.conf"}}).plugstack == "/opt/s.conf"
+    assert (
+        desired(["pyxis"], others={"slurm_conf_extra": {"plugStackConfig": "/opt/s.conf"}}).plugstack == "/opt/s.conf"
+    )
 
 
 def test_a_download_without_a_checksum_is_refused_by_file_name():
     with pytest.raises(GpuyardError, match=r'unchecked download is refused.*under "enroot\+caps_4.1.2-1_amd64.deb"'):
-        sources_of(wish(["enroot"], checksums={"enroot_4.1.2-1_amd64.deb": SUM}), UBUNTU, ())
+        sources_of(desired(["enroot"], checksums={"enroot_4.1.2-1_amd64.deb": SUM}), UBUNTU, ())
 
 
 def test_the_makers_files_fit_the_system():
     names = ["enroot-4.1.2-1.el8.aarch64.rpm", "enroot+caps-4.1.2-1.el8.aarch64.rpm"]
-    wanted = wish(["enroot", "apptainer"], checksums=dict.fromkeys(names, f" SHA256:{SUM.upper()}"))
+    wanted = desired(["enroot", "apptainer"], checksums=dict.fromkeys(names, f" SHA256:{SUM.upper()}"))
 
     assert downloads(wanted, EL9) == dict.fromkeys(names, SUM)
     assert "apptainer" in [each.location for each in sources_of(wanted, EL9, ())]
-    assert list(downloads(wish(["apptainer"]), UBUNTU)) == ["apptainer_1.4.5_amd64.deb"]
+    assert list(downloads(desired(["apptainer"]), UBUNTU)) == ["apptainer_1.4.5_amd64.deb"]
     with pytest.raises(GpuyardError, match=r"apptainer_1.4.5-trixie\+_amd64.deb has no known checksum"):
-        downloads(wish(["apptainer"]), TRIXIE)
+        downloads(desired(["apptainer"]), TRIXIE)
 
 
 def test_a_baked_host_downloads_nothing():
-    assert downloads(wish(["enroot", "apptainer"]), TRIXIE, present=["enroot", "apptainer"]) == {}
+    assert downloads(desired(["enroot", "apptainer"]), TRIXIE, present=["enroot", "apptainer"]) == {}
 
 
 def test_a_package_of_the_other_family_is_refused():
     with pytest.raises(GpuyardError, match=r"e.deb is no .rpm file"):
-        sources_of(wish(["enroot"], packages={"enroot": ["https://h/e.deb"]}, checksums={"e.deb": SUM}), EL9, ())
+        sources_of(desired(["enroot"], packages={"enroot": ["https://h/e.deb"]}, checksums={"e.deb": SUM}), EL9, ())
 
 
 def test_nvidias_tool_is_taken_along_only_for_enroot_on_nvidia_gpus():
     cases = [("enroot", True), ("enroot", False), ("apptainer", True)]
 
-    found = ["libnvidia-container-tools" in extras_of(wish([runtime]), UBUNTU, gpus) for runtime, gpus in cases]
+    found = ["libnvidia-container-tools" in extras_of(desired([runtime]), UBUNTU, gpus) for runtime, gpus in cases]
 
     assert found == [True, False, False]
 
 
 def test_a_file_is_found_beside_the_inventory_and_has_to_match_a_given_sum(tmp_path):
     (tmp_path / "p.deb").write_bytes(b"content")
-    wanted = wish(["pyxis"], base=tmp_path, packages={"pyxis": ["p.deb"]})
+    wanted = desired(["pyxis"], base=tmp_path, packages={"pyxis": ["p.deb"]})
 
     assert wanted.packages == {"pyxis": [str(tmp_path / "p.deb")]}
     assert with_sums(wanted).checksums == {"p.deb": hashlib.sha256(b"content").hexdigest()}
@@ -113,14 +119,14 @@ def test_a_file_is_found_beside_the_inventory_and_has_to_match_a_given_sum(tmp_p
 def test_a_rebuilt_file_brings_the_role_back(tmp_path):
     situation = Site(n1=A100).situation()
 
-    def receipt(content):
+    def applied(content):
         (tmp_path / "p.deb").write_bytes(content)
-        wanted = wish(["pyxis"], base=tmp_path, packages={"pyxis": ["p.deb"]})
+        wanted = desired(["pyxis"], base=tmp_path, packages={"pyxis": ["p.deb"]})
         host = situation.hosts["n1"]
         hosts = {"n1": replace(host, settings=replace(host.settings, containers=vars(wanted)))}
         return hosts_to_prepare(replace(situation, hosts=hosts), Key(KEY, None), "code")["n1"]
 
-    assert receipt(b"for 24.11") != receipt(b"for Slurm 25.05")
+    assert applied(b"for 24.11") != applied(b"for Slurm 25.05")
 
 
 @pytest.mark.parametrize(
@@ -139,7 +145,7 @@ def test_a_rebuilt_file_brings_the_role_back(tmp_path):
 )
 def test_bad_variables_are_named(given, words):
     with pytest.raises(GpuyardError, match=words) as error:
-        wish(**{"runtimes": ["enroot"], **given})
+        desired(**{"runtimes": ["enroot"], **given})
 
     assert "planted" not in str(error.value)
 
@@ -178,7 +184,7 @@ def test_a_plugstack_conf_among_the_extra_files_gets_the_line_and_the_role_leave
     site = running(variables={"gpuyard_container_runtimes": ["pyxis"], **others}, n1=A100)
 
     assert site["n1"].conf("plugstack.conf") == f"optional x11.so\ninclude {plugstack.DROP_IN}\n"
-    assert wish(["pyxis"], others=others).plugstack is None
+    assert desired(["pyxis"], others=others).plugstack is None
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ class Cabled(Site):
             situation.hosts[name] = replace(
                 host,
                 survey=replace(host.survey, hardware=asdict(seen(self.ports[name]))),
-                settings=replace(host.settings, site={"fabric": part} if part else {}),
+                settings=replace(host.settings, features={"fabric": part} if part else {}),
             )
         return situation
 

@@ -39,7 +39,7 @@ class Site(http.server.HTTPServer):
             raise GpuyardError("Unable to contact slurm controller")
         return {name: state(text) for name, text in self.nodes.items()}
 
-    def told(self):
+    def notified(self):
         return [[(event["kind"], event["node"]) for event in body["events"]] for body in self.got["webhook"]]
 
 
@@ -97,9 +97,9 @@ def tell():
     ],
 )
 def test_what_is_news(states, kinds):
-    told, found = {}, []
+    notified, found = {}, []
     for text in states:
-        events, told = of_nodes(told, {"a1": state(text)})
+        events, notified = of_nodes(notified, {"a1": state(text)})
         found += [event.kind for event in events]
 
     assert found == kinds
@@ -125,7 +125,7 @@ def test_an_outage_loses_nothing_and_repeats_nothing_to_the_other_receiver(site,
     site.status.clear()
 
     assert (tell(), tell()) == (0, 0)
-    assert site.told() == [[("drained", "a1"), ("returned", "a1")]]
+    assert site.notified() == [[("drained", "a1"), ("returned", "a1")]]
     assert len(site.got["slack"]) == 2
     said = "".join(capsys.readouterr())
     assert f"HTTP status {status}" in said
@@ -144,7 +144,7 @@ def test_a_proof_is_told_when_its_verdict_changes(site):
     ledger.note_proofs({}, ["a1"], {})
     tell()
 
-    assert site.told() == [[("proof_failed", "a1"), ("proof_passed", "a1")]]
+    assert site.notified() == [[("proof_failed", "a1"), ("proof_passed", "a1")]]
 
 
 def test_only_a_long_silence_of_slurm_is_told_and_it_returns_no_node(site):
@@ -152,7 +152,7 @@ def test_only_a_long_silence_of_slurm_is_told_and_it_returns_no_node(site):
     for site.nodes in [*[None] * 7, drained, None, drained, *[None] * 8, drained]:
         tell()
 
-    assert site.told() == [[("drained", "a1")], [("controller_silent", "")], [("controller_returned", "")]]
+    assert site.notified() == [[("drained", "a1")], [("controller_silent", "")], [("controller_returned", "")]]
 
 
 def test_only_a_long_silence_of_the_database_is_told(site, monkeypatch):
@@ -162,7 +162,7 @@ def test_only_a_long_silence_of_the_database_is_told(site, monkeypatch):
         monkeypatch.setattr(main, "database_trouble", lambda trouble=trouble: trouble)
         tell()
 
-    assert site.told() == [[("database_silent", "")], [("database_returned", "")]]
+    assert site.notified() == [[("database_silent", "")], [("database_returned", "")]]
     assert site.got["webhook"][0]["events"][0]["reason"] == "refused"
 
 
@@ -172,7 +172,7 @@ def test_a_ledger_of_format_1_keeps_what_was_told_and_what_waits(site):
     old = {"format": 1, "nodes": {"a1": ["drained", "fan"]}, "proofs": {}, "cluster": "yard", "silences": 0}
     (files.STATE_DIR / "alerts.json").write_text(json.dumps({**old, "waiting": waiting}))
 
-    assert tell() == 0 and site.told() == [[("down", "a2")]]
+    assert tell() == 0 and site.notified() == [[("down", "a2")]]
 
 
 def test_a_later_ledger_is_refused_and_a_damaged_one_begun_again(site, capsys):
@@ -183,7 +183,7 @@ def test_a_later_ledger_is_refused_and_a_damaged_one_begun_again(site, capsys):
     (files.STATE_DIR / "alerts.json").write_text("{")
 
     assert tell() == 0
-    assert site.told() == [[("drained", "a1")]]
+    assert site.notified() == [[("drained", "a1")]]
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)
@@ -227,7 +227,7 @@ def test_a_bad_url_is_refused_without_being_shown(url):
 
 def test_a_fault_that_the_cap_holds_back_is_told_and_a_node_is_back_only_after_its_hold():
     why = "gpuyard health: GPU 0000:18:00.0 is slowed by heat"
-    told, kinds = {}, []
+    notified, kinds = {}, []
     for node in (
         NodeState(["IDLE", "DRAIN"], "gpuyard proof: new, and not yet tested"),
         NodeState(["IDLE"], comment=f"rack 7 | {why}"),
@@ -235,13 +235,15 @@ def test_a_fault_that_the_cap_holds_back_is_told_and_a_node_is_back_only_after_i
         NodeState(["IDLE", "MAINTENANCE"]),
         NodeState(["IDLE"]),
     ):
-        news, told = of_nodes(told, {"a1": node})
+        news, notified = of_nodes(notified, {"a1": node})
         kinds.append([(event.kind, event.reason) for event in news])
 
     assert kinds == [[], [("held_back", why)], [("drained", why)], [], [("returned", "")]]
 
 
 def test_a_test_that_could_not_run_is_told_once():
-    news, told = of_proofs({}, {}, [], {"a1": "no image"})
+    news, notified = of_proofs({}, {}, [], {"a1": "no image"})
 
-    assert [event.kind for event in news] == ["proof_not_run"] and of_proofs(told, {}, [], {"a1": "no image"})[0] == []
+    assert [event.kind for event in news] == ["proof_not_run"] and of_proofs(notified, {}, [], {"a1": "no image"})[
+        0
+    ] == []

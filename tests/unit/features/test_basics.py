@@ -86,7 +86,7 @@ def fresh_site(n1, ahead=0, **variables):
     site["n1"].survey, site["n1"].ahead = n1, ahead
     situation = site.situation()
     hosts = {
-        name: replace(host, settings=replace(host.settings, site=parts(name, **variables)))
+        name: replace(host, settings=replace(host.settings, features=parts(name, **variables)))
         for name, host in situation.hosts.items()
     }
     return replace(situation, hosts=hosts)

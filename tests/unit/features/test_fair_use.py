@@ -14,7 +14,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.fair_use i
 )
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.fair_use.accounting import (
     USER_GPUS,
-    Books,
+    Accounting,
     Queued,
 )
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
@@ -28,7 +28,7 @@ from hypothesis import strategies as st
 from tests.unit.cluster.machines import A100, CPU
 from tests.unit.cluster.site import Site
 
-FRESH = Books({"qos normal": {}, "account root": {}, "member root root": {"QOS+=normal": ""}})
+FRESH = Accounting({"qos normal": {}, "account root": {}, "member root root": {"QOS+=normal": ""}})
 TEAM = "{gpus_per_user: 4, accounts: [{name: team, users: [ada], shares: 3}]}"
 DEFAULTS = validated({})
 
@@ -40,7 +40,7 @@ def declared(text, people=(), testers=("nobody",)):
 
 def applied(wanted, before=FRESH, **more):
     done = changes.changes_of(wanted, before)
-    return replace(Books(changes.after(before.records, done.each), "", done.owned, done.made, True), **more)
+    return replace(Accounting(changes.after(before.records, done.each), "", done.owned, done.made, True), **more)
 
 
 def by_hand(before, records):
@@ -123,7 +123,7 @@ def test_under_another_kind_of_preemption_there_is_no_way_round_the_cap():
 def test_the_first_run_in_words_and_in_calls():
     wanted = declared(TEAM, people=["ada", "ben", "cy"])
 
-    said, made = changes.in_words(changes.changes_of(wanted, FRESH).each), calls(wanted, FRESH)
+    said, made = changes.format_changes(changes.changes_of(wanted, FRESH).each), calls(wanted, FRESH)
 
     assert "Add user ben, cy in users: may use normal, may use preemptible, default QOS normal." in said
     assert "add user Name=ben,cy Cluster=c Account=users QOS=normal,preemptible DefaultQOS=normal" in made
@@ -264,7 +264,7 @@ def test_the_plan_is_empty_once_applied_and_the_testers_of_every_host_count():
     def preview(before, conf_changes=(), **hosts):
         variables = {
             "slurm_fair_use": yaml.safe_load(TEAM) | {"default_time": "4h"},
-            "_gpuyard_control": {"books": before.to_json(), "inventory": '{"addresses": {"db": "10.0.0.9"}}'},
+            "_gpuyard_control": {"accounting": before.to_json(), "inventory": '{"addresses": {"db": "10.0.0.9"}}'},
             "inventory_hostname": "head",
             "groups": {"slurm_controller": ["head"], "slurm_compute": ["n1"], "slurm_database": ["db"]},
             "hostvars": {"head": {}, "n1": {}, **hosts},
@@ -280,7 +280,9 @@ def test_the_plan_is_empty_once_applied_and_the_testers_of_every_host_count():
     assert preview(settled, head={"gpuyard_nccl_user": "ada"})[0] == ["Change user ada in team: may use uncapped."]
     assert "Add user probe" in str(preview(settled, n1={"gpuyard_verify_user": "probe"})[0])
     assert json.loads(preview(settled, ["partition gpu changes (DefaultTime)"])[1]["accounts"])["new_default_time"]
-    busy = preview(Books(None, "no database", jobs=[Queued("7", "ada"), Queued("8", "eve")], local_users=["ada"]))[1]
+    busy = preview(Accounting(None, "no database", jobs=[Queued("7", "ada"), Queued("8", "eve")], local_users=["ada"]))[
+        1
+    ]
     assert busy["needed"] and json.loads(busy["accounts"])["storage"]["AccountingStorageHost"] == "10.0.0.9"
     (warning,) = busy["warnings"]
     assert "job 8 of eve, who is not in an account" in warning
@@ -330,7 +332,7 @@ def test_a_newer_or_damaged_record_is_refused(controller, text, words):
 def test_a_changed_limit_is_named_with_its_old_value_and_many_new_users_take_one_line():
     wanted = declared(TEAM.replace("4", "8").replace("shares: 3", "gpus: 2"), [f"u{number}" for number in range(500)])
 
-    said = changes.in_words(changes.changes_of(wanted, applied(declared(TEAM))).each)
+    said = changes.format_changes(changes.changes_of(wanted, applied(declared(TEAM))).each)
 
     assert said[:2] == [
         "Change QOS normal: GPUs per user 8 (was 4).",

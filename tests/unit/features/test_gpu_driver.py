@@ -17,7 +17,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.gpu_driver
     read_state,
     switches_among,
 )
-from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.gpu_driver.vendors import Wish
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.gpu_driver.vendors import Desired
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.packages.daemon_policy import no_daemons
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features import gpu_driver
@@ -34,8 +34,8 @@ from tests.unit.cluster.site import KEY, Site
 
 NODE = Place("gpu1", ["compute"])
 OLD, NEW = "570.172.08", "580.95.05"
-WISH = Wish("nvidia", NEW)
-AMD = Wish("amd", "30.20.1")
+DESIRED = Desired("nvidia", NEW)
+AMD = Desired("amd", "30.20.1")
 AMDGPU = {"amdgpu-dkms": "1:6.16.6.30200100-2255209"}
 
 
@@ -52,7 +52,7 @@ def armoured(data):
 def test_only_compute_nodes_with_the_variable_get_a_driver():
     on = validated({"gpuyard_driver": f"nvidia-proprietary-{NEW}"})
 
-    assert Wish(**gpu_driver.for_host(on, NODE)) == replace(WISH, open_modules=False)
+    assert Desired(**gpu_driver.for_host(on, NODE)) == replace(DESIRED, open_modules=False)
     assert gpu_driver.for_host(on, Place("head", ["controller"])) is None
     assert gpu_driver.for_host(validated({}), NODE) is None
 
@@ -88,37 +88,41 @@ def test_bad_variables_are_refused(variables, words):
         ({"packages": packages(NEW), "loaded": NEW, "reboot_owed": True}, False, "until a reboot"),
         ({"packages": packages(NEW), "loaded": NEW, "switches": "nvswitch"}, False, "Fabric Manager"),
         ({"packages": packages(NEW, "nvidia-fabricmanager"), "loaded": NEW, "switches": "nvlink5"}, False, "nvlsm"),
-        ({"packages": packages(NEW), "loaded": NEW, "wish": replace(WISH, open_modules=False)}, False, "proprietary"),
+        (
+            {"packages": packages(NEW), "loaded": NEW, "desired": replace(DESIRED, open_modules=False)},
+            False,
+            "proprietary",
+        ),
         ({"foreign": "a runfile"}, False, ""),
         ({"simulated": True}, False, ""),
         ({"cards": 0}, False, ""),
-        ({"wish": AMD, "loaded": ""}, True, ""),
-        ({"wish": AMD, "loaded": "", "in_service": True}, False, "no amdgpu-dkms is installed"),
-        ({"wish": AMD, "loaded": "6.16.6", "packages": AMDGPU}, False, "amdgpu-dkms 1:6.16.6"),
-        ({"wish": AMD, "loaded": "6.16.6", "packages": AMDGPU, "amd_release": "30.20.1"}, False, ""),
+        ({"desired": AMD, "loaded": ""}, True, ""),
+        ({"desired": AMD, "loaded": "", "in_service": True}, False, "no amdgpu-dkms is installed"),
+        ({"desired": AMD, "loaded": "6.16.6", "packages": AMDGPU}, False, "amdgpu-dkms 1:6.16.6"),
+        ({"desired": AMD, "loaded": "6.16.6", "packages": AMDGPU, "amd_release": "30.20.1"}, False, ""),
     ],
 )
 def test_a_driver_that_may_be_in_use_is_only_reported(found, awaited, pending, monkeypatch, tmp_path):
-    state = State(**{"wish": WISH, "cards": 8, **found})
+    state = State(**{"desired": DESIRED, "cards": 8, **found})
 
     assert state.awaited == awaited
     assert pending in state.pending
     assert bool(state.pending) == bool(pending)
     if not awaited:
         calls = []
-        monkeypatch.setattr(steps, "read_state", lambda wish: state)
+        monkeypatch.setattr(steps, "read_state", lambda desired: state)
         monkeypatch.setattr(steps, "_mark", lambda state: None)
         monkeypatch.setattr(steps, "manager", apt.Apt)
         monkeypatch.setattr(apt, "must", calls.append)
         monkeypatch.setattr(apt, "_packages", list)
         monkeypatch.setattr(apt, "NO_KERNELS", tmp_path / "pin")
         monkeypatch.setattr(holds, "RECORD", tmp_path / "holds")
-        assert not steps.set_up(state.wish, check_mode=False)["reboot"]
+        assert not steps.set_up(state.desired, check_mode=False)["reboot"]
         assert calls == ([["apt-mark", "hold", *sorted(state.packages)]] if state.packages else [])
 
 
 def test_a_missing_fabric_manager_drains_no_node_before_the_roll_out():
-    state = State(WISH, cards=8, switches="nvswitch", packages=packages(OLD))
+    state = State(DESIRED, cards=8, switches="nvswitch", packages=packages(OLD))
 
     assert not state.needs_mark
     assert replace(state, packages=packages(OLD, "nvidia-fabricmanager-570")).needs_mark
@@ -126,7 +130,7 @@ def test_a_missing_fabric_manager_drains_no_node_before_the_roll_out():
 
 def test_simulated_gpus_are_passed_over(tmp_path):
     (tmp_path / "SIMULATED").touch()
-    state = read_state(replace(WISH, root=str(tmp_path)))
+    state = read_state(replace(DESIRED, root=str(tmp_path)))
 
     assert ("simulated" in state.note, state.awaited, state.pending) == (True, False, "")
 
@@ -144,25 +148,25 @@ def test_simulated_gpus_are_passed_over(tmp_path):
 def test_each_package_is_found_under_the_name_of_its_branch(system, version, names):
     offered = {name: [f"3:{version}-2", f"3:{version}-10", "3:595.1.01-1"] for name in names.split()}
     offered.setdefault("nvidia-fabricmanager", ["595.1.01-1"])
-    wish = Wish("nvidia", version)
+    desired = Desired("nvidia", version)
 
-    assert vendors.choose(wish, system, "nvswitch", offered) == {
+    assert vendors.choose(desired, system, "nvswitch", offered) == {
         **dict.fromkeys(names.split(), f"3:{version}-10"),
         vendors.TOOLKIT: "",
     }
     del offered[names.split()[-1]]
     with pytest.raises(GpuyardError, match="has no nvidia-fabricmanager"):
-        vendors.choose(wish, system, "nvswitch", offered)
+        vendors.choose(desired, system, "nvswitch", offered)
 
 
 def test_a_mirror_has_the_vendors_folders():
     mirror = {"repository": "http://127.0.0.1/m/"}
 
-    assert vendors.repository_of(replace(WISH, **mirror), "el 9", "9.6", "aarch64").url.endswith("/m/rhel9/sbsa")
+    assert vendors.repository_of(replace(DESIRED, **mirror), "el 9", "9.6", "aarch64").url.endswith("/m/rhel9/sbsa")
     amd = vendors.repository_of(replace(AMD, **mirror), "el 9", "9.6", "x86_64")
     assert amd.url == "http://127.0.0.1/m/amdgpu/30.20.1/el/9.6/main/x86_64"
     with pytest.raises(GpuyardError, match="no packages are known for el 8"):
-        vendors.repository_of(WISH, "el 8", "8.10", "x86_64")
+        vendors.repository_of(DESIRED, "el 8", "8.10", "x86_64")
 
 
 @pytest.mark.parametrize(
@@ -242,12 +246,12 @@ def test_a_bare_machine_passes_the_preflight_only_while_its_driver_is_awaited():
 
     site["n1"].survey = {"driver_vendor": "nvidia", "driver_awaited": True, "driver_work": True}
     site.plan()
-    receipt = hosts_to_prepare(site.situation(), key, "code")["n1"]
-    site["n1"].survey["receipt"] = receipt
+    applied = hosts_to_prepare(site.situation(), key, "code")["n1"]
+    site["n1"].survey["applied"] = applied
     assert "n1" in hosts_to_prepare(site.situation(), key, "code")
 
-    # The same run goes on with the node only if the driver's coming leaves its receipt valid.
-    site["n1"].machine, site["n1"].survey = machine("a100"), {"driver_vendor": "nvidia", "receipt": receipt}
+    # The same run goes on with the node only if the driver's coming leaves its applied state valid.
+    site["n1"].machine, site["n1"].survey = machine("a100"), {"driver_vendor": "nvidia", "applied": applied}
     assert "n1" not in hosts_to_prepare(site.situation(), key, "code")
     assert len(site.plan().goal.nodes["n1"].gpus()) == 1
 

@@ -16,7 +16,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.gpu_driver
 )
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.gpu_driver.apt_source import without_holds
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.gpu_driver.state import State
-from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.gpu_driver.vendors import Wish
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.gpu_driver.vendors import Desired
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host import software
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host.survey import Survey
 from hypothesis import given
@@ -25,7 +25,7 @@ from hypothesis import strategies as st
 from tests.support.registry import require_programs
 
 VERSION = "580.95.05"
-WISH = Wish("nvidia", VERSION)
+DESIRED = Desired("nvidia", VERSION)
 SHIM = "605dab50-e046-4300-abb6-3dd810dd8b23"
 ON = {"sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c": b"\x06\0\0\0\x01"}
 LOCKDOWN, ENFORCE = "sys/kernel/security/lockdown", "sys/module/module/parameters/sig_enforce"
@@ -125,7 +125,7 @@ def test_each_system_has_its_own_default_key(tmp_path, monkeypatch):
     ],
 )
 def test_the_kernel_is_held_where_a_new_one_would_get_no_module(found, held):
-    assert ("kernel" in State(WISH, cards=1, kernel_packages=["kernel"], **found).to_hold) == held
+    assert ("kernel" in State(DESIRED, cards=1, kernel_packages=["kernel"], **found).to_hold) == held
 
 
 def test_the_packages_that_bring_new_kernels():
@@ -146,13 +146,13 @@ def test_gpudirect_storage_is_no_part_of_the_driver(name):
 
 
 def test_only_a_driver_that_is_replaced_may_go():
-    right = State(WISH, cards=1, packages={**PREBUILT, "nvidia-fabricmanager-570": "570.1-1"}, switches="nvswitch")
+    right = State(DESIRED, cards=1, packages={**PREBUILT, "nvidia-fabricmanager-570": "570.1-1"}, switches="nvswitch")
 
     assert change.replaceable(right) == ["nvidia-fabricmanager-570"]
     assert change.change_for(right, "ubuntu 24.04", {"nvidia-fabricmanager": [VERSION]}, ["headers"]).wanted == {
         "nvidia-fabricmanager": VERSION
     }
-    other = replace(right, wish=replace(WISH, version="590.48.01"))
+    other = replace(right, desired=replace(DESIRED, version="590.48.01"))
     assert set(change.replaceable(other)) == right.packages.keys() - {vendors.TOOLKIT}
 
 
@@ -160,9 +160,11 @@ def test_only_a_driver_that_is_replaced_may_go():
 @pytest.mark.parametrize("packages", [{}, DKMS])
 def test_an_unknown_system_is_refused_in_the_preflight(monkeypatch, system, packages):
     monkeypatch.setattr(software, "system", lambda: ("el", system))
-    monkeypatch.setattr(state, "read_state", lambda wish: State(wish, cards=1, packages=packages, in_service=True))
+    monkeypatch.setattr(
+        state, "read_state", lambda desired: State(desired, cards=1, packages=packages, in_service=True)
+    )
 
-    (fault,) = state.with_driver(Survey("n1"), vars(WISH), False).faults
+    (fault,) = state.with_driver(Survey("n1"), vars(DESIRED), False).faults
 
     assert f"no packages are known for {system} on {os.uname().machine}" in fault
 
@@ -170,22 +172,22 @@ def test_an_unknown_system_is_refused_in_the_preflight(monkeypatch, system, pack
 @pytest.mark.parametrize("nouveau", [False, True])
 def test_the_plan_says_when_a_first_driver_needs_a_reboot(monkeypatch, nouveau):
     monkeypatch.setattr(software, "system", lambda: ("debian", "debian 13"))
-    monkeypatch.setattr(state, "read_state", lambda wish: State(wish, cards=1, nouveau=nouveau))
+    monkeypatch.setattr(state, "read_state", lambda desired: State(desired, cards=1, nouveau=nouveau))
     monkeypatch.setattr(transaction, "preview", lambda *_: ["install it."])
 
-    steps = state.with_driver(Survey("n1"), vars(WISH), False).steps
+    steps = state.with_driver(Survey("n1"), vars(DESIRED), False).steps
 
     assert [step.split()[0] for step in steps] == ["install", *["reboot,"] * nouveau]
 
 
 def test_site_yml_asks_no_repository_for_a_change_that_it_leaves_to_the_roll(monkeypatch, tmp_path):
-    wish = replace(WISH, version="590.48.01", root=str(tmp_path))
-    pending = State(wish, cards=1, packages=DKMS, held=frozenset(DKMS), loaded=VERSION)
+    desired = replace(DESIRED, version="590.48.01", root=str(tmp_path))
+    pending = State(desired, cards=1, packages=DKMS, held=frozenset(DKMS), loaded=VERSION)
     monkeypatch.setattr(software, "system", lambda: ("debian", "debian 13"))
-    monkeypatch.setattr(state, "read_state", lambda wish: pending)
+    monkeypatch.setattr(state, "read_state", lambda desired: pending)
     monkeypatch.setattr(state, "manager", lambda: pytest.fail("the package manager was asked"))
 
-    survey = state.with_driver(Survey("n1"), vars(wish), False)
+    survey = state.with_driver(Survey("n1"), vars(desired), False)
 
     assert survey.driver_pending and (survey.faults, survey.steps, survey.driver_work) == ([], [], False)
 

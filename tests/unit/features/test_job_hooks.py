@@ -26,7 +26,7 @@ def run_hook(key, folder, first="", **variables):
     templates = jinja2.Environment(trim_blocks=True, undefined=jinja2.StrictUndefined)
     templates.filters["quote"] = quote
     text = templates.from_string(TEMPLATE.read_text()).render(
-        item={"key": key}, _gpuyard_host={"site": {"job_hooks": hooks}}
+        item={"key": key}, _gpuyard_host={"features": {"job_hooks": hooks}}
     )
     needs = job_hooks.for_slurm(validated({"slurm_job_hooks": True, **variables}), NODE.groups)
     (folder / "slurm.conf").write_text("\n".join(needs.comments))

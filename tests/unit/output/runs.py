@@ -64,7 +64,7 @@ class Cluster:
         self.script = {"now": str(_NOW), "unreachable": []}
         for name, host in self.situation.hosts.items():
             survey = json.dumps(vars(replace(host.survey, clock=_NOW)))
-            self.script[f"{name} _inspect"] = {"survey": survey, "had_site": list(host.settings.site)}
+            self.script[f"{name} _inspect"] = {"survey": survey, "had_features": list(host.settings.features)}
             self.script[f"{name} _examine"] = {"examination": json.dumps(vars(Examination(name, "8 x h100")))}
         self.script |= {
             "* _deliver": {"since": 0},

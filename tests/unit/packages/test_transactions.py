@@ -93,8 +93,8 @@ def test_a_host_that_has_everything_starts_no_program(monkeypatch):
     monkeypatch.setattr(software, "has_unit", lambda _: True)
     monkeypatch.setattr(software, "has_pam_slurm_adopt", lambda: True)
     monkeypatch.delattr("subprocess.Popen")
-    survey = Survey("n1", receipt="inputs")
-    wanted = {"parts": ["controller", "compute", "login", "database"], "named": {}, "site": ["clock", "ssh_guard"]}
+    survey = Survey("n1", applied="inputs")
+    wanted = {"groups": ["controller", "compute", "login", "database"], "named": {}, "features": ["clock", "ssh_guard"]}
 
     assert packages.with_packages(survey, wanted) is survey
 
@@ -106,7 +106,7 @@ def test_a_vendors_rdma_stack_is_left_alone(monkeypatch, tmp_path):
 
     (tmp_path / "ofed_info").touch()
 
-    assert "fabric" not in [need.part for need in needs.needs_of(wanted)]
+    assert "fabric" not in [need.owner for need in needs.needs_of(wanted)]
 
 
 def test_a_program_that_gives_no_sign_of_life_is_ended_early():

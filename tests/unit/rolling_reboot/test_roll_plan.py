@@ -17,8 +17,8 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import Job, NodeState
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.rolling_reboot.sequence import (
     Candidate,
+    format_roll,
     plan_roll,
-    roll_in_words,
     shortfall,
 )
 from hypothesis import given, settings
@@ -44,7 +44,7 @@ def test_an_idle_sound_node_goes_first_and_those_that_admins_hold_last():
     roll = plan(view)
 
     assert roll.batches == [["n5"], ["n3", "n4"], ["n2", "n1"]]
-    words = roll_in_words(roll, view, {}, 600)
+    words = format_roll(roll, view, {}, 600)
     assert "1. n5, alone\n  2. n[3-4] (busy now: n[3-4])" in words and "without a proof: n1." in words
 
 
@@ -128,7 +128,7 @@ def test_a_node_that_would_lose_its_gpus_stops_the_roll_before_it_starts():
 def test_the_plan_names_the_packages_once_for_nodes_that_are_alike():
     steps = {"n1": ["install a 2.", "remove b."], "n2": ["install a 2."]}
 
-    words = roll_in_words(plan(names=["n1", "n2"]), view_of(), {}, 600, steps)
+    words = format_roll(plan(names=["n1", "n2"]), view_of(), {}, 600, steps)
 
     assert "n[1-2]: install a 2.\n  n1: remove b." in words
 

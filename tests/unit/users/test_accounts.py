@@ -17,8 +17,8 @@ def key(fill=b"a"):
     return "ssh-ed25519 " + base64.b64encode(b"\0\0\0\x0bssh-ed25519\0\0\0\x20" + fill * 32).decode()
 
 
-def wish(*declared, groups=None):
-    return users.for_host(validated({"gpuyard_users": list(declared), "gpuyard_groups": groups}), NODE)["wish"]
+def desired(*declared, groups=None):
+    return users.for_host(validated({"gpuyard_users": list(declared), "gpuyard_groups": groups}), NODE)["desired"]
 
 
 def kept(**changes):
@@ -54,23 +54,23 @@ def test_the_parts_are_off_by_default_and_an_image_gets_no_users():
 )
 def test_bad_users_are_refused_by_place(declared, words):
     with pytest.raises(GpuyardError, match=words):
-        wish(*declared)
+        desired(*declared)
 
 
 def test_a_private_key_is_refused_and_not_shown():
     with pytest.raises(GpuyardError, match="found a private key") as caught:
-        wish(ADA | {"ssh_keys": "-----BEGIN PRIVATE KEY-----\nplanted\n"})
+        desired(ADA | {"ssh_keys": "-----BEGIN PRIVATE KEY-----\nplanted\n"})
     assert "planted" not in str(caught.value)
 
 
 def test_a_file_of_keys_keeps_its_options_and_commas():
     limited = f'from="10.0.0.1,10.0.0.2",no-pty {key(b"b")} laptop'
 
-    assert wish(ADA | {"ssh_keys": f"# ada\r\n{key()}\r\n\r\n{limited}"})["users"][0]["ssh_keys"] == [key(), limited]
+    assert desired(ADA | {"ssh_keys": f"# ada\r\n{key()}\r\n\r\n{limited}"})["users"][0]["ssh_keys"] == [key(), limited]
 
 
 def test_a_new_user_is_made_and_then_nothing_is_left_to_do():
-    wanted = wish(ADA | {"groups": ["lab"]}, groups={"lab": "3000"})
+    wanted = desired(ADA | {"groups": ["lab"]}, groups={"lab": "3000"})
     first = plan_for(wanted, Host())
     second = plan_for(wanted, Host(HERE, {"lab": Group(3000, ["ada"]), "ada": Group(2001)}, first.record))
 
@@ -91,7 +91,7 @@ def test_a_new_user_is_made_and_then_nothing_is_left_to_do():
     ],
 )
 def test_no_id_changes_or_collides(host, words):
-    (fault,) = plan_for(wish(ADA), host).faults
+    (fault,) = plan_for(desired(ADA), host).faults
 
     assert words in fault
 
@@ -100,7 +100,7 @@ def test_no_id_changes_or_collides(host, words):
 def test_a_user_from_the_directory_is_left_alone(state):
     host = Host({"ada": Account(2001, 100, local=False)})
 
-    plan = plan_for(wish(ADA | {"state": state, "ssh_keys": [key()], "shell": "/bin/sh"}), host)
+    plan = plan_for(desired(ADA | {"state": state, "ssh_keys": [key()], "shell": "/bin/sh"}), host)
 
     assert (commands(plan), plan.accounts, plan.keys) == ([], {}, {})
     assert "the site's directory" in plan.warnings[0]
@@ -109,31 +109,31 @@ def test_a_user_from_the_directory_is_left_alone(state):
 def test_only_groups_that_gpuyard_gave_are_taken_away():
     host = Host(HERE, {"lab": Group(3000, ["ada"]), "sudo": Group(27, ["ada"])}, kept(groups=["lab"]))
 
-    assert commands(plan_for(wish(ADA), host)) == ["gpasswd --delete ada lab"]
-    assert "no group labb" in plan_for(wish(ADA | {"groups": ["labb"]}), host).faults[0]
+    assert commands(plan_for(desired(ADA), host)) == ["gpasswd --delete ada lab"]
+    assert "no group labb" in plan_for(desired(ADA | {"groups": ["labb"]}), host).faults[0]
 
 
 @pytest.mark.parametrize("declared", [[], [ADA | {"state": "absent"}]])
 def test_a_removed_user_is_locked_and_can_come_back(declared):
-    gone = plan_for(wish(*declared), Host(HERE, {}, kept(keys=[key()])))
+    gone = plan_for(desired(*declared), Host(HERE, {}, kept(keys=[key()])))
     locked = Host({"ada": Account(2001, 2001, expired=True)}, {}, gone.record)
 
     assert (commands(gone), gone.accounts) == (["usermod --expiredate 1 ada"], {})
-    assert commands(plan_for(wish(*declared), locked)) == []
-    assert plan_for(wish(ADA), locked).commands == [["usermod", "--expiredate", "", "ada"]]
+    assert commands(plan_for(desired(*declared), locked)) == []
+    assert plan_for(desired(ADA), locked).commands == [["usermod", "--expiredate", "", "ada"]]
 
 
 def test_what_the_admin_made_or_locked_stays_so():
-    assert commands(plan_for(wish(), Host(HERE, {}, kept(made=False)))) == []
-    assert commands(plan_for(wish(ADA), Host({"ada": Account(2001, 2001, expired=True)}, {}, kept()))) == []
+    assert commands(plan_for(desired(), Host(HERE, {}, kept(made=False)))) == []
+    assert commands(plan_for(desired(ADA), Host({"ada": Account(2001, 2001, expired=True)}, {}, kept()))) == []
 
 
 def test_ansibles_user_is_not_locked_out():
     host = Host(HERE, {}, kept(keys=[key()]), admins=["ada"])
 
-    assert "cannot remove" in plan_for(wish(), host).faults[0]
-    assert "lose every key" in plan_for(wish(ADA | {"ssh_keys": [key(b"b")]}), host).faults[0]
-    assert not plan_for(wish(ADA | {"ssh_keys": [key() + " renamed", key(b"b")]}), host).faults
+    assert "cannot remove" in plan_for(desired(), host).faults[0]
+    assert "lose every key" in plan_for(desired(ADA | {"ssh_keys": [key(b"b")]}), host).faults[0]
+    assert not plan_for(desired(ADA | {"ssh_keys": [key() + " renamed", key(b"b")]}), host).faults
 
 
 @pytest.mark.parametrize(("text", "words"), [('{"format": 2}', "newer gpuyard"), ("{", "damaged")])
@@ -142,7 +142,7 @@ def test_a_record_that_cannot_be_read_is_refused(tmp_path, monkeypatch, text, wo
     monkeypatch.setattr(accounts, "RECORD", tmp_path / "users.json")
 
     with pytest.raises(GpuyardError, match=words):
-        accounts.read_host(wish(ADA))
+        accounts.read_host(desired(ADA))
 
 
 def test_sshd_keeps_the_sites_files_and_everyone_elses_settings():
@@ -165,8 +165,8 @@ def test_memlock_is_not_passed_on_and_the_admins_list_is_respected():
 
 @pytest.mark.parametrize("shell", ["/usr/sbin/nologin", "/bin/false"])
 def test_ansibles_user_keeps_a_shell(shell):
-    assert "no login" in plan_for(wish(ADA | {"shell": shell}), Host(HERE, {}, kept(), ["ada"])).faults[0]
-    assert not plan_for(wish(ADA | {"shell": shell}), Host(HERE, {}, kept(), ["root"])).faults
+    assert "no login" in plan_for(desired(ADA | {"shell": shell}), Host(HERE, {}, kept(), ["ada"])).faults[0]
+    assert not plan_for(desired(ADA | {"shell": shell}), Host(HERE, {}, kept(), ["root"])).faults
 
 
 @pytest.mark.parametrize("group", ["sudo", "wheel"])
@@ -174,8 +174,8 @@ def test_ansibles_user_keeps_sudo(group):
     groups = {group: Group(27, ["ada"]), "lab": Group(3000, ["ada"])}
     host = Host(HERE, groups, kept(groups=[group, "lab"]), ["ada"])
 
-    assert f"the group {group}" in plan_for(wish(ADA), host).faults[0]
-    assert commands(plan_for(wish(ADA | {"groups": [group]}), host)) == ["gpasswd --delete ada lab"]
+    assert f"the group {group}" in plan_for(desired(ADA), host).faults[0]
+    assert commands(plan_for(desired(ADA | {"groups": [group]}), host)) == ["gpasswd --delete ada lab"]
 
 
 def test_groups_alone_close_no_account_and_take_no_key(tmp_path, monkeypatch):
@@ -183,8 +183,8 @@ def test_groups_alone_close_no_account_and_take_no_key(tmp_path, monkeypatch):
     (tmp_path / "ada").write_text(key())
     monkeypatch.setattr(keys, "KEYS", tmp_path)
     monkeypatch.setattr(keys.shutil, "which", lambda name: None)
-    monkeypatch.setattr(accounts, "read_host", lambda wish: Host(HERE, {"lab": Group(3000, ["ada"])}, record))
-    wanted = users.for_host(validated({"gpuyard_groups": {"lab": 3000, "new": 3001}}), NODE)["wish"]
+    monkeypatch.setattr(accounts, "read_host", lambda desired: Host(HERE, {"lab": Group(3000, ["ada"])}, record))
+    wanted = users.for_host(validated({"gpuyard_groups": {"lab": 3000, "new": 3001}}), NODE)["desired"]
 
     assert accounts.apply(wanted, check_mode=True)["done"] == ["groupadd --gid 3001 new"]
     assert plan_for(wanted, accounts.read_host(wanted)).record == record

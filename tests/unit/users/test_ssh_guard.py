@@ -57,11 +57,11 @@ def test_jobs_without_an_extern_step_hold_the_guard_back():
     assert guard.unadoptable(["7", "8", "9"], processes) == ["8", "9"]
 
 
-@pytest.mark.parametrize("parts", [["compute"], ["compute", "login"], ["controller", "compute"], ["login"]])
-def test_only_pure_compute_nodes_are_guarded(parts):
-    data = ssh_guard.for_host(validated({"gpuyard_ssh_guard": True}), Place("h", parts, node_names={"h": "n1"}))
+@pytest.mark.parametrize("groups", [["compute"], ["compute", "login"], ["controller", "compute"], ["login"]])
+def test_only_pure_compute_nodes_are_guarded(groups):
+    data = ssh_guard.for_host(validated({"gpuyard_ssh_guard": True}), Place("h", groups, node_names={"h": "n1"}))
 
-    assert data == ({"groups": ["sudo", "wheel"], "node": "n1"} if parts == ["compute"] else None)
+    assert data == ({"groups": ["sudo", "wheel"], "node": "n1"} if groups == ["compute"] else None)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What is news, given what has been told. Pure."""
+"""What is news, given what the receivers have been notified of. Pure."""
 
 from __future__ import annotations
 
@@ -49,8 +49,10 @@ def is_out(node: NodeState) -> bool:
     return not {"DOWN", "DRAIN", "FAIL", "INVALID_REG"}.isdisjoint(node.flags)
 
 
-def of_nodes(told: Mapping[str, list[str]], nodes: Mapping[str, NodeState]) -> tuple[list[Event], dict[str, list[str]]]:
-    """Return the events, and the next `told`: the kind and the cause of each node that is out."""
+def of_nodes(
+    notified: Mapping[str, list[str]], nodes: Mapping[str, NodeState]
+) -> tuple[list[Event], dict[str, list[str]]]:
+    """Return the events, and the next `notified`: the kind and the cause of each node that is out."""
     events, out = [], {}
     for name, node in nodes.items():
         closed = is_out(node) or node.in_maintenance or not {"UNKNOWN", "NOT_RESPONDING"}.isdisjoint(node.flags)
@@ -58,24 +60,24 @@ def of_nodes(told: Mapping[str, list[str]], nodes: Mapping[str, NodeState]) -> t
             why = node.reason or finding_of(node)
             # A count of errors that goes up is still the same fault.
             out[name] = [kind, re.sub(r" \([0-9]+\)", "", why)]
-            if out[name] != told.get(name):
+            if out[name] != notified.get(name):
                 events.append(Event(kind, name, why[:_LONGEST_REASON]))
-        elif name in told and closed:
-            out[name] = told[name]
-        elif name in told:
+        elif name in notified and closed:
+            out[name] = notified[name]
+        elif name in notified:
             events.append(Event("returned", name))
     return events, out
 
 
 def of_proofs(
-    told: Mapping[str, str], failed: Mapping[str, str], passed: list[str], not_run: Mapping[str, str]
+    notified: Mapping[str, str], failed: Mapping[str, str], passed: list[str], not_run: Mapping[str, str]
 ) -> tuple[list[Event], dict[str, str]]:
     """A node that was only busy stays as it was. Causes that differ only in numbers, such as job ids, are one."""
     causes = {node: re.sub("[0-9]+", "0", why[:_LONGEST_REASON]) for node, why in {**not_run, **failed}.items()}
     events = [
         Event("proof_failed" if node in failed else "proof_not_run", node, why[:_LONGEST_REASON])
         for node, why in {**not_run, **failed}.items()
-        if told.get(node) != causes[node]
+        if notified.get(node) != causes[node]
     ]
-    events += [Event("proof_passed", node) for node in passed if node in told]
-    return events, {node: cause for node, cause in {**told, **causes}.items() if node not in passed}
+    events += [Event("proof_passed", node) for node in passed if node in notified]
+    return events, {node: cause for node, cause in {**notified, **causes}.items() if node not in passed}

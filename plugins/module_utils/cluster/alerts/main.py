@@ -71,9 +71,9 @@ def _deliver(name: str, url: str) -> bool:
         return True
     if not _send(name, url, cluster, entries):
         return False
-    told = {entry["id"] for entry in entries}
+    notified = {entry["id"] for entry in entries}
     with ledger.opened() as kept:
-        kept.waiting[name] = [entry for entry in kept.waiting.get(name, ()) if entry["id"] not in told]
+        kept.waiting[name] = [entry for entry in kept.waiting.get(name, ()) if entry["id"] not in notified]
     return True
 
 

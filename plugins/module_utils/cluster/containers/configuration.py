@@ -11,7 +11,7 @@ from ...common.errors import GpuyardError
 from ...common.process import output_of, run
 from ..host import files
 from . import fitness, plugstack, pyxis
-from .layout import DROP_IN, ENROOT_RUNTIME, RECORD, TESTED_COPY, Wish, below, folders, read_record, record_text
+from .layout import DROP_IN, ENROOT_RUNTIME, RECORD, TESTED_COPY, Desired, below, folders, read_record, record_text
 
 _ENROOT_CONF = "/etc/enroot/enroot.conf.d/50-gpuyard.conf"
 _TMPFILES = "/etc/tmpfiles.d/gpuyard-containers.conf"
@@ -55,59 +55,59 @@ def enroot_conf(scratch: str) -> str:
     )
 
 
-def configure(wish: Wish, baking: bool, dry: bool, root: Path = Path("/")) -> bool:
+def configure(desired: Desired, baking: bool, dry: bool, root: Path = Path("/")) -> bool:
     """Return whether anything changed. What is turned off keeps its packages and settings, but for pyxis's line."""
     earlier = read_record(below(root, RECORD))
     texts: dict[str, str | None] = {}
     changed = False
-    if "enroot" in wish.runtimes:
+    if "enroot" in desired.runtimes:
         if not below(root, f"/usr/share/{_PMI_HOOK}").exists():
             raise GpuyardError(
                 f"enroot has no /usr/share/{_PMI_HOOK}, so it is not from a package. Remove it, "
                 "or take enroot out of gpuyard_container_runtimes."
             )
-        lines = [f"d {path} {mode:04o} root root -\n" for path, mode in folders(wish.scratch).items()]
+        lines = [f"d {path} {mode:04o} root root -\n" for path, mode in folders(desired.scratch).items()]
         texts = {
             OWN_FOLDER: _OWN_FOLDER_SCRIPT,
-            _ENROOT_CONF: enroot_conf(wish.scratch),
+            _ENROOT_CONF: enroot_conf(desired.scratch),
             _TMPFILES: "".join([f"{files.MARK}\n", *lines]),
         }
         changed |= _link(below(root, f"/etc/{_PMI_HOOK}"), f"/usr/share/{_PMI_HOOK}", dry)
         # An image's scratch disk is mounted later, and tmpfiles.d makes the folders then.
-        changed |= not baking and pyxis.make_folders(wish.scratch, dry, root)
-    changed |= _allow_namespaces(wish, baking, dry, root)
-    if "pyxis" not in wish.runtimes:
+        changed |= not baking and pyxis.make_folders(desired.scratch, dry, root)
+    changed |= _allow_namespaces(desired, baking, dry, root)
+    if "pyxis" not in desired.runtimes:
         texts |= {DROP_IN: None, TESTED_COPY: None}
-    texts |= _plugstack_edits(wish.plugstack, earlier.get("plugstack"), root)
-    record = record_text(runtimes=wish.runtimes, scratch=wish.scratch, plugstack=wish.plugstack)
-    texts[RECORD] = record if wish.runtimes or wish.plugstack else None
+    texts |= _plugstack_edits(desired.plugstack, earlier.get("plugstack"), root)
+    record = record_text(runtimes=desired.runtimes, scratch=desired.scratch, plugstack=desired.plugstack)
+    texts[RECORD] = record if desired.runtimes or desired.plugstack else None
     changed |= _put(texts, dry, root)
     # In check mode the package may be yet to come.
-    if "pyxis" in wish.runtimes and not (dry and not (pyxis.packaged(root) and shutil.which("srun"))):
-        settled, problem = pyxis.settle(wish.scratch, dry, root)
+    if "pyxis" in desired.runtimes and not (dry and not (pyxis.packaged(root) and shutil.which("srun"))):
+        settled, problem = pyxis.settle(desired.scratch, dry, root)
         if problem:
             raise GpuyardError(problem)
         changed |= settled
     return changed
 
 
-def watched(wish: Wish) -> list[str]:
+def watched(desired: Desired) -> list[str]:
     """The paths whose change brings the role back. Slurm's own programs are watched in any case."""
     programs = ("apptainer", "enroot", "fuse-overlayfs", "fusermount3", "mksquashfs", "skopeo", "squashfuse", "umoci")
     paths = [
-        *(RECORD, _ENROOT_CONF, _TMPFILES, f"/etc/{_PMI_HOOK}", wish.plugstack, DROP_IN),
+        *(RECORD, _ENROOT_CONF, _TMPFILES, f"/etc/{_PMI_HOOK}", desired.plugstack, DROP_IN),
         *(pyxis.packaged(), TESTED_COPY, "/usr/local/libexec/gpuyard-pyxis"),
         "/etc/systemd/system/slurmd.service.d/gpuyard-pyxis.conf",
         *(OWN_FOLDER, "/usr/local/libexec/gpuyard-enroot-cache", "/etc/systemd/system/gpuyard-enroot-cache.service"),
         "/etc/systemd/system/timers.target.wants/gpuyard-enroot-cache.timer",
         *(f"{_APPARMOR}/gpuyard-{runtime}" for runtime in _NAMESPACE_MAKERS),
-        *folders(wish.scratch),
+        *folders(desired.scratch),
         *map(shutil.which, programs),
     ]
     return [str(path) for path in paths if path]
 
 
-def try_as_user(wish: Wish) -> None:
+def try_as_user(desired: Desired) -> None:
     """The settings that preflight reads are not all that can forbid a user namespace."""
     with tempfile.TemporaryDirectory(prefix="gpuyard-", dir="/var/tmp") as folder:
         # The smallest root that can run this host's `true`.
@@ -121,7 +121,7 @@ def try_as_user(wish: Wish) -> None:
             "enroot": ["enroot-nsenter", "--user", "--mount", "true"],
             "apptainer": ["apptainer", "exec", "--no-home", "--pwd", "/", "--bind", "/usr", folder, "true"],
         }
-        for runtime in sorted(trials.keys() & set(wish.runtimes)):
+        for runtime in sorted(trials.keys() & set(desired.runtimes)):
             outcome = run(["runuser", "-u", "nobody", "--", "env", "--chdir=/", *trials[runtime]])
             if not outcome.ok:
                 raise GpuyardError(
@@ -154,16 +154,16 @@ def _plugstack_edits(now: str | None, earlier: str | None, root: Path) -> dict[s
     return edits
 
 
-def _allow_namespaces(wish: Wish, baking: bool, dry: bool, root: Path) -> bool:
+def _allow_namespaces(desired: Desired, baking: bool, dry: bool, root: Path) -> bool:
     folder = below(root, _APPARMOR)
     if not (folder / "abi/4.0").exists():
         # An older AppArmor cannot parse the profile in enroot's package, and then fails as a service.
         unreadable = (folder / "abi").is_dir() and "abi/4.0" in (files.read_text(folder / "enroot") or "")
-        return unreadable and "enroot" in wish.runtimes and _link(folder / "disable/enroot", "../enroot", dry)
+        return unreadable and "enroot" in desired.runtimes and _link(folder / "disable/enroot", "../enroot", dry)
     if baking or not fitness.apparmor_restricts(root):
         return False
     changed = False
-    for runtime in sorted(_NAMESPACE_MAKERS.keys() & set(wish.runtimes)):
+    for runtime in sorted(_NAMESPACE_MAKERS.keys() & set(desired.runtimes)):
         if "userns" in (files.read_text(folder / runtime) or ""):
             continue
         rule = f"profile gpuyard-{runtime} {_NAMESPACE_MAKERS[runtime]} flags=(unconfined) {{\n  userns,\n}}\n"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..host.files import read_text
 from . import plugstack
-from .layout import PLUGSTACK, Wish, below
+from .layout import PLUGSTACK, Desired, below
 
 _NETWORK_FILE_SYSTEMS = re.compile(
     r"nfs4?|cifs|smb3|lustre|gpfs|beegfs|ceph|wekafs|panfs|pvfs2|afs|9p|virtiofs|ocfs2|gfs2"
@@ -22,11 +22,11 @@ _NAMESPACE_MINIMUMS = {
 }
 
 
-def faults(wish: Wish, root: Path = Path("/")) -> list[str]:
-    if not wish.runtimes:
+def faults(desired: Desired, root: Path = Path("/")) -> list[str]:
+    if not desired.runtimes:
         return []
-    found = [*_namespaces(wish, root), *(_paths(wish, root) if "enroot" in wish.runtimes else ())]
-    other = plugstack.other_pyxis(wish.plugstack or PLUGSTACK, root) if "pyxis" in wish.runtimes else None
+    found = [*_namespaces(desired, root), *(_paths(desired, root) if "enroot" in desired.runtimes else ())]
+    other = plugstack.other_pyxis(desired.plugstack or PLUGSTACK, root) if "pyxis" in desired.runtimes else None
     if other:
         found.append(f"{other} loads pyxis too. Remove that line, or take pyxis out of gpuyard_container_runtimes.")
     return found
@@ -36,9 +36,11 @@ def apparmor_restricts(root: Path = Path("/")) -> bool:
     return _sysctl("kernel.apparmor_restrict_unprivileged_userns", root) == 1
 
 
-def needs_namespaces(wish: Wish) -> bool:
+def needs_namespaces(desired: Desired) -> bool:
     """Apptainer's setuid build is for sites that forbid them."""
-    return wish.runtimes != ["apptainer"] or not any("suid" in each for each in wish.packages.get("apptainer", ()))
+    return desired.runtimes != ["apptainer"] or not any(
+        "suid" in each for each in desired.packages.get("apptainer", ())
+    )
 
 
 def mount_of(path: str, mounts: str) -> tuple[str, list[str]]:
@@ -59,8 +61,8 @@ def _sysctl(name: str, root: Path) -> int | None:
     return int(text) if text.isdecimal() else None
 
 
-def _namespaces(wish: Wish, root: Path) -> Iterator[str]:
-    if not needs_namespaces(wish):
+def _namespaces(desired: Desired, root: Path) -> Iterator[str]:
+    if not needs_namespaces(desired):
         return
     if not (root / "proc/self/ns/user").exists():
         yield "the kernel has no user namespaces, which containers need. Boot one with CONFIG_USER_NS."
@@ -77,11 +79,11 @@ def _namespaces(wish: Wish, root: Path) -> Iterator[str]:
         yield "AppArmor keeps user namespaces from programs that have no profile. Install apparmor, to load one."
 
 
-def _paths(wish: Wish, root: Path) -> Iterator[str]:
+def _paths(desired: Desired, root: Path) -> Iterator[str]:
     # enroot.conf wins over gpuyard's file in enroot.conf.d.
     conf = read_text(root / "etc/enroot/enroot.conf") or ""
     own = re.findall(r"^[ \t]*(ENROOT_(?:CACHE|DATA|TEMP|RUNTIME)_PATH)[ \t=]+[\"']?(/[^\s$\"']*)", conf, re.MULTILINE)
-    paths = {"gpuyard_container_scratch": wish.scratch, **{f"{key} in enroot.conf": path for key, path in own}}
+    paths = {"gpuyard_container_scratch": desired.scratch, **{f"{key} in enroot.conf": path for key, path in own}}
     mounts = read_text(root / "proc/self/mounts") or ""
     for where, path in paths.items():
         real = os.path.relpath(os.path.realpath(below(root, path)), os.path.realpath(root))

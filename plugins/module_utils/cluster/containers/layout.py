@@ -22,7 +22,7 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Wish:
+class Desired:
     """With no runtimes, the host only passes plugstack.conf on to others."""
 
     runtimes: list[str] = field(default_factory=list)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
 from ...common.errors import GpuyardError
-from .layout import Wish
+from .layout import Desired
 
 _ENROOT, _APPTAINER = "4.1.2", "1.4.5"
 _ENROOT_URL = f"https://github.com/NVIDIA/enroot/releases/download/v{_ENROOT}"
@@ -44,19 +44,19 @@ class Source:
         return posixpath.basename(unquote(urlsplit(self.location).path) if self.kind == "url" else self.location)
 
 
-def sources_of(wish: Wish, system: System, present: Collection[str]) -> list[Source]:
+def sources_of(desired: Desired, system: System, present: Collection[str]) -> list[Source]:
     """A runtime that is `present` already, as in a baked image, stays unless the site names packages for it."""
-    if not wish.runtimes:
+    if not desired.runtimes:
         return []
     locations = list(_TOOLS)
-    if "apptainer" in wish.runtimes and system.family == "debian":
+    if "apptainer" in desired.runtimes and system.family == "debian":
         # Apptainer starts no container without /etc/localtime, which a minimal Debian 12 lacks.
         locations.append("tzdata")
-    if wish.imports:
+    if desired.imports:
         locations += ["skopeo", "umoci"] if system.family == "debian" else ["skopeo"]
-    for runtime in wish.runtimes:
-        locations += wish.packages.get(runtime, [] if runtime in present else _default(runtime, system))
-    sums = {**_KNOWN_SUMS, **wish.checksums}
+    for runtime in desired.runtimes:
+        locations += desired.packages.get(runtime, [] if runtime in present else _default(runtime, system))
+    sums = {**_KNOWN_SUMS, **desired.checksums}
     sources = [Source(location, sums.get(Source(location).file_name)) for location in dict.fromkeys(locations)]
     suffix = ".deb" if system.family == "debian" else ".rpm"
     errors = []
@@ -76,10 +76,10 @@ def sources_of(wish: Wish, system: System, present: Collection[str]) -> list[Sou
     return sources
 
 
-def extras_of(wish: Wish, system: System, has_nvidia: bool) -> list[str]:
+def extras_of(desired: Desired, system: System, has_nvidia: bool) -> list[str]:
     """What is taken along where a repository has it."""
-    for_enroot = ["pigz", *["libnvidia-container-tools"] * has_nvidia] if "enroot" in wish.runtimes else []
-    return [*for_enroot, *(["umoci"] if wish.imports and system.family == "el" else [])]
+    for_enroot = ["pigz", *["libnvidia-container-tools"] * has_nvidia] if "enroot" in desired.runtimes else []
+    return [*for_enroot, *(["umoci"] if desired.imports and system.family == "el" else [])]
 
 
 def _default(runtime: str, system: System) -> list[str]:

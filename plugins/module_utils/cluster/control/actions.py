@@ -30,9 +30,9 @@ def _renew(run: str) -> None:
         pass
 
 
-def look(resolve: list[str], scripts: list[str], books: bool = False, proofs: bool = False) -> dict[str, Any]:
+def look(resolve: list[str], scripts: list[str], accounting: bool = False, proofs: bool = False) -> dict[str, Any]:
     found = view.look(resolve, scripts)
-    seen = {"view": found.to_json(), **({"books": apply.look().to_json()} if books else {})}
+    seen = {"view": found.to_json(), **({"accounting": apply.look().to_json()} if accounting else {})}
     if proofs and found.answers:
         # Without them the run asks again later, which gives the cause.
         with contextlib.suppress(GpuyardError):

@@ -38,7 +38,7 @@ class Queued:
 
 
 @dataclass(frozen=True)
-class Books:
+class Accounting:
     # None where they cannot be read yet, and `obstacle` says why.
     records: Records | None = None
     obstacle: str = ""
@@ -56,9 +56,9 @@ class Books:
         return json.dumps(self, default=vars)
 
 
-def books_from_json(text: str) -> Books:
+def accounting_from_json(text: str) -> Accounting:
     data = json.loads(text)
-    return Books(**{**data, "jobs": data["jobs"] and [Queued(**job) for job in data["jobs"]]})
+    return Accounting(**{**data, "jobs": data["jobs"] and [Queued(**job) for job in data["jobs"]]})
 
 
 def read_records(cluster: str, env: Mapping[str, str]) -> Records:

@@ -1,4 +1,4 @@
-"""On the controller: read the books, and bring them in line with the inventory."""
+"""On the controller: read the accounting data, and bring it in line with the inventory."""
 
 from __future__ import annotations
 
@@ -17,15 +17,15 @@ from ...slurm.guard import name_jobs
 from ...slurm.live import read_settings
 from ..control import daemon, store
 from ..host import files
-from .accounting import Books, read_queue, read_records
-from .changes import Declared, changes_of, commands, in_words, is_settled, without_gpu_caps
+from .accounting import Accounting, read_queue, read_records
+from .changes import Declared, changes_of, commands, format_changes, is_settled, without_gpu_caps
 from .time_limits import keep_queued_limits
 
 FORMAT = 1
 _LEDGER = "fair-use.json"
 
 
-def look() -> Books:
+def look() -> Accounting:
     stored = store.load()
     with daemon.client(stored) as env:
         return _read(stored, env)
@@ -42,19 +42,19 @@ def apply(declared: Declared, last: bool) -> list[str]:
     """Return what was done. Unless this is the `last` try, some may be left until slurmctld has met slurmdbd."""
     stored = store.load()
     with daemon.client(stored) as env:
-        books = _read(stored, env)
-        if books.jobs is None and not books.enforced:
+        accounting = _read(stored, env)
+        if accounting.jobs is None and not accounting.enforced:
             raise GpuyardError(
                 "slurmctld does not answer, so nobody can tell whether slurm_fair_use would hold a job. "
                 "See `journalctl -u slurmctld`, and first run without it."
             )
-        if env is not None and books.records is not None:
-            return _bring_in_line(declared, books, env, env)
+        if env is not None and accounting.records is not None:
+            return _bring_in_line(declared, accounting, env, env)
         if last:
-            raise GpuyardError(f"slurm_fair_use was not applied: {books.obstacle}. See /var/log/slurm.")
-        if env is None or books.enforced:
+            raise GpuyardError(f"slurm_fair_use was not applied: {accounting.obstacle}. See /var/log/slurm.")
+        if env is None or accounting.enforced:
             return []
-        return _prepare_database(declared, books, stored, env)
+        return _prepare_database(declared, accounting, stored, env)
 
 
 def _unknown_users(declared: Declared) -> list[str]:
@@ -68,7 +68,9 @@ def _unknown_users(declared: Declared) -> list[str]:
     return [f"slurm_fair_use: the controller has no user {', '.join(sorted(unknown))}."] if unknown else []
 
 
-def _prepare_database(declared: Declared, books: Books, stored: store.Stored, env: Mapping[str, str]) -> list[str]:
+def _prepare_database(
+    declared: Declared, accounting: Accounting, stored: store.Stored, env: Mapping[str, str]
+) -> list[str]:
     """Give users their accounts in a database that a running slurmctld does not use yet.
 
     sacctmgr talks to slurmdbd itself. So the accounts are there when slurm.conf turns on accounting and its limits
@@ -86,41 +88,45 @@ def _prepare_database(declared: Declared, books: Books, stored: store.Stored, en
                 not in output_of(["sacctmgr", "-nP", "show", "clusters", "format=Cluster"], env=database).split()
             ):
                 output_of(["sacctmgr", "--immediate", "add", "cluster", cluster], env=database)
-            books = replace(books, records=read_records(cluster, database))
+            accounting = replace(accounting, records=read_records(cluster, database))
         except GpuyardError as error:
             raise GpuyardError(
                 f"slurm_fair_use: users cannot be given accounts, so slurm.conf stays as it is: {error}. "
                 "Include the host of slurm_database in the run, and see `journalctl -u slurmdbd` there."
             ) from None
         # This refuses a job that is above a cap, also where the cap has to wait.
-        changes_of(declared, books)
-        return _bring_in_line(declared if _counts_gpus(database) else without_gpu_caps(declared), books, env, database)
+        changes_of(declared, accounting)
+        return _bring_in_line(
+            declared if _counts_gpus(database) else without_gpu_caps(declared), accounting, env, database
+        )
 
 
-def _bring_in_line(declared: Declared, books: Books, env: Mapping[str, str], database: Mapping[str, str]) -> list[str]:
+def _bring_in_line(
+    declared: Declared, accounting: Accounting, env: Mapping[str, str], database: Mapping[str, str]
+) -> list[str]:
     """Slurm's commands reach slurmctld with `env`, and slurmdbd with `database`."""
-    changes = changes_of(declared, books)
+    changes = changes_of(declared, accounting)
     kept = keep_queued_limits(env) if declared.new_default_time else []
     done = [f"Keep the time limit of {name_jobs(kept)}."] if kept else []
-    if is_settled(changes, books):
+    if is_settled(changes, accounting):
         return done
     # First, so that a run which dies half-way still knows what is ours.
-    both = {key: sorted({*books.owned.get(key, ()), *fields}) for key, fields in changes.owned.items()}
-    _save(books.owned | both, sorted({*books.made, *changes.made}))
+    both = {key: sorted({*accounting.owned.get(key, ()), *fields}) for key, fields in changes.owned.items()}
+    _save(accounting.owned | both, sorted({*accounting.made, *changes.made}))
     said, cluster = [], read_settings(env)["clustername"]
     for words in commands(changes.each, cluster):
-        # sacctmgr fails where nothing was left to change, so the books decide and not its status.
+        # sacctmgr fails where nothing was left to change, so the accounting data decides and not its status.
         outcome = run(["sacctmgr", "--immediate", *words], timeout=300, env=database)
         if not outcome.ok:
             said.append(f"`sacctmgr {' '.join(words)[:200]}` said: {outcome.complaint}")
-    now = replace(books, records=read_records(cluster, database), jobs=read_queue(env), **_load())
-    if left := in_words(changes_of(declared, now).each):
+    now = replace(accounting, records=read_records(cluster, database), jobs=read_queue(env), **_load())
+    if left := format_changes(changes_of(declared, now).each):
         raise GpuyardError("\n".join(["slurmdbd did not take all of slurm_fair_use. Left to do:", *left, *said]))
     _save(changes.owned, changes.made)
-    return done + (in_words(changes.each) or ["Note what the inventory has set."])
+    return done + (format_changes(changes.each) or ["Note what the inventory has set."])
 
 
-def _read(stored: store.Stored, env: Mapping[str, str] | None) -> Books:
+def _read(stored: store.Stored, env: Mapping[str, str] | None) -> Accounting:
     settings = load(stored.good or {}).settings if env is None else read_settings(env)
     known = {
         **_load(),
@@ -129,16 +135,18 @@ def _read(stored: store.Stored, env: Mapping[str, str] | None) -> Books:
         "has_directory": _has_directory(),
     }
     if env is None:
-        return Books(None, "slurmctld does not answer", jobs=None if daemon.has_saved_queue(stored) else [], **known)
+        return Accounting(
+            None, "slurmctld does not answer", jobs=None if daemon.has_saved_queue(stored) else [], **known
+        )
     known["jobs"] = read_queue(env)
     if "slurmdbd" not in settings.get("accountingstoragetype", ""):
-        return Books(None, "slurmctld does not use the database yet", **known)
+        return Accounting(None, "slurmctld does not use the database yet", **known)
     try:
         if not _counts_gpus(env):
-            return Books(None, "the database does not count GPUs yet", **known)
-        return Books(read_records(settings["clustername"], env), **known)
+            return Accounting(None, "the database does not count GPUs yet", **known)
+        return Accounting(read_records(settings["clustername"], env), **known)
     except GpuyardError as error:
-        return Books(None, str(error), **known)
+        return Accounting(None, str(error), **known)
 
 
 def _counts_gpus(env: Mapping[str, str]) -> bool:

@@ -12,7 +12,7 @@ from ...common.errors import GpuyardError
 from ...common.listing import listed
 from ...slurm.guard import name_jobs
 from ..proof.settings import PROOF_USER
-from .accounting import ACCOUNT_GPUS, USER_GPUS, Books, Fields, Queued, Records
+from .accounting import ACCOUNT_GPUS, USER_GPUS, Accounting, Fields, Queued, Records
 
 NORMAL, UNCAPPED, DEFAULT_ACCOUNT = "normal", "uncapped", "users"
 _CLOSED = {"MaxSubmitJobs": "0"}
@@ -63,22 +63,22 @@ class Change:
 @dataclass(frozen=True)
 class Changes:
     each: list[Change]
-    # The books' `owned` and `made` afterwards.
+    # The new values of `owned` and `made`.
     owned: dict[str, list[str]]
     made: list[str]
 
 
-def changes_of(declared: Declared, books: Books) -> Changes:
+def changes_of(declared: Declared, accounting: Accounting) -> Changes:
     """Refuses what would leave a job unable to start, or to start again after a requeue."""
-    found = books.records or {f"qos {NORMAL}": {}, "member root root": {}}
-    wanted = _wanted(declared, found, books)
+    found = accounting.records or {f"qos {NORMAL}": {}, "member root root": {}}
+    wanted = _wanted(declared, found, accounting)
     each = []
-    for key in sorted({*wanted, *books.owned}, key=lambda key: (_KINDS.index(key.split()[0]), key)):
+    for key in sorted({*wanted, *accounting.owned}, key=lambda key: (_KINDS.index(key.split()[0]), key)):
         if key not in wanted and key not in found:
             continue
         have, want = found.get(key, {}), wanted.get(key, {})
         given = {name: value for name, value in want.items() if have.get(name, _UNSET.get(name)) != value}
-        stale = [name for name in books.owned.get(key, ()) if name not in want and name in have]
+        stale = [name for name in accounting.owned.get(key, ()) if name not in want and name in have]
         if key not in wanted and not key.startswith(("qos ", "account ")):
             # It is the admin's again, and has to stay usable.
             kept = ("DefaultAccount", "DefaultQOS", f"QOS+={NORMAL}", f"QOS+={have.get('DefaultQOS')}")
@@ -86,25 +86,25 @@ def changes_of(declared: Declared, books: Books) -> Changes:
         cleared = [name for name in stale if have[name] != _UNSET.get(name)]
         if given or cleared or key not in found:
             each.append(Change(key, key not in found, given, cleared, have))
-    if books.records is not None:
-        harms = stranded(books, after(found, each))
+    if accounting.records is not None:
+        harms = stranded(accounting, after(found, each))
         if harms:
             raise GpuyardError("\n".join(["slurm_fair_use would keep these from starting, or from a requeue:", *harms]))
-    made = {*books.made, *(change.key for change in each if change.new and change.key.startswith("member "))}
+    made = {*accounting.made, *(change.key for change in each if change.new and change.key.startswith("member "))}
     return Changes(each, {key: sorted(fields) for key, fields in wanted.items()}, sorted(made & wanted.keys()))
 
 
-def removals_of(declared: Declared, books: Books) -> list[str]:
+def removals_of(declared: Declared, accounting: Accounting) -> list[str]:
     """Return what earlier runs made and the inventory no longer has. That is known even with no database to read."""
-    found = books.records or {key: {} for key in (*books.owned, *books.made)}
-    wanted = _wanted(declared, found, books)
+    found = accounting.records or {key: {} for key in (*accounting.owned, *accounting.made)}
+    wanted = _wanted(declared, found, accounting)
     closing: dict[str, list[str]] = {}
-    for key in books.made:
+    for key in accounting.made:
         _, user, account = key.split()
-        if _CLOSED.keys() & wanted.get(key, {}).keys() - set(books.owned.get(key, ())) and user != PROOF_USER:
+        if _CLOSED.keys() & wanted.get(key, {}).keys() - set(accounting.owned.get(key, ())) and user != PROOF_USER:
             closing.setdefault(account, []).append(user)
     # These two accounts come and go with their users, and the inventory never names them.
-    gone = books.owned.keys() & found.keys() - {*wanted, f"account {DEFAULT_ACCOUNT}", f"account {PROOF_USER}"}
+    gone = accounting.owned.keys() & found.keys() - {*wanted, f"account {DEFAULT_ACCOUNT}", f"account {PROOF_USER}"}
     kinds = {"account": "account", "qos": "QOS"}
     records = [key.split()[:2] for key in sorted(gone)]
     return [
@@ -122,8 +122,8 @@ def without_gpu_caps(declared: Declared) -> Declared:
     return replace(declared, records=records)
 
 
-def is_settled(changes: Changes, books: Books) -> bool:
-    return books.records is not None and changes == Changes([], books.owned, books.made)
+def is_settled(changes: Changes, accounting: Accounting) -> bool:
+    return accounting.records is not None and changes == Changes([], accounting.owned, accounting.made)
 
 
 def after(found: Records, changes: list[Change]) -> Records:
@@ -150,7 +150,7 @@ def commands(changes: list[Change], cluster: str) -> list[list[str]]:
     ]
 
 
-def in_words(changes: list[Change]) -> list[str]:
+def format_changes(changes: list[Change]) -> list[str]:
     alike: dict[str, list[str]] = {}
     for change in changes:
         kind, name, *account = change.key.split()
@@ -166,10 +166,10 @@ def in_words(changes: list[Change]) -> list[str]:
     ]
 
 
-def _wanted(declared: Declared, found: Records, books: Books) -> Records:
+def _wanted(declared: Declared, found: Records, accounting: Accounting) -> Records:
     wanted = {key: dict(fields) for key, fields in declared.records.items()}
-    by_hand = [key for key in found if key.startswith("member ") and key not in books.made]
-    served = {key.split()[1] for key in by_hand} - {key.split()[1] for key in books.made}
+    by_hand = [key for key in found if key.startswith("member ") and key not in accounting.made]
+    served = {key.split()[1] for key in by_hand} - {key.split()[1] for key in accounting.made}
     for user, fields in declared.others.items():
         if user not in served:
             wanted.setdefault(f"account {DEFAULT_ACCOUNT}", {})
@@ -179,10 +179,12 @@ def _wanted(declared: Declared, found: Records, books: Books) -> Records:
         kind, name, *rest = key.split()
         if kind == "member" and len(rest) == 1 and name in declared.grants:
             wanted.setdefault(key, {}).update({f"QOS+={qos}": "" for qos in declared.grants[name]})
-    for key in books.made:
+    for key in accounting.made:
         if key not in wanted and key in found:
             # Its jobs keep the QOS that they are queued in.
-            wanted[key] = {name: found[key][name] for name in books.owned.get(key, ()) if name in found[key]} | _CLOSED
+            wanted[key] = {
+                name: found[key][name] for name in accounting.owned.get(key, ()) if name in found[key]
+            } | _CLOSED
     return wanted
 
 
@@ -227,13 +229,13 @@ def _detail(name: str, change: Change) -> str:
     return f"{_WORDS.get(name, name)} {'cleared' if value is None else value}{was}"
 
 
-def stranded(books: Books, then: Records) -> list[str]:
+def stranded(accounting: Accounting, then: Records) -> list[str]:
     """Return the jobs that could not start with the records `then`, and why."""
     victims: dict[str, list[str]] = {}
-    for job in books.jobs or []:
+    for job in accounting.jobs or []:
         hindrance = _hindrance(job, then)
         # One that is stuck already is not this change's doing.
-        if hindrance and not (books.enforced and _hindrance(job, books.records or {})):
+        if hindrance and not (accounting.enforced and _hindrance(job, accounting.records or {})):
             victims.setdefault(hindrance, []).append(job.id)
     return [f"{name_jobs(ids)} of {why}" for why, ids in victims.items()]
 

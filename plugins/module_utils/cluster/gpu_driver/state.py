@@ -17,7 +17,7 @@ from . import change, holds, kernels, vendors
 from .apt import Apt
 from .dnf import Dnf
 from .running import FABRIC_MANAGER_MARK, MODULES, loaded_version, unit_state
-from .vendors import Wish
+from .vendors import Desired
 
 # AMD's packages do not say which release they are of.
 AMD_RECORD = files.STATE_DIR / "amd-driver.json"
@@ -28,7 +28,7 @@ _FORMAT = 1
 
 @dataclass(frozen=True)
 class State:
-    wish: Wish
+    desired: Desired
     cards: int = 0
     switches: str = "none"
     simulated: bool = False
@@ -67,7 +67,7 @@ class State:
 
     @property
     def managed(self) -> bool:
-        return not self.note and (self.wish.baking or self.cards > 0)
+        return not self.note and (self.desired.baking or self.cards > 0)
 
     @property
     def has_dkms(self) -> bool:
@@ -80,19 +80,19 @@ class State:
     @property
     def wrong_driver(self) -> str:
         """Why the module and the libraries have to be replaced."""
-        wish, packages = self.wish, self.packages
+        desired, packages = self.desired, self.packages
         modules = [name for name in packages if vendors.is_module(name)]
-        if wish.vendor == "amd":
+        if desired.vendor == "amd":
             have = self.amd_release or (f"amdgpu-dkms {packages['amdgpu-dkms']}" if modules else "no amdgpu-dkms")
-            return "" if have == wish.version else f"{have} is installed, {wish.version} is wanted"
+            return "" if have == desired.version else f"{have} is installed, {desired.version} is wanted"
         core = [name for name in packages if vendors.is_module(name) or vendors.is_library(name)]
         versions = {vendors.upstream(packages[n]) for n in core if vendors.has_driver_version(n, packages[n])}
-        if versions != {wish.version}:
-            return f"{' and '.join(sorted(versions)) or 'no driver'} is installed, {wish.version} is wanted"
+        if versions != {desired.version}:
+            return f"{' and '.join(sorted(versions)) or 'no driver'} is installed, {desired.version} is wanted"
         if not modules or not any(map(vendors.is_library, packages)):
-            return f"{wish.version} is installed only in part"
-        if any("open" in name for name in modules) != wish.open_modules:
-            return f"the {'open' if wish.open_modules else 'proprietary'} kernel module is wanted"
+            return f"{desired.version} is installed only in part"
+        if any("open" in name for name in modules) != desired.open_modules:
+            return f"the {'open' if desired.open_modules else 'proprietary'} kernel module is wanted"
         return self.no_next_module if not self.has_dkms else ""
 
     @property
@@ -101,16 +101,16 @@ class State:
 
     @property
     def _missing_tool(self) -> str:
-        wish, packages = self.wish, self.packages
+        desired, packages = self.desired, self.packages
         if self.has_dkms and self.missing_headers:
             return f"{' and '.join(self.missing_headers)} is wanted, so that later kernels get the module"
         if not self.bare_kernel_has_headers:
             return self.no_next_module
-        if wish.vendor == "amd":
+        if desired.vendor == "amd":
             return ""
         managers = {vendors.upstream(version) for name, version in packages.items() if vendors.is_fabric_manager(name)}
-        if self.switches != "none" and managers != {wish.version}:
-            return f"Fabric Manager {wish.version} is wanted"
+        if self.switches != "none" and managers != {desired.version}:
+            return f"Fabric Manager {desired.version} is wanted"
         if not any(map(vendors.is_persistence, packages)):
             return "nvidia-persistenced is wanted"
         wanted = [vendors.TOOLKIT, *["nvlsm"] * (self.switches == "nvlink5")]
@@ -118,14 +118,14 @@ class State:
 
     @property
     def wrong_module(self) -> str:
-        if self.wish.baking:
+        if self.desired.baking:
             return ""
         if self.loaded is None:
             return "nouveau holds the GPUs until a reboot" if self.nouveau else "the kernel module is not loaded"
-        if self.wish.vendor == "amd":
+        if self.desired.vendor == "amd":
             right = bool(self.loaded) and vendors.upstream(self.packages.get("amdgpu-dkms", "")).startswith(self.loaded)
         else:
-            right = self.loaded == self.wish.version
+            right = self.loaded == self.desired.version
         if right and not self.reboot_owed:
             return self.no_next_module
         return f"the module that was there before ({self.loaded or 'of the kernel'}) runs until a reboot"
@@ -133,7 +133,7 @@ class State:
     @property
     def may_install(self) -> bool:
         """Whether site.yml may, which drains nothing: only where no program can be using a packaged driver."""
-        if self.wish.baking:
+        if self.desired.baking:
             return True
         if self.in_service:
             return self.loaded is None and not any(map(vendors.is_module, self.packages))
@@ -178,7 +178,7 @@ class State:
     def needs_mark(self) -> bool:
         """Once Fabric Manager is there: marking sooner would drain every node before the roll-out reaches it."""
         has_manager = any(map(vendors.is_fabric_manager, self.packages))
-        return self.managed and self.switches != "none" and has_manager and not self.wish.baking
+        return self.managed and self.switches != "none" and has_manager and not self.desired.baking
 
     @property
     def has_work(self) -> bool:
@@ -189,26 +189,26 @@ def manager() -> Apt | Dnf:
     return Dnf() if software.system()[0] == "el" else Apt()
 
 
-def read_state(wish: Wish) -> State:
-    root = Path(wish.root)
+def read_state(desired: Desired) -> State:
+    root = Path(desired.root)
     if is_simulated(root):
-        return State(wish, simulated=True, marked=FABRIC_MANAGER_MARK.exists())
+        return State(desired, simulated=True, marked=FABRIC_MANAGER_MARK.exists())
     # The machine that bakes an image says nothing of those that will run it.
-    devices = [] if wish.baking else sorted((root / PCI).glob("*"))
-    cards = [device for device in devices if _is_card(device, wish.vendor)]
-    if not cards and not wish.baking:
-        return State(wish, marked=FABRIC_MANAGER_MARK.exists())
+    devices = [] if desired.baking else sorted((root / PCI).glob("*"))
+    cards = [device for device in devices if _is_card(device, desired.vendor)]
+    if not cards and not desired.baking:
+        return State(desired, marked=FABRIC_MANAGER_MARK.exists())
     tool = manager()
     installed = tool.installed()
-    packages = vendors.driver_packages(wish.vendor, installed)
-    loaded = None if wish.baking else loaded_version(root, wish.vendor)
-    bare = kernels.next_without(MODULES[wish.vendor], bool(loaded)) if any(map(vendors.is_module, packages)) else ""
-    switches = switches_among(devices) if wish.switches == "auto" else wish.switches
+    packages = vendors.driver_packages(desired.vendor, installed)
+    loaded = None if desired.baking else loaded_version(root, desired.vendor)
+    bare = kernels.next_without(MODULES[desired.vendor], bool(loaded)) if any(map(vendors.is_module, packages)) else ""
+    switches = switches_among(devices) if desired.switches == "auto" else desired.switches
     return State(
-        wish,
+        desired,
         cards=len(cards),
-        switches=switches if wish.vendor == "nvidia" else "none",
-        foreign=_foreign(packages, loaded) if wish.vendor == "nvidia" else "",
+        switches=switches if desired.vendor == "nvidia" else "none",
+        foreign=_foreign(packages, loaded) if desired.vendor == "nvidia" else "",
         packages=packages,
         held=tool.held(),
         ours=holds.ours(),
@@ -217,7 +217,7 @@ def read_state(wish: Wish) -> State:
         missing_headers=tool.missing_headers(installed),
         bare_kernel=bare,
         bare_kernel_has_headers=not bare or bare not in kernels.lacking_headers(),
-        amd_release=_amd_release(packages) if wish.vendor == "amd" else "",
+        amd_release=_amd_release(packages) if desired.vendor == "amd" else "",
         loaded=loaded,
         nouveau=any(_driver_of(card) == "nouveau" for card in cards),
         reboot_owed=REBOOT_OWED.exists(),
@@ -226,12 +226,12 @@ def read_state(wish: Wish) -> State:
     )
 
 
-def with_driver(seen: survey.Survey, wish: dict[str, Any], autodetect: bool) -> survey.Survey:
+def with_driver(seen: survey.Survey, desired: dict[str, Any], autodetect: bool) -> survey.Survey:
     """Add what the planner needs to know of the driver."""
     if not seen.family:
         return seen
-    state = read_state(Wish(**wish))
-    vendor, plugins = state.wish.vendor if state.managed else "", dict(seen.autodetect)
+    state = read_state(Desired(**desired))
+    vendor, plugins = state.desired.vendor if state.managed else "", dict(seen.autodetect)
     if vendor and autodetect:
         plugins[AUTODETECT_PLUGINS[vendor]] = software.autodetect_support(AUTODETECT_PLUGINS[vendor])
     return replace(
@@ -247,7 +247,7 @@ def with_driver(seen: survey.Survey, wish: dict[str, Any], autodetect: bool) -> 
 
 def _phrases(state: State) -> dict[str, list[str]]:
     """What site.yml's plan says. The repository is asked only when site.yml itself is about to install from it."""
-    if not state.managed or state.wish.baking:
+    if not state.managed or state.desired.baking:
         return {}
     try:
         change.repository_of(state)

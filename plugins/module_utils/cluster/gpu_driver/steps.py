@@ -15,7 +15,7 @@ from . import holds, kernels, running, secure_boot, transaction, vendors
 from .change import unloadable
 from .installing import SECONDS, must
 from .state import REBOOT_OWED, State, manager, note_amd_release, read_state
-from .vendors import Wish
+from .vendors import Desired
 
 _NO_NOUVEAU = Path("/etc/modprobe.d/gpuyard-nouveau.conf")
 _AT_BOOT = Path("/etc/modules-load.d/gpuyard-driver.conf")
@@ -23,34 +23,34 @@ _AT_BOOT = Path("/etc/modules-load.d/gpuyard-driver.conf")
 _START_SECONDS = 600
 
 
-def set_up(wish: Wish, check_mode: bool) -> dict[str, Any]:
+def set_up(desired: Desired, check_mode: bool) -> dict[str, Any]:
     """For site.yml: install where nothing can be using a driver, and elsewhere only hold what is there."""
-    state = read_state(wish)
+    state = read_state(desired)
     if check_mode or not state.has_work:
         return {"changed": state.has_work, "reboot": False}
     awaited = state.awaited
     if awaited:
         state = _bring_in(state)
     _hold(state)
-    reboot = awaited and not wish.baking and state.is_occupied
-    if awaited and not wish.baking and not reboot:
+    reboot = awaited and not desired.baking and state.is_occupied
+    if awaited and not desired.baking and not reboot:
         _start(state)
     _mark(state)
     return {"changed": True, "reboot": reboot and not state.in_service}
 
 
-def preview_change(wish: Wish) -> dict[str, Any]:
+def preview_change(desired: Desired) -> dict[str, Any]:
     """For the plan of the playbook `driver`."""
-    state = read_state(wish)
+    state = read_state(desired)
     try:
         return {"steps": transaction.preview(state, manager()) if state.pending else []}
     except GpuyardError as error:
         return {"faults": [str(error)]}
 
 
-def preview_reboot(wish: Wish) -> dict[str, Any]:
+def preview_reboot(desired: Desired) -> dict[str, Any]:
     """For the plan of a reboot that changes no driver."""
-    state = read_state(wish)
+    state = read_state(desired)
     if not state.managed or not state.bare_kernel:
         return {}
     way = "Install its module, remove that kernel, or run the playbook gpuyard.cluster.driver, which builds one."
@@ -77,9 +77,9 @@ def turn_off(check_mode: bool) -> dict[str, Any]:
     return {"changed": changed, "left": left if kept or barred else ""}
 
 
-def change(wish: Wish, check_mode: bool) -> dict[str, Any]:
+def change(desired: Desired, check_mode: bool) -> dict[str, Any]:
     """For a drained node that is about to be rebooted."""
-    state = read_state(wish)
+    state = read_state(desired)
     if check_mode or not state.managed:
         return {"changed": bool(state.managed and state.wrong_packages)}
     if survey.runs_jobs():
@@ -90,14 +90,14 @@ def change(wish: Wish, check_mode: bool) -> dict[str, Any]:
     return {"changed": bool(state.wrong_packages or state.wrong_module)}
 
 
-def verify(wish: Wish, check_mode: bool) -> dict[str, Any]:
+def verify(desired: Desired, check_mode: bool) -> dict[str, Any]:
     """After a reboot."""
-    state = read_state(wish)
+    state = read_state(desired)
     if check_mode or not state.managed:
         return {}
     if not state.wrong_packages and not state.nouveau and (state.loaded is None or not state.wrong_module):
         _start(state)
-        state = read_state(wish)
+        state = read_state(desired)
     if fault := state.wrong_packages or state.wrong_module:
         raise GpuyardError(f"After the reboot the driver is not as wanted: {fault}. See `dkms status` and `dmesg`.")
     return {}
@@ -109,7 +109,7 @@ def _bring_in(state: State) -> State:
         raise GpuyardError(why)
     if state.wrong_packages:
         _install(state)
-    return _ready_for_boot(read_state(state.wish))
+    return _ready_for_boot(read_state(state.desired))
 
 
 def _hold(state: State, admins: Collection[str] = ()) -> None:
@@ -118,42 +118,42 @@ def _hold(state: State, admins: Collection[str] = ()) -> None:
 
 
 def _install(state: State) -> None:
-    wish, tool = state.wish, manager()
+    desired, tool = state.desired, manager()
     transaction.prepare(state, tool)
     with transaction.planned(state, tool) as plan:
         tool.release(plan.change.released)
         try:
             plan.carry_out()
         finally:
-            now = vendors.driver_packages(wish.vendor, tool.installed())
+            now = vendors.driver_packages(desired.vendor, tool.installed())
             if now != state.packages and state.loaded is not None:
                 files.write(REBOOT_OWED, "")
-            _hold(read_state(wish), admins=state.held - state.ours)
-    if wish.vendor == "amd":
-        note_amd_release(wish.version, now.get("amdgpu-dkms", ""))
-    if fault := read_state(wish).wrong_packages:
+            _hold(read_state(desired), admins=state.held - state.ours)
+    if desired.vendor == "amd":
+        note_amd_release(desired.version, now.get("amdgpu-dkms", ""))
+    if fault := read_state(desired).wrong_packages:
         raise GpuyardError(f"gpuyard_driver: the packages went in, and still {fault}. Remove the other driver's.")
 
 
 def _ready_for_boot(state: State) -> State:
-    wish, module = state.wish, running.MODULES[state.wish.vendor]
+    desired, module = state.desired, running.MODULES[state.desired.vendor]
     for kernel in kernels.in_use():
         if not _is_built(state, kernel):
             built = run(["dkms", "autoinstall", "-k", kernel], SECONDS)
             if not _is_built(state, kernel):
                 raise GpuyardError(
-                    f"gpuyard_driver: DKMS built no {module} {wish.version} for the kernel {kernel}: "
+                    f"gpuyard_driver: DKMS built no {module} {desired.version} for the kernel {kernel}: "
                     f"{built.complaint[-800:]}\nSee make.log below /var/lib/dkms. A new kernel may need a newer driver."
                 )
-        cause = "" if wish.baking else secure_boot.enforcer(Path(wish.root))
+        cause = "" if desired.baking else secure_boot.enforcer(Path(desired.root))
         if cause and not kernels.module_field(kernel, module, "signer").stdout.strip():
             raise GpuyardError(
                 f"gpuyard_driver: {cause} is on, and {module} for the kernel {kernel} is not signed, so it would not "
                 "load. Mend DKMS's signing (see `man dkms`), and build the module again."
             )
-    modules = [module, *["nvidia_uvm"] * (wish.vendor == "nvidia"), *["ib_umad"] * (state.switches == "nvlink5")]
+    modules = [module, *["nvidia_uvm"] * (desired.vendor == "nvidia"), *["ib_umad"] * (state.switches == "nvlink5")]
     files.put({str(_AT_BOOT): "\n".join([files.MARK, *modules, ""])})
-    if wish.vendor == "nvidia":
+    if desired.vendor == "nvidia":
         files.put({str(_NO_NOUVEAU): f"{files.MARK}\nblacklist nouveau\noptions nouveau modeset=0\n"})
     # It may hold nouveau, or the module that was there before.
     rebuild = manager().rebuild_initramfs()
@@ -165,23 +165,23 @@ def _ready_for_boot(state: State) -> State:
 
 
 def _is_built(state: State, kernel: str) -> bool:
-    found = kernels.module_field(kernel, running.MODULES[state.wish.vendor], "version").stdout.strip()
-    if state.wish.vendor == "amd":
+    found = kernels.module_field(kernel, running.MODULES[state.desired.vendor], "version").stdout.strip()
+    if state.desired.vendor == "amd":
         return bool(found) and vendors.upstream(state.packages["amdgpu-dkms"]).startswith(found)
-    return found == state.wish.version
+    return found == state.desired.version
 
 
 def _units(state: State) -> list[str]:
-    if state.wish.vendor == "amd":
+    if state.desired.vendor == "amd":
         return []
     return ["nvidia-persistenced", *[running.FABRIC_MANAGER] * (state.switches != "none")]
 
 
 def _start(state: State) -> None:
-    listed = (files.read_text(_AT_BOOT) or running.MODULES[state.wish.vendor]).splitlines()
+    listed = (files.read_text(_AT_BOOT) or running.MODULES[state.desired.vendor]).splitlines()
     for module in (line for line in listed if line and not line.startswith("#")):
         must(["modprobe", module], "See `dmesg`. With Secure Boot, enrol DKMS's key: mokutil --import.")
-    if fault := read_state(state.wish).wrong_module:
+    if fault := read_state(state.desired).wrong_module:
         raise GpuyardError(f"gpuyard_driver: {fault}. Reboot this host, and run again.")
     services.systemctl("daemon-reload")
     for unit in _units(state):
@@ -191,7 +191,7 @@ def _start(state: State) -> None:
             said = run(["journalctl", "--unit", unit, f"--since=@{int(since)}", "--output=cat", "--lines=8"]).stdout
             raise GpuyardError(f"gpuyard_driver: {unit} does not start:\n{said}See `journalctl -u {unit}`.")
     _mark(state)
-    if faults := running.fabric_manager_faults(Path(state.wish.root)):
+    if faults := running.fabric_manager_faults(Path(state.desired.root)):
         raise GpuyardError(f"gpuyard_driver: {faults[0]}. See `journalctl -u {running.FABRIC_MANAGER}`.")
 
 

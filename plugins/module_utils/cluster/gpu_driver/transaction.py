@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from ...common.errors import GpuyardError
 from ..host import software
 from ..packages.installer import manager_of
-from ..packages.manager import Request, Transaction, last_words
+from ..packages.manager import Request, Transaction, last_output
 from . import keys, vendors
 from .apt import Apt
 from .apt_source import AptSource
@@ -35,7 +35,7 @@ class Planned:
         outcome = self.source.carry_out(self.change, self.foreseen)
         if not outcome.ok:
             raise GpuyardError(
-                f"gpuyard_driver: {self.source.name} failed:\n{last_words(outcome)}\n"
+                f"gpuyard_driver: {self.source.name} failed:\n{last_output(outcome)}\n"
                 "A module that does not build leaves its log in /var/lib/dkms."
             )
 
@@ -49,8 +49,12 @@ def preview(state: State, tool: Apt | Dnf) -> list[str]:
         return []
     if missing := _prerequisite(state, tool):
         if not state.awaited:
-            raise GpuyardError(f"gpuyard_driver: {state.wish.version} needs the package {missing}. Install that first.")
-        return [f"install {missing}, and then the driver {state.wish.version}, whose packages cannot be listed sooner."]
+            raise GpuyardError(
+                f"gpuyard_driver: {state.desired.version} needs the package {missing}. Install that first."
+            )
+        return [
+            f"install {missing}, and then the driver {state.desired.version}, whose packages cannot be listed sooner."
+        ]
     with planned(state, tool) as plan:
         coming = sorted({**plan.foreseen.added, **plan.foreseen.changed}.items())
         names = {"install": [f"{name} {version}" for name, version in coming], "remove": plan.foreseen.removed}
@@ -65,10 +69,10 @@ def prepare(state: State, tool: Apt | Dnf) -> None:
 @contextlib.contextmanager
 def planned(state: State, tool: Apt | Dnf) -> Iterator[Planned]:
     """Refuses to remove anything but the driver that is replaced."""
-    repository, version = repository_of(state), state.wish.version
+    repository, version = repository_of(state), state.desired.version
     with tempfile.TemporaryDirectory(prefix="gpuyard-", dir="/var/tmp") as folder:
         kind = AptSource if isinstance(tool, Apt) else DnfSource
-        source = kind(Path(folder), repository, lambda: state.wish.key or keys.fetch(repository))
+        source = kind(Path(folder), repository, lambda: state.desired.key or keys.fetch(repository))
         change = change_for(state, software.system()[1], source.offered, tool.build_tools())
         foreseen = source.foresee(change)
         if foreseen.problem:

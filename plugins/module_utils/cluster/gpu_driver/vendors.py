@@ -35,7 +35,7 @@ _DRIVER_VERSION = re.compile(r"[0-9]{3}\.[0-9]+(\.[0-9]+)?")
 
 
 @dataclass(frozen=True)
-class Wish:
+class Desired:
     vendor: str
     version: str
     open_modules: bool = True
@@ -58,18 +58,18 @@ class Repository:
     fingerprint: str
 
 
-def repository_of(wish: Wish, system: str, release: str, machine: str) -> Repository:
+def repository_of(desired: Desired, system: str, release: str, machine: str) -> Repository:
     """`system` is such as "el 9", and `release` such as "9.6"."""
-    root = wish.repository.rstrip("/") or _ROOTS[wish.vendor]
-    folders = {"x86_64": "x86_64", "aarch64": "sbsa"} if wish.vendor == "nvidia" else {"x86_64": "x86_64"}
+    root = desired.repository.rstrip("/") or _ROOTS[desired.vendor]
+    folders = {"x86_64": "x86_64", "aarch64": "sbsa"} if desired.vendor == "nvidia" else {"x86_64": "x86_64"}
     if system not in _NVIDIA_SYSTEMS or machine not in folders:
         raise GpuyardError(
             f"gpuyard_driver: no packages are known for {system} on {machine}, only for {', '.join(_NVIDIA_SYSTEMS)} "
             f"on {' or '.join(folders)}. Unset it for this host, and install the driver yourself."
         )
-    if wish.vendor == "amd":
+    if desired.vendor == "amd":
         suite = _AMD_SUITES[system]
-        url = f"{root}/amdgpu/{wish.version}/" + ("ubuntu" if suite else f"el/{release}/main/x86_64")
+        url = f"{root}/amdgpu/{desired.version}/" + ("ubuntu" if suite else f"el/{release}/main/x86_64")
         return Repository(url, f"{suite} main", f"{root}/rocm/rocm.gpg.key", _AMD_KEY)
     folder, key_file, fingerprint = _NVIDIA_SYSTEMS[system]
     url = f"{root}/{folder}/{folders[machine]}"
@@ -127,10 +127,10 @@ def driver_packages(vendor: str, installed: Mapping[str, str]) -> dict[str, str]
     }
 
 
-def of_version(wish: Wish, offered: Mapping[str, Sequence[str]]) -> dict[str, str]:
+def of_version(desired: Desired, offered: Mapping[str, Sequence[str]]) -> dict[str, str]:
     """The last build of each package of the wanted driver. AMD has one repository for each release."""
     matching = {
-        name: [each for each in versions if wish.vendor == "amd" or upstream(each) == wish.version]
+        name: [each for each in versions if desired.vendor == "amd" or upstream(each) == desired.version]
         for name, versions in offered.items()
     }
     return {name: max(versions, key=numbers_in) for name, versions in matching.items() if versions}
@@ -141,15 +141,19 @@ def numbers_in(text: str) -> list[int]:
 
 
 def choose(
-    wish: Wish, system: str, switches: str, offered: Mapping[str, Sequence[str]], kept: Mapping[str, str] | None = None
+    desired: Desired,
+    system: str,
+    switches: str,
+    offered: Mapping[str, Sequence[str]],
+    kept: Mapping[str, str] | None = None,
 ) -> dict[str, str]:
     """Return the packages to install, each with its version or, for the newest, "".
 
     `kept` has the packages of a driver whose module and libraries are right. Only what it lacks is then chosen.
     """
-    available, chosen = of_version(wish, offered), {}
-    for names in _needed(wish, system, switches):
-        if kept is not None and not _lacks(wish, kept, names[0]):
+    available, chosen = of_version(desired, offered), {}
+    for names in _needed(desired, system, switches):
+        if kept is not None and not _lacks(desired, kept, names[0]):
             continue
         name = next((name for name in names if name in available), None)
         if name is None:
@@ -157,30 +161,30 @@ def choose(
             others = {upstream(v) for n in offered if re.sub(r"-[0-9]{3}", "", n) in kin for v in offered[n]}
             newest = ", ".join(sorted(others, key=numbers_in)[-12:]) or "no other version"
             raise GpuyardError(
-                f"gpuyard_driver: the repository has no {' or '.join(names)} of {wish.version}. It has {newest}. "
+                f"gpuyard_driver: the repository has no {' or '.join(names)} of {desired.version}. It has {newest}. "
                 "Name a version that it has."
             )
         chosen[name] = available[name]
-    if wish.vendor == "amd":
+    if desired.vendor == "amd":
         return chosen
     # These came and went between branches. What they hold is then in one of the others.
-    optional = (f"nvidia-utils-{wish.version.partition('.')[0]}", "nvidia-modprobe")
+    optional = (f"nvidia-utils-{desired.version.partition('.')[0]}", "nvidia-modprobe")
     chosen.update({name: available[name] for name in optional if name in available and kept is None})
     tools = [TOOLKIT, *(["nvlsm", "infiniband-diags"] if switches == "nvlink5" else [])]
     return {**chosen, **{name: "" for name in tools if name not in (kept or ())}}
 
 
-def _lacks(wish: Wish, kept: Mapping[str, str], name: str) -> bool:
+def _lacks(desired: Desired, kept: Mapping[str, str], name: str) -> bool:
     if is_fabric_manager(name):
-        return {upstream(version) for each, version in kept.items() if is_fabric_manager(each)} != {wish.version}
+        return {upstream(version) for each, version in kept.items() if is_fabric_manager(each)} != {desired.version}
     return is_persistence(name) and not any(map(is_persistence, kept))
 
 
-def _needed(wish: Wish, system: str, switches: str) -> list[list[str]]:
+def _needed(desired: Desired, system: str, switches: str) -> list[list[str]]:
     """Each package under every name that it has had: Fabric Manager lost its branch in 580, and Ubuntu's in 590."""
-    if wish.vendor == "amd":
+    if desired.vendor == "amd":
         return [["amdgpu-dkms"]]
-    branch, kind = wish.version.partition(".")[0], "-open" * wish.open_modules
+    branch, kind = desired.version.partition(".")[0], "-open" * desired.open_modules
     if system.startswith("ubuntu"):
         needed = [
             [f"nvidia-dkms{kind}", f"nvidia-dkms-{branch}{kind}"],

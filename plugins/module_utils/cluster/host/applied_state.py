@@ -9,25 +9,25 @@ from pathlib import Path
 
 from . import files
 
-_RECEIPT = files.STATE_DIR / "receipt.json"
+_FILE = files.STATE_DIR / "receipt.json"
 _FORMAT = 1
 _ROLE_UNITS = ("munge", "mariadb", "slurmdbd")
 
 
 def sign(inputs: str, paths: Iterable[str], units: Mapping[str, list[str]]) -> None:
-    files.write(_RECEIPT, json.dumps(_receipt(inputs, paths, units)), 0o600)
+    files.write(_FILE, json.dumps(_state(inputs, paths, units)), 0o600)
 
 
 def valid_for(units: Mapping[str, list[str]]) -> str | None:
     """Return the inputs that the roles last ran with, unless something has changed since."""
     try:
-        kept = json.loads(files.read_text(_RECEIPT) or "")
-        return str(kept["inputs"]) if kept == _receipt(kept["inputs"], kept["paths"], units) else None
+        kept = json.loads(files.read_text(_FILE) or "")
+        return str(kept["inputs"]) if kept == _state(kept["inputs"], kept["paths"], units) else None
     except (ValueError, KeyError, TypeError):
         return None
 
 
-def _receipt(inputs: str, paths: Iterable[str], units: Mapping[str, list[str]]) -> dict[str, object]:
+def _state(inputs: str, paths: Iterable[str], units: Mapping[str, list[str]]) -> dict[str, object]:
     return {
         "format": _FORMAT,
         "inputs": inputs,

@@ -24,7 +24,7 @@ _START_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Order:
+class HostPlan:
     slurmd: str = KEEP
     node: str | None = None
     # Files of this host alone, which win over the cluster's. None removes one.
@@ -36,12 +36,12 @@ class Order:
     undoing: bool = False
 
 
-def validate(order: Order, cluster_files: Mapping[str, str | None]) -> None:
+def validate(host_plan: HostPlan, cluster_files: Mapping[str, str | None]) -> None:
     """Let this node's own slurmd read the files before they replace anything."""
-    if order.gpus is None:
+    if host_plan.gpus is None:
         return
     with files.staged(cluster_files) as env:
-        outcome = run(["slurmd", "-G", "-N", str(order.node)], env=env)
+        outcome = run(["slurmd", "-G", "-N", str(host_plan.node)], env=env)
     output = outcome.stderr + outcome.stdout
     if not outcome.ok:
         raise GpuyardError(
@@ -49,29 +49,29 @@ def validate(order: Order, cluster_files: Mapping[str, str | None]) -> None:
         )
     counts = re.findall(r"Gres Name=gpu Type=\S+ Count=([0-9]+)", output)
     # It exits with 0 even when GPUs are missing, and before 24.11.3 it may print nothing at all.
-    if (counts or "Gres Name=" in output) and sum(map(int, counts)) < order.gpus:
+    if (counts or "Gres Name=" in output) and sum(map(int, counts)) < host_plan.gpus:
         detail = services.faults(output.splitlines()) or output.strip()[-400:]
-        raise GpuyardError(f"`slurmd -G` finds {sum(map(int, counts))} of {order.gpus} GPUs: {detail}")
+        raise GpuyardError(f"`slurmd -G` finds {sum(map(int, counts))} of {host_plan.gpus} GPUs: {detail}")
 
 
-def install(order: Order, cluster_files: Mapping[str, str | None]) -> bool:
-    if order.slurmd not in (KEEP, RELOAD):
+def install(host_plan: HostPlan, cluster_files: Mapping[str, str | None]) -> bool:
+    if host_plan.slurmd not in (KEEP, RELOAD):
         files.write(files.RESTART_OWED, "")
-    if order.from_backup:
-        written = [*files.put(order.own_files), *(["backup"] if restore_backup() else [])]
+    if host_plan.from_backup:
+        written = [*files.put(host_plan.own_files), *(["backup"] if restore_backup() else [])]
     else:
         back_up_foreign_files()
-        written = put_files({**cluster_files, **order.own_files}, order.undoing)
-    if str(files.CONFIGLESS_DROP_IN) in written or order.slurmd in (BEFORE, AFTER, CYCLE):
+        written = put_files({**cluster_files, **host_plan.own_files}, host_plan.undoing)
+    if str(files.CONFIGLESS_DROP_IN) in written or host_plan.slurmd in (BEFORE, AFTER, CYCLE):
         services.systemctl("daemon-reload")
-    if order.slurmd in (STOP, CYCLE):
+    if host_plan.slurmd in (STOP, CYCLE):
         services.systemctl("stop", "slurmd")
-    if order.slurmd == STOP:
+    if host_plan.slurmd == STOP:
         services.systemctl("disable", "slurmd")
         files.RESTART_OWED.unlink()
-    if order.slurmd == BEFORE:
-        _restart(order)
-    return bool(written) or order.slurmd not in (KEEP, DEFER)
+    if host_plan.slurmd == BEFORE:
+        _restart(host_plan)
+    return bool(written) or host_plan.slurmd not in (KEEP, DEFER)
 
 
 def put_files(wanted: Mapping[str, str | None], undoing: bool) -> list[str]:
@@ -100,32 +100,32 @@ def _copy(source: Path, target: Path) -> None:
     files.write(target, source.read_bytes(), source.stat().st_mode & 0o777)
 
 
-def confirm(order: Order, since: float) -> bool:
+def confirm(host_plan: HostPlan, since: float) -> bool:
     """With slurmctld on the new files, see that slurmd is too."""
-    if order.slurmd in (STOP, DEFER) or order.node is None:
+    if host_plan.slurmd in (STOP, DEFER) or host_plan.node is None:
         return False
     enabled = services.enable("slurmd")
-    if order.slurmd == KEEP:
+    if host_plan.slurmd == KEEP:
         return enabled
-    if order.slurmd in (AFTER, CYCLE):
-        _restart(order)
-    if order.slurmd == RELOAD:
+    if host_plan.slurmd in (AFTER, CYCLE):
+        _restart(host_plan)
+    if host_plan.slurmd == RELOAD:
         # slurmctld's word arrives after `scontrol reconfigure` has returned.
         time.sleep(1)
     deadline = time.monotonic() + _START_SECONDS
     while services.is_active("slurmd") and time.monotonic() < deadline:
         if run(["scontrol", "show", "slurmd"], timeout=2).stdout.strip():
             # From 23.11 a slurmd whose successor fails lives on with the old files.
-            if order.slurmd == RELOAD and "fatal: " in services.complaint("slurmd", since):
+            if host_plan.slurmd == RELOAD and "fatal: " in services.complaint("slurmd", since):
                 break
             files.RESTART_OWED.unlink(missing_ok=True)
-            return enabled or order.slurmd in (AFTER, CYCLE)
+            return enabled or host_plan.slurmd in (AFTER, CYCLE)
         time.sleep(0.2)
     raise GpuyardError(f"slurmd does not run on the files: {services.complaint('slurmd', since)}")
 
 
-def _restart(order: Order) -> None:
-    missing = [path for path in order.devices if not os.path.exists(path)]
+def _restart(host_plan: HostPlan) -> None:
+    missing = [path for path in host_plan.devices if not os.path.exists(path)]
     if missing:
         raise GpuyardError(f"{missing[0]} has just gone, so slurmd would not come back. It was left running.")
     services.restart("slurmd")

@@ -23,8 +23,7 @@ from ...hardware.snapshot import take_snapshot
 from ...slurm.config import MAIN_FILES
 from ...slurm.gres import AUTODETECT_PLUGINS
 from ..proof.settings import PROOF_USER
-from . import applied_state as receipt
-from . import files, munge_key, services, software
+from . import applied_state, files, munge_key, services, software
 from .scripts import obstacle_of
 
 _DEVICE_PATTERNS = ("/dev/nvidia[0-9]*", "/dev/nvidia-caps/*", "/dev/dri/renderD*")
@@ -58,7 +57,7 @@ class Survey:
     # Those of slurm.conf and slurmdbd.conf that someone else wrote.
     foreign: list[str] = field(default_factory=list)
     foreign_gres: str | None = None
-    receipt: str | None = None
+    applied: str | None = None
     restart_owed: bool = False
     runs_jobs: bool = False
     in_container: bool = False
@@ -138,7 +137,7 @@ def take_survey(
         cluster_name=named[1] if named else None,
         foreign=foreign,
         foreign_gres=files.read_text(files.CONF_DIR / "gres.conf") if "slurm.conf" in foreign else None,
-        receipt=receipt.valid_for(units),
+        applied=applied_state.valid_for(units),
         restart_owed=files.RESTART_OWED.exists(),
         runs_jobs=runs_jobs(),
         in_container=in_container(),

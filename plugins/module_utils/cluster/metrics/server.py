@@ -30,7 +30,7 @@ class Exporter:
     """One host may be a compute node, the controller, or both."""
 
     def __init__(self, config: Mapping[str, Any], node_file: Path = NODE_FILE) -> None:
-        self._parts, choices = config["parts"], GresChoices(**config["gres"])
+        self._groups, choices = config["parts"], GresChoices(**config["gres"])
         self._node: Reading[node.Node] = Reading(
             lambda before: node.read(node_file, choices, config["health_interval"], before),
             _SAMPLE_EVERY,
@@ -49,17 +49,17 @@ class Exporter:
         )
         self.allowed = AllowList(config.get("allow", ()))
         self.readings: list[Reading[Any]] = []
-        if "controller" in self._parts:
+        if "controller" in self._groups:
             self.readings += [self._cluster, self._database]
-        if "compute" in self._parts:
+        if "compute" in self._groups:
             self.readings += [self._node, self._held]
 
     def metrics(self) -> str:
         points: list[Point] = []
-        if "controller" in self._parts:
+        if "controller" in self._groups:
             points += cluster.points(self._cluster.get())
             points.append(Point("slurmdbd_up", {}, self._database.get()))
-        if "compute" in self._parts:
+        if "compute" in self._groups:
             points += node.points(self._node.get(), self._held.get())
         return render(points)
 

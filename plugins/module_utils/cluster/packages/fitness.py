@@ -17,7 +17,7 @@ _NO_DATABASE = "Put another host in slurm_database, or leave that group empty an
 
 
 def faults(wanted: Wanted) -> list[str]:
-    return [*_slurm(), *_units(wanted), *_munge(), *(_database() if "database" in wanted.parts else ())]
+    return [*_slurm(), *_units(wanted), *_munge(), *(_database() if "database" in wanted.groups else ())]
 
 
 def other_databases() -> list[str] | None:
@@ -59,7 +59,7 @@ def _built_in_folders(program: str) -> list[str]:
 
 
 def _units(wanted: Wanted) -> Iterator[str]:
-    programs = {"munge": "munged", **{DAEMONS[part]: DAEMONS[part] for part in wanted.parts if part in DAEMONS}}
+    programs = {"munge": "munged", **{DAEMONS[group]: DAEMONS[group] for group in wanted.groups if group in DAEMONS}}
     for unit, name in programs.items():
         if (program := software.find(name)) and not software.has_unit(unit):
             yield f"{program} has no {unit}.service. Copy that file from its build to /etc/systemd/system."

@@ -10,7 +10,7 @@ from dataclasses import replace
 from ...common.errors import GpuyardError
 from ..host import software
 from .guard import Installed, Slurm, objection
-from .manager import Manager, Request, Transaction, last_words
+from .manager import Manager, Request, Transaction, last_output
 from .series import slurm_in
 
 EPEL = "epel-release"
@@ -71,7 +71,7 @@ class Installer:
         self._check(self.manager, request, advice)
         outcome = self.manager.install(self._pinned(request))
         if not outcome.ok:
-            said = f"{self.manager.name} could not install {_listed(request)}:\n{last_words(outcome)}"
+            said = f"{self.manager.name} could not install {_listed(request)}:\n{last_output(outcome)}"
             raise GpuyardError(f"{said}\n{advice}")
 
     def _check(self, manager: Manager, request: Request, advice: str) -> Transaction:

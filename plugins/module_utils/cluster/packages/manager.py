@@ -81,5 +81,5 @@ def without_login(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
-def last_words(outcome: Outcome) -> str:
+def last_output(outcome: Outcome) -> str:
     return without_login("\n".join([*outcome.stdout.splitlines()[-6:], *outcome.stderr.splitlines()[-8:]]))

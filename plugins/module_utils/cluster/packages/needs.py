@@ -1,4 +1,4 @@
-"""What a host's parts need, and whether it is there. Files decide that, so it does not matter who installed them."""
+"""What the groups and features of a host need. Files decide whether it is there, whoever installed them."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ _VENDOR_RDMA = ("/usr/bin/ofed_info", "/etc/infiniband/openib.conf", "/opt/mella
 @dataclass(frozen=True)
 class Wanted:
     family: str
-    parts: Sequence[str]
+    groups: Sequence[str]
     # slurm_packages.
     named: Mapping[str, Sequence[str]]
-    # The names of the site's parts that are on, and the settings of those whose packages depend on them.
-    site: Sequence[str]
+    # The names of the features that are on, and the settings of those whose packages depend on them.
+    features: Sequence[str]
     details: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # Slurm's GPU plugins that are absent and have a package.
     plugins: Sequence[str] = ()
@@ -32,7 +32,7 @@ class Wanted:
 
 @dataclass(frozen=True)
 class Need:
-    part: str
+    owner: str
     # None where only the package manager can tell.
     met: bool | None
     packages: Sequence[str] = ()
@@ -41,7 +41,7 @@ class Need:
 
 
 def needs_of(wanted: Wanted) -> list[Need]:
-    return [*_of_slurm(wanted), *_tools(wanted), *_of_site(wanted)]
+    return [*_of_slurm(wanted), *_tools(wanted), *_of_features(wanted)]
 
 
 def _of_slurm(wanted: Wanted) -> Iterator[Need]:
@@ -49,32 +49,32 @@ def _of_slurm(wanted: Wanted) -> Iterator[Need]:
         yield Need("munge", None, wanted.named["munge"])
     else:
         yield _program("munge", "munged", "munge")
-    for part in wanted.parts:
-        if part in wanted.named:
-            yield Need(part, None, wanted.named[part])
+    for group in wanted.groups:
+        if group in wanted.named:
+            yield Need(group, None, wanted.named[group])
         else:
-            yield from (Need(part, bool(software.find(name)), piece=name) for name in programs_of(part))
+            yield from (Need(group, bool(software.find(name)), piece=name) for name in programs_of(group))
     yield from (Need("compute", False, piece=f"gpu_{plugin}.so") for plugin in wanted.plugins)
-    if "ssh_guard" in wanted.site:
+    if "ssh_guard" in wanted.features:
         yield Need("ssh_guard", software.has_pam_slurm_adopt(), piece="pam_slurm_adopt.so")
 
 
-def programs_of(part: str) -> list[str]:
-    return [DAEMONS[part], "sinfo"] if part in DAEMONS else ["sinfo"]
+def programs_of(group: str) -> list[str]:
+    return [DAEMONS[group], "sinfo"] if group in DAEMONS else ["sinfo"]
 
 
 def _tools(wanted: Wanted) -> Iterator[Need]:
-    yield from (_program(part, "logrotate", "logrotate") for part in wanted.parts if part in DAEMONS)
-    if "compute" in wanted.parts:
+    yield from (_program(group, "logrotate", "logrotate") for group in wanted.groups if group in DAEMONS)
+    if "compute" in wanted.groups:
         yield _program("compute", "lspci", "pciutils")
         yield _program("compute", "lshw", "lshw")
-    if "database" in wanted.parts:
+    if "database" in wanted.groups:
         yield Need("mariadb", bool(software.find("mariadbd")) and software.has_unit("mariadb"), ["mariadb-server"])
 
 
-def _of_site(wanted: Wanted) -> Iterator[Need]:
+def _of_features(wanted: Wanted) -> Iterator[Need]:
     is_debian, details = wanted.family == "debian", wanted.details
-    if "clock" in wanted.site:
+    if "clock" in wanted.features:
         procps = "procps" if is_debian else "procps-ng"
         needs = [_program("clock", "chronyd", "chrony"), _program("clock", "pgrep", procps)]
         if all(need.met for need in needs) or not _clock_is_kept(wanted):
@@ -91,14 +91,14 @@ def _of_site(wanted: Wanted) -> Iterator[Need]:
         # EL9's own python3 is 3.9.
         el = ["python3.12", *["python3.12-pip"] * bool(lacking)]
         yield Need("login_tools", None, ["python3", *lacking.values()] if is_debian else el)
-    if "gpu_driver" in wanted.site and "compute" in wanted.parts and not is_debian:
+    if "gpu_driver" in wanted.features and "compute" in wanted.groups and not is_debian:
         # The driver needs dkms, which is in EPEL.
         has_dkms = bool(software.find("dkms")) or os.path.exists("/etc/yum.repos.d/epel.repo")
         yield Need("gpu_driver", has_dkms, ["epel-release"])
 
 
-def _program(part: str, program: str, package: str) -> Need:
-    return Need(part, bool(software.find(program)), [package])
+def _program(owner: str, program: str, package: str) -> Need:
+    return Need(owner, bool(software.find(program)), [package])
 
 
 def _clock_is_kept(wanted: Wanted) -> bool:

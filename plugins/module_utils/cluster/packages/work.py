@@ -28,10 +28,10 @@ class Work:
         listed = [(need, name) for need, name in listed if not need.met or name in unfinished]
         absent = manager.absent(list(dict.fromkeys(name for _, name in listed)))
         self.names = absent
-        self.by_part: dict[str, list[str]] = {}
+        self.by_owner: dict[str, list[str]] = {}
         for need, name in listed:
             if name in absent:
-                self.by_part.setdefault(need.part, []).append(name)
+                self.by_owner.setdefault(need.owner, []).append(name)
         self._of_slurm = list(dict.fromkeys(name for need, name in listed if need.piece and name in absent))
         self._named = [name for name in absent if any(name in names for names in wanted.named.values())]
         replaces = [_REPLACED_BY_CHRONY] if "chrony" in absent and manager.version(_REPLACED_BY_CHRONY) else []
@@ -69,7 +69,7 @@ class Work:
     def _advice(self) -> str:
         if self.slurm and self._of_slurm:
             offer = "Offer the same build's packages in a repository, or install them."
-            return f"This host has {self.slurm}. {offer}{_WITHOUT_GUARD * ('ssh_guard' in self.by_part)}"
+            return f"This host has {self.slurm}. {offer}{_WITHOUT_GUARD * ('ssh_guard' in self.by_owner)}"
         return (
             "Check slurm_packages and this host's repositories." if self._named else "Check this host's repositories."
         )
@@ -78,7 +78,7 @@ class Work:
         family = self.wanted.family
         if self.slurm:
             return series_of(self.slurm.package, family)
-        named = [name.partition("=")[0] for part in self.wanted.parts for name in self.wanted.named.get(part, ())]
+        named = [name.partition("=")[0] for group in self.wanted.groups for name in self.wanted.named.get(group, ())]
         return next(filter(None, (series_of(name, family) for name in named)), OF_DISTRIBUTION[family])
 
     def _packages_of(self, need: Need) -> Sequence[str]:
@@ -92,17 +92,19 @@ class Work:
             return [package] if package and (self.slurm or self._series in known) else []
         if package or need.met or not self.slurm:
             return [package] if package else []
-        key = "compute" if is_plugin else need.part
+        key = "compute" if is_plugin else need.owner
         name_it = f", or name its package in slurm_packages.{key}" if self.slurm.package else ""
         raise GpuyardError(
             f"{need.piece} is missing from the installed {self.slurm}, and gpuyard installs no other Slurm beside it. "
-            f"Install {need.piece} from the same build{name_it}.{_WITHOUT_GUARD * (need.part == 'ssh_guard')}"
+            f"Install {need.piece} from the same build{name_it}.{_WITHOUT_GUARD * (need.owner == 'ssh_guard')}"
         )
 
 
 def require_programs(wanted: Wanted) -> None:
-    """Refuse packages that are all installed and yet leave a part without its programs."""
-    for part in wanted.parts:
-        if lacking := [name for name in programs_of(part) if not software.find(name)]:
-            fix = f"Add its package to slurm_packages.{part}." if part in wanted.named else "Install its package again."
-            raise GpuyardError(f"{lacking[0]} is missing, although the packages for {part} are installed. {fix}")
+    """Refuse packages that are all installed and yet leave a group without its programs."""
+    for group in wanted.groups:
+        if lacking := [name for name in programs_of(group) if not software.find(name)]:
+            fix = (
+                f"Add its package to slurm_packages.{group}." if group in wanted.named else "Install its package again."
+            )
+            raise GpuyardError(f"{lacking[0]} is missing, although the packages for {group} are installed. {fix}")

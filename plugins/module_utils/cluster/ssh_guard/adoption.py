@@ -118,7 +118,7 @@ def _try_as(user: str, request: guard.Request, node: NodeState) -> dict[str, Any
         try:
             with trial_login.logins(user) as log_in:
                 if not guard.is_guarded() and not (plain := log_in()).ok:
-                    raise GpuyardError(f"sshd does not let {user} in even without the guard: {_last_words(plain)}.")
+                    raise GpuyardError(f"sshd does not let {user} in even without the guard: {_last_output(plain)}.")
                 on_failure.callback(guard.undo)
                 begun = guard.start_trial(request)
                 _judge(user, request.node, log_in, job, said)
@@ -148,7 +148,7 @@ def _judge(user: str, node: str, log_in: Callable[[], Outcome], job: jobs.Job, s
     with_job = log_in()
     fault = None
     if not with_job.ok:
-        fault = f"{user} was refused although job {said['job']} was running: {_last_words(with_job)}"
+        fault = f"{user} was refused although job {said['job']} was running: {_last_output(with_job)}"
     elif not is_adopted(said["cgroups"], with_job.stdout):
         where = ", ".join(dict.fromkeys(_fences(with_job.stdout).values()))
         fault = f"the login of {user} did not join job {said['job']}, and runs in the cgroup {where}"
@@ -159,7 +159,7 @@ def _judge(user: str, node: str, log_in: Callable[[], Outcome], job: jobs.Job, s
         if without.ok:
             fault = f"{user} got in with no job"
         elif "pam_slurm_adopt" not in without.stderr:
-            fault = f"the login of {user} with no job failed, but not at the guard: {_last_words(without)}"
+            fault = f"the login of {user} with no job failed, but not at the guard: {_last_output(without)}"
     if fault:
         # The proof's jobs are that user's too, and a login may have joined one of those.
         _require_no_other_job(user, node, said["job"])
@@ -186,6 +186,6 @@ def _await_end(user: str, node: str, job: str) -> None:
         time.sleep(0.2)
 
 
-def _last_words(outcome: Outcome) -> str:
+def _last_output(outcome: Outcome) -> str:
     lines = [line for line in outcome.complaint.splitlines() if line.strip() and "Permanently added" not in line]
     return "; ".join(lines[-4:]).rstrip(".")

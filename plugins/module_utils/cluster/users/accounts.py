@@ -24,14 +24,14 @@ from .plan import Account, Group, Host, Plan, plan_for
 _FORMAT = 1
 
 
-def with_users(survey: Survey, wish: Mapping[str, Any]) -> Survey:
-    plan = _plan(wish, read_host(wish))
+def with_users(survey: Survey, desired: Mapping[str, Any]) -> Survey:
+    plan = _plan(desired, read_host(desired))
     return survey.plus(faults=plan.faults, steps=messages.steps(plan, keys.read()), removals=messages.removals(plan))
 
 
-def apply(wish: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
-    host = read_host(wish)
-    plan = _plan(wish, host)
+def apply(desired: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
+    host = read_host(desired)
+    plan = _plan(desired, host)
     if plan.faults:
         raise GpuyardError("\n".join(plan.faults))
     if not check_mode:
@@ -61,13 +61,13 @@ def logged_in_as() -> set[str]:
     return names
 
 
-def read_host(wish: Mapping[str, Any]) -> Host:
+def read_host(desired: Mapping[str, Any]) -> Host:
     """Asks for each name and id that matters, since a directory may refuse to list everyone."""
     record = _record()
     local_users, local_groups, shadow = _table("passwd"), _table("group"), _table("shadow")
-    ids = [user["uid"] for user in wish["users"]]
-    names = [*(user["name"] for user in wish["users"]), *record]
-    joined = [group for each in (*wish["users"], *record.values()) for group in each["groups"]]
+    ids = [user["uid"] for user in desired["users"]]
+    names = [*(user["name"] for user in desired["users"]), *record]
+    joined = [group for each in (*desired["users"], *record.values()) for group in each["groups"]]
     users, groups = {}, {}
     for key in (*names, *ids):
         with contextlib.suppress(KeyError):
@@ -76,16 +76,16 @@ def read_host(wish: Mapping[str, Any]) -> Host:
             expired = end.isdigit() and 0 < int(end) <= time.time() / 86400
             local = user.pw_name in local_users
             users[user.pw_name] = Account(user.pw_uid, user.pw_gid, user.pw_dir, user.pw_shell, local, expired)
-    for key in dict.fromkeys((*names, *joined, *wish["groups"], *ids, *wish["groups"].values())):
+    for key in dict.fromkeys((*names, *joined, *desired["groups"], *ids, *desired["groups"].values())):
         with contextlib.suppress(KeyError):
             group = grp.getgrnam(key) if isinstance(key, str) else grp.getgrgid(key)
             groups[group.gr_name] = Group(group.gr_gid, group.gr_mem, group.gr_name in local_groups)
     return Host(users, groups, record, logged_in_as())
 
 
-def _plan(wish: Mapping[str, Any], host: Host) -> Plan:
-    plan = plan_for(wish, host)
-    for user in wish["users"]:
+def _plan(desired: Mapping[str, Any], host: Host) -> Plan:
+    plan = plan_for(desired, host)
+    for user in desired["users"]:
         if user["name"] in plan.accounts and user["shell"] and not os.access(user["shell"], os.X_OK):
             plan.faults.append(f"gpuyard_users: the shell {user['shell']} of {user['name']} is absent. Install it.")
     return plan

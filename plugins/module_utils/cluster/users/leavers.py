@@ -41,10 +41,10 @@ def hold_jobs(users: Collection[str]) -> tuple[list[str], list[str]]:
         jobs = _read(users, env)
     if missed := [job.id for job in jobs if job.may_start and job.id in due]:
         raise GpuyardError(f"Slurm did not hold job {listed(missed)} of a removed user: {said[-1].complaint}")
-    return due, [warning for user in users if (warning := in_words(user, jobs))]
+    return due, [warning for user in users if (warning := format_jobs(user, jobs))]
 
 
-def in_words(user: str, jobs: Collection[Job]) -> str:
+def format_jobs(user: str, jobs: Collection[Job]) -> str:
     """Return "" for a user who has no job."""
     own = [job for job in jobs if job.user == user]
     kinds = {

@@ -59,23 +59,23 @@ class Plan:
         self.commands.append(command)
 
 
-def plan_for(wish: Mapping[str, Any], host: Host) -> Plan:
+def plan_for(desired: Mapping[str, Any], host: Host) -> Plan:
     plan = Plan()
-    for name, gid in wish["groups"].items():
+    for name, gid in desired["groups"].items():
         _group(name, gid, "gpuyard_groups", host, plan)
         if name not in host.groups:
             plan.new_groups[name] = gid
-    if wish.get("groups_only"):
+    if desired.get("groups_only"):
         # Only an empty list says that nobody is to be left.
         plan.record = {name: dict(kept) for name, kept in host.record.items()}
         return plan
-    present = [user for user in wish["users"] if user["state"] == "present"]
-    ours = [user for user in present if _admit(user, wish["homes"], host, plan)]
-    coming = {*wish["groups"], *(user["name"] for user in ours)}
+    present = [user for user in desired["users"] if user["state"] == "present"]
+    ours = [user for user in present if _admit(user, desired["homes"], host, plan)]
+    coming = {*desired["groups"], *(user["name"] for user in ours)}
     for user in ours:
         _equip(user, coming, host, plan)
     plan.keys = {user["name"]: user["ssh_keys"] for user in ours}
-    absent = {user["name"]: user["uid"] for user in wish["users"] if user["state"] == "absent"}
+    absent = {user["name"]: user["uid"] for user in desired["users"] if user["state"] == "absent"}
     for name in sorted({*absent, *host.record} - {user["name"] for user in present}):
         _dismiss(name, absent.get(name), host, plan)
     return plan

@@ -1,1 +1,1 @@
-"""The parts of a site beyond Slurm itself. Each is off until its variables turn it on."""
+"""Optional features of a cluster, beyond Slurm itself. Each is off until its variables turn it on."""

@@ -21,7 +21,7 @@ _WATCHED = [
 
 def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:
     urls = {name: variables[name].strip() for name in URLS if (variables[name] or "").strip()}
-    if not urls or "controller" not in place.parts or place.baking:
+    if not urls or "controller" not in place.host_groups or place.baking:
         return None
     if errors := [
         f"{name}: {fault} It is a secret, and so not shown." for name in urls if (fault := _fault(urls[name]))

@@ -18,7 +18,7 @@ def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:
     for server in servers:
         if not (is_name(server) or is_ip(server)):
             raise GpuyardError(f'gpuyard_clock_servers: found "{server}". Give a host name or an IP address.')
-    serves = place.baking or "controller" in place.parts
+    serves = place.baking or "controller" in place.host_groups
     others = [host for host in members(place) if host != place.host] if serves else []
     return {
         "controller": "" if serves else address_of(place.groups["slurm_controller"][0], place),

@@ -13,7 +13,7 @@ _PACKAGES = {
 
 
 def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:
-    if not variables["gpuyard_fabric"] or "compute" not in place.parts:
+    if not variables["gpuyard_fabric"] or "compute" not in place.host_groups:
         return None
     ignored = [name.strip() for name in variables["gpuyard_fabric_ignore"] or []]
     for name in ignored:

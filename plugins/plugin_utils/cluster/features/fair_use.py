@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ....module_utils.cluster.fair_use.accounting import ACCOUNT_GPUS, USER_GPUS, Books, Fields, Records, seconds
+from ....module_utils.cluster.fair_use.accounting import ACCOUNT_GPUS, USER_GPUS, Accounting, Fields, Records, seconds
 from ....module_utils.cluster.fair_use.changes import NORMAL, UNCAPPED, Declared
 from ....module_utils.cluster.proof.settings import PROOF_USER
 from ....module_utils.common.errors import GpuyardError
@@ -68,14 +68,14 @@ def storage_keys(variables: Variables, address: str) -> dict[str, str]:
     return {"AccountingStorageType": "accounting_storage/slurmdbd", "AccountingStorageHost": address, **keys}
 
 
-def check_users(variables: Variables, books: Books) -> list[str]:
+def check_users(variables: Variables, accounting: Accounting) -> list[str]:
     """Return warnings of users whom nobody has heard of, and refuse a new one who is a declared user misspelt.
 
     Slurm takes any name, and the user who was meant would lose the account.
     """
     people = [user["name"] for user in variables.get("gpuyard_users") or []]
-    known = {*people, *books.local_users, PROOF_USER}
-    in_slurm = {key.split()[1] for key in (*(books.records or ()), *books.made) if key.startswith("member ")}
+    known = {*people, *accounting.local_users, PROOF_USER}
+    in_slurm = {key.split()[1] for key in (*(accounting.records or ()), *accounting.made) if key.startswith("member ")}
     errors, unknown = [], []
     for key in ("accounts", "qos"):
         for where, _, entry in _entries(key, variables[_WHERE][key], []):
@@ -87,7 +87,7 @@ def check_users(variables: Variables, books: Books) -> list[str]:
                     )
                 else:
                     unknown.append(user)
-    if books.has_directory:
+    if accounting.has_directory:
         # It may have them all. The run asks it once the accounts are made.
         return errors
     _raise([f"{error} The controller has no such user either: correct the name, or declare it." for error in errors])

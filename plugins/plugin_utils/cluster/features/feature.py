@@ -1,13 +1,13 @@
-"""What a part of a site is given, and what it may ask of slurm.conf.
+"""What a feature is given, and what it may ask of slurm.conf.
 
-A part is a module of this package, and a role of the same name. The module is pure, raises GpuyardError for bad
+A feature is a module of this package, and a role of the same name. The module is pure, raises GpuyardError for bad
 variables, and has:
 
-- `for_host(variables, place)`: plain data for the role, as `_gpuyard_host.site.NAME`, or None where the part is off.
+- `for_host(variables, place)`: its role's data, as `_gpuyard_host.features.NAME`, or None where the feature is off.
   The roles run again when that data changes, or one of the paths under its key "watched".
 - optionally `for_slurm(variables, groups)`: its SlurmNeeds.
 
-If the role has tasks/off.yml, that runs once after the part is turned off.
+If the role has tasks/off.yml, that runs once after the feature is turned off.
 """
 
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ class Place:
     # Its name in the inventory.
     host: str
     # Of controller, compute, login and database.
-    parts: Sequence[str]
+    host_groups: Sequence[str]
     groups: Groups = field(default_factory=dict)
     baking: bool = False
     # Every host's slurm_host_address and slurm_compute_node_name, where it has one.
@@ -37,14 +37,14 @@ class Place:
     @property
     def is_login(self) -> bool:
         """Without a group of login nodes, the controller is one."""
-        return "login" in self.parts or ("controller" in self.parts and not self.groups.get("slurm_login"))
+        return "login" in self.host_groups or ("controller" in self.host_groups and not self.groups.get("slurm_login"))
 
 
 @dataclass(frozen=True)
 class SlurmNeeds:
     # slurm_conf_extra can replace these.
     defaults: Values = field(default_factory=dict)
-    # These replace its own, so the part has to honour what the admin gave in another way.
+    # These replace its own, so the feature has to honour what the admin gave in another way.
     fixed: Values = field(default_factory=dict)
     # Added to a key's list, such as {"PrologFlags": ["Contain"]}.
     flags: Values = field(default_factory=dict)

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from ....module_utils.cluster.gpu_driver.keys import fingerprints
-from ....module_utils.cluster.gpu_driver.vendors import Wish
+from ....module_utils.cluster.gpu_driver.vendors import Desired
 from ....module_utils.common.errors import GpuyardError
 from .feature import Place, Variables
 
@@ -14,7 +14,7 @@ _OLDEST_BRANCH = 570
 
 def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:
     given = variables["gpuyard_driver"]
-    if not given or "compute" not in place.parts:
+    if not given or "compute" not in place.host_groups:
         return None
     match = _DRIVER.fullmatch(given)
     if not match:
@@ -31,7 +31,7 @@ def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:
         raise GpuyardError("gpuyard_driver_repository: give an http or https address, with no login and no query.")
     if key and ("PRIVATE KEY" in key or not fingerprints(key)):
         raise GpuyardError("gpuyard_driver_key: give the text of a public key, as `gpg --armor --export` prints it.")
-    wish = Wish(
+    desired = Desired(
         vendor=kind.partition("-")[0],
         version=version,
         open_modules=kind != "nvidia-proprietary",
@@ -41,4 +41,4 @@ def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:
         baking=place.baking,
         root="/" if place.baking else variables["gpuyard_hardware_root"],
     )
-    return dict(vars(wish))
+    return dict(vars(desired))

@@ -27,11 +27,11 @@ def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:
     return {"name": name, "inventory": digest(given), "watched": ["/etc/hosts", "/etc/hostname"]}
 
 
-def name_after_roles(site: Mapping[str, Any], survey: Survey) -> str:
+def name_after_roles(features: Mapping[str, Any], survey: Survey) -> str:
     """Slurm's daemons know themselves by the host's name, so it stays while one of them runs."""
-    if "host_names" not in site or survey.in_container or survey.runs_slurm:
+    if "host_names" not in features or survey.in_container or survey.runs_slurm:
         return survey.hostname
-    return str(site["host_names"]["name"]).partition(".")[0]
+    return str(features["host_names"]["name"]).partition(".")[0]
 
 
 def table(place: Place) -> dict[str, list[str]]:
@@ -45,8 +45,8 @@ def table(place: Place) -> dict[str, list[str]]:
 
 
 def members(place: Place) -> list[str]:
-    parts = ("controller", "compute", "login", "database")
-    return sorted({host for part in parts for host in place.groups.get(f"slurm_{part}", ())})
+    groups = ("controller", "compute", "login", "database")
+    return sorted({host for group in groups for host in place.groups.get(f"slurm_{group}", ())})
 
 
 def ip_of(host: str, place: Place) -> str | None:

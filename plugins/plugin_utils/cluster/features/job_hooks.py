@@ -27,7 +27,7 @@ _FOR_SCRATCH = [
 
 def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:
     keys = _keys(variables)
-    if not keys or "compute" not in place.parts:
+    if not keys or "compute" not in place.host_groups:
         return None
     scratch = _scratch(variables)
     folders = _FOLDERS if variables["slurm_job_hooks"] else {}

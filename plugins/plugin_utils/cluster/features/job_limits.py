@@ -14,9 +14,9 @@ _ON_COMPUTE = {"/etc/systemd/system/slurmd.service.d/gpuyard-limits.conf": "[Ser
 
 
 def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:
-    if not variables["gpuyard_job_limits"] or place.baking or not (place.is_login or "compute" in place.parts):
+    if not variables["gpuyard_job_limits"] or place.baking or not (place.is_login or "compute" in place.host_groups):
         return None
-    files = _EVERYWHERE | (_ON_COMPUTE if "compute" in place.parts else {})
+    files = _EVERYWHERE | (_ON_COMPUTE if "compute" in place.host_groups else {})
     return {"files": files, "watched": list(files)}
 
 

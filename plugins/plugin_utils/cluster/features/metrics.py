@@ -19,8 +19,8 @@ _NAME = re.compile(r"([\w-]{1,63}\.)*(?![0-9]+\.?$)[\w-]{1,63}\.?", re.ASCII)
 
 
 def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:
-    parts = [part for part in ("controller", "compute") if part in place.parts]
-    if not variables["gpuyard_metrics"] or place.baking or not (parts or place.is_login):
+    served = [group for group in ("controller", "compute") if group in place.host_groups]
+    if not variables["gpuyard_metrics"] or place.baking or not (served or place.is_login):
         return None
     limits = {"gpuyard_metrics_port": (1024, 65535), "gpuyard_metrics_idle_after": (10, 10**6)}
     errors = [
@@ -38,19 +38,19 @@ def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:
         raise GpuyardError("\n".join(errors))
     port, controller = variables["gpuyard_metrics_port"], _address(place, place.groups["slurm_controller"][0])
     # Only hosts where people watch know of every node, so that a new node sends no run to the others.
-    watchers = "controller" in parts or place.is_login
+    watchers = "controller" in served or place.is_login
     hosts = place.groups.get("slurm_compute", ()) if watchers else ()
     nodes = {place.node_names.get(host, host): _address(place, host) for host in hosts}
-    targets = dict.fromkeys([controller, *nodes.values()]) if "controller" in parts else {}
+    targets = dict.fromkeys([controller, *nodes.values()]) if "controller" in served else {}
     return {
         "config": {
             "format": FORMAT,
-            "parts": parts,
+            "parts": served,
             "name": place.node_names.get(place.host, place.host),
             "port": port,
             "controller": controller,
             "nodes": nodes,
-            "allow": list(dict.fromkeys([*_readers(place), *named])) if parts else [],
+            "allow": list(dict.fromkeys([*_readers(place), *named])) if served else [],
             "gres": vars(host_settings(variables).gres),
             "health_interval": variables["slurm_health_check_interval"],
             "idle_after": variables["gpuyard_metrics_idle_after"],
@@ -59,7 +59,7 @@ def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:
         "watched": [
             "/usr/local/libexec/gpuyard-metrics",
             "/etc/gpuyard/metrics.json",
-            *(_UNIT if parts else ()),
+            *(_UNIT if served else ()),
             *(_FOR_PROMETHEUS if targets else ()),
         ],
     }
@@ -70,7 +70,12 @@ def _readers(place: Place) -> list[str]:
 
     Compute nodes ask only the controller, so the others need not know of them.
     """
-    groups = ["slurm_controller", "slurm_login", "slurm_database", *["slurm_compute"] * ("controller" in place.parts)]
+    groups = [
+        "slurm_controller",
+        "slurm_login",
+        "slurm_database",
+        *["slurm_compute"] * ("controller" in place.host_groups),
+    ]
     hosts = [place.host, *(host for group in groups for host in place.groups.get(group, ()))]
     return [name for host in hosts for name in (_address(place, host), host)]
 

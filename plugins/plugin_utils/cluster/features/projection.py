@@ -14,7 +14,7 @@ def after_roles(situation: Situation) -> tuple[Situation, set[str]]:
     inventory, hosts, view = situation.inventory, dict(situation.hosts), situation.view
     place = Place("", (), inventory.groups, False, inventory.addresses, ssh_addresses=inventory.ssh_addresses)
     for name, host in situation.hosts.items():
-        if "host_names" in host.settings.site:
+        if "host_names" in host.settings.features:
             hosts[name] = replace(host, survey=_named(name, host, host.survey, place))
             if name == inventory.controller:
                 view = replace(view, survey=_named(name, host, view.survey, place))
@@ -32,8 +32,8 @@ def _named(name: str, host: Host, survey: Survey, place: Place) -> Survey:
         other: (other != name and is_unusable(found) and ip_of(other, place)) or found or ip_of(other, place)
         for other, found in survey.resolved.items()
     }
-    return replace(survey, hostname=name_after_roles(host.settings.site, host.survey), resolved=resolved)
+    return replace(survey, hostname=name_after_roles(host.settings.features, host.survey), resolved=resolved)
 
 
 def _can_step(host: Host) -> bool:
-    return "clock" in host.settings.site and not host.survey.in_container and not host.survey.runs_slurm
+    return "clock" in host.settings.features and not host.survey.in_container and not host.survey.runs_slurm

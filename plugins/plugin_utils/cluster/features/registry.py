@@ -1,4 +1,4 @@
-"""Every part of a site, in the order in which their roles run."""
+"""Every feature, in the order in which their roles run."""
 
 import importlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,7 +9,7 @@ from ....module_utils.common.errors import GpuyardError
 from ..values import Values, overlay
 from .feature import Groups, Place, SlurmNeeds, Variables
 
-PARTS = (
+FEATURES = (
     "host_names",
     "clock",
     "shared_home",
@@ -29,7 +29,7 @@ _ROLES = Path(__file__).parents[4] / "roles"
 
 
 def for_host(variables: Variables, place: Place) -> dict[str, Any]:
-    """Return the data of each part that is on."""
+    """Return the data of each feature that is on."""
     return dict(_ask("for_host", variables, place))
 
 
@@ -39,7 +39,7 @@ def for_slurm(variables: Variables, groups: Groups) -> list[SlurmNeeds]:
 
 def to_undo(had: Iterable[str], on: Mapping[str, Any]) -> list[str]:
     gone = set(had) - on.keys()
-    return [name for name in reversed(PARTS) if name in gone and (_ROLES / name / "tasks" / "off.yml").exists()]
+    return [name for name in reversed(FEATURES) if name in gone and (_ROLES / name / "tasks" / "off.yml").exists()]
 
 
 def with_needs(ours: Mapping[str, str], needs: Sequence[SlurmNeeds], admins: Values) -> Values:
@@ -54,9 +54,9 @@ def with_needs(ours: Mapping[str, str], needs: Sequence[SlurmNeeds], admins: Val
 
 
 def _ask(question: str, *arguments: object) -> Iterator[tuple[str, Any]]:
-    """The faults of all parts come at once."""
+    """The faults of all features come at once."""
     errors = []
-    for name in PARTS:
+    for name in FEATURES:
         ask: Callable[..., Any] | None = getattr(importlib.import_module(f"{__package__}.{name}"), question, None)
         try:
             if ask and (answer := ask(*arguments)) is not None:

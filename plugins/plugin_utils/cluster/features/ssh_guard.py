@@ -19,7 +19,7 @@ def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:
         if not re.fullmatch(r"\w[\w.@ -]*", group):
             raise GpuyardError(f'gpuyard_ssh_guard_admin_groups: "{group}" is no name of a group. Correct it.')
     # An image may become any kind of host.
-    if "compute" not in place.parts or (len(place.parts) > 1 and not place.baking):
+    if "compute" not in place.host_groups or (len(place.host_groups) > 1 and not place.baking):
         return None
     data = {"groups": groups, "node": place.node_names.get(place.host, place.host)}
     return {**data, "by_default": True} if variables["gpuyard_ssh_guard"] is None else data

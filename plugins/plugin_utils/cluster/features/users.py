@@ -29,7 +29,12 @@ def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:
         return None
     keys = [f"{KEYS}/{user['name']}" for user in users]
     return {
-        "wish": {"users": users, "groups": groups, "homes": homes, "groups_only": variables["gpuyard_users"] is None},
+        "desired": {
+            "users": users,
+            "groups": groups,
+            "homes": homes,
+            "groups_only": variables["gpuyard_users"] is None,
+        },
         "watched": ["/etc/passwd", "/etc/group", *map(str, (RECORD, SSHD_CONFIG, SSHD_DROP_IN, KEYS)), *keys],
     }
 

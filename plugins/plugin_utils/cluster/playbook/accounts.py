@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from ....module_utils.cluster.fair_use.accounting import Books, books_from_json
+from ....module_utils.cluster.fair_use.accounting import Accounting, accounting_from_json
 from ....module_utils.cluster.fair_use.changes import (
     Changes,
     after,
     changes_of,
-    in_words,
+    format_changes,
     is_settled,
     removals_of,
     stranded,
@@ -29,32 +29,36 @@ def preview(
 ) -> tuple[list[str], dict[str, Any]]:
     """Return the steps in words, and what the plan's result gains: "removals", "warnings", and the work if any."""
     result: dict[str, Any] = {"removals": [], "warnings": []}
-    if "books" not in task_vars["_gpuyard_control"]:
+    if "accounting" not in task_vars["_gpuyard_control"]:
         return [], result
     given = variables.of_cluster(task_vars, template, controller)
     if given["slurm_fair_use"] is None:
         return [], result
     wanted = declared(given, _testers(task_vars, template, given["gpuyard_verify_user"]))
-    books = books_from_json(task_vars["_gpuyard_control"]["books"])
-    warnings = check_users(given, books)
-    changes = changes_of(wanted, books)
-    result = {"removals": removals_of(wanted, books), "warnings": [*warnings, *_in_doubt(books, changes)]}
-    steps = [] if is_settled(changes, books) else in_words(changes.each) or ["Note what the inventory has set."]
+    accounting = accounting_from_json(task_vars["_gpuyard_control"]["accounting"])
+    warnings = check_users(given, accounting)
+    changes = changes_of(wanted, accounting)
+    result = {"removals": removals_of(wanted, accounting), "warnings": [*warnings, *_in_doubt(accounting, changes)]}
+    steps = (
+        [] if is_settled(changes, accounting) else format_changes(changes.each) or ["Note what the inventory has set."]
+    )
     if given["slurm_fair_use"]["default_time"] and any("DefaultTime" in change for change in conf_changes):
         wanted = replace(wanted, new_default_time=True)
         steps.append("Have queued jobs keep the time limit that they have now.")
     if not steps:
         return [], result
-    if books.records is None:
-        steps.insert(0, f"Read the database later ({books.obstacle}). If it is empty:")
+    if accounting.records is None:
+        steps.insert(0, f"Read the database later ({accounting.obstacle}). If it is empty:")
     inventory = variables.inventory_of(task_vars, task_vars["_gpuyard_control"]["inventory"])
     wanted = replace(wanted, storage=storage_keys(given, inventory.address_of(inventory.database or controller)))
     return steps, {**result, "needed": True, "accounts": json.dumps(vars(wanted))}
 
 
-def _in_doubt(books: Books, changes: Changes) -> list[str]:
+def _in_doubt(accounting: Accounting, changes: Changes) -> list[str]:
     """Jobs that the inventory does not provide for, where the database that might cannot be read yet."""
-    harms = stranded(books, after({}, changes.each)) if books.records is None and not books.enforced else []
+    harms = (
+        stranded(accounting, after({}, changes.each)) if accounting.records is None and not accounting.enforced else []
+    )
     start = "slurm_fair_use: unless the database provides for it, the run stops before slurm.conf changes, for"
     return [f"{start} {harm}" for harm in harms]
 

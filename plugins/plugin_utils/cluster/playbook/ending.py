@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ..situation import PARTS
+from ..situation import GROUPS
 from . import journal
 from .summary import Outcome, Summary
 
@@ -16,7 +16,7 @@ def is_summarised(task: Any) -> bool:
 def names_of(task_vars: Mapping[str, Any]) -> dict[str, str]:
     """Return the names of the cluster's hosts and nodes, each with its host."""
     groups, hostvars = task_vars["groups"], task_vars["hostvars"]
-    hosts = {str(host): str(host) for part in PARTS for host in groups.get(f"slurm_{part}", ())}
+    hosts = {str(host): str(host) for group in GROUPS for host in groups.get(f"slurm_{group}", ())}
     nodes = {hostvars[host].get("slurm_compute_node_name"): host for host in groups.get("slurm_compute", ())}
     return {**hosts, **{str(name): str(host) for name, host in nodes.items() if name}}
 
@@ -38,8 +38,8 @@ def summary_of(task_vars: Mapping[str, Any], check_mode: bool) -> Summary:
     changing = "_control lock" in steps
     refused = changing and "_slurm_cluster_refusal" in task_vars
     hosts, groups = task_vars["ansible_play_hosts_all"], task_vars["groups"]
-    parts = PARTS if "_control look" in steps else ["compute"]
-    members = {host for part in parts for host in groups.get(f"slurm_{part}", ())}
+    played = GROUPS if "_control look" in steps else ["compute"]
+    members = {host for group in played for host in groups.get(f"slurm_{group}", ())}
     worded = any(plan.get(key) for key in ("steps", "undone"))
     return Summary(
         Outcome(

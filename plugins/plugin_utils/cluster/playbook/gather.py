@@ -45,7 +45,7 @@ def _host(report: str, recorded: dict[str, Any] | None) -> Host:
         # One copy instead of two, which counts at thousands of nodes.
         data["survey"]["hardware"] = recorded
     survey, settings = Survey(**data["survey"]), host_settings_from_dict(data["settings"])
-    return Host(survey, settings, tuple(data["ahead"]), data["shared"], data["site_had"], data["runtimes_had"])
+    return Host(survey, settings, tuple(data["ahead"]), data["shared"], data["features_had"], data["runtimes_had"])
 
 
 def results_of(task_vars: TaskVars, variable: str) -> dict[str, Mapping[str, Any]]:

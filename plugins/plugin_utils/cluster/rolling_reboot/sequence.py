@@ -116,7 +116,7 @@ def _without(names: Sequence[str], candidates: Mapping[str, Candidate]) -> str:
     return ",".join(f"!{candidates[name].host}" for name in names)
 
 
-def roll_in_words(
+def format_roll(
     roll: Roll, view: View, changes: Mapping[str, str], seconds: int, steps: Mapping[str, Sequence[str]] | None = None
 ) -> str:
     """`changes` has why each node's driver changes, and `steps` the packages that come and go."""

@@ -143,7 +143,7 @@ def unnamed(kept: Kept, situation: Situation, nodes: Mapping[str, Node]) -> Kept
 def _decided_by(settings: ClusterSettings) -> Iterator[str]:
     """Yield the keys that the inventory sets through variables of their own."""
     usual = ClusterSettings()
-    yield from (key for needs in settings.site for key in needs.defaults)
+    yield from (key for needs in settings.feature_needs for key in needs.defaults)
     yield from ["HealthCheckInterval"] * (settings.health_interval not in (0, usual.health_interval))
     yield from ["RealMemory"] * (settings.memory_percent != usual.memory_percent)
     yield from ["ConstrainCores"] * (settings.bind_cpus != usual.bind_cpus)
