@@ -29,7 +29,7 @@ class Submitted(dict[str, str]):
 
 
 @dataclass(frozen=True)
-class Question:
+class PollRequest:
     """The tasks of one run whose end has not been recorded."""
 
     record: Record
@@ -39,7 +39,7 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Answer:
+class PollResult:
     tasks: Mapping[str, Sequence[TaskStatus]]
     reached: bool = True
     # By run id, the tasks that the scheduler says it does not have. However unknown their end, they will not run.
@@ -47,7 +47,7 @@ class Answer:
 
 
 def unknown_tasks(tasks: Mapping[str, Sequence[TaskStatus]]) -> dict[str, list[TaskKey]]:
-    """Answer.absent, for a backend that has a state for every task that its scheduler has."""
+    """PollResult.absent, for a backend that has a state for every task that its scheduler has."""
     return {run: [task.key for task in found if task.state == State.UNKNOWN] for run, found in tasks.items()}
 
 
@@ -85,9 +85,6 @@ class RecoversLogs(Protocol):
 class Backend(Protocol):
     """Built from a Transport and a Target."""
 
-    # Whether an image that is named by URI has to become a file on the target first. If not, it is used as it is.
-    imports_images: bool
-
     def faults(self, run: Run, work: str) -> Sequence[str]:
         """What it cannot run as asked. Pure."""
 
@@ -103,8 +100,8 @@ class Backend(Protocol):
     def interactive(self, record: Record, request: Request, secrets: Mapping[str, str]) -> Sequence[str]:
         """Put the files in place. Return the command that runs the job, given a terminal on the target."""
 
-    def poll(self, questions: Sequence[Question]) -> Answer:
-        """Answer for every task, by run id, with one call to the scheduler."""
+    def poll(self, polls: Sequence[PollRequest]) -> PollResult:
+        """Report on every task, by run id, with one call to the scheduler."""
 
     def read_log(self, record: Record, task: TaskKey, offset: int) -> bytes:
         """Return the next part of a task's output, or nothing at its present end."""

@@ -16,11 +16,11 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_sch
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils import packing
 
 from gpuyard.backends import unhonoured
-from gpuyard.backends.base import Answer, Node, Question, unknown_tasks
+from gpuyard.backends.base import Node, PollRequest, PollResult, unknown_tasks
 from gpuyard.core import shell
 from gpuyard.core.records import Record
 from gpuyard.core.request import NotAnswered, Request
-from gpuyard.core.run import Job
+from gpuyard.core.run import Job, Target
 from gpuyard.core.status import State, TaskKey, TaskStatus
 from gpuyard.core.task_script import ENDPOINT_FILE, TIMED_OUT_LINE
 from gpuyard.target import artifacts, python, work_folder
@@ -34,10 +34,9 @@ _NO_DRIVER = re.compile(r"^its work folder is gone|it has not been started$")
 class Driven:
     """What the backends docker and local have in common."""
 
-    imports_images = False
     _machine_command = "machine"
 
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, target: Target) -> None:
         self._transport = transport
         # Shell text that sets $_python. On this machine, the Python that runs us will do.
         self._finder = f"_python={shell.word(sys.executable)}" if isinstance(transport, Local) else python.finder()
@@ -51,17 +50,17 @@ class Driven:
             raise (NotAnswered if reply.code is None else GpuyardError)(reply.complaint)
         return {job.name: task_name(record.id, job.name, None) for job in record.run.jobs}
 
-    def poll(self, questions: Sequence[Question]) -> Answer:
-        script = "\n".join(self._status_script(each.record, each.look_only) for each in questions)
+    def poll(self, polls: Sequence[PollRequest]) -> PollResult:
+        script = "\n".join(self._status_script(each.record, each.look_only) for each in polls)
         reply = self._transport.execute(f"{self._finder}\n{script}", timeout=600)
         lines = dict(line.partition(" ")[::2] for line in reply.text.split("\n"))
         tasks, reached = {}, reply.code == 0
-        for question in questions:
-            said = lines.get(question.record.id) or f"the machine could not be asked: {reply.complaint}"
-            tasks[question.record.id], answered = _statuses(question, said)
+        for polled in polls:
+            said = lines.get(polled.record.id) or f"the machine could not be asked: {reply.complaint}"
+            tasks[polled.record.id], answered = _statuses(polled, said)
             reached &= answered
         without_driver = {run: each for run, each in tasks.items() if _NO_DRIVER.search(lines.get(run, ""))}
-        return Answer(tasks, reached, unknown_tasks(without_driver))
+        return PollResult(tasks, reached, unknown_tasks(without_driver))
 
     def _status_script(self, record: Record, look_only: bool = False) -> str:
         """It needs $_python, and prints one line: the run's id, then the driver's report or why there is none."""
@@ -159,14 +158,14 @@ def start_line(command: str) -> str:
     return f'exec "$_python" -IS driver.pyz {command} "$PWD"\n'
 
 
-def _statuses(question: Question, said: str) -> tuple[list[TaskStatus], bool]:
+def _statuses(polled: PollRequest, said: str) -> tuple[list[TaskStatus], bool]:
     """Return the tasks' states, and False if unknown ones may well be running."""
     try:
         report = json.loads(said)
         rows = {(row[0], row[1]): row for row in report["tasks"]}
-        return [_status(question.record.id, *rows[task]) for task in question.tasks], bool(report["reached"])
+        return [_status(polled.record.id, *rows[task]) for task in polled.tasks], bool(report["reached"])
     except (KeyError, TypeError, ValueError):
-        return [TaskStatus(*task, State.UNKNOWN, None, said) for task in question.tasks], True
+        return [TaskStatus(*task, State.UNKNOWN, None, said) for task in polled.tasks], True
 
 
 def _status(

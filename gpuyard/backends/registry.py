@@ -1,61 +1,57 @@
-"""Every backend, by the name that --backend takes."""
+"""Every backend, by the name that --backend takes. To add one, add its line to BACKENDS."""
 
-from collections.abc import Callable
+import pkgutil
+from collections.abc import Iterable
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+
+from gpuyard.backends import argo, docker, gce, kubernetes, local, sge, slurm
 from gpuyard.backends.base import Backend
-from gpuyard.backends.slurm.backend import Slurm
+from gpuyard.core.capabilities import Capabilities, Needs, describe
 from gpuyard.core.run import Target
 from gpuyard.target.transports import Transport
 
-
-def _docker(transport: Transport, target: Target) -> Backend:
-    # Imported here, so that a submission to Slurm does not wait for it to load.
-    from gpuyard.backends.docker.backend import Docker
-
-    return Docker(transport)
-
-
-def _local(transport: Transport, target: Target) -> Backend:
-    from gpuyard.backends.local.backend import LocalProcesses
-
-    return LocalProcesses(transport)
-
-
-def _grid_engine(transport: Transport, target: Target) -> Backend:
-    from gpuyard.backends.sge.backend import GridEngine
-
-    return GridEngine(transport)
-
-
-def _gce(transport: Transport, target: Target) -> Backend:
-    from gpuyard.backends.gce.backend import Gce
-
-    return Gce(target)
-
-
-def _argo(transport: Transport, target: Target) -> Backend:
-    from gpuyard.backends.argo.backend import Argo
-
-    return Argo(target)
-
-
-def _kubernetes(transport: Transport, target: Target) -> Backend:
-    from gpuyard.backends.kubernetes.backend import Kubernetes
-
-    return Kubernetes(transport, target)
-
+BACKENDS: dict[str, Capabilities] = {
+    "slurm": slurm.CAPABILITIES,
+    "sge": sge.CAPABILITIES,
+    "docker": docker.CAPABILITIES,
+    "local": local.CAPABILITIES,
+    "k8s": kubernetes.CAPABILITIES,
+    "argo": argo.CAPABILITIES,
+    "gce": gce.CAPABILITIES,
+}
 
 # These are reached through a kubeconfig, and their work folder is on this machine.
 ON_KUBERNETES = ("k8s", "argo")
 # Their jobs write straight to the work folder.
 WITH_WORK_FOLDER = ("slurm", "docker", "local", "sge")
 
-BACKENDS: dict[str, Callable[[Transport, Target], Backend]] = {
-    "slurm": lambda transport, target: Slurm(transport, target.cluster),
-    "sge": _grid_engine,
-    "docker": _docker,
-    "local": _local,
-    "k8s": _kubernetes,
-    "argo": _argo,
-    "gce": _gce,
-}
+
+def capabilities(backend: str) -> Capabilities:
+    if backend not in BACKENDS:
+        raise GpuyardError(f'There is no backend "{backend}". Choose from: {", ".join(BACKENDS)}.')
+    return BACKENDS[backend]
+
+
+def load(transport: Transport, target: Target) -> Backend:
+    """Import the target's backend, and build it. A submission to one backend never waits for another to load."""
+    backend: Backend = pkgutil.resolve_name(capabilities(target.backend).implementation)(transport, target)
+    return backend
+
+
+def backends_for(needs: Needs) -> list[str]:
+    return [name for name, each in BACKENDS.items() if not needs.lacking(each)]
+
+
+def backends_taking(target_field: str, among: Iterable[str] | None = None) -> list[str]:
+    return [name for name in among or BACKENDS if target_field in BACKENDS[name].target_fields]
+
+
+def require(needs: Needs, backend: str) -> None:
+    """Refuse a backend that lacks what a format needs, and name only those that have all of it."""
+    choice = f"Choose from: {', '.join(backends_for(needs))}."
+    if backend not in BACKENDS:
+        raise GpuyardError(f'There is no backend "{backend}". {choice}')
+    if lacking := needs.lacking(BACKENDS[backend]):
+        needed = " and ".join(map(describe, lacking))
+        raise GpuyardError(f"{BACKENDS[backend].title} cannot run {needs.what}, which needs {needed}. {choice}")

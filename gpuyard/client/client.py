@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.backends.base import Backend, LimitsArrays, Node, RecoversLogs, Submitted
-from gpuyard.backends.registry import BACKENDS, ON_KUBERNETES
+from gpuyard.backends.registry import ON_KUBERNETES, capabilities, load
 from gpuyard.backends.slurm.commands import with_cluster
 from gpuyard.client import origin, polling, readiness, shared_folders, targets
 from gpuyard.client.interruption import withdrawn_if_stopped
 from gpuyard.client.snapshots import retrieval
 from gpuyard.config import Settings, load_or_warn
 from gpuyard.core import shell, snapshot_precedence
+from gpuyard.core.capabilities import Images
 from gpuyard.core.history import REFUSED, History
 from gpuyard.core.records import Record, Records, default_home, new_id
 from gpuyard.core.request import NotAnswered, Request
@@ -123,7 +124,7 @@ class Client:
             record = preflight.checked(record, self._say)
         uris = [job.image for job in run.jobs if job.image and not is_image_file(job.image)]
         files = {}
-        if uris and backend.imports_images:
+        if uris and self.imports_images(target):
             # In this class, what only some runs need is imported late, so that the others do not wait for it.
             from gpuyard.client.images import importing
 
@@ -229,7 +230,7 @@ class Client:
 
                 modules = dict.fromkeys(name for job in run.jobs if job.image == uri for name in job.modules)
                 importing.fetch(uri, file, transport, self._say, modules=tuple(modules))
-            if self._backend(target).imports_images:
+            if self.imports_images(target):
                 own = {job.image for job in run.jobs if job.image and job.image not in files}
                 readiness.check_image_files(own, transport, self._say)
             record.create()
@@ -408,7 +409,7 @@ class Client:
         self._backend(target).drain(node, reason)
 
     def imports_images(self, target: Target) -> bool:
-        return self._backend(target).imports_images
+        return capabilities(target.backend).images == Images.FILE
 
     def _reaching(self, record: Record) -> Backend:
         if why := origin.out_of_reach(record):
@@ -416,9 +417,7 @@ class Client:
         return self._backend(record.target)
 
     def _backend(self, target: Target) -> Backend:
-        if target.backend not in BACKENDS:
-            raise GpuyardError(f'There is no backend "{target.backend}". Choose from: {", ".join(BACKENDS)}.')
-        return BACKENDS[target.backend](self.transport(target), target)
+        return load(self.transport(target), target)
 
     def _note(self, record: Record, kind: str, **details: object) -> None:
         """A full disk must not hide that a job is queued, or how it ended."""

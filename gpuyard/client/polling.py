@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 
-from gpuyard.backends.base import Backend, Question
+from gpuyard.backends.base import Backend, PollRequest
 from gpuyard.client import origin
 from gpuyard.core.history import History
 from gpuyard.core.records import Record
@@ -33,19 +33,19 @@ def statuses(
     `release` returns False if it has to be called again.
     """
     histories = {record.id: History.of(record) for record in records}
-    questions: defaultdict[Target, list[Question]] = defaultdict(list)
+    polls: defaultdict[Target, list[PollRequest]] = defaultdict(list)
     fresh = {}
     for record in records:
         if (tasks := histories[record.id].open_tasks) and (why := origin.out_of_reach(record)):
             unknown = (TaskStatus(job, index, State.UNKNOWN, reason=why) for job, index in tasks)
             fresh[record.id] = histories[record.id].status(unknown, reached=False)
         elif tasks:
-            questions[replace(record.target, folder=None)].append(Question(record, tasks, look_only))
+            polls[replace(record.target, folder=None)].append(PollRequest(record, tasks, look_only))
         elif not look_only and (record.folder / _UNRELEASED).exists():
             _release(record, release, has_ended=True)
-    for target, asked in questions.items():
+    for target, asked in polls.items():
         answer = backend(target).poll(asked)
-        for record in (question.record for question in asked):
+        for record in (polled.record for polled in asked):
             history = histories[record.id]
             status = history.status(answer.tasks[record.id], answer.reached)
             if answer.reached and _is_submitted(record, history):

@@ -11,7 +11,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.packing import bui
 
 from gpuyard.core import shell
 from gpuyard.target import python
-from gpuyard.target.transports import Local, Reply, Transport
+from gpuyard.target.transports import CommandResult, Local, Transport
 
 NO_PYTHON = python.NO_PYTHON
 
@@ -28,7 +28,7 @@ def module_loader() -> str:
     return shell.fragments_beside(__file__)("modules.sh")
 
 
-def run(transport: Transport, entry: str, request: Mapping[str, Any], modules: Sequence[str] = ()) -> Reply:
+def run(transport: Transport, entry: str, request: Mapping[str, Any], modules: Sequence[str] = ()) -> CommandResult:
     """`modules` are loaded first, for the Python or the tools that they may bring."""
     find = f"_python={shlex.quote(sys.executable)}" if isinstance(transport, Local) else python.finder()
     stdin = base64.b64encode(build(entry)) + b"\n" + json.dumps(request).encode()

@@ -14,7 +14,7 @@ from gpuyard.core.records import Record
 from gpuyard.core.request import NotAnswered, Request
 from gpuyard.core.status import TaskKey
 from gpuyard.core.task_script import secrets_script
-from gpuyard.target.transports import Reply, Transport
+from gpuyard.target.transports import CommandResult, Transport
 from gpuyard.target.transports.base import Streaming, archive
 
 _LOG_CHUNK = 4 << 20
@@ -51,14 +51,16 @@ def checksums_file(record: Record, job: str) -> str:
     return f"{record.work}/cksums/{owner(record, job)}"
 
 
-def checked(reply: Reply, purpose: str) -> bytes:
+def checked(reply: CommandResult, purpose: str) -> bytes:
     """Return the output of a script that has to succeed."""
     if reply.code != 0:
         raise (NotAnswered if reply.code is None else GpuyardError)(f"Could not {purpose}: {reply.complaint}")
     return reply.output
 
 
-def unpack_and_submit(transport: Transport, record: Record, request: Request, secrets: Mapping[str, str]) -> Reply:
+def unpack_and_submit(
+    transport: Transport, record: Record, request: Request, secrets: Mapping[str, str]
+) -> CommandResult:
     """Put the request's files and secrets in the work folder, and run its script there, holding submit.lock."""
     texts = {path: secrets_script({name: secrets[name] for name in names}) for path, names in request.secrets.items()}
     texts |= {**request.files, "submit.sh": request.script}
@@ -126,7 +128,7 @@ def streamed(transport: Streaming, record: Record, path: str, what: str, pack: s
     _check_packed((yield from transport.stream(script)), what)
 
 
-def _check_packed(reply: Reply, what: str) -> None:
+def _check_packed(reply: CommandResult, what: str) -> None:
     # ssh and a login's start-up files have their own things to say.
     said = [line for line in reply.errors.splitlines() if line.startswith("tar: ")]
     if not (reply.code == 1 and said and all(map(_STILL_WRITING.fullmatch, said))):

@@ -66,7 +66,7 @@ class Jobs:
         record, request, _ = self.client.prepare(Run("shell", (job,), labels={"interactive": "true"}), TARGET, True)
         record.create()
         self.records.append(record)
-        argv = Slurm(self.client.transport(TARGET)).interactive(record, request, {"TOKEN": "hush"})
+        argv = Slurm(self.client.transport(TARGET), TARGET).interactive(record, request, {"TOKEN": "hush"})
         ours, theirs = pty.openpty()
         ssh = [*shlex.split(os.environ["GPUYARD_SSH"]), "-tt", "controller", shlex.join(argv)]
         with subprocess.Popen(ssh, stdin=theirs, stdout=theirs, stderr=theirs) as process:

@@ -13,7 +13,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from gpuyard.client.client import Client
 from gpuyard.core.records import new_id
 from gpuyard.core.run import Array, Job, Resources, Run, Target
-from gpuyard.target.transports import Reply
+from gpuyard.target.transports import CommandResult
 from gpuyard.target.transports.base import archive
 from tests.cluster.slurm import eventually
 
@@ -217,7 +217,7 @@ def test_a_connection_lost_during_submission_queues_nothing_twice(client, gpuyar
                 self.lost += 1
                 # As if it broke between sbatch and the note of its answer.
                 slurm.sh("rm /home/alice/.local/share/gpuyard/work/*/jobs/once/id")
-                return Reply(None, errors="Broken pipe")
+                return CommandResult(None, errors="Broken pipe")
             return reply
 
     record = Client(gpuyard.home, Lossy()).submit(Run("once", (Job("once", ("true",), resources=SMALL),)), TARGET)

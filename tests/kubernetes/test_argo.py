@@ -21,6 +21,7 @@ from gpuyard.backends.kubernetes.merge import merged
 from gpuyard.client.client import Client
 from gpuyard.core.run import Artifact, Blob, Claim, Job, Mount, Placement, Pod, Resources, Run, Target, Toleration
 from gpuyard.core.status import State
+from gpuyard.target.transports import Local
 from tests.support.argo import HARD_TEXTS, dry_run, name_hash, node, runs, templates
 from tests.support.azurite import running_azurite
 from tests.support.kube import NVIDIA, until
@@ -217,7 +218,7 @@ def test_a_second_submission_creates_nothing_and_the_workflow_owns_its_secrets(c
     namespace.place_only()
     record, request, _ = client.prepare(Run("all", (EVERYTHING,)), target(namespace), ask=True)
 
-    ids = [Argo(record.target).submit(record, request, SECRETS) for _ in range(2)]
+    ids = [Argo(Local(), record.target).submit(record, request, SECRETS) for _ in range(2)]
 
     (workflow,) = namespace.list("workflows")
     secrets = namespace.list("secrets")
@@ -289,7 +290,7 @@ def test_a_running_job_shows_its_log_and_is_cancelled(client, namespace, image):
     assert b"".join(client.log(record, "slow", offset=2)) == b"gun\n"
     assert states(client, record) == {"slow": State.RUNNING, "next": State.PENDING}
 
-    Argo(record.target).cancel(record, ["slow", "next"])
+    Argo(Local(), record.target).cancel(record, ["slow", "next"])
 
     assert namespace.get("workflows", controller.name)["spec"]["shutdown"] == "Terminate"
     assert client.status(record).state == State.RUNNING

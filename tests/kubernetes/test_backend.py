@@ -13,9 +13,9 @@ import pytest
 import yaml
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.base import LOG_GAP_LINE, OutputIncomplete, Question
+from gpuyard.backends.base import LOG_GAP_LINE, OutputIncomplete, PollRequest
 from gpuyard.backends.kubernetes.api import Api
-from gpuyard.backends.registry import BACKENDS
+from gpuyard.backends.registry import load
 from gpuyard.client.client import Client
 from gpuyard.core.request import NotAnswered
 from gpuyard.core.run import (
@@ -192,14 +192,14 @@ def test_pods_land_by_gpu_selector_and_toleration(yard, add_node):
 def test_submitting_twice_makes_nothing_twice_and_half_a_submission_leaves_nothing(yard):
     job = yard.job("true", resources=Resources(2, 1, 99), secrets=("TOKEN",))
     record, request, _ = yard.client.prepare(Run("test", (job,)), yard.target, ask=True)
-    backend = BACKENDS["k8s"](yard.client.transport(record.target), record.target)
+    backend = load(yard.client.transport(record.target), record.target)
     backend.submit(record, request, {"TOKEN": SECRET})
     Path(record.work, "jobs/job/seen/submitted").unlink()
     backend.submit(record, request, {"TOKEN": SECRET})
     kinds = sorted(each.partition("/")[0] for each in yard.left() if not each.startswith("pods/"))
     assert kinds == ["configmaps", "jobs", "persistentvolumeclaims", "secrets", "services"]
     backend.cancel(record, ["job"])
-    backend.poll([Question(record, [("job", None)])])
+    backend.poll([PollRequest(record, [("job", None)])])
     backend.release(record)
 
     with pytest.raises(GpuyardError, match='cannot create resource "services"'):

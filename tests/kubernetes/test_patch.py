@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from gpuyard.backends.kubernetes import merge
 from gpuyard.backends.kubernetes.api import connect
-from gpuyard.backends.kubernetes.patch import read_patch
+from gpuyard.core.pod_patch import read_patch
 from gpuyard.core.run import Placement, Pod, Resources
 from tests.support.kube import NVIDIA, until
 from tests.support.kube_https import serving_json

@@ -8,7 +8,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 
 from gpuyard.backends.base import LOG_GAP_LINE
 from gpuyard.backends.kubernetes.api import Api
-from gpuyard.backends.registry import BACKENDS
+from gpuyard.backends.registry import load
 from gpuyard.core.run import Array, Code, Placement, Pod, Resources, Target
 from tests.support.engine import busybox_image, docker
 from tests.support.kube import NVIDIA, until
@@ -197,7 +197,7 @@ def test_a_cancelled_array_ends_only_once_its_pods_have(yard):
     until(lambda: [pod for pod in yard.pods(record) if pod["spec"].get("nodeName")])
     yard.namespace.pause()
 
-    BACKENDS["k8s"](yard.client.transport(record.target), record.target).cancel(record, ["job"])
+    load(yard.client.transport(record.target), record.target).cancel(record, ["job"])
 
     assert [task.state for task in yard.client.status(record).tasks] == ["running", "cancelled", "cancelled"]
     yard.namespace.place_only()

@@ -5,7 +5,7 @@ import time
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.release import Release
 
 from gpuyard.monitor import slurm, totals
-from gpuyard.target.transports import Reply
+from gpuyard.target.transports import CommandResult
 
 CONF = """\
 ClusterName=test
@@ -46,7 +46,7 @@ class InBox:
 
     def execute(self, script, timeout):
         code, output = self._box.run("sh", "-c", script)
-        return Reply(code, output.encode(), output)
+        return CommandResult(code, output.encode(), output)
 
 
 def test_gpus_are_counted_once_and_only_free_where_they_can_be_had(slurm_box):

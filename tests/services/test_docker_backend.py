@@ -176,7 +176,7 @@ def test_servers_on_the_same_port_are_each_reached_from_this_machine(yard):
 
 def test_a_second_submission_starts_no_second_driver_but_replaces_a_dead_one(yard):
     record = yard.submit(yard.job("first", f"{HOLD}; echo done"), yard.job("next", "echo once", after=("first",)))
-    backend, driver = Docker(Local()), yard.driver(record)
+    backend, driver = Docker(Local(), record.target), yard.driver(record)
     yard.held(record, "first")
     backend.submit(record, backend.render(record, {}), {})
     assert yard.driver(record) == driver
@@ -313,7 +313,7 @@ def test_an_interactive_job_has_the_terminal(yard):
     yard.records.append(record)
     ours, theirs = pty.openpty()
     try:
-        argv = Docker(Local()).interactive(record, request, {"TOKEN": SECRET})
+        argv = Docker(Local(), record.target).interactive(record, request, {"TOKEN": SECRET})
         os.write(ours, b"6\n")
         assert subprocess.run(argv, stdin=theirs, stdout=theirs, timeout=60).returncode == 6
     finally:

@@ -16,7 +16,7 @@ from gpuyard.backends.sge import site
 from gpuyard.client.client import Client
 from gpuyard.core.run import JOB_OUTPUT, Array, Job, Placement, Resources, Run, Target
 from gpuyard.monitor.runs import Runs
-from gpuyard.target.transports import Reply
+from gpuyard.target.transports import CommandResult
 from tests.support import sweep_graph
 from tests.support.gridengine import HOST, grid_engine
 from tests.support.slack import TOKEN as SLACK_TOKEN
@@ -203,7 +203,7 @@ class Forgetful:
         self.lost = True
         forget = "while qstat | grep -q quick; do sleep 0.2; done; rm jobs/*/id jobs/*/tried/answer"
         assert self.real.execute(f"{script}\n{forget}", *arguments, **options).code == 0
-        return Reply(None, errors="Connection reset")
+        return CommandResult(None, errors="Connection reset")
 
 
 def test_a_lost_answer_queues_nothing_twice(client, grid):

@@ -18,7 +18,7 @@ from gpuyard.formats.models.build.docker import has_secret_mounts
 from gpuyard.formats.models.credentials import read_credentials
 from gpuyard.formats.models.model import Built, Model
 from gpuyard.formats.models.run.image import image_for
-from gpuyard.target.transports import Local, Reply
+from gpuyard.target.transports import CommandResult, Local
 from tests.support.engine import busybox_image, docker
 from tests.support.registry import PASSWORD, entry, make_image, require_programs, running_registry
 
@@ -102,7 +102,7 @@ class AnotherMachine:
         self.scripts.append(script)
         self.bare = self.bare and "docker load" not in script
         if self.bare and "image inspect" in script:
-            return Reply(1, errors="Error: No such image")
+            return CommandResult(1, errors="Error: No such image")
         return Local().execute(script, stdin, timeout)
 
 

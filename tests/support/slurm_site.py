@@ -8,7 +8,7 @@ import subprocess
 
 from gpuyard.lab import images
 from gpuyard.lab.engine import connect, locked
-from gpuyard.target.transports import Reply
+from gpuyard.target.transports import CommandResult
 from tests.support.engine import docker, require_engine
 
 USER = "ada"
@@ -80,7 +80,7 @@ class Site:
         flags = [f"--env={name}={value}" for name, value in self._environment.items()]
         argv = ["docker", "exec", "--interactive", f"--user={user}", *flags, self.container]
         done = subprocess.run([*argv, "sh", "-c", script], input=stdin, capture_output=True, timeout=timeout)
-        return Reply(done.returncode, done.stdout, done.stderr.decode(errors="replace"))
+        return CommandResult(done.returncode, done.stdout, done.stderr.decode(errors="replace"))
 
     def run(self, script, user=USER):
         reply = self.execute(script, timeout=300, user=user)

@@ -14,7 +14,7 @@ from gpuyard.backends.argo import artifacts, refusals, workflow
 from gpuyard.backends.argo.logs import Log
 from gpuyard.backends.argo.nodes import Progress
 from gpuyard.backends.argo.text import task_names, workflow_name
-from gpuyard.backends.base import Answer, Node, Question, unknown_tasks
+from gpuyard.backends.base import Node, PollRequest, PollResult, unknown_tasks
 from gpuyard.backends.kubernetes import cluster, objects, pods
 from gpuyard.backends.kubernetes.api import Api, Object, Refused, connect
 from gpuyard.backends.kubernetes.logs import write
@@ -23,6 +23,7 @@ from gpuyard.core.records import Record
 from gpuyard.core.request import NotAnswered, Request
 from gpuyard.core.run import Run, Target
 from gpuyard.core.status import State, TaskKey, TaskStatus
+from gpuyard.target.transports import Transport
 
 # So that a selector stays a URL that any proxy takes.
 _RUNS_AT_ONCE = 100
@@ -31,9 +32,7 @@ _PODS_TO_EXPLAIN = 5
 
 
 class Argo:
-    imports_images = False
-
-    def __init__(self, target: Target) -> None:
+    def __init__(self, transport: Transport, target: Target) -> None:
         self._target = target
 
     @cached_property
@@ -90,28 +89,28 @@ class Argo:
     def interactive(self, record: Record, request: Request, secrets: Mapping[str, str]) -> Sequence[str]:
         raise GpuyardError("Argo cannot give a job a terminal. Use Docker or Slurm.")
 
-    def poll(self, questions: Sequence[Question]) -> Answer:
-        ids, found = [question.record.id for question in questions], dict[str, Object]()
+    def poll(self, polls: Sequence[PollRequest]) -> PollResult:
+        ids, found = [polled.record.id for polled in polls], dict[str, Object]()
         try:
             for start in range(0, len(ids), _RUNS_AT_ONCE):
                 selector = f"{objects.RUN_LABEL} in ({','.join(ids[start : start + _RUNS_AT_ONCE])})"
                 found |= {each["metadata"]["name"]: each for each in self._api.find("workflows", selector)}
         except GpuyardError as error:
-            return Answer({each.record.id: _all(each, State.UNKNOWN, str(error)) for each in questions}, reached=False)
-        tasks = {each.record.id: self._answer(each, found.get(workflow_name(each.record.id))) for each in questions}
+            return PollResult({each.record.id: _all(each, State.UNKNOWN, str(error)) for each in polls}, reached=False)
+        tasks = {each.record.id: self._answer(each, found.get(workflow_name(each.record.id))) for each in polls}
         going = {name for name, workflow in found.items() if not Progress(workflow, time.time()).ended}
         over = {run: each for run, each in tasks.items() if workflow_name(run) not in going}
-        return Answer(tasks, absent=unknown_tasks(over))
+        return PollResult(tasks, absent=unknown_tasks(over))
 
-    def _answer(self, question: Question, found: Object | None) -> list[TaskStatus]:
-        record = question.record
+    def _answer(self, polled: PollRequest, found: Object | None) -> list[TaskStatus]:
+        record = polled.record
         if not found:
             if History.of(record).cancelled:
-                return _all(question, State.CANCELLED, "")
-            return _all(question, State.UNKNOWN, f"the cluster has no Workflow {workflow_name(record.id)} any more")
+                return _all(polled, State.CANCELLED, "")
+            return _all(polled, State.UNKNOWN, f"the cluster has no Workflow {workflow_name(record.id)} any more")
         progress, names = Progress(found, time.time()), task_names(record.run)
         jobs, answers, explained = {job.name: job for job in record.run.jobs}, [], 0
-        for name, _ in question.tasks:
+        for name, _ in polled.tasks:
             status, pod = progress.status(name, names[name]), progress.pod(names[name])
             if pod and status.state == State.CANCELLED and self._is_alive(pod):
                 status = replace(status, state=State.RUNNING, exit_code=None, reason="its pod is being stopped")
@@ -179,5 +178,5 @@ class Argo:
         raise GpuyardError(f"Argo does not manage nodes. Use: kubectl cordon {node}")
 
 
-def _all(question: Question, state: State, reason: str) -> list[TaskStatus]:
-    return [TaskStatus(job, index, state, None, reason) for job, index in question.tasks]
+def _all(polled: PollRequest, state: State, reason: str) -> list[TaskStatus]:
+    return [TaskStatus(job, index, state, None, reason) for job, index in polled.tasks]

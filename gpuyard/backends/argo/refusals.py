@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping
 from gpuyard.backends import unhonoured
 from gpuyard.backends.argo import artifacts, blobs
 from gpuyard.backends.argo.text import BRACE
-from gpuyard.backends.docker.render import is_image_name
 from gpuyard.backends.kubernetes import objects, patch
+from gpuyard.core.image_names import is_image_name
+from gpuyard.core.pod_patch import patch_faults
 from gpuyard.core.run import Job, Run
 from gpuyard.core.shell import STAND_IN
 from gpuyard.target.runtimes import is_image_file
@@ -31,7 +32,7 @@ def faults(run: Run) -> Iterator[str]:
     jobs = {job.name: job for job in run.jobs}
     for job in run.jobs:
         prefix = f"{job.name}: " if len(run.jobs) > 1 else ""
-        for check in (_kind_faults, _text_faults, _path_faults, objects.placement_faults, blobs.faults, patch.faults):
+        for check in (_kind_faults, _text_faults, _path_faults, objects.placement_faults, blobs.faults, patch_faults):
             yield from (prefix + fault for fault in check(job))
         yield from (prefix + fault for fault in _artifact_faults(job, jobs))
 

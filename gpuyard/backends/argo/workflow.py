@@ -10,12 +10,13 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 
 from gpuyard.backends.argo import artifacts, blobs, refusals
 from gpuyard.backends.argo.text import BRACE, as_yaml, literal, task_names, workflow_name
-from gpuyard.backends.docker.render import image_name
 from gpuyard.backends.kubernetes import objects, patch
 from gpuyard.backends.kubernetes.api import Object
 from gpuyard.backends.kubernetes.merge import merged
 from gpuyard.backends.kubernetes.objects import pruned
 from gpuyard.core import gpu_check, shell
+from gpuyard.core.image_names import image_name
+from gpuyard.core.pod_patch import ALIAS, JOB
 from gpuyard.core.records import Record
 from gpuyard.core.request import Request
 from gpuyard.core.run import Job
@@ -191,9 +192,9 @@ def _template(
 def _pod_spec_patch(job: Job, container: Object) -> str:
     """Argo does the merging, once it has made the pod."""
     spec: Object = ({"hostIPC": True} if job.pod.host_ipc else {}) | dict(job.pod.patch.get("spec", {}))
-    patch.patched({"spec": {"containers": [{"name": patch.JOB, **container}]}}, {"spec": spec})
+    patch.patched({"spec": {"containers": [{"name": JOB, **container}]}}, {"spec": spec})
     if spec.get("containers"):
-        spec["containers"] = [{**each, "name": patch.ALIAS} for each in spec["containers"]]
+        spec["containers"] = [{**each, "name": ALIAS} for each in spec["containers"]]
     return json.dumps(spec) if spec else ""
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from gpuyard.backends.base import Answer, Question
+from gpuyard.backends.base import PollRequest, PollResult
 from gpuyard.core import shell
 from gpuyard.core.records import Record
 from gpuyard.core.request import NotAnswered
@@ -57,11 +57,11 @@ def ask(transport: Transport, script: str) -> defaultdict[str, list[str]]:
     return sections
 
 
-def unanswered(questions: Sequence[Question], reason: str) -> Answer:
+def unanswered(polls: Sequence[PollRequest], reason: str) -> PollResult:
     unknown = {
-        each.record.id: [TaskStatus(*task, State.UNKNOWN, None, reason) for task in each.tasks] for each in questions
+        each.record.id: [TaskStatus(*task, State.UNKNOWN, None, reason) for task in each.tasks] for each in polls
     }
-    return Answer(unknown, reached=False)
+    return PollResult(unknown, reached=False)
 
 
 def folder_lines(records: Iterable[Record]) -> list[str]:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from gpuyard.backends import unhonoured
 from gpuyard.backends.docker.options import read_options
-from gpuyard.backends.docker.render import is_image_name, memory_limit
+from gpuyard.backends.docker.render import memory_limit
+from gpuyard.core.image_names import is_image_name
 from gpuyard.core.launchers import LAUNCHERS
 from gpuyard.core.run import Job, Run
 from gpuyard.core.task_script import INSIDE, OUTPUT_INSIDE

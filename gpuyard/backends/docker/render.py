@@ -1,6 +1,5 @@
 """A Run as the driver's plan, and a `docker run` for each job. Pure."""
 
-import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
@@ -9,23 +8,13 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_sch
 from gpuyard.backends import one_machine, unhonoured
 from gpuyard.backends.docker.options import last_values
 from gpuyard.core import shell
+from gpuyard.core.image_names import image_name
 from gpuyard.core.records import Record
 from gpuyard.core.request import Request
 from gpuyard.core.run import JOB_ID, Job
 from gpuyard.core.task_script import INSIDE, OUTPUT_INSIDE, task_script
 from gpuyard.target import artifacts
 from gpuyard.target.work_folder import code_folder, output_folder
-
-
-def image_name(image: str) -> str:
-    """Docker's name for an image, which may be written as for Slurm: docker://REGISTRY#NAME."""
-    scheme, _, rest = image.partition("://")
-    return rest.replace("#", "/", 1) if scheme in ("docker", "dockerd") and rest else image
-
-
-def is_image_name(image: str) -> bool:
-    name = image_name(image)
-    return bool(re.fullmatch(r"[A-Za-z0-9\[][A-Za-z0-9_.:/@\[\]-]*", name)) and "://" not in name
 
 
 def render(record: Record, finder: str) -> Request:

@@ -21,7 +21,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worker import plan
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils import packing
 
-from gpuyard.backends.base import Answer, Node, Question, unknown_tasks
+from gpuyard.backends.base import Node, PollRequest, PollResult, unknown_tasks
 from gpuyard.backends.gce import gcloud, preflight, refusals, render
 from gpuyard.backends.gce.layout import DEFAULT_MAX_VMS, layout
 from gpuyard.backends.gce.states import Evidence, states
@@ -35,6 +35,7 @@ from gpuyard.core.run import Run, Target
 from gpuyard.core.status import State, TaskKey, TaskStatus
 from gpuyard.core.task_script import secrets_script
 from gpuyard.target import snapshot_writes, work_folder
+from gpuyard.target.transports import Transport
 from gpuyard.target.transports.base import archive
 
 # Google's bound for one item.
@@ -42,9 +43,7 @@ _LARGEST_METADATA = 256 << 10
 
 
 class Gce:
-    imports_images = False
-
-    def __init__(self, target: Target) -> None:
+    def __init__(self, transport: Transport, target: Target) -> None:
         self._target = target
 
     @functools.cached_property
@@ -174,17 +173,17 @@ class Gce:
     def interactive(self, record: Record, request: Request, secrets: Mapping[str, str]) -> Sequence[str]:
         raise GpuyardError("Compute Engine has no interactive jobs.")
 
-    def poll(self, questions: Sequence[Question]) -> Answer:
+    def poll(self, polls: Sequence[PollRequest]) -> PollResult:
         try:
-            return self._poll([question.record for question in questions])
+            return self._poll([polled.record for polled in polls])
         except GpuyardError as error:
             unknown = {
                 each.record.id: [TaskStatus(job, index, State.UNKNOWN, reason=str(error)) for job, index in each.tasks]
-                for each in questions
+                for each in polls
             }
-            return Answer(unknown, reached=False)
+            return PollResult(unknown, reached=False)
 
-    def _poll(self, records: Sequence[Record]) -> Answer:
+    def _poll(self, records: Sequence[Record]) -> PollResult:
         answers, waiting = {}, []
         for record in records:
             jobs, _ = layout(record.id, record.run, self._target.max_vms)
@@ -199,7 +198,7 @@ class Gce:
             for record, _, _ in waiting:
                 tasks = answers[record.id]
                 answers[record.id] = [task if task.state.ended else replace(task, reason=str(error)) for task in tasks]
-            return Answer(answers, reached=False)
+            return PollResult(answers, reached=False)
         for record, jobs, seen in waiting:
             # One that shuts down may yet upload, report, and start the next.
             own = {vm.name: vm.alive or vm.state in ("STOPPING", "PENDING_STOP") for vm in vms if vm.run == record.id}
@@ -207,7 +206,7 @@ class Gce:
             if not any(own.values()) or not all(map(own.get, seen.born)):
                 seen = replace(seen, reports=self._reports(record), cancelled=self._is_cancelled(record))
             answers[record.id] = states(jobs, seen)
-        return Answer(answers, absent=unknown_tasks(answers))
+        return PollResult(answers, absent=unknown_tasks(answers))
 
     def read_log(self, record: Record, task: TaskKey, offset: int) -> bytes:
         number, start = divmod(offset, plan.LOG_PART)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.backends import unhonoured
-from gpuyard.backends.docker.render import is_image_name
 from gpuyard.backends.gce.machines import machine_for
+from gpuyard.core.image_names import is_image_name
 from gpuyard.core.run import Job, Run, Target
 from gpuyard.target.runtimes import is_image_file
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worker import plan
 
-from gpuyard.backends.docker.render import image_name
 from gpuyard.backends.gce import refusals
 from gpuyard.backends.gce.layout import flags, layout, resource
 from gpuyard.backends.gce.machines import machine_for
 from gpuyard.core import shell
+from gpuyard.core.image_names import image_name
 from gpuyard.core.records import Record
 from gpuyard.core.request import Request
 from gpuyard.core.run import Job

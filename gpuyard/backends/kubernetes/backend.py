@@ -8,7 +8,7 @@ from functools import cached_property
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.base import Answer, Node, OutputIncomplete, Question, unknown_tasks
+from gpuyard.backends.base import Node, OutputIncomplete, PollRequest, PollResult, unknown_tasks
 from gpuyard.backends.kubernetes import (
     claims,
     cleanup,
@@ -37,8 +37,6 @@ _GONE = "its Job is not in the cluster: it was never made, someone deleted it, o
 
 
 class Kubernetes:
-    imports_images = False
-
     def __init__(self, transport: Transport, target: Target) -> None:
         self._transport = transport
         self._target = target
@@ -63,24 +61,23 @@ class Kubernetes:
     def interactive(self, record: Record, request: Request, secrets: Mapping[str, str]) -> Sequence[str]:
         raise GpuyardError("Kubernetes jobs cannot be interactive.")
 
-    def poll(self, questions: Sequence[Question]) -> Answer:
+    def poll(self, polls: Sequence[PollRequest]) -> PollResult:
         try:
-            made, found = self._look([question.record for question in questions])
+            made, found = self._look([polled.record for polled in polls])
         except GpuyardError as error:
             why = str(error)
             unknown = {
-                each.record.id: [TaskStatus(*task, State.UNKNOWN, None, why) for task in each.tasks]
-                for each in questions
+                each.record.id: [TaskStatus(*task, State.UNKNOWN, None, why) for task in each.tasks] for each in polls
             }
-            return Answer(unknown, reached=False)
+            return PollResult(unknown, reached=False)
         tasks: dict[str, list[TaskStatus]] = {}
-        for question in questions:
-            tasks[question.record.id] = []
-            for job in question.record.run.jobs:
-                kept, indices = Kept(question.record, job), [at for name, at in question.tasks if name == job.name]
+        for polled in polls:
+            tasks[polled.record.id] = []
+            for job in polled.record.run.jobs:
+                kept, indices = Kept(polled.record, job), [at for name, at in polled.tasks if name == job.name]
                 seen = made.get(kept.name), found(kept.name)
-                tasks[question.record.id] += self._statuses(kept, indices, *seen, may_stop=not question.look_only)
-        return Answer(tasks, absent=unknown_tasks(tasks))
+                tasks[polled.record.id] += self._statuses(kept, indices, *seen, may_stop=not polled.look_only)
+        return PollResult(tasks, absent=unknown_tasks(tasks))
 
     def _look(self, records: Sequence[Record]) -> tuple[dict[str, Object], "_Pods"]:
         """The Jobs first, so that no pod is older than what its Job says of it."""

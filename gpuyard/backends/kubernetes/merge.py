@@ -3,17 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-DIRECTIVE = "$patch"
-# The lists whose items are matched by a key. A patch replaces any other list.
-MERGE_KEYS = {
-    **dict.fromkeys(("containers", "initContainers", "env", "volumes", "imagePullSecrets"), "name"),
-    **dict.fromkeys(("resourceClaims", "schedulingGates"), "name"),
-    "volumeMounts": "mountPath",
-    "volumeDevices": "devicePath",
-    "ports": "containerPort",
-    "hostAliases": "ip",
-    "topologySpreadConstraints": "topologyKey",
-}
+from gpuyard.core.pod_patch import DIRECTIVE, MERGE_KEYS
 
 
 def merged(original: Mapping[str, Any], patch: Mapping[str, Any]) -> dict[str, Any]:

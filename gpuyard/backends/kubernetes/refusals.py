@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 
 from gpuyard.backends import unhonoured
-from gpuyard.backends.docker.render import is_image_name
 from gpuyard.backends.kubernetes import objects, patch
+from gpuyard.core.image_names import is_image_name
 from gpuyard.core.launchers import LAUNCHERS
+from gpuyard.core.pod_patch import patch_faults
 from gpuyard.core.run import JOB_FILES, JOB_OUTPUT, Job, Run
 from gpuyard.core.task_script import INSIDE
 from gpuyard.target.runtimes import is_image_file
@@ -25,7 +26,7 @@ def faults(run: Run) -> Iterator[str]:
         yield "Kubernetes jobs cannot be interactive. Submit `sleep 3600`, and use `kubectl exec -it` on its pod."
     for job in run.jobs:
         prefix = f"{job.name}: " if len(run.jobs) > 1 else ""
-        for check in (_image_faults, _shape_faults, _pod_faults, _mount_faults, objects.placement_faults, patch.faults):
+        for check in (_image_faults, _shape_faults, _pod_faults, _mount_faults, objects.placement_faults, patch_faults):
             yield from (prefix + fault for fault in check(job))
 
 

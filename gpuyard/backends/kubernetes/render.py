@@ -5,13 +5,14 @@ import bisect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from gpuyard.backends.docker.render import image_name
 from gpuyard.backends.kubernetes import objects, patch, refusals
 from gpuyard.backends.kubernetes.logs import FIRST_LINE
 from gpuyard.backends.kubernetes.merge import merged
 from gpuyard.backends.kubernetes.objects import NO_GPUS, pruned
 from gpuyard.core import shell
+from gpuyard.core.image_names import image_name
 from gpuyard.core.own_folder import WRITTEN
+from gpuyard.core.pod_patch import JOB
 from gpuyard.core.records import Record
 from gpuyard.core.request import Request
 from gpuyard.core.run import JOB_ID, Job
@@ -21,7 +22,7 @@ from gpuyard.target import snapshot_writes
 Manifest = dict[str, Any]
 
 # The containers.
-MAIN, HELPER = patch.JOB, "output"
+MAIN, HELPER = JOB, "output"
 # What start.sh exits with, so that the Job's controller can tell these from a crash.
 TIMED_OUT, NOT_GATHERED, STOPPED = 224, 225, 226
 # As base64, this stays below the 10 MiB at which the kubelet starts a new log.

@@ -5,7 +5,7 @@ from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import nearest
 
-from gpuyard.backends.kubernetes.merge import DIRECTIVE
+from gpuyard.core.pod_patch import DIRECTIVE
 
 _TYPES = {"object": "dict", "array": "list", "string": "str", "integer": "int", "boolean": "bool"}
 _WORDS = {"object": "keys and values", "array": "a list", "string": "text", "integer": "a whole number"}

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.base import Answer, Node, Question
+from gpuyard.backends.base import Node, PollRequest, PollResult
 from gpuyard.backends.sge import poll, render, site
 from gpuyard.core import shell
 from gpuyard.core.records import Record
 from gpuyard.core.request import NotAnswered, Request
-from gpuyard.core.run import Run
+from gpuyard.core.run import Run, Target
 from gpuyard.core.status import TaskKey
 from gpuyard.target import artifacts, work_folder
 from gpuyard.target.transports import Transport
@@ -22,9 +22,7 @@ _DEFAULT_ARRAY_LIMIT = 75000
 
 
 class GridEngine:
-    imports_images = True
-
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, target: Target) -> None:
         self._transport = transport
 
     def faults(self, run: Run, work: str) -> Sequence[str]:
@@ -48,8 +46,8 @@ class GridEngine:
     def interactive(self, record: Record, request: Request, secrets: Mapping[str, str]) -> Sequence[str]:
         raise GpuyardError(render.NOT_INTERACTIVE)
 
-    def poll(self, questions: Sequence[Question]) -> Answer:
-        return poll.poll(self._transport, questions)
+    def poll(self, polls: Sequence[PollRequest]) -> PollResult:
+        return poll.poll(self._transport, polls)
 
     def read_log(self, record: Record, task: TaskKey, offset: int) -> bytes:
         return work_folder.read_log(self._transport, record, task, offset)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gpuyard.backends.base import Answer, Question, unknown_tasks
+from gpuyard.backends.base import PollRequest, PollResult, unknown_tasks
 from gpuyard.backends.batch import crashes, polling
 from gpuyard.backends.batch.polling import MARKED
 from gpuyard.backends.sge import evidence, site
@@ -20,18 +20,18 @@ from gpuyard.target.work_folder import log_name
 _AT_ONCE = 1000
 
 
-def poll(transport: Transport, questions: Sequence[Question]) -> Answer:
+def poll(transport: Transport, polls: Sequence[PollRequest]) -> PollResult:
     try:
-        queue, folders = _read(transport, [question.record for question in questions])
+        queue, folders = _read(transport, [polled.record for polled in polls])
         cases = []
-        for question in questions:
-            record, folder = question.record, folders[question.record.id]
+        for polled in polls:
+            record, folder = polled.record, folders[polled.record.id]
             numbers = {job.name: task_numbers(job) for job in record.run.jobs}
-            for task in question.tasks:
+            for task in polled.tasks:
                 number, file = numbers[task[0]][task[1]], StateFile.parse(folder.states[task])
                 entry = queue[record.id, task[0]].get(number)
                 cases.append((record, Case(task, entry, file, task[0] in folder.cancelled, number=number)))
-        look_only = any(question.look_only for question in questions)
+        look_only = any(polled.look_only for polled in polls)
         doubtful = [
             (record, case)
             for record, case in cases
@@ -40,7 +40,7 @@ def poll(transport: Transport, questions: Sequence[Question]) -> Answer:
         for start in range(0, len(doubtful), _AT_ONCE):
             _look_closer(transport, doubtful[start : start + _AT_ONCE])
     except NotAnswered as error:
-        return polling.unanswered(questions, f"Grid Engine could not be asked: {error}")
+        return polling.unanswered(polls, f"Grid Engine could not be asked: {error}")
     answers = defaultdict(list)
     for record, case in cases:
         status = evidence.judge(case)
@@ -48,7 +48,7 @@ def poll(transport: Transport, questions: Sequence[Question]) -> Answer:
             owner = next(job.owner for job in record.run.jobs if job.name == status.job)
             status = replace(status, endpoint=folders[record.id].endpoints.get(owner, ""))
         answers[record.id].append(status)
-    return Answer(answers, absent=unknown_tasks(answers))
+    return PollResult(answers, absent=unknown_tasks(answers))
 
 
 def renamed(transport: Transport, record: Record) -> Mapping[str, str]:

@@ -7,14 +7,14 @@ from dataclasses import replace
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import NodeState, parse_nodes
 
-from gpuyard.backends.base import Answer, Node, Question, Submitted
+from gpuyard.backends.base import Node, PollRequest, PollResult, Submitted
 from gpuyard.backends.slurm import limits, poll, refusals, render
 from gpuyard.backends.slurm.commands import Commands
 from gpuyard.backends.slurm.limits import Limits
 from gpuyard.core import shell
 from gpuyard.core.records import Record
 from gpuyard.core.request import NotAnswered, Request
-from gpuyard.core.run import Run
+from gpuyard.core.run import Run, Target
 from gpuyard.core.status import TaskKey
 from gpuyard.target import artifacts, work_folder
 from gpuyard.target.transports import Transport
@@ -25,10 +25,8 @@ _TAKES_NO_JOBS = {"DOWN", "DRAIN", "FAIL", "FUTURE", "INVALID_REG", "MAINTENANCE
 
 
 class Slurm:
-    imports_images = True
-
-    def __init__(self, transport: Transport, cluster: str | None = None) -> None:
-        self._transport, self._commands = transport, Commands(transport, cluster)
+    def __init__(self, transport: Transport, target: Target) -> None:
+        self._transport, self._commands = transport, Commands(transport, target.cluster)
 
     def faults(self, run: Run, work: str) -> Sequence[str]:
         return list(render.faults(run, work))
@@ -69,8 +67,8 @@ class Slurm:
         checked(work_folder.unpack_and_submit(self._transport, record, request, secrets), "prepare the job")
         return ["sh", f"{record.work}/interactive.sh"]
 
-    def poll(self, questions: Sequence[Question]) -> Answer:
-        return poll.poll(self._commands, questions)
+    def poll(self, polls: Sequence[PollRequest]) -> PollResult:
+        return poll.poll(self._commands, polls)
 
     def read_log(self, record: Record, task: TaskKey, offset: int) -> bytes:
         return work_folder.read_log(self._transport, record, task, offset)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gpuyard.backends.base import Answer, Question
+from gpuyard.backends.base import PollRequest, PollResult
 from gpuyard.backends.batch import crashes, polling
 from gpuyard.backends.batch.polling import MARKED
 from gpuyard.backends.slurm import evidence, listing
@@ -30,7 +30,7 @@ _OUTAGE = re.compile(r"talking to the database|onnection (refused|timed out|rese
 class _Case:
     """What is known of one task."""
 
-    question: Question
+    polled: PollRequest
     job: Job
     index: int | None
     file: StateFile | None
@@ -46,7 +46,7 @@ class _Case:
 
     @property
     def record(self) -> Record:
-        return self.question.record
+        return self.polled.record
 
     @property
     def task(self) -> TaskKey:
@@ -64,15 +64,15 @@ class _Case:
         return not any(option.startswith("--kill-on") for option in self.job.options.get("sbatch", ()))
 
 
-def poll(commands: Commands, questions: Sequence[Question]) -> Answer:
+def poll(commands: Commands, polls: Sequence[PollRequest]) -> PollResult:
     try:
-        cases = _read_queue(commands, questions)
+        cases = _read_queue(commands, polls)
         outage = _read_accounts(commands, [case for case in cases if not case.entry])
         _read_logs(commands, [case for case in cases if case.needs_log])
-        _remove_stranded(commands, [case for case in cases if case.is_stranded and not case.question.look_only])
+        _remove_stranded(commands, [case for case in cases if case.is_stranded and not case.polled.look_only])
     except NotAnswered as error:
         # Not even a clean exit counts without the queue, where the job may be waiting for another attempt.
-        return polling.unanswered(questions, f"Slurm could not be asked: {error}")
+        return polling.unanswered(polls, f"Slurm could not be asked: {error}")
     answers, reached = defaultdict(list), True
     absent: defaultdict[str, list[TaskKey]] = defaultdict(list)
     for case in cases:
@@ -81,7 +81,7 @@ def poll(commands: Commands, questions: Sequence[Question]) -> Answer:
             status, reached = replace(status, reason=f"Slurm's accounts could not be asked: {outage}"), False
         answers[case.record.id].append(status)
         absent[case.record.id] += [] if case.entry else [case.task]
-    return Answer(answers, reached, absent)
+    return PollResult(answers, reached, absent)
 
 
 def renamed(commands: Commands, record: Record, first: Sequence[str]) -> Mapping[str, set[str]]:
@@ -114,17 +114,17 @@ def _id(folder: polling.Folder, job: Job) -> str:
     return folder.ids.get(job.name) or (file.job_id if file else "")
 
 
-def _read_queue(commands: Commands, questions: Sequence[Question]) -> list[_Case]:
+def _read_queue(commands: Commands, polls: Sequence[PollRequest]) -> list[_Case]:
     # The queue comes first: of a job that has left it, the files are final.
-    sections = _ask(commands, _queue_script([question.record for question in questions]))
+    sections = _ask(commands, _queue_script([polled.record for polled in polls]))
     cases = []
-    for question in questions:
-        folder = polling.Folder.parse(sections[question.record.id])
-        jobs = {job.name: (job, _id(folder, job)) for job in question.record.run.jobs}
-        for name, index in question.tasks:
+    for polled in polls:
+        folder = polling.Folder.parse(sections[polled.record.id])
+        jobs = {job.name: (job, _id(folder, job)) for job in polled.record.run.jobs}
+        for name, index in polled.tasks:
             (job, job_id), file = jobs[name], StateFile.parse(folder.states[name, index])
             endpoint = folder.endpoints.get(job.owner, "")
-            cases.append(_Case(question, job, index, file, job_id, endpoint, name in folder.cancelled))
+            cases.append(_Case(polled, job, index, file, job_id, endpoint, name in folder.cancelled))
     _match(cases, Listing(listing.parse_queue("\n".join(sections["queue"]))), in_queue=True)
     return cases
 

@@ -11,10 +11,10 @@ from gpuyard.backends.slurm.commands import Commands
 from gpuyard.backends.slurm.limits import Limits
 from gpuyard.backends.unhonoured import gpu_vendor
 from gpuyard.core.run import Job, Run
-from gpuyard.target.transports import Reply
+from gpuyard.target.transports import CommandResult
 
 
-def explain(commands: Commands, nodes: Callable[[], Sequence[Node]], run: Run, job: Job, reply: Reply) -> str:
+def explain(commands: Commands, nodes: Callable[[], Sequence[Node]], run: Run, job: Job, reply: CommandResult) -> str:
     said = re.sub(r"sbatch: error: (Batch job submission failed: )?|, sleeping and retrying", "", reply.complaint)
     said = said.replace("\n", "; ")
     if "sbatch" not in reply.errors:

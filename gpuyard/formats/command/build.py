@@ -245,7 +245,7 @@ def _pod(options: Options) -> Pod:
 
 def _pod_patch(path: Path) -> Mapping[str, Any]:
     # Imported here, so that other jobs do not wait for YAML to load.
-    from gpuyard.backends.kubernetes.patch import read_patch
+    from gpuyard.core.pod_patch import read_patch
 
     return read_patch(path)
 

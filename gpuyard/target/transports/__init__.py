@@ -1,11 +1,11 @@
 """The ways to reach the machine that a backend submits on."""
 
 from gpuyard.core.run import Target
-from gpuyard.target.transports.base import Reply, Transport
+from gpuyard.target.transports.base import CommandResult, Transport
 from gpuyard.target.transports.local import Local
 from gpuyard.target.transports.ssh import Ssh
 
-__all__ = ["Local", "Reply", "Transport", "transport_to"]
+__all__ = ["CommandResult", "Local", "Transport", "transport_to"]
 
 
 def transport_to(target: Target) -> Transport:

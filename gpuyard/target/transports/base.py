@@ -9,7 +9,7 @@ from typing import Protocol, runtime_checkable
 
 
 @dataclass(frozen=True)
-class Reply:
+class CommandResult:
     """`code` is None where the script may or may not have run: the connection broke, or time ran out."""
 
     code: int | None
@@ -26,7 +26,9 @@ class Reply:
 
 
 class Transport(Protocol):
-    def execute(self, script: str, stdin: bytes = b"", timeout: float | None = 120, live: bool = False) -> Reply:
+    def execute(
+        self, script: str, stdin: bytes = b"", timeout: float | None = 120, live: bool = False
+    ) -> CommandResult:
         """Run POSIX shell text. With `live`, its standard error may go to ours instead of into the reply."""
 
 
@@ -34,7 +36,7 @@ class Transport(Protocol):
 class Streaming(Protocol):
     """A transport that can hand on output of any size."""
 
-    def stream(self, script: str) -> Generator[bytes, None, Reply]:
+    def stream(self, script: str) -> Generator[bytes, None, CommandResult]:
         """Yield the script's output as it comes, and return how it ended. Closing this ends the script."""
 
 

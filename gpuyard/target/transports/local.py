@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Generator, Sequence
 
 from gpuyard.core.shell import encoded
-from gpuyard.target.transports.base import Reply
+from gpuyard.target.transports.base import CommandResult
 
 # The script comes ahead of its own input. So it is in no process listing, has no limit on its size, and is never parsed
 # by the login shell at the other end of an SSH connection, which may be csh or fish.
@@ -23,15 +23,17 @@ def framed(script: str, stdin: bytes) -> bytes:
 
 
 class Local:
-    def execute(self, script: str, stdin: bytes = b"", timeout: float | None = 120, live: bool = False) -> Reply:
+    def execute(
+        self, script: str, stdin: bytes = b"", timeout: float | None = 120, live: bool = False
+    ) -> CommandResult:
         return through(["/bin/sh", "-c", READER], script, stdin, timeout, live)
 
-    def stream(self, script: str) -> Generator[bytes, None, Reply]:
+    def stream(self, script: str) -> Generator[bytes, None, CommandResult]:
         reply, _ = yield from streamed(["/bin/sh", "-c", READER], script)
         return reply
 
 
-def through(argv: Sequence[str], script: str, stdin: bytes, timeout: float | None, live: bool) -> Reply:
+def through(argv: Sequence[str], script: str, stdin: bytes, timeout: float | None, live: bool) -> CommandResult:
     """Have a program that runs READER run the script."""
     try:
         done = subprocess.run(
@@ -42,14 +44,14 @@ def through(argv: Sequence[str], script: str, stdin: bytes, timeout: float | Non
             timeout=timeout,
         )
     except subprocess.TimeoutExpired:
-        return Reply(None, errors=f"no answer within {timeout:g} s")
+        return CommandResult(None, errors=f"no answer within {timeout:g} s")
     except OSError as error:
-        return Reply(127, errors=f"{argv[0]}: {error.strerror}")
+        return CommandResult(127, errors=f"{argv[0]}: {error.strerror}")
     code = None if done.returncode < 0 else done.returncode
-    return Reply(code, done.stdout, (done.stderr or b"").decode(errors="replace"))
+    return CommandResult(code, done.stdout, (done.stderr or b"").decode(errors="replace"))
 
 
-def streamed(argv: Sequence[str], script: str) -> Generator[bytes, None, tuple[Reply, bool]]:
+def streamed(argv: Sequence[str], script: str) -> Generator[bytes, None, tuple[CommandResult, bool]]:
     """As `through`, but yield the output as it comes. Also return whether the script is known to have started."""
     # Imported here, so that a submission does not wait for them to load.
     import fcntl
@@ -62,7 +64,7 @@ def streamed(argv: Sequence[str], script: str) -> Generator[bytes, None, tuple[R
             source.seek(0)
             child = stack.enter_context(subprocess.Popen(argv, stdin=source, stdout=subprocess.PIPE, stderr=errors))
         except OSError as error:
-            return Reply(127, errors=f"{argv[0]}: {error.strerror}"), False
+            return CommandResult(127, errors=f"{argv[0]}: {error.strerror}"), False
         stack.callback(child.terminate)
         assert isinstance(child.stdout, io.BufferedReader)
         # With room in the pipe, the sender goes on while a chunk is being written. Only Linux can give that.
@@ -73,4 +75,4 @@ def streamed(argv: Sequence[str], script: str) -> Generator[bytes, None, tuple[R
             yield chunk
         code = child.wait()
         said = os.pread(errors.fileno(), 1 << 24, 0).decode(errors="replace")
-    return Reply(None if code < 0 or (code == 0 and not started) else code, errors=said), started
+    return CommandResult(None if code < 0 or (code == 0 and not started) else code, errors=said), started

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.target.transports.base import Reply
+from gpuyard.target.transports.base import CommandResult
 from gpuyard.target.transports.local import READER, START, streamed, through
 
 if TYPE_CHECKING:
@@ -26,10 +26,10 @@ _NO_SESSION = "gpuyard-no-session"
 _REFUSED = "Session open refused"
 _SESSION_PATIENCE_S = 60
 
-# Yields each command line to try, and is sent its reply and whether the script started. A Reply is the last word.
-_Tries = Generator[list[str] | Reply, tuple[Reply, bool], None]
+# Yields each command line to try, and is sent its result and whether the script started. It ends by yielding a result.
+_Tries = Generator[list[str] | CommandResult, tuple[CommandResult, bool], None]
 # A reply, whether the script started, and what ssh itself said.
-_Tried = tuple[Reply, bool, str]
+_Tried = tuple[CommandResult, bool, str]
 
 
 class Ssh:
@@ -56,20 +56,22 @@ class Ssh:
         shared = ["-oControlMaster=no", *master.socket_option] if master else []
         return [*self._program, *shared, "-t", self._host, shlex.join(argv)]
 
-    def execute(self, script: str, stdin: bytes = b"", timeout: float | None = 120, live: bool = False) -> Reply:
+    def execute(
+        self, script: str, stdin: bytes = b"", timeout: float | None = 120, live: bool = False
+    ) -> CommandResult:
         tries = self._tries()
         step = next(tries)
-        while not isinstance(step, Reply):
+        while not isinstance(step, CommandResult):
             reply = through(step, f"printf '{START}'\n{script}", stdin, timeout, live)
             _, started, output = reply.output.partition(START.encode())
             code = None if reply.code == 0 and not started else reply.code
             step = tries.send((replace(reply, code=code, output=output), bool(started)))
         return step
 
-    def stream(self, script: str) -> Generator[bytes, None, Reply]:
+    def stream(self, script: str) -> Generator[bytes, None, CommandResult]:
         with contextlib.closing(self._tries()) as tries:
             step = next(tries)
-            while not isinstance(step, Reply):
+            while not isinstance(step, CommandResult):
                 step = tries.send((yield from streamed(step, script)))
         return step
 
@@ -86,7 +88,7 @@ class Ssh:
                 yield from self._tries_through(master)
             yield from self._tries_alone()
         except OSError as error:
-            yield Reply(None, errors=f"cannot run ssh: {error}")
+            yield CommandResult(None, errors=f"cannot run ssh: {error}")
 
     def _tries_alone(self) -> _Tries:
         from gpuyard.target.transports.ssh_master import busy_pauses, is_busy, plain
@@ -103,7 +105,7 @@ class Ssh:
 
     def _try(
         self, program: Sequence[str], only_shared: bool = False
-    ) -> Generator[list[str], tuple[Reply, bool], _Tried]:
+    ) -> Generator[list[str], tuple[CommandResult, bool], _Tried]:
         import tempfile
 
         with tempfile.NamedTemporaryFile(prefix="gpuyard-ssh-") as log:
@@ -124,7 +126,7 @@ class Ssh:
                 if started or reply.code != _FAILED or not (_NO_SESSION in said or _REFUSED in said):
                     yield _final(reply, said or "the shared SSH connection was lost")
             if _REFUSED not in said and (why := master.start()):
-                yield Reply(None, errors=why)
+                yield CommandResult(None, errors=why)
             if not os.path.exists(master.socket):
                 return
             if deadline or _REFUSED in said:
@@ -133,7 +135,7 @@ class Ssh:
             deadline = deadline or time.monotonic() + _SESSION_PATIENCE_S
 
 
-def _final(reply: Reply, said: str) -> Reply:
+def _final(reply: CommandResult, said: str) -> CommandResult:
     return replace(reply, code=None, errors=reply.errors + said) if reply.code == _FAILED else reply
 
 

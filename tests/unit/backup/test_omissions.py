@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import zipfile
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 
@@ -36,7 +36,8 @@ class Ended:
 @pytest.fixture
 def ended_on(laptop, monkeypatch):
     def make(name, backend, reason="", **fields):
-        monkeypatch.setitem(BACKENDS, name, lambda *_: backend)
+        monkeypatch.setattr(Ended, "build", lambda *_: backend, raising=False)
+        monkeypatch.setitem(BACKENDS, name, replace(BACKENDS[name], implementation=f"{__name__}:Ended.build"))
         run_id, run = new_id(), Run("r", (Job("main", ("true",), **fields),))
         record = Record(run_id, run, Target(name), str(laptop.folder / run_id), laptop.records.folder(run_id))
         record.create()

@@ -15,7 +15,7 @@ from gpuyard.client.snapshots import delivery, selection
 from gpuyard.client.snapshots.selection import git_labels
 from gpuyard.core.run import Code, Job, Run, Target
 from gpuyard.target import work_folder
-from gpuyard.target.transports import Local, Reply
+from gpuyard.target.transports import CommandResult, Local
 from tests.support import stand_in_slurm
 
 HEADER = "-----BEGIN OPENSSH " + "PRIVATE KEY-----"
@@ -71,7 +71,7 @@ class Counting(Local):
         if "cat >>" in script:
             self.sent += len(stdin)
             if self._fails_at and self.sent >= self._fails_at:
-                return Reply(None, errors="the connection broke")
+                return CommandResult(None, errors="the connection broke")
         return super().execute(script, stdin, timeout, live)
 
 

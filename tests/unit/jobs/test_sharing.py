@@ -6,7 +6,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from gpuyard.client.client import Client
 from gpuyard.core.run import Code, Earlier, Job, Run, Target
 from gpuyard.core.status import RunStatus, State, TaskStatus
-from gpuyard.target.transports import Reply
+from gpuyard.target.transports import CommandResult
 
 
 def job(name, **fields):
@@ -43,7 +43,9 @@ def test_kubernetes_refuses_each_part_by_name(tmp_path, backend):
 def test_slurms_array_limit_is_the_lower_of_two(tmp_path, parameters, limit):
     class Site:
         def execute(self, script):
-            return Reply(0, f"MaxArraySize            = 5000\nSchedulerParameters     = {parameters}\n".encode())
+            return CommandResult(
+                0, f"MaxArraySize            = 5000\nSchedulerParameters     = {parameters}\n".encode()
+            )
 
     client = Client(tmp_path, Site())
 

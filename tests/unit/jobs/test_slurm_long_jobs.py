@@ -10,7 +10,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuyard.backends.base import Question
+from gpuyard.backends.base import PollRequest
 from gpuyard.backends.batch import module_lines
 from gpuyard.backends.slurm.backend import Slurm
 from gpuyard.backends.slurm.evidence import Entry, StateFile, judge
@@ -117,7 +117,7 @@ def test_only_a_running_job_has_an_endpoint(prepare, tmp_path, monkeypatch, writ
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.defpath}")
 
-    (task,) = Slurm(Local()).poll([Question(record, [("a", None)])]).tasks[record.id]
+    (task,) = Slurm(Local(), record.target).poll([PollRequest(record, [("a", None)])]).tasks[record.id]
 
     assert (task.state, task.endpoint) == (state.lower(), shown)
 

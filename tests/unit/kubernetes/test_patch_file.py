@@ -7,7 +7,7 @@ import yaml
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 import gpuyard
-from gpuyard.backends.kubernetes.patch import read_patch
+from gpuyard.core.pod_patch import read_patch
 
 TEXT = """\
 metadata:

@@ -24,7 +24,7 @@ from gpuyard.formats.models.context.merge import read_context
 from gpuyard.formats.models.credentials import Credentials
 from gpuyard.formats.models.model import Built, Machine, Model
 from gpuyard.formats.models.run.image import image_for, is_for
-from gpuyard.target.transports import Reply
+from gpuyard.target.transports import CommandResult
 
 quick = settings(max_examples=100, derandomize=True, deadline=None)
 
@@ -222,7 +222,7 @@ def test_an_engine_that_fails_is_not_taken_for_one_that_lacks_the_image(project)
 
 class Silent:
     def execute(self, script, stdin=b"", timeout=120, live=False):
-        return Reply(None, errors="no answer")
+        return CommandResult(None, errors="no answer")
 
 
 def test_a_cluster_that_does_not_answer_gives_this_machines_vendor_alone(tmp_path, monkeypatch):
@@ -305,7 +305,7 @@ def test_an_image_is_built_for_the_targets_cpu(project, monkeypatch, here, there
         recipes.append(recipe.options)
         return built
 
-    target = SimpleNamespace(execute=lambda *_, **__: Reply(0, f"{there}\n".encode(), ""))
+    target = SimpleNamespace(execute=lambda *_, **__: CommandResult(0, f"{there}\n".encode(), ""))
     monkeypatch.setattr(os, "uname", lambda: SimpleNamespace(machine=here))
     monkeypatch.setattr(Client, "transport", lambda *_: target)
     monkeypatch.setattr(Client, "nodes", lambda *_: [])

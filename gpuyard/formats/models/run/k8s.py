@@ -11,8 +11,8 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import run
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.reference import DIGEST, parse_reference
 
-from gpuyard.backends.kubernetes.patch import read_patch
 from gpuyard.client.images import engine
+from gpuyard.core.pod_patch import read_patch
 from gpuyard.core.run import Claim, Job, Placement, Pod, Target
 from gpuyard.formats.models.build import docker
 from gpuyard.formats.models.build.names import for_docker, host_of, pinned

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.reference import DIGEST, parse_reference
 
-from gpuyard.backends.docker.render import image_name
 from gpuyard.client.client import Client
 from gpuyard.client.images import engine, importing
 from gpuyard.core import shell
+from gpuyard.core.image_names import image_name
 from gpuyard.core.run import Target
 from gpuyard.formats.pipelines.run.options import ON_A_HOST
 from gpuyard.target.runtimes import is_image_file

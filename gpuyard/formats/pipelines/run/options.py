@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.kubernetes.patch import read_patch
+from gpuyard.core.pod_patch import read_patch
 from gpuyard.core.run import Placement, Pod, Target
 from gpuyard.formats.pipelines.run.as_run import Everywhere
 
