@@ -20,7 +20,7 @@ ROLL = """
   tasks:
     - gpuyard.cluster._inspect:
       register: _gpuyard_host
-    - gpuyard.cluster._roll: {step: identify}
+    - gpuyard.cluster._rolling_reboot: {step: identify}
       register: own
     - copy: {content: "{{ own | to_json }}", dest: "{{ inventory_dir }}/own.json"}
       delegate_to: localhost

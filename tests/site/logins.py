@@ -38,7 +38,7 @@ def run_module(lab, node, name, arguments):
 
 def guard_ssh(playbook, node, folder):
     """The one step of site.yml that guards a node."""
-    play = {"hosts": node, "gather_facts": False, "become": True, "tasks": [{"gpuyard.cluster._guard_ssh": {}}]}
+    play = {"hosts": node, "gather_facts": False, "become": True, "tasks": [{"gpuyard.cluster._ssh_guard_trial": {}}]}
     (folder / "guard.yml").write_text(json.dumps([play]))
     site = {"ssh_guard": {"node": node, "groups": ["sudo", "wheel"]}}
     return playbook(name=folder / "guard.yml", variables={"_gpuyard_host": {"features": site}})

@@ -1,6 +1,6 @@
 ---
 - name: Check the archive
-  gpuyard.cluster._restore:
+  gpuyard.cluster._controller_restore:
     step: check
   run_once: true
   register: _gpuyard_archive
@@ -18,13 +18,13 @@
   register: _gpuyard_host
 
 - name: Find the jobs that have run since the backup
-  gpuyard.cluster._restore:
+  gpuyard.cluster._controller_restore:
     step: look
   ignore_unreachable: true
   register: _gpuyard_census
 
 - name: Decide what to restore
-  gpuyard.cluster._restore:
+  gpuyard.cluster._controller_restore:
     step: decide
   run_once: true
   register: _gpuyard_restore

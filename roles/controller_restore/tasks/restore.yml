@@ -1,11 +1,11 @@
 ---
 - name: Stop the slurmctld that is being replaced
-  gpuyard.cluster._restore:
+  gpuyard.cluster._controller_restore:
     step: stop
   when: inventory_hostname == _gpuyard_restore.parts.get('controller')
 
 - name: Restore the munge key
-  gpuyard.cluster._restore:
+  gpuyard.cluster._controller_restore:
     step: key
   when: _gpuyard_restore.key_from_backup and inventory_hostname == _gpuyard_restore.key_source
 
@@ -18,7 +18,7 @@
         only: mariadb
 
     - name: Load the dump
-      gpuyard.cluster._restore:
+      gpuyard.cluster._controller_restore:
         step: database
 
 # All of them, since slurmctld needs the site's users and host names when it reads its queue.
@@ -34,6 +34,6 @@
       slurm_ids: "{{ _gpuyard_restore.slurm_ids }}"
 
 - name: Restore the queue and the files, and start slurmctld
-  gpuyard.cluster._restore:
+  gpuyard.cluster._controller_restore:
     step: controller
   when: inventory_hostname == _gpuyard_restore.parts.get('controller')

@@ -1,6 +1,6 @@
 ---
 - name: Drain the batch, wait for its jobs to end, and reserve it
-  gpuyard.cluster._roll:
+  gpuyard.cluster._rolling_reboot:
     step: take
     batch: "{{ _rolling_reboot_batch }}"
   delegate_to: "{{ _rolling_reboot_controller }}"
@@ -11,7 +11,7 @@
   when: inventory_hostname in _gpuyard_batch.hosts
   block:
     - name: See that no job is left on the node
-      gpuyard.cluster._roll:
+      gpuyard.cluster._rolling_reboot:
         step: require_no_job
 
     - name: Change the driver
@@ -31,7 +31,7 @@
           problem: "before its reboot: {{ ansible_failed_result.msg | default(ansible_failed_task.name) }}"
 
 - name: Look at the queue once more
-  gpuyard.cluster._roll:
+  gpuyard.cluster._rolling_reboot:
     step: clear
   delegate_to: "{{ _rolling_reboot_controller }}"
   run_once: true
@@ -57,7 +57,7 @@
         - _rolling_reboot_changes or not _gpuyard_host.driver_pending
 
     - name: Wait for slurmd, and check the node's health
-      gpuyard.cluster._roll:
+      gpuyard.cluster._rolling_reboot:
         step: require_health
         seconds: "{{ _gpuyard_roll.reboot_timeout }}"
 
@@ -74,7 +74,7 @@
                else ansible_failed_result.msg | default(ansible_failed_task.name) }}
 
 - name: Wait for the nodes to register, and open them to the proof alone
-  gpuyard.cluster._roll:
+  gpuyard.cluster._rolling_reboot:
     step: admit
   delegate_to: "{{ _rolling_reboot_controller }}"
   run_once: true
@@ -90,7 +90,7 @@
   ignore_unreachable: true
 
 - name: Prove the nodes with real jobs, give users those that pass, and drain the others
-  gpuyard.cluster._roll:
+  gpuyard.cluster._rolling_reboot:
     step: finish
   delegate_to: "{{ _rolling_reboot_controller }}"
   run_once: true

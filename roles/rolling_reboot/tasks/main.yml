@@ -12,12 +12,12 @@
   register: _gpuyard_host
 
 - name: Read each node's boot, and what else it serves
-  gpuyard.cluster._roll:
+  gpuyard.cluster._rolling_reboot:
     step: identify
   register: _gpuyard_identity
 
 - name: Plan the roll
-  gpuyard.cluster._roll:
+  gpuyard.cluster._rolling_reboot:
     step: plan
     driver: "{{ _rolling_reboot_driver | default(false) }}"
   delegate_to: "{{ _rolling_reboot_controller }}"
@@ -29,7 +29,7 @@
   when: _gpuyard_roll.batches > 0 and not ansible_check_mode
 
 - name: Report the roll
-  gpuyard.cluster._roll:
+  gpuyard.cluster._rolling_reboot:
     step: report
   run_once: true
   when: not ansible_check_mode

@@ -1,6 +1,6 @@
 ---
 - name: Take the cluster's lock
-  gpuyard.cluster._roll:
+  gpuyard.cluster._rolling_reboot:
     step: begin
     generation: "{{ _gpuyard_roll.generation }}"
     due: "{{ _gpuyard_roll.due }}"
@@ -16,7 +16,7 @@
         loop_var: _rolling_reboot_batch
   always:
     - name: Give back the lock, and nodes that were drained in vain
-      gpuyard.cluster._roll:
+      gpuyard.cluster._rolling_reboot:
         step: end
       delegate_to: "{{ _rolling_reboot_controller }}"
       run_once: true

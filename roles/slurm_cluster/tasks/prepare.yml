@@ -6,7 +6,7 @@
   ansible.builtin.meta: flush_handlers
 
 - name: Note what the roles left, so that later runs can pass them over
-  gpuyard.cluster._receipt:
+  gpuyard.cluster._applied_state:
     inputs: "{{ _gpuyard_plan.prepare[inventory_hostname] }}"
     paths: "{{ _slurm_cluster_watched + _gpuyard_host.features_watched + _containers_configured.watched | default([]) }}"
 

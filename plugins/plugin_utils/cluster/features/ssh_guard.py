@@ -1,6 +1,6 @@
 """Users reach a compute node by SSH only while they have a job there, and then as part of that job.
 
-The role only installs the package. The action `_guard_ssh` does the rest, once slurm.conf is in force.
+The role only installs the package. The action `_ssh_guard_trial` does the rest, once slurm.conf is in force.
 """
 
 import re

@@ -124,7 +124,7 @@ class Summary:
                 left.append(step)
             else:
                 done.append(f"{step} (Not finished on {compress(missed)}.)" if missed else step)
-        guarded = [entry.host for entry in run.entries if entry.step == "_guard_ssh" and entry.outcome == CHANGED]
+        guarded = [entry.host for entry in run.entries if entry.step == "_ssh_guard_trial" and entry.outcome == CHANGED]
         done += [f"Guard SSH on {compress(guarded)}."] if guarded else []
         done += dict.fromkeys(note for entry in run.entries for note in entry.notes)
         return done, [f"{'Not finished' if self._touched else 'Not begun'}: {step}" for step in left]

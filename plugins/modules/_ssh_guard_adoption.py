@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 DOCUMENTATION = r"""
-module: _ssh_adoption
+module: _ssh_guard_adoption
 short_description: Put pam_slurm_adopt on trial with an ordinary user's job and login
 description: A private step of the collection's roles. Its arguments may change in any release.
 author: The gpuyard project

@@ -47,7 +47,7 @@ class ActionModule(Action):
         }
 
     def _ask(self, step: str, task_vars: TaskVars, **request: Any) -> dict[str, Any]:
-        result = self.call("_roll", {"step": step, "request": json.dumps(request)}, task_vars)
+        result = self.call("_rolling_reboot", {"step": step, "request": json.dumps(request)}, task_vars)
         result.pop("invocation", None)
         if result.get("failed"):
             raise GpuyardError(result.get("msg", "the module failed."))

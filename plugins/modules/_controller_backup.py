@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 DOCUMENTATION = r"""
-module: _recovery
+module: _controller_backup
 short_description: Do one step of a controller's backup or restore
 description: A private step of the collection's roles. Its arguments may change in any release.
 author: The gpuyard project

@@ -44,7 +44,7 @@ class ActionModule(Action):
         return self._ask(step, request, task_vars)
 
     def _ask(self, step: str, request: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
-        return self.call("_recovery", {"step": step, "request": json.dumps(request)}, task_vars)
+        return self.call("_controller_backup", {"step": step, "request": json.dumps(request)}, task_vars)
 
     def _check(self, task_vars: TaskVars) -> dict[str, Any]:
         if not (given := variables.of_host(task_vars, self._templar.template)["gpuyard_backup_file"]):

@@ -50,7 +50,7 @@ class ActionModule(Action):
         testers = dict.fromkeys(
             [PROOF_USER, self._templar.template(task_vars.get("gpuyard_verify_user")) or PROOF_USER]
         )
-        result = self.call("_ssh_adoption", {"request": request, "testers": list(testers)}, task_vars)
+        result = self.call("_ssh_guard_adoption", {"request": request, "testers": list(testers)}, task_vars)
         if result.get("failed") or "fault" in result:
             outcome = "the earlier guard stays untried" if result.get("guarded") else self._undo(task_vars)
             raise GpuyardError(

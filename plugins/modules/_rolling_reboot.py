@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 DOCUMENTATION = r"""
-module: _roll
+module: _rolling_reboot
 short_description: Take one step of a rolling reboot
 description: A private step of the collection's roles. Its arguments may change in any release.
 author: The gpuyard project

@@ -50,7 +50,7 @@ class ActionModule(Action):
         # Ansible's own fetch reads a file of root's into memory, so the file is handed to the user who logs in.
         said = self._as_login("id -u").split()
         request = json.dumps({"part": part, "reader": int(said[-1])})
-        packed = self.call("_recovery", {"step": "pack", "request": request}, task_vars)
+        packed = self.call("_controller_backup", {"step": "pack", "request": request}, task_vars)
         if "path" not in packed:
             raise GpuyardError(f"No backup was made. {packed.get('msg')}")
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 DOCUMENTATION = r"""
-module: _receipt
+module: _applied_state
 short_description: Note what the roles left on a host
 description: A private step of the collection's roles. Its arguments may change in any release.
 author: The gpuyard project
