@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -21,6 +22,16 @@ os.environ["GPUYARD_SLACK_URL"] = "nowhere://slack"
 
 # Not handed down: the sabotage tests start a pytest that is meant to fail.
 _FAILURES = os.environ.pop("GPUYARD_FAILURES", None)
+
+
+@pytest.fixture(autouse=True)
+def _log_handlers():
+    """Remove the handlers that a test adds with tests.support.messages."""
+    logger = logging.getLogger("gpuyard")
+    handlers, level = list(logger.handlers), logger.level
+    yield
+    logger.handlers = handlers
+    logger.setLevel(level)
 
 
 @pytest.fixture(scope="session")

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.base import Action, TaskVars
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.base import TaskVars
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import (
     misspelt,
     specification,
     validated,
 )
 
+from gpuyard.actions.base import LoggingAction
 from gpuyard.burn_in import runner
 from gpuyard.burn_in.report import as_json, as_table, files, messages
 from gpuyard.burn_in.variables import OF_A_NODE, PREFIX, read_request
@@ -23,7 +24,7 @@ from gpuyard.target.transports.connection import Connection
 _ROLE = "burn_in"
 
 
-class ActionModule(Action):
+class ActionModule(LoggingAction):
     def perform(self, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
         named = {name: self._templar.template(task_vars[name]) for name in specification(_ROLE) if name in task_vars}
         check_yaml(named, PREFIX)
@@ -35,7 +36,7 @@ class ActionModule(Action):
             raise GpuyardError("\n".join(slips))
         user, folder, clusters = (given[PREFIX + name] for name in ("user", "folder", "clusters"))
         target = Target(host=self.destination(user), folder=folder, cluster=clusters)
-        cluster = Cluster(Client(transport=Connection(self), say=self.say), target, self.say, cancels=False)
+        cluster = Cluster(Client(transport=Connection(self)), target, cancels=False)
         if self._task.check_mode:
             self.say(runner.describe(cluster, request))
             return {}

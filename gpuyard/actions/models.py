@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.base import Action, TaskVars
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.base import TaskVars
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import (
     misspelt,
     specification,
     validated,
 )
 
+from gpuyard.actions.base import LoggingAction
 from gpuyard.client.client import Client
 from gpuyard.core.run import Target
 from gpuyard.formats.models.build import manifest as manifests
@@ -29,7 +30,7 @@ from gpuyard.target.transports.connection import Connection
 _PREFIX = "gpuyard_models_"
 
 
-class ActionModule(Action):
+class ActionModule(LoggingAction):
     def perform(self, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
         named = {name: self._templar.template(task_vars[name]) for name in specification("models") if name in task_vars}
         given = {name.removeprefix(_PREFIX): value for name, value in validated(named, "models").items()}
@@ -52,23 +53,21 @@ class ActionModule(Action):
 
     def _run(self, root: Path, given: Mapping[str, Any]) -> dict[str, Any]:
         options = _options(root, given)
-        manifest = manifests.read(options.manifest_file, self.say) if options.manifest_file else None
+        manifest = manifests.read(options.manifest_file) if options.manifest_file else None
         inline = json.dumps(given["context"]) if given["context"] else None
-        context = read_context(
-            inline, _path(given["context_file"]), self.say, saved=manifest.context if manifest else None
-        )
+        context = read_context(inline, _path(given["context_file"]), saved=manifest.context if manifest else None)
         baseline = compare.read_rows(Path(given["baseline"])) if given["baseline"] else None
         on_k8s = context.target == "k8s"
         for name in ("host", "user") if on_k8s else ():
             if given[name]:
                 self.warn(f"{_PREFIX}{name} has no effect: the Ansible machine reaches Kubernetes by its kubeconfig.")
         here = on_k8s or (self._connection.transport == "local" and not given["user"])
-        client = Client(transport=None if here else Connection(self), say=self.say)
+        client = Client(transport=None if here else Connection(self))
         target = Target(context.target, None if on_k8s else self.destination(given["user"]), given["folder"])
         dry_run = bool(self._task.check_mode)
         if context.target == "slurm" and not dry_run and client.transport(target).execute("id -u").text.strip() == "0":
             raise GpuyardError(f"Jobs would run as root. Name a user, whose home every node sees, in {_PREFIX}user.")
-        starter = Starter(options, context, manifest, client, target, self.say, dry_run)
+        starter = Starter(options, context, manifest, client, target, dry_run)
         starter.check()
         if dry_run:
             text, ledger = starter.describe()
@@ -78,7 +77,7 @@ class ActionModule(Action):
         if started.record:
             self.say(f"Started run {started.record.id}. To attach again: gpuyard model results {started.record.id}")
         if started.record and given["wait"] is not False:
-            outcome = collect.collect(client, started.record, self.say)
+            outcome = collect.collect(client, started.record)
         else:
             outcome = collect.without_jobs(started.ledger, started.record)
         if baseline is not None:

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.base import Action, TaskVars
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.base import TaskVars
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import (
     misspelt,
     specification,
     validated,
 )
 
+from gpuyard.actions.base import LoggingAction
 from gpuyard.client.client import Client
 from gpuyard.core.run import Target
 from gpuyard.formats.nccl import variables
@@ -23,7 +24,7 @@ from gpuyard.formats.nccl.run.waiting import Cluster
 from gpuyard.target.transports.connection import Connection
 
 
-class ActionModule(Action):
+class ActionModule(LoggingAction):
     def perform(self, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
         named = {name: self._templar.template(task_vars[name]) for name in specification("nccl") if name in task_vars}
         variables.check_yaml(named)
@@ -31,7 +32,7 @@ class ActionModule(Action):
         user, host = given["gpuyard_nccl_user"], task_vars["inventory_hostname"]
         folder, clusters = given["gpuyard_nccl_folder"], given["gpuyard_nccl_clusters"]
         target = Target(host=self.destination(user), folder=folder, cluster=clusters)
-        cluster = Cluster(Client(transport=Connection(self), say=self.say), target, self.say, cancels=False)
+        cluster = Cluster(Client(transport=Connection(self)), target, cancels=False)
         if arguments["step"] == "drain":
             return self._drain(cluster, arguments["reasons"])
         # All of the input is read before a job is spent on a part of it.

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.base import Action, TaskVars
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.base import TaskVars
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import (
     misspelt,
     specification,
     validated,
 )
 
+from gpuyard.actions.base import LoggingAction
 from gpuyard.client.client import Client
 from gpuyard.core import units
 from gpuyard.formats.pipelines.pipeline import Pipeline
@@ -29,7 +30,7 @@ _AS_THEY_ARE = (
 )
 
 
-class ActionModule(Action):
+class ActionModule(LoggingAction):
     def perform(self, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
         named = {
             name: self._templar.template(task_vars[name]) for name in specification("pipeline") if name in task_vars
@@ -38,11 +39,11 @@ class ActionModule(Action):
         for warning in misspelt({name: None for name in task_vars if name.startswith(_PREFIX)}):
             self.warn(warning)
         options = self._options(given)
-        pipeline = runner.validated(Path(given["file"] or "pipeline.yaml"), given["image"], self._tell)
+        pipeline = runner.validated(Path(given["file"] or "pipeline.yaml"), given["image"])
         dry_run = bool(self._task.check_mode)
         if options.backend != "modelhub":
             return self._run(pipeline, options, dry_run)
-        report = runner.on_modelhub(pipeline, options, self._tell, dry_run)
+        report = runner.on_modelhub(pipeline, options, dry_run)
         self.say(json.dumps(report, indent=2))
         return {"changed": not dry_run, "passed": True, "report": report, "summary": ""}
 
@@ -69,8 +70,8 @@ class ActionModule(Action):
 
     def _run(self, pipeline: Pipeline, options: Options, dry_run: bool) -> dict[str, Any]:
         here = not options.host and not options.user
-        client = Client(transport=None if here else Connection(self), say=self._tell)
-        starter = runner.Starter(pipeline, options, client, self._tell)
+        client = Client(transport=None if here else Connection(self))
+        starter = runner.Starter(pipeline, options, client)
         if dry_run:
             self.say(text := starter.describe())
             return {"passed": True, "report": {"dry_run": text}, "summary": ""}
@@ -83,16 +84,13 @@ class ActionModule(Action):
         self.say(f"Started run {record.id}. See: gpuyard status {record.id}")
         if options.wait is False:
             return result
-        status = starting_report.follow(client, record, self._tell, None)
+        status = starting_report.follow(client, record, None)
         ledger = Ledger.of(record)
         stages = starting_report.as_json(ledger, record.id, status.tasks)
         report = {"id": record.id, "state": str(status.state), "stages": stages}
         lines = map(starting_report.state_line, starting_report.stages(ledger, status.tasks))
         summary = "\n".join([*lines, f"For a stage's output: gpuyard logs {record.id} --job STAGE"])
         return {**result, "passed": starting_report.passed(status), "report": report, "summary": summary}
-
-    def _tell(self, text: str) -> None:
-        self.warn(text.removeprefix("Warning: ")) if text.startswith("Warning: ") else self.say(text)
 
 
 def _seconds(given: Any) -> int | None:

@@ -2,7 +2,6 @@
 
 import codecs
 import difflib
-import logging
 import os
 import time
 import typing
@@ -22,8 +21,6 @@ from gpuyard.formats.command.build import build_run, build_target
 from gpuyard.formats.command.options import Options, PathText
 
 __all__ = ["GpuyardError", "Run", "State", "Status", "attach", "dry_run", "submit"]
-
-_LOG = logging.getLogger("gpuyard")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,20 +89,20 @@ class Run:
 
 def submit(command: Sequence[PathText], **options: Unpack[Options]) -> Run:
     """Queue a command, given as a list of its words. The options are those of `gpuyard submit`."""
-    client = Client(say=_say)
+    client = Client()
     return Run(client, client.submit(*_request(command, options, ask=True)))
 
 
 def dry_run(command: Sequence[PathText], **options: Unpack[Options]) -> str:
     """Return what `submit` would submit. Needs no cluster."""
-    return Client(say=_say).dry_run(*_request(command, options, ask=False))
+    return Client().dry_run(*_request(command, options, ask=False))
 
 
 def attach(run_id: str) -> Run:
     """Find a run that was submitted from this machine, by its id or the start or end of that."""
     if not isinstance(run_id, str):
         raise GpuyardError(f"{run_id!r} is not a run's id. Give the text that `gpuyard list` shows.")
-    client = Client(say=_say)
+    client = Client()
     return Run(client, client.records.find(run_id))
 
 
@@ -126,7 +123,7 @@ def _request(
             wanted = str(types[name]).replace("collections.abc.", "")
             raise GpuyardError(f"The option {name} takes {wanted}, and this {type(value).__name__} is not that.")
     target, secrets = build_target(options), options.get("secrets")
-    run, target = build_run([os.fspath(word) for word in command], options, target, _say, ask=ask)
+    run, target = build_run([os.fspath(word) for word in command], options, target, ask=ask)
     return run, target, secrets if isinstance(secrets, Mapping) else {}
 
 
@@ -161,8 +158,3 @@ def _lines(chunks: Iterator[bytes]) -> Iterator[str]:
         yield from (f"{line}\n" for line in lines)
     if rest:
         yield rest
-
-
-def _say(text: str) -> None:
-    is_warning = text.startswith("Warning: ")
-    _LOG.log(logging.WARNING if is_warning else logging.INFO, "%s", text.removeprefix("Warning: "))

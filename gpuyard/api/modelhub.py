@@ -6,7 +6,6 @@ from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.api.jobs import _say
 from gpuyard.formats.pipelines.modelhub import runner
 from gpuyard.formats.pipelines.modelhub.credential import (
     API_KEY,
@@ -21,6 +20,7 @@ from gpuyard.formats.pipelines.modelhub.credential import (
 )
 from gpuyard.formats.pipelines.modelhub.http import Channel, check_protection
 from gpuyard.formats.pipelines.read import reader, report
+from gpuyard.log import logger
 
 
 class ModelhubCredential:
@@ -70,9 +70,9 @@ class PipelineManager:
             if not own.client_id:
                 raise GpuyardError("PipelineManager lacks the tenant. Give client_id, or set CLIENT_ID.")
             self._tenant = own.client_id
-            _say(f"Warning: Neither client_id nor CLIENT_ID names the tenant, so it is taken to be {self._tenant}.")
+            logger.warning(f"Neither client_id nor CLIENT_ID names the tenant, so it is taken to be {self._tenant}.")
         self._channel = Channel(own.url, own.secrets, verify_ssl, timeout)
-        check_protection(own.url, verify_ssl, _say)
+        check_protection(own.url, verify_ssl)
 
     def __repr__(self) -> str:
         return f"<gpuyard.PipelineManager of {self._tenant} at {self._credential.url}>"
@@ -86,8 +86,8 @@ class PipelineManager:
         if checked.pipeline is None:
             raise GpuyardError(hide(f"{os.fspath(path)} was not started.\n{report.as_text(checked)}"))
         for warning in checked.warnings:
-            _say(hide(f"Warning: {os.fspath(path)}{f':{warning.line}' if warning.line else ''}: {warning.message}"))
-        return runner.submit(checked.pipeline, self._credential, self._channel, self._tenant, _say)
+            logger.warning(hide(f"{os.fspath(path)}{f':{warning.line}' if warning.line else ''}: {warning.message}"))
+        return runner.submit(checked.pipeline, self._credential, self._channel, self._tenant)
 
 
 def _given(name: str, value: str | None, variables: tuple[str, ...]) -> str:

@@ -16,6 +16,7 @@ from gpuyard.formats.nccl.run.nodes import kind_of
 from gpuyard.formats.nccl.run.search import Result
 from gpuyard.formats.nccl.run.waiting import Cluster
 from gpuyard.formats.nccl.verdict import Expectation
+from gpuyard.log import logger
 from gpuyard.target.runtimes import is_image_file
 
 
@@ -29,17 +30,17 @@ def prepare(cluster: Cluster, request: Request, nodes: Sequence[Node]) -> None:
         raise GpuyardError(f"The pair search takes two nodes of one kind that are up. Leave out {spell('image')}.")
     for names in kinds:
         if len(names) < (2 if request.min_busbw else 4):
-            cluster.say(
-                f"Warning: {compress(names)} cannot pass the pair search, which takes four nodes of a kind, "
+            logger.warning(
+                f"{compress(names)} cannot pass the pair search, which takes four nodes of a kind, "
                 f"or two and a floor in {spell('min_busbw')}."
             )
     # The dry run makes every check of a submission that needs no cluster.
     runner.describe_test(cluster, request.search_among(max(kinds, key=len)))
     if is_image_file(request.image):
-        readiness.check_image_files([request.image], transport, cluster.say)
+        readiness.check_image_files([request.image], transport)
     else:
         file = importing.image_file(request.image, cluster.client.folder(cluster.target))
-        importing.fetch(request.image, file, transport, cluster.say)
+        importing.fetch(request.image, file, transport)
 
 
 def search(cluster: Cluster, request: Request, nodes: Sequence[Node], burn_in: BurnIn) -> None:

@@ -13,6 +13,7 @@ from gpuyard.core.records import Record
 from gpuyard.core.status import RunStatus, State
 from gpuyard.formats.nccl.results import counted
 from gpuyard.formats.nccl.run.waiting import Cluster
+from gpuyard.log import logger
 from gpuyard.target.work_folder import log_name
 
 # More than a node with 64 slices logs in one interval.
@@ -35,7 +36,7 @@ class Watcher:
         reply = self._cluster.client.transport(self._cluster.target).execute(script)
         latest = {each.node: each for each in map(parse_event, reply.text.splitlines()) if isinstance(each, Progress)}
         if latest and (text := describe([*latest.values()], self._duration_s)) != self._said:
-            self._cluster.say(text)
+            logger.info(text)
             self._said = text
 
 

@@ -19,6 +19,7 @@ from gpuyard.core.records import Record
 from gpuyard.core.status import RunStatus, State, TaskStatus
 from gpuyard.formats.nccl.run import runner
 from gpuyard.formats.nccl.run.waiting import REREAD_PAUSES_S, Cluster
+from gpuyard.log import logger
 from gpuyard.target import work_folder
 
 
@@ -54,7 +55,7 @@ def burn_in(cluster: Cluster, request: Request) -> BurnIn:
     if not able:
         raise GpuyardError("\n".join(["No node can be tested.", *unable]))
     for text in unable:
-        cluster.say(f"Warning: this burn-in cannot pass. {text}")
+        logger.warning(f"this burn-in cannot pass. {text}")
     fabric.prepare(cluster, request, plan.nodes)
     programs = Programs.below(cluster.client.folder(cluster.target))
     for name, archive in programs.archives.items():

@@ -57,8 +57,12 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Imported here, so that --help and --version do not wait for logging to load.
+        from gpuyard.log import Handler, handled_by
+
         try:
-            return super().invoke(ctx)
+            with handled_by(Handler(_show)):
+                return super().invoke(ctx)
         except GpuyardError as error:
             raise click.ClickException(str(error)) from error
         except OSError as error:
@@ -68,6 +72,12 @@ class _Commands(click.Group):
             raise click.ClickException(
                 ": ".join(map(str, filter(None, [error.filename, error.strerror or error])))
             ) from error
+
+
+def _show(text: str) -> None:
+    from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
+
+    click.echo("\n".join(map(printable, text.split("\n"))), err=True)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

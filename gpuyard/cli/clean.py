@@ -13,8 +13,9 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.datasets.names import size_text
 
 from gpuyard.cli.common.options import format_option, read_with, target_options
-from gpuyard.cli.common.output import echo_json, echo_table, new_client, say
+from gpuyard.cli.common.output import echo_json, echo_table, new_client
 from gpuyard.core.run import Target
+from gpuyard.log import logger
 from gpuyard.target import program
 from gpuyard.target.transports import Transport
 
@@ -64,9 +65,9 @@ def clean(older_than: int, last_copies: bool, yes: bool, dry_run: bool, style: s
         if yes or (may_ask and click.confirm("Remove them?", err=True)):
             agreed = [item["path"] for item in found["items"]]
             found, removed = ask(agreed), True
-            say(f"Removed {len(found['items'])} of {len(agreed)}, which frees {size_text(found['bytes'])}.")
+            logger.info(f"Removed {len(found['items'])} of {len(agreed)}, which frees {size_text(found['bytes'])}.")
         else:
-            say("Nothing was removed." + " To remove them, add --yes." * (not may_ask))
+            logger.info("Nothing was removed." + " To remove them, add --yes." * (not may_ask))
     if style == "json":
         echo_json({"folder": folder, "removed": removed, **{key: found[key] for key in ("items", "bytes", "kept")}})
     if found["failed"]:

@@ -15,6 +15,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot_
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.gres import by_type, gres_lines
 
 from gpuyard.cli.snapshot import root_option, timeout_option
+from gpuyard.log import logger
 
 
 @click.command()
@@ -41,7 +42,7 @@ def detect(root: Path | None, saved: str | None, style: str, timeout: float) -> 
         for line in gres_lines(by_type(hardware.gpus), hardware.cpus) if style == "gres" else _table(hardware):
             click.echo(line)
     for warning in hardware.warnings:
-        click.echo(f"Warning: {warning}", err=True)
+        logger.warning(warning)
     for problem in (*hardware.problems, *hardware.port_problems):
         click.echo(f"Problem: {problem.message}", err=True)
     if hardware.problems:

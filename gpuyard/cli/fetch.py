@@ -7,9 +7,10 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 
 from gpuyard.cli.common.options import run_argument
-from gpuyard.cli.common.output import find_artifact, find_job, new_client, say
+from gpuyard.cli.common.output import find_artifact, find_job, new_client
 from gpuyard.client.client import NothingToFetch
 from gpuyard.core.records import Record
+from gpuyard.log import logger
 
 
 @click.command()
@@ -29,7 +30,7 @@ def fetch(run_id: str | None, folder: Path | None, job_name: str | None, artifac
     record, job_name = find_job(client, run_id, job_name)
     folder = folder or Path(record.id)
     if (status := client.status(record)).state.active:
-        say(f"Warning: {record.id} is still {status.state}, so there may be more to come.")
+        logger.warning(f"{record.id} is still {status.state}, so there may be more to come.")
     if artifacts:
         for name in artifacts:
             client.fetch_artifact(*find_artifact(client, record, name), folder)

@@ -25,6 +25,8 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.images.record impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.reference import Reference, parse_reference
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.settings import Settings, settle
 
+from gpuyard.log import logger
+
 
 @click.group()
 def image() -> None:
@@ -129,7 +131,7 @@ def _plan(reference: Reference, path: Path, settings: Settings, force: bool) -> 
     try:
         method = usable_methods(reference, settings.method)[0]
     except GpuyardError as error:
-        click.echo(f"Warning: {error}", err=True)
+        logger.warning(error)
         method = "none"
     try:
         existing = examine(path)

@@ -10,7 +10,6 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import
 
 from gpuyard import config
 from gpuyard.buckets import bucket_of
-from gpuyard.cli.common.output import say
 from gpuyard.client import targets
 from gpuyard.config import read, write
 from gpuyard.core.run import Target
@@ -69,7 +68,7 @@ def init(force: bool, dry_run: bool, **given: str | None) -> None:
     if path.exists() and not force and not dry_run:
         if has_answers:
             raise GpuyardError(f"{path} exists. Edit it, or add --force to replace it.")
-        _describe(config.load(_warn))
+        _describe(config.load())
         click.echo(f"{path} is valid, and was left as it is. To start again, add --force.")
         return
     if not has_answers and not dry_run and sys.stdin.isatty():
@@ -80,14 +79,10 @@ def init(force: bool, dry_run: bool, **given: str | None) -> None:
     if dry_run:
         click.echo(text, nl=False)
         return
-    written = read.parse(text, path, _warn)
+    written = read.parse(text, path)
     kept = write.save(text, path)
     _describe(written)
     click.echo(f"Wrote {path}.{f' The earlier one is {kept}.' if kept else ''}")
-
-
-def _warn(text: str) -> None:
-    say(f"Warning: {text}")
 
 
 def _ask() -> _Answers:

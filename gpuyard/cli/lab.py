@@ -1,7 +1,6 @@
 """`gpuyard lab`: a cluster of containers on this machine."""
 
 import json
-import logging
 import os
 import shlex
 import signal
@@ -27,17 +26,9 @@ _name_option = click.option(
 )
 
 
-class _ToStandardError(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        click.echo(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), err=True)
-
-
 @click.group()
 def lab() -> None:
     """Try a cluster on this machine: real Slurm, simulated GPUs."""
-    logger = logging.getLogger("gpuyard")
-    logger.setLevel(logging.INFO)
-    logger.handlers = [_ToStandardError()]
 
 
 @lab.command()

@@ -12,12 +12,13 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 
 from gpuyard.backends.registry import BACKENDS
 from gpuyard.cli.common.options import Command, format_option, read_with
-from gpuyard.cli.common.output import as_json, echo_json, echo_table, new_client, say
+from gpuyard.cli.common.output import as_json, echo_json, echo_table, new_client
 from gpuyard.client import query
 from gpuyard.client.backup import mle_protocol
 from gpuyard.client.origin import IMPORTED
 from gpuyard.core.records import Record
 from gpuyard.core.status import RunStatus, State
+from gpuyard.log import logger
 
 _KINDS = ("burn-in", "command", "experiment", "model", "nccl", "pipeline")
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -69,14 +70,14 @@ def list(limit: int, long: bool, mle_file: Path | None, style: str, **filters: A
     """
     client, wanted = new_client(), query.Filter(**filters)
     if mle_file:
-        mle_protocol.import_file(client.records, mle_file, say)
+        mle_protocol.import_file(client.records, mle_file)
     else:
-        mle_protocol.import_configured(client.records, client.settings, say)
-    runs = query.newest(client, wanted, limit or None, _check, say)
+        mle_protocol.import_configured(client.records, client.settings)
+    runs = query.newest(client, wanted, limit or None, _check)
     if style == "json":
         echo_json({"runs": [_as_json(record, status) for record, status in runs]})
     elif not runs:
-        say("No runs yet. `gpuyard submit` starts one." if wanted == query.Filter() else "No run matches.")
+        logger.info("No runs yet. `gpuyard submit` starts one." if wanted == query.Filter() else "No run matches.")
     else:
         rows = [_row(record, status, long) for record, status in runs]
         columns = [column for column in rows[0] if any(row[column] for row in rows)]

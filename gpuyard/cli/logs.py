@@ -4,11 +4,12 @@ import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.cli.common.options import run_argument
-from gpuyard.cli.common.output import copy_out, find_job, new_client, say
+from gpuyard.cli.common.output import copy_out, find_job, new_client
 from gpuyard.client.client import Client
 from gpuyard.core.records import Record
 from gpuyard.core.request import NotAnswered
 from gpuyard.core.status import State, TaskKey, TaskStatus
+from gpuyard.log import logger
 
 
 @click.command()
@@ -44,4 +45,4 @@ def _explain(client: Client, record: Record, silent: set[TaskKey]) -> None:
     """Only for a task without output is the scheduler asked, which may be down."""
     for task in client.status(record).tasks if silent else ():
         if task.key in silent and not task.nodes:
-            say(f"{task.label} is {task.state}{f': {task.reason}' if task.reason else ''}")
+            logger.info(f"{task.label} is {task.state}{f': {task.reason}' if task.reason else ''}")

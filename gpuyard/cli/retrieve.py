@@ -9,9 +9,10 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 
 from gpuyard.cli.common.options import format_option
-from gpuyard.cli.common.output import echo_json, new_client, say
+from gpuyard.cli.common.output import echo_json, new_client
 from gpuyard.client.backup.retrieve import BUCKET, CLUSTER, Retriever, Wanted
 from gpuyard.config import load
+from gpuyard.log import logger
 
 
 @click.command()
@@ -51,7 +52,7 @@ def retrieve(
         raise click.UsageError("Give one of an id, a hash and --all-new. `gpuyard list` shows the runs.")
     if local and source == BUCKET:
         raise click.UsageError("-local means --from cluster. Leave out one of the two.")
-    retriever = Retriever(new_client(), load(warn=say), CLUSTER if local else source, say)
+    retriever = Retriever(new_client(), load(), CLUSTER if local else source)
     if not all_new:
         wanted = retriever.find(which or e_id or "")
         described = _one(retriever, wanted, output or Path(wanted.name), style)
@@ -67,8 +68,10 @@ def retrieve(
             problems.append(str(error))
     if style == "json":
         echo_json({"retrieved": results, "problems": problems})
-    for line in [f"Error: {problem}" for problem in problems] or ([] if results else ["There is nothing new."]):
-        say(line)
+    for problem in problems:
+        logger.error(problem)
+    if not problems and not results:
+        logger.info("There is nothing new.")
     raise SystemExit(0 if not problems and all(each["final"] for each in results) else 1)
 
 
@@ -76,20 +79,20 @@ def _one(retriever: Retriever, wanted: Wanted, folder: Path, style: str) -> dict
     from gpuyard.formats.experiments.experiment import KIND, PLAN_FILE
 
     retrieved = retriever.retrieve(wanted, folder)
-    say(f"Retrieved {wanted.name} from the {retrieved.source}.")
+    logger.info(f"Retrieved {wanted.name} from the {retrieved.source}.")
     described = asdict(retrieved)
     if (not wanted.record or wanted.record.run.kind == KIND) and (folder / PLAN_FILE).is_file():
         from gpuyard.formats.experiments.report import collect
 
         try:
-            outcome = collect.of_folder(folder, say)
+            outcome = collect.of_folder(folder)
         except GpuyardError as error:
-            say(f"Warning: the results are whole, but there is no report. {error}")
+            logger.warning(f"the results are whole, but there is no report. {error}")
         else:
             described["experiment"] = outcome.as_json()
             if style != "json":
                 # Standard output is the folder alone, for scripts.
-                say(outcome.text())
+                logger.info(outcome.text())
     if style != "json":
         click.echo(printable(str(folder)))
     return described

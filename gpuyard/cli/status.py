@@ -7,12 +7,13 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 
 from gpuyard.cli.common.options import format_option, run_argument
-from gpuyard.cli.common.output import as_json, echo_json, echo_status, exit_unless_good, new_client, say
+from gpuyard.cli.common.output import as_json, echo_json, echo_status, exit_unless_good, new_client
 from gpuyard.cli.experiment.report import tell_slack
 from gpuyard.client.client import Client
 from gpuyard.core.records import Record
 from gpuyard.core.status import RunStatus
 from gpuyard.formats.experiments.report import verdict
+from gpuyard.log import logger
 from gpuyard.target.work_folder import output_folder
 
 
@@ -42,9 +43,13 @@ def status(run_id: str | None, wait: bool, style: str) -> None:
         if client.key_file(record).exists():
             click.echo(f"The server's key is in {client.key_file(record)}.")
     if record.run.kind == "model" and not wait:
-        say(f"A model that exits with 0 may yet lack its metric. For the verdict: gpuyard model results {record.id}")
+        logger.info(
+            f"A model that exits with 0 may yet lack its metric. For the verdict: gpuyard model results {record.id}"
+        )
     if not wait and verdict.is_due(record):
-        say(f"A trial that exits with 0 may lack its metric. For the verdict: gpuyard experiment report {record.id}")
+        logger.info(
+            f"A trial that exits with 0 may lack its metric. For the verdict: gpuyard experiment report {record.id}"
+        )
     tell_slack(client, record, found)
     exit_unless_good(found)
     if not (models_passed and search_passed):
@@ -54,8 +59,8 @@ def status(run_id: str | None, wait: bool, style: str) -> None:
 def _models_passed(client: Client, record: Record) -> bool:
     from gpuyard.formats.models.run import collect
 
-    outcome = collect.collect(client, record, say)
-    say(outcome.table())
+    outcome = collect.collect(client, record)
+    logger.info(outcome.table())
     return outcome.passed
 
 
@@ -63,11 +68,11 @@ def _search_passed(client: Client, record: Record) -> bool:
     from gpuyard.formats.experiments.report import collect as report
 
     try:
-        outcome = report.again(client, record, say)
+        outcome = report.again(client, record)
     except GpuyardError as error:
-        say(f"Error: the trials could not be ranked, so there is no verdict. {error}")
+        logger.error(f"the trials could not be ranked, so there is no verdict. {error}")
         return False
-    say(outcome.text())
+    logger.info(outcome.text())
     return outcome.passed
 
 

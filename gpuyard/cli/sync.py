@@ -6,9 +6,10 @@ import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 
 from gpuyard.cli.common.options import format_option
-from gpuyard.cli.common.output import echo_json, new_client, say
+from gpuyard.cli.common.output import echo_json, new_client
 from gpuyard.client.backup import sync as syncing
 from gpuyard.config import load
+from gpuyard.log import logger
 
 
 @click.command()
@@ -23,16 +24,16 @@ def sync(url: str | None, dry_run: bool, style: str) -> None:
     """
     if url == "":
         raise click.UsageError("--to is empty. Give gs://BUCKET, s3://BUCKET or a folder.")
-    settings, client = load(warn=say), new_client()
+    settings, client = load(), new_client()
     settings = replace(settings, backup=replace(settings.backup, url=url or settings.backup.url))
-    outcome = syncing.dry_run(client, settings) if dry_run else syncing.sync(client, settings, say)
+    outcome = syncing.dry_run(client, settings) if dry_run else syncing.sync(client, settings)
     if style == "json":
         echo_json({**asdict(outcome), "sent": sorted(outcome.sent), "received": sorted(outcome.received)})
     else:
         for line in _lines(outcome, dry_run, settings.backup.store_results):
             click.echo(printable(line))
     for problem in outcome.problems:
-        say(f"Error: {problem}")
+        logger.error(problem)
     raise SystemExit(1 if outcome.problems else 0)
 
 

@@ -7,9 +7,10 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 
 from gpuyard.backends.gce import gcloud
 from gpuyard.cli.common.options import filled_in, format_option
-from gpuyard.cli.common.output import echo_json, echo_table, new_client, say
+from gpuyard.cli.common.output import echo_json, echo_table, new_client
 from gpuyard.client.client import Client
 from gpuyard.core.run import Target
+from gpuyard.log import logger
 
 
 @click.command()
@@ -32,7 +33,7 @@ def vms(project: str | None, delete_leftovers: bool, names: tuple[str, ...], sty
         echo_json({"vms": [{**asdict(vm), "leftover": vm in left, "deleted": vm in doomed} for vm in found]})
         return
     if not found:
-        say(f"gpuyard has no VM in {project}.")
+        logger.info(f"gpuyard has no VM in {project}.")
         return
     rows = [["NAME", "ZONE", "MACHINE", "STATE", "CREATED", "RUN", "NOTE"]]
     for vm in found:
@@ -40,7 +41,7 @@ def vms(project: str | None, delete_leftovers: bool, names: tuple[str, ...], sty
         rows.append([vm.name, vm.zone, vm.machine_type, vm.state.lower(), vm.created[:19], vm.run, note])
     echo_table(rows)
     if set(left) - set(doomed):
-        say("To delete the leftovers: gpuyard vms --delete-leftovers")
+        logger.info("To delete the leftovers: gpuyard vms --delete-leftovers")
 
 
 def _ended(client: Client, run_ids: set[str]) -> set[str]:

@@ -27,6 +27,7 @@ from gpuyard.core.run import Run, Target
 from gpuyard.core.secrets import serving_key
 from gpuyard.core.status import RunStatus, State, TaskKey, TaskStatus
 from gpuyard.core.validate import validate
+from gpuyard.log import logger
 from gpuyard.target.runtimes import is_image_file
 from gpuyard.target.transports import Transport, transport_to
 
@@ -47,11 +48,9 @@ class NothingToFetch(GpuyardError):
 
 
 class Client:
-    def __init__(
-        self, home: Path | None = None, transport: Transport | None = None, say: Callable[[str], None] = lambda _: None
-    ) -> None:
-        """`transport` stands in for the one that a target's host implies. `say` gets progress and warnings."""
-        self._home, self._transport, self._say = home or default_home(), transport, say
+    def __init__(self, home: Path | None = None, transport: Transport | None = None) -> None:
+        """`transport` stands in for the one that a target's host implies."""
+        self._home, self._transport = home or default_home(), transport
         # Those of the runs that it has submitted, which a backup has to keep out.
         self.secret_values: dict[str, str] = {}
         self._folders: dict[Target, str] = {}
@@ -63,7 +62,7 @@ class Client:
     @functools.cached_property
     def settings(self) -> Settings:
         """A playbook's inventory says how to reach its cluster, and the user's file may be for another."""
-        return Settings() if self._transport else load_or_warn(self._say)
+        return Settings() if self._transport else load_or_warn()
 
     def transport(self, target: Target) -> Transport:
         return self._transport or transport_to(target)
@@ -121,7 +120,7 @@ class Client:
         if ask and target.backend in ON_KUBERNETES:
             from gpuyard.backends.kubernetes import preflight
 
-            record = preflight.checked(record, self._say)
+            record = preflight.checked(record)
         uris = [job.image for job in run.jobs if job.image and not is_image_file(job.image)]
         files = {}
         if uris and self.imports_images(target):
@@ -154,7 +153,7 @@ class Client:
 
         for text in dict.fromkeys((reword or plain)(*warning) for warning in request.warnings):
             if text:
-                self._say(f"Warning: {text}")
+                logger.warning(text)
 
     def submit(
         self, run: Run, target: Target, secrets: Mapping[str, str] | None = None, reword: Reword | None = None
@@ -162,7 +161,7 @@ class Client:
         """`secrets` has values for the jobs' secrets. Those that it lacks come from our environment."""
         record, request, values = self._put_in_place(run, target, secrets, reword)
         try:
-            with withdrawn_if_stopped(record.id, lambda: self.cancel(record), self._say):
+            with withdrawn_if_stopped(record.id, lambda: self.cancel(record)):
                 ids = self._submit(record, request, values)
         except NotAnswered as error:
             raise GpuyardError(
@@ -177,9 +176,9 @@ class Client:
             # From another terminal, which found nothing in the queue yet.
             self.stop(record)
         for note in ids.notes if isinstance(ids, Submitted) else ():
-            self._say(note)
+            logger.info(note)
         for job in (job for job in run.jobs if job.incidental and ids.get(job.name) == ""):
-            self._say(f"Warning: {job.name}: {REFUSED}.")
+            logger.warning(f"{job.name}: {REFUSED}.")
         return record
 
     def interact(self, run: Run, target: Target, secrets: Mapping[str, str] | None = None) -> int:
@@ -189,7 +188,7 @@ class Client:
         record, request, values = self._put_in_place(run, target, secrets)
         try:
             argv = self._backend(target).interactive(record, request, values)
-            self._say(f"Starting {record.id}.")
+            logger.info(f"Starting {record.id}.")
             code = run_on_terminal(self.transport(target), argv)
         except GpuyardError as error:
             self._end(record, State.FAILED, None, str(error))
@@ -224,19 +223,19 @@ class Client:
             if has_files:
                 from gpuyard.client.snapshots import delivery
 
-                delivery.put(record, self._private(values), self._own_folders(target), transport, self._say)
+                delivery.put(record, self._private(values), self._own_folders(target), transport)
             for uri, file in files.items():
                 from gpuyard.client.images import importing
 
                 modules = dict.fromkeys(name for job in run.jobs if job.image == uri for name in job.modules)
-                importing.fetch(uri, file, transport, self._say, modules=tuple(modules))
+                importing.fetch(uri, file, transport, modules=tuple(modules))
             if self.imports_images(target):
                 own = {job.image for job in run.jobs if job.image and job.image not in files}
-                readiness.check_image_files(own, transport, self._say)
+                readiness.check_image_files(own, transport)
             record.create()
             if made_key:
                 serving_key.keep(self.key_file(record), made_key)
-                self._say(f"The server's key is in {self.key_file(record)}.")
+                logger.info(f"The server's key is in {self.key_file(record)}.")
         except BaseException:
             if has_files:
                 transport.execute(f"rm -rf {shell.word(record.work)}", timeout=60)
@@ -269,7 +268,7 @@ class Client:
         try:
             return backend.submit(record, request, secrets)
         except NotAnswered as error:
-            self._say(f"No answer ({error}). Trying once more, which queues nothing twice.")
+            logger.info(f"No answer ({error}). Trying once more, which queues nothing twice.")
             return backend.submit(record, request, secrets)
 
     def status(self, record: Record) -> RunStatus:
@@ -292,7 +291,7 @@ class Client:
             goes_on = status.state.active if status.reached else time.monotonic() - last_reached < _PATIENCE_S
             goes_on = goes_on and not origin.out_of_reach(record) and not all(task.state.ended for task in status.tasks)
             if goes_on and not quiet and str(status) != shown:
-                self._say(f"{record.id}: {status}")
+                logger.info(f"{record.id}: {status}")
                 shown = str(status)
             yield status
             left = pause if deadline is None else deadline - time.monotonic()
@@ -321,7 +320,7 @@ class Client:
                 try:
                     backend.recover_logs(record, name)
                 except GpuyardError as error:
-                    self._say(f"Warning: {error}")
+                    logger.warning(error)
         yield from self._logs(record).of_tasks(tasks, follow, set() if heard is None else heard)
 
     def _logs(self, record: Record) -> "Logs":
@@ -342,18 +341,18 @@ class Client:
             raise NothingToFetch(f"Run {record.id} has written no file in {places}, so there is nothing to fetch.")
 
     def fetch(
-        self, record: Record, job: str, destination: Path, warn: Callable[[str], None] | None = None
+        self, record: Record, job: str, destination: Path, left_out: Callable[[str], None] = logger.warning
     ) -> dict[str, str]:
         """Copy the job's JOB_OUTPUT, and what it wrote in its snapshot, into a folder that is made if need be.
 
-        Return the path of each file below that folder, by the path that it came under. `warn` hears of those left out.
+        Return the path of each file below that folder, by the path that it came under. `left_out` gets the rest.
         """
         from gpuyard.target import snapshot_writes
         from gpuyard.target.extract import Unpacker
 
         if job not in (names := [each.name for each in record.run.jobs]):
             raise GpuyardError(f'Run {record.id} has no job "{job}". It has: {", ".join(names)}.')
-        unpacker = Unpacker(destination, warn or self._say)
+        unpacker = Unpacker(destination, left_out)
         try:
             unpacker.add(self._reaching(record).output(record, job))
             unpacker.add(retrieval.packed(self.transport(record.target), record, job), snapshot_writes.SHARED)
@@ -367,7 +366,7 @@ class Client:
         from gpuyard.client import artifacts
         from gpuyard.target.extract import extract
 
-        extract(artifacts.as_tar(self.transport(record.target), record, name), destination, self._say)
+        extract(artifacts.as_tar(self.transport(record.target), record, name), destination)
 
     def cancel(self, record: Record) -> RunStatus:
         """Stop a run, and return its status once it is over. It is an error if that is not known to be so."""
@@ -424,7 +423,7 @@ class Client:
         try:
             record.add_event(kind, **details)
         except GpuyardError as error:
-            self._say(f"Warning: {error}")
+            logger.warning(error)
 
     def _release(self, record: Record) -> bool:
         """Return False if the target did not answer."""

@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.log import logger
+
 
 @contextlib.contextmanager
-def withdrawn_if_stopped(run_id: str, cancel: Callable[[], object], say: Callable[[str], None]) -> Iterator[None]:
+def withdrawn_if_stopped(run_id: str, cancel: Callable[[], object]) -> Iterator[None]:
     """On INT, TERM or HUP, cancel what has been queued. Then the signal has its usual effect."""
     try:
         with _raising():
@@ -17,11 +19,11 @@ def withdrawn_if_stopped(run_id: str, cancel: Callable[[], object], say: Callabl
     except (KeyboardInterrupt, _Stopped) as stop:
         # After HUP there may be no terminal to write to.
         with contextlib.suppress(OSError):
-            say(f"Stopped while run {run_id} was being submitted. Withdrawing what has been queued.")
+            logger.info(f"Stopped while run {run_id} was being submitted. Withdrawing what has been queued.")
         try:
             cancel()
         except GpuyardError as error:
-            say(f"Warning: {error}\nA part of it may be queued. To withdraw it: gpuyard cancel {run_id}")
+            logger.warning(f"{error}\nA part of it may be queued. To withdraw it: gpuyard cancel {run_id}")
         if isinstance(stop, _Stopped):
             signal.raise_signal(stop.args[0])
             raise SystemExit(128 + stop.args[0]) from None

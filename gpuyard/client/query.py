@@ -11,6 +11,7 @@ from gpuyard.client.client import Client
 from gpuyard.core.history import History
 from gpuyard.core.records import Record, Records
 from gpuyard.core.status import RunStatus, State
+from gpuyard.log import logger
 
 # A filter on the state has to ask the schedulers, which it does once for this many runs.
 _PAGE = 500
@@ -55,10 +56,10 @@ def seeds(record: Record) -> list[int]:
 
 
 def newest(
-    client: Client, wanted: Filter, limit: int | None, check: Callable[[Record], object], say: Callable[[str], None]
+    client: Client, wanted: Filter, limit: int | None, check: Callable[[Record], object]
 ) -> list[tuple[Record, RunStatus]]:
     """`check` raises GpuyardError for a record that cannot be shown. One such does not hide the others."""
-    records = _passing(client.records, wanted, check, say)
+    records = _passing(client.records, wanted, check)
     found: list[tuple[Record, RunStatus]] = []
     while page := list(itertools.islice(records, _PAGE if wanted.states else limit)):
         pairs = zip(page, client.statuses(page), strict=True)
@@ -68,9 +69,7 @@ def newest(
     return found[:limit]
 
 
-def _passing(
-    records: Records, wanted: Filter, check: Callable[[Record], object], say: Callable[[str], None]
-) -> Iterator[Record]:
+def _passing(records: Records, wanted: Filter, check: Callable[[Record], object]) -> Iterator[Record]:
     since, until = (each and f"{each.astimezone(UTC):%Y%m%d-%H%M%S}" for each in (wanted.since, wanted.until))
     for run_id in records.ids():
         if since and run_id < since:
@@ -83,4 +82,4 @@ def _passing(
                 check(record)
                 yield record
         except GpuyardError as error:
-            say(f"Warning: {error}")
+            logger.warning(error)

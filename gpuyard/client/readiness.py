@@ -1,20 +1,21 @@
 """Look on the target for what a job needs there, so that it does not wait in the queue only to fail."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.core import shell
 from gpuyard.core.run import Job, Run
 from gpuyard.core.task_script import task_script
+from gpuyard.log import logger
 from gpuyard.target.transports import Transport
 
 
-def check_image_files(files: Iterable[str], transport: Transport, say: Callable[[str], None]) -> None:
+def check_image_files(files: Iterable[str], transport: Transport) -> None:
     for file in sorted(files):
         if transport.execute(f"[ -r {shell.path(file)} ]").code == 1:
-            say(f"Warning: there is no {file} where the job is submitted. It fails unless its nodes have it.")
+            logger.warning(f"there is no {file} where the job is submitted. It fails unless its nodes have it.")
 
 
 def check_environments(run: Run, transport: Transport, backend: str = "") -> None:

@@ -1,21 +1,21 @@
 """The user's ~/mle_config.toml."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.config.settings import Settings
+from gpuyard.log import captured_warnings, logger
 
-__all__ = ["Settings", "config_path", "load", "load_or_warn"]
+__all__ = ["Settings", "config_path", "load", "load_or_warn", "load_quietly"]
 
 
 def config_path() -> Path:
     return Path(os.path.expanduser(os.environ.get("GPUYARD_CONFIG") or "~/mle_config.toml"))
 
 
-def load(warn: Callable[[str], None] = lambda _: None) -> Settings:
+def load() -> Settings:
     """Without a file, or with GPUYARD_CONFIG=/dev/null, everything has its default."""
     path = config_path()
     if not os.path.lexists(path) and os.environ.get("GPUYARD_CONFIG"):
@@ -25,13 +25,20 @@ def load(warn: Callable[[str], None] = lambda _: None) -> Settings:
     # Imported here, so that a submission without the file does not wait for it to load.
     from gpuyard.config.read import read
 
-    return read(path, warn)
+    return read(path)
 
 
-def load_or_warn(say: Callable[[str], None]) -> Settings:
-    """For the commands that can do without the file."""
+def load_or_warn() -> Settings:
+    """Load the file for a command that can do without it. Only `init`, `sync` and their like warn of single keys."""
     try:
-        return load()
+        with captured_warnings():
+            return load()
     except GpuyardError as error:
-        say(f"Warning: going on without {config_path()}.\n{error}")
+        logger.warning(f"going on without {config_path()}.\n{error}")
         return Settings()
+
+
+def load_quietly() -> Settings:
+    """As `load_or_warn`, where the client will warn of the same file."""
+    with captured_warnings():
+        return load_or_warn()

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -12,6 +11,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import F
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents.toml_reader import read_toml
 
 from gpuyard.config.settings import Backup, Cloud, Cluster, Settings, Slack
+from gpuyard.log import logger
 
 # <so> and xoxb-... are how the templates mark a gap.
 _PLACEHOLDER = re.compile(r"<[^<>]{0,200}>|^xox.-\.\.\.$")
@@ -37,18 +37,18 @@ _GCP = (
 )
 
 
-def read(path: Path, warn: Callable[[str], None]) -> Settings:
+def read(path: Path) -> Settings:
     try:
         data = read_bytes(path)
     except GpuyardError as error:
         raise GpuyardError(str(error).replace("JSON or YAML", "TOML")) from None
-    return parse(decode(data, str(path)), path, warn)
+    return parse(decode(data, str(path)), path)
 
 
-def parse(text: str, path: Path, warn: Callable[[str], None]) -> Settings:
+def parse(text: str, path: Path) -> Settings:
     document = read_toml(text, str(path))
     _drop_gaps(document.value)
-    root = Field(document, warn)
+    root = Field(document, logger.warning)
     root.expect(["title", "general", "slurm", "sge", "gcp", "backup", "slack"])
     general, gcp = root["general"], root["gcp"]
     general.expect(_GENERAL)

@@ -12,6 +12,8 @@ from typing import IO, Any
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.log import logger
+
 
 class _Stream(io.RawIOBase):
     def __init__(self, chunks: Iterable[bytes]) -> None:
@@ -32,15 +34,15 @@ def as_file(chunks: Iterable[bytes]) -> "io.BufferedReader[_Stream]":
     return io.BufferedReader(_Stream(chunks), 1 << 20)
 
 
-def extract(chunks: Iterable[bytes], destination: Path, warn: Callable[[str], None]) -> None:
-    Unpacker(destination, warn).add(chunks)
+def extract(chunks: Iterable[bytes], destination: Path, left_out: Callable[[str], None] = logger.warning) -> None:
+    Unpacker(destination, left_out).add(chunks)
 
 
 class Unpacker:
     """Fills one folder from tar streams. Files of the same name are replaced, each whole or not at all."""
 
-    def __init__(self, destination: Path, warn: Callable[[str], None]) -> None:
-        self._destination, self._warn = destination, warn
+    def __init__(self, destination: Path, left_out: Callable[[str], None]) -> None:
+        self._destination, self._left_out = destination, left_out
         # The files and links that it has made, by their paths below the destination.
         self.files: set[PurePosixPath] = set()
 
@@ -65,7 +67,7 @@ class Unpacker:
         with tarfile.open(fileobj=stream, mode="r|") as tar:
             for member in tar:
                 if why := _place(tar, member, root, regular):
-                    self._warn(f"Warning: {member.name.removeprefix('./')!r} was not fetched: {why}.")
+                    self._left_out(f"{member.name.removeprefix('./')!r} was not fetched: {why}.")
                 elif not member.isdir():
                     self.files.add(PurePosixPath(below, member.name))
         # The sender may have more to report, and something to tidy.
@@ -85,7 +87,7 @@ class Unpacker:
         self.files.remove(source)
         with self._writing():
             if old.is_symlink() and not _stays_inside(link := os.readlink(old), len(target.parts) - 1):
-                self._warn(f"Warning: {str(target)!r} was not fetched: {_leads_out(link)}.")
+                self._left_out(f"{str(target)!r} was not fetched: {_leads_out(link)}.")
                 old.unlink()
                 return
             new.parent.mkdir(parents=True, exist_ok=True)

@@ -106,8 +106,8 @@ def test_an_import_takes_apptainer_from_a_module_and_a_python_beside_python3(lmo
     host = Remote(f"{lmod}; PATH={place}/bin")
 
     with pytest.raises(GpuyardError, match="load it with --module"):
-        importing.fetch(plain, str(output), host, print)
-    importing.fetch(plain, str(output), host, print, modules=("only-on-compute-nodes", "apptainer"))
+        importing.fetch(plain, str(output), host)
+    importing.fetch(plain, str(output), host, modules=("only-on-compute-nodes", "apptainer"))
 
     assert examine(output).record.method == "apptainer"
 
@@ -126,9 +126,9 @@ def test_an_engines_image_has_to_suit_the_target_and_not_this_machine(place, out
         docker("load", "-qi", f"{layout}.tar")
     try:
         with pytest.raises(GpuyardError, match=f"built for {ARCHITECTURE}, not {other}"):
-            engine.send_as_file(name, ids[0], str(output), host, print)
+            engine.send_as_file(name, ids[0], str(output), host)
         assert not output.exists()
-        engine.send_as_file(name, ids[1], str(output), host, print)
+        engine.send_as_file(name, ids[1], str(output), host)
     finally:
         docker("rmi", *ids)
 
@@ -139,6 +139,6 @@ def test_a_models_image_is_imported_with_the_contexts_modules(lmod, plain, place
     monkeypatch.setenv("GPUYARD_IMAGE_METHOD", "apptainer")
     client, target = Client(place / "home", Remote(lmod)), Target("slurm", "login", str(place / "out"))
 
-    file = image_for(Built(Model("m"), plain), client, target, Credentials(), print, False, modules=("apptainer",))
+    file = image_for(Built(Model("m"), plain), client, target, Credentials(), [], False, modules=("apptainer",))
 
     assert examine(Path(file)).record.method == "apptainer"

@@ -27,6 +27,7 @@ from tests.support.azurite import running_azurite
 from tests.support.kube import NVIDIA, until
 from tests.support.kube_api import Refused
 from tests.support.kubelet_container import GPU_RUNTIME
+from tests.support.messages import logged
 from tests.support.minio import installed
 from tests.support.pipelines import reruns
 from tests.support.registry import make_image, require_programs, running_registry
@@ -326,8 +327,8 @@ def test_secrets_go_at_the_end_also_where_a_stages_state_is_unknown(client, name
 
 
 def test_one_stage_too_many_is_named_by_the_dry_run_and_starts_nothing(without_argo, namespace, tmp_path):
-    said, jobs = [], tuple(Job(f"s{number}", ("true",), "image:1") for number in range(200))
-    client = Client(tmp_path, say=said.append)
+    said, jobs = logged(), tuple(Job(f"s{number}", ("true",), "image:1") for number in range(200))
+    client = Client(tmp_path)
     client.submit(Run("fits", jobs[:-1]), target(namespace))
     assert not said
 

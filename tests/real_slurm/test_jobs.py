@@ -11,6 +11,7 @@ from gpuyard.client.client import Client
 from gpuyard.core.run import Array, Job, Placement, Resources, Run, Target
 from gpuyard.monitor import clusters
 from tests.cluster.slurm import eventually
+from tests.support.messages import logged
 from tests.support.slurm_site import MAX_ARRAY, MAX_JOBS, USER, slurm_site
 
 HERE = Target("slurm", "login")
@@ -41,12 +42,12 @@ def site(request):
 
 @pytest.fixture
 def said():
-    return []
+    return logged()
 
 
 @pytest.fixture
 def client(site, tmp_path, said):
-    yield Client(tmp_path, site, said.append)
+    yield Client(tmp_path, site)
     site.run(f"scancel --user={USER}; scancel --clusters=far --user={USER}", "root")
     eventually(lambda: not queue(site) and not queue(site, "--clusters=far"))
 
@@ -331,7 +332,7 @@ def test_a_submission_that_is_stopped_halfway_is_withdrawn(site, client, said, s
     previous = signal.signal(stop, signal.default_int_handler if stop == signal.SIGINT else lambda *_: None)
     try:
         with pytest.raises((KeyboardInterrupt, SystemExit)):
-            Client(client.records.home, Stopped(), said.append).submit(arrays(3, 2), HERE)
+            Client(client.records.home, Stopped()).submit(arrays(3, 2), HERE)
     finally:
         signal.signal(stop, previous)
 

@@ -30,9 +30,9 @@ def test_resume_has_the_earlier_options_and_finds_trials_without_a_metric(run, p
     results = project / "out/mine"
     assert (tmp_path / "ran").read_text().split() == ["1", "2", "1"]
     assert os.listdir(project / "out") == ["mine"] and Experiment.of_folder(results).max_running == 1
-    assert collect.of_folder(results, print).passed
+    assert collect.of_folder(results).passed
     # As if the second run's step had never started: the first run's success is not its own.
     shutil.copytree(Path(first.work, "results/trials/post_processing"), results / "post_processing", dirs_exist_ok=True)
-    assert not collect.of_folder(results, print).passed
+    assert not collect.of_folder(results).passed
     shutil.rmtree(results / "post_processing")
-    assert not collect.of_folder(results, print).passed
+    assert not collect.of_folder(results).passed

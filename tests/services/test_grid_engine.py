@@ -40,7 +40,7 @@ def client(grid, tmp_path, monkeypatch):
     monkeypatch.setenv("GPUYARD_CONFIG", str(tmp_path / "config.toml"))
     monkeypatch.setenv("GPUYARD_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("GPUYARD_SSH", grid.ssh)
-    yield Client(say=print)
+    yield Client()
     print(grid.run("qstat -f -explain aE; tail -n 5 ~/.local/share/gpuyard/work/*/jobs/*/*.log 2> /dev/null; true"))
     grid.run("qdel -u alice; true")
 

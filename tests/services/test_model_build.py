@@ -20,6 +20,7 @@ from gpuyard.formats.models.model import Built, Model
 from gpuyard.formats.models.run.image import image_for
 from gpuyard.target.transports import CommandResult, Local
 from tests.support.engine import busybox_image, docker
+from tests.support.messages import logged, without_warnings
 from tests.support.registry import PASSWORD, entry, make_image, require_programs, running_registry
 
 SECRET = "planted-build-secret-91ab"
@@ -46,7 +47,7 @@ class Project:
     def __init__(self, root, base):
         self.root, self.base, self.models = root, base, []
         self.label = f"gpuyard-test={os.urandom(6).hex()}"
-        self.said = []
+        self.said = logged()
         (root / "docker").mkdir(parents=True)
 
     def add(self, name, body=None, dockerfile=None, **fields):
@@ -73,12 +74,12 @@ class Project:
         return self.built()
 
     def built(self, name="build_manifest.json"):
-        return manifest.read(self.root / name, pytest.fail).built
+        return without_warnings(manifest.read)(self.root / name).built
 
     def place(self, built, backend, transport=None):
         client = Client(self.root.parent / "home", transport)
         target = Target(backend, folder=str(self.root.parent / "shared folder"))
-        return image_for(built, client, target, read_credentials(self.root, pytest.fail), self.said.append, False)
+        return image_for(built, client, target, without_warnings(read_credentials)(self.root), [], False)
 
     def count(self, word):
         return sum(line.startswith(word) for line in self.said)

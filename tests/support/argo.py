@@ -41,8 +41,8 @@ def runs(draw):
     return Run(draw(texts), tuple(jobs))
 
 
-def dry_run(run, home, say=lambda _: None, secrets=None):
-    return Client(home, say=say).dry_run(run, Target("argo", kubeconfig=str(home / "no-kubeconfig")), secrets)
+def dry_run(run, home, secrets=None):
+    return Client(home).dry_run(run, Target("argo", kubeconfig=str(home / "no-kubeconfig")), secrets)
 
 
 def templates(workflow):

@@ -8,6 +8,7 @@ import yaml
 from gpuyard.client.client import Client
 from gpuyard.core.run import Job, Run, Target
 from tests.support.kube import until
+from tests.support.messages import logged
 
 _DOCS = Path(__file__).parents[2].joinpath("docs/backends/kubernetes.md").read_text()
 ROLE = yaml.safe_load(re.search(r"```yaml\n(apiVersion: rbac.*?)```", _DOCS, re.DOTALL)[1])
@@ -19,8 +20,8 @@ class Yard:
     def __init__(self, namespace, image, folder):
         self.namespace, self.image, self.folder = namespace, image, folder
         self.target = Target("k8s", kubeconfig=str(namespace.user(ROLE["rules"])))
-        self.said = []
-        self.client = Client(folder / "home", say=self.said.append)
+        self.said = logged()
+        self.client = Client(folder / "home")
 
     def job(self, script, *words, name="job", **fields):
         return Job(name, ("sh", "-c", script, "sh", *words), **{"image": self.image, **fields})

@@ -10,15 +10,16 @@ from gpuyard.formats.models.credentials import read_credentials
 from gpuyard.formats.models.data import checkout, staging
 from gpuyard.formats.models.model import Model
 from gpuyard.target.transports import Local
+from tests.support.messages import logged
 
 
 class Project:
     def __init__(self, root, transport=None, folder=None):
         self.root, self.transport, self.folder = root, transport or Local(), folder or root / "folder"
-        self.credentials, self.environ, self.said = {}, {}, []
+        self.credentials, self.environ, self.said = {}, {}, logged()
 
     def stage(self, entry, mirror=None, dry_run=False):
-        sources = staging.read_sources(None, {"set": entry}, self.said.append)
+        sources = staging.read_sources(None, {"set": entry})
         return staging.stage(["set"], sources, self.root, mirror, *self._rest(), dry_run)
 
     def copy(self, entry):
@@ -31,8 +32,8 @@ class Project:
         file = self.root / "credential.json"
         file.touch(0o600)
         file.write_text(json.dumps(self.credentials))
-        credentials = read_credentials(self.root, self.said.append, self.environ)
-        return credentials, self.transport, str(self.folder), self.said.append
+        credentials = read_credentials(self.root, self.environ)
+        return credentials, self.transport, str(self.folder)
 
 
 def isolated(tmp_path, monkeypatch):

@@ -26,7 +26,7 @@ from gpuyard.backends.gce import gcloud, preflight, refusals, render
 from gpuyard.backends.gce.layout import DEFAULT_MAX_VMS, layout
 from gpuyard.backends.gce.states import Evidence, states
 from gpuyard.buckets import Missing, Store, Unreachable, open_store, read
-from gpuyard.config import load_or_warn
+from gpuyard.config import load_quietly
 from gpuyard.core import shell
 from gpuyard.core.history import History
 from gpuyard.core.records import Record
@@ -48,7 +48,7 @@ class Gce:
 
     @functools.cached_property
     def _store(self) -> Store:
-        return open_store(f"gs://{refusals.bucket_name(self._target)}", load_or_warn(lambda _: None).gcp.credentials)
+        return open_store(f"gs://{refusals.bucket_name(self._target)}", load_quietly().gcp.credentials)
 
     def faults(self, run: Run, work: str) -> Sequence[str]:
         return [*refusals.target_faults(self._target), *refusals.faults(run)]

@@ -34,7 +34,7 @@ def fetch_output(api: Api, kept: Kept, asked: bool = True) -> None:
         if kept.size_kib(kept.job.indices) != 0:
             extract(_archive(api, kept, OUTPUT_INSIDE, asked), kept.results, left_out.append)
             _flush(kept.results)
-        kept.note("left-out", [words.removeprefix("Warning: ").rstrip(".") for words in left_out])
+        kept.note("left-out", [text.rstrip(".") for text in left_out])
         kept.note("fetched")
 
 

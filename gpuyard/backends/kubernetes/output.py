@@ -75,7 +75,7 @@ def unpack(printed: Printed, destination: Path, node: int) -> str:
             list(tar)
     except tarfile.TarError:
         return "; ".join([*problems, "it is no whole archive"])
-    extract([content], destination, lambda words: problems.append(words.removeprefix("Warning: ").rstrip(".")))
+    extract([content], destination, lambda text: problems.append(text.rstrip(".")))
     return "; ".join(problems[:5])
 
 

@@ -1,6 +1,5 @@
 """What the cluster is asked before a run is submitted to it."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
@@ -8,9 +7,10 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from gpuyard.backends.kubernetes import claims, cluster, render, schema
 from gpuyard.backends.kubernetes.api import connect
 from gpuyard.core.records import Record
+from gpuyard.log import logger
 
 
-def checked(record: Record, say: Callable[[str], None]) -> Record:
+def checked(record: Record) -> Record:
     """Return the record with its GPUs' resources named. Raises for a run that the cluster could not hold."""
     api = connect(record.target)
     record = replace(record, run=cluster.with_gpu_resources(record.run, api))
@@ -20,6 +20,6 @@ def checked(record: Record, say: Callable[[str], None]) -> Record:
             raise GpuyardError("\n".join(faults))
     if record.target.backend == "k8s" and any(render.own_claim(record, job) for job in record.run.jobs):
         for words in claims.unfetched(api):
-            say(f"Warning: {words}")
+            logger.warning(words)
         claims.require_storage(api, record)
     return record

@@ -8,7 +8,7 @@ from typing import Any
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.cli.common.output import copy_out, echo_json, new_client, say
+from gpuyard.cli.common.output import copy_out, echo_json, new_client
 from gpuyard.core import shell
 from gpuyard.core.run import Target
 from gpuyard.formats.nccl.request import Setting
@@ -44,7 +44,7 @@ def begin(request: Setting, target: Target) -> Cluster:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
-    return Cluster(new_client(), target, say)
+    return Cluster(new_client(), target)
 
 
 def print_dry_run(text: str, style: str) -> None:

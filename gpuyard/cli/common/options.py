@@ -14,6 +14,7 @@ from gpuyard.backends.registry import BACKENDS
 from gpuyard.cli.common.output import PURPOSE
 from gpuyard.client import targets
 from gpuyard.core.run import Placement, Target
+from gpuyard.log import captured_warnings
 from gpuyard.target.runtimes import RUNTIMES
 
 Command = Callable[..., Any]
@@ -102,7 +103,8 @@ def target_options(
         names = [*targets.FOR_SSH, *targets.FOR_VMS * ("gce" in backends), "kubeconfig", "kube_context", "namespace"]
         details = {name: rest.pop(name, None) for name in names} | {"cluster": rest.pop("clusters")}
         # A broken file must not send a run to another backend.
-        backend = backend or targets.default_backend(config.load(), host)
+        with captured_warnings():
+            backend = backend or targets.default_backend(config.load(), host)
         target = Target(backend, host or None, folder or None, **details)
         return command(*args, target=filled_in(target) if fill else target, **rest)
 
@@ -112,7 +114,7 @@ def target_options(
 
 def filled_in(target: Target) -> Target:
     # The Client that submits says what is wrong with the file.
-    return targets.filled_in(target, config.load_or_warn(lambda _: None))
+    return targets.filled_in(target, config.load_quietly())
 
 
 def _keep_purpose(ctx: click.Context, param: click.Parameter, purpose: str | None) -> None:

@@ -19,12 +19,8 @@ from gpuyard.target.work_folder import output_folder
 PURPOSE = "gpuyard.purpose"
 
 
-def say(text: str) -> None:
-    click.echo("\n".join(map(printable, text.split("\n"))), err=True)
-
-
 def new_client() -> Client:
-    client, context = Client(say=say), click.get_current_context(silent=True)
+    client, context = Client(), click.get_current_context(silent=True)
     if context and PURPOSE in context.meta:
         client.labels["purpose"] = context.meta[PURPOSE]
     return client

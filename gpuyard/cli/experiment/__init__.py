@@ -10,7 +10,7 @@ import click
 from gpuyard import config
 from gpuyard.backends.registry import BACKENDS, ON_KUBERNETES
 from gpuyard.cli.common.options import Command, format_option, target_options
-from gpuyard.cli.common.output import as_json, copy_out, echo_json, new_client, say
+from gpuyard.cli.common.output import as_json, copy_out, echo_json, new_client
 from gpuyard.client.backup import automatic
 from gpuyard.client.client import Client
 from gpuyard.config import Settings
@@ -19,6 +19,7 @@ from gpuyard.core.records import Record
 from gpuyard.core.run import Target
 from gpuyard.formats.experiments.run import resume as resuming
 from gpuyard.formats.experiments.run import runner
+from gpuyard.log import logger
 
 _RESOURCES = {"local": "local", "slurm-cluster": "slurm", "sge-cluster": "sge", "gcp-cloud": "gce"}
 _BACKENDS = tuple(name for name in BACKENDS if name not in ON_KUBERNETES)
@@ -120,7 +121,7 @@ def run(
     """Run the experiment in FILE. Ctrl-C leaves it running."""
     if more_words and purpose is None:
         raise click.UsageError(f"Got unexpected extra argument ({more_words[0]}). Give one experiment file.")
-    client, settings = new_client(), config.load(lambda text: say(f"Warning: {text}"))
+    client, settings = new_client(), config.load()
     if no_protocol:
         settings = replace(settings, slack=None, backup=replace(settings.backup, url=None))
     options = runner.Options(
@@ -133,24 +134,24 @@ def run(
         dry_run,
     )
     target = earlier.target if earlier else target
-    prepared = runner.prepare(file, options, target, earlier, client, settings, say)
+    prepared = runner.prepare(file, options, target, earlier, client, settings)
     if isinstance(prepared, Record):
-        say(f"Every job of run {prepared.id} has done its work, so there is nothing to resume.")
+        logger.info(f"Every job of run {prepared.id} has done its work, so there is nothing to resume.")
         if dry_run:
             echo_json({"dry_run": "", "trials": []}) if style == "json" else None
         else:
             _show(client, prepared, settings, wait, style)
         return
-    say(str(prepared))
+    logger.info(str(prepared))
     if dry_run:
         text = prepared.describe(client)
         trials = [vars(trial) for trial in prepared.plan.trials if trial.job]
         echo_json({"dry_run": text, "trials": trials}) if style == "json" else copy_out([shell.encoded(text)])
         return
-    record = prepared.submit(client, settings, say)
+    record = prepared.submit(client, settings)
     if wait:
-        say(f"Started run {record.id}. It goes on if you stop this command. {_later(record)}")
-    automatic(client, settings, [record], say)
+        logger.info(f"Started run {record.id}. It goes on if you stop this command. {_later(record)}")
+    automatic(client, settings, [record])
     _show(client, record, settings, wait, style)
 
 
@@ -161,7 +162,7 @@ def _later(record: Record) -> str:
 def _show(client: Client, record: Record, settings: Settings, wait: bool, style: str) -> None:
     if not wait:
         echo_json(as_json(record, None)) if style == "json" else click.echo(record.id)
-        say(_later(record))
+        logger.info(_later(record))
         return
     from gpuyard.formats.experiments.report import collect
 
@@ -169,15 +170,17 @@ def _show(client: Client, record: Record, settings: Settings, wait: bool, style:
         status = client.wait(record)
         if not status.reached:
             raise click.ClickException(f"The target does not answer, and the run may be going on. {_later(record)}")
-        outcome = collect.finish(client, record, settings, say)
+        outcome = collect.finish(client, record, settings)
     except KeyboardInterrupt:
-        say(f"\nThe run goes on. {_later(record)}\nTo stop it: gpuyard cancel {record.id}")
+        logger.info(f"\nThe run goes on. {_later(record)}\nTo stop it: gpuyard cancel {record.id}")
         raise SystemExit(1) from None
     # The ranking may have found fault with a trial that exited with 0.
     status = client.status(record)
     echo_json(outcome.as_json() | as_json(record, status)) if style == "json" else click.echo(outcome.text())
     # As it is stored, since a resume may have ranked it by other rules.
-    automatic(client, settings, [client.records.load(record.id)], say)
+    automatic(client, settings, [client.records.load(record.id)])
     if not outcome.passed:
-        say(f"{record.id}: {status}\nTo run only what is left, give the same command with: --resume {record.id}")
+        logger.info(
+            f"{record.id}: {status}\nTo run only what is left, give the same command with: --resume {record.id}"
+        )
         raise SystemExit(1)

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from gpuyard.cli.common.options import format_option
-from gpuyard.cli.common.output import echo_json, new_client, say
+from gpuyard.cli.common.output import echo_json, new_client
 from gpuyard.client.client import Client
 from gpuyard.core.records import Record
 from gpuyard.core.status import RunStatus
@@ -32,11 +32,11 @@ def report(source: str | None, output: Path | None, style: str) -> None:
     if source and (os.sep in source or os.path.isdir(source)):
         if output:
             raise click.UsageError("A folder's report is written in that folder. Give --output only with a run.")
-        outcome = reports.of_folder(Path(source), say)
+        outcome = reports.of_folder(Path(source))
     else:
         client = new_client()
         record = client.records.find(source) if source else reports.newest(client)
-        outcome = reports.again(client, record, say, output, always_page=True)
+        outcome = reports.again(client, record, output, always_page=True)
     if style == "json":
         echo_json(outcome.as_json())
     else:
@@ -50,4 +50,4 @@ def tell_slack(client: Client, record: Record, status: RunStatus) -> None:
     if status.incidental and not status.state.active:
         from gpuyard.formats.experiments.run import slack
 
-        slack.conclude(client, record, status, client.settings, say)
+        slack.conclude(client, record, status, client.settings)

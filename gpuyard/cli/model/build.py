@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from gpuyard.cli.common.options import format_option, target_options
-from gpuyard.cli.common.output import echo_json, echo_table, new_client, say
+from gpuyard.cli.common.output import echo_json, echo_table, new_client
 from gpuyard.cli.model.options import (
     BUILD_FAILED,
     FILE,
@@ -26,6 +26,7 @@ from gpuyard.formats.models.build.options import BatchEntry
 from gpuyard.formats.models.context.machine import machine_for
 from gpuyard.formats.models.credentials import read_credentials
 from gpuyard.formats.models.discovery import discover as discovery
+from gpuyard.log import logger
 
 
 @click.command()
@@ -34,7 +35,7 @@ from gpuyard.formats.models.discovery import discover as discovery
 @format_option
 def discover(tags: tuple[str, ...], verbose: bool, style: str) -> None:
     """List the models of this folder, or of $MODEL_DIR."""
-    models = discovery.discover(discovery.project_root(), say)
+    models = discovery.discover(discovery.project_root())
     if tags:
         with bad_arguments():
             models = discovery.select(models, tags)
@@ -84,25 +85,25 @@ def build(
     context = shared.context()
     target = target_for(context, target)
     root = discovery.project_root()
-    models = discovery.discover(root, say)
+    models = discovery.discover(root)
     batch: dict[str, BatchEntry] = {}
     with bad_arguments():
         if batch_manifest:
-            models, batch = manifests.read_batch(batch_manifest, models, say)
+            models, batch = manifests.read_batch(batch_manifest, models)
         else:
             models = discovery.select(models, shared.tags)
         architectures = dict.fromkeys(name for given in target_archs for name in given.replace(",", " ").split())
         options = shared.build_options(target_archs=tuple(architectures), use_image=use_image or None, batch=batch)
-        machine = machine_for(context, new_client(), target, dry_run, say)
+        machine = machine_for(context, new_client(), target, dry_run)
         for model in models:
             context.settings(model, machine)
     if shared.explain:
         echo_explanation(context, models, machine, style)
         return
     work = building.plan if dry_run else building.build
-    manifest = work(root, models, context, machine, options, read_credentials(root, say), say)
+    manifest = work(root, models, context, machine, options, read_credentials(root))
     for model, reason in manifest.failed:
-        say(f"Error: {model.name}: {reason}")
+        logger.error(f"{model.name}: {reason}")
     if not dry_run:
         manifests.write(manifest, shared.manifest_output)
         if shared.summary_output:
@@ -113,7 +114,7 @@ def build(
         click.echo("\n".join(["# Nothing was built.", f"cd {shlex.quote(str(root))}", *manifest.commands]))
     else:
         _echo_outcome(manifest)
-        say(f"Wrote {shared.manifest_output}")
+        logger.info(f"Wrote {shared.manifest_output}")
     if manifest.failed:
         raise SystemExit(BUILD_FAILED)
 

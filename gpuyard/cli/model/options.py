@@ -12,7 +12,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 
 from gpuyard.cli.common.options import Command, filled_in
-from gpuyard.cli.common.output import echo_json, say
+from gpuyard.cli.common.output import echo_json
 from gpuyard.core.run import Target
 from gpuyard.formats.models.build.options import BuildOptions
 from gpuyard.formats.models.context.explain import as_text
@@ -57,7 +57,7 @@ class Shared:
 
     def context(self, saved: Mapping[str, Any] | None = None) -> Context:
         with bad_arguments():
-            return read_context(self.additional_context, self.additional_context_file, say, saved=saved)
+            return read_context(self.additional_context, self.additional_context_file, saved=saved)
 
     def build_options(self, **more: Any) -> BuildOptions:
         with bad_arguments():

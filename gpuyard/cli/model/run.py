@@ -13,7 +13,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 
 from gpuyard.cli.common.backup import back_up
 from gpuyard.cli.common.options import Command, format_option, purpose_option, run_argument, target_options
-from gpuyard.cli.common.output import as_json, copy_out, echo_json, new_client, say
+from gpuyard.cli.common.output import as_json, copy_out, echo_json, new_client
 from gpuyard.cli.model.compare import direction_options
 from gpuyard.cli.model.options import (
     BUILD_FAILED,
@@ -39,6 +39,7 @@ from gpuyard.formats.models.run.collect import Outcome
 from gpuyard.formats.models.run.options import RunOptions
 from gpuyard.formats.models.run.runner import Starter
 from gpuyard.formats.models.run.script import PROJECT
+from gpuyard.log import logger
 from gpuyard.target import work_folder
 
 
@@ -123,9 +124,9 @@ def run(
     if baseline and not wait:
         raise BadArguments("--baseline needs the results. Give it to `gpuyard model results`, or leave --detach out.")
     if manifest_file and (shared.registry or shared.clean_docker_cache or shared.platform):
-        say("Warning: --registry, --clean-docker-cache and --platform have no effect with a manifest's images.")
+        logger.warning("--registry, --clean-docker-cache and --platform have no effect with a manifest's images.")
     if cleanup_perf:
-        say("Warning: --cleanup-perf has nothing to do, since no intermediate result files are written.")
+        logger.warning("--cleanup-perf has nothing to do, since no intermediate result files are written.")
     options = RunOptions(
         discover.project_root(),
         shared.tags,
@@ -144,12 +145,12 @@ def run(
     )
     client = new_client()
     with bad_arguments():
-        manifest = manifests.read(manifest_file, say) if manifest_file else None
+        manifest = manifests.read(manifest_file) if manifest_file else None
         flags = {"mirrorlocal": force_mirror_local, "gen_sys_env_details": sys_env_details}
         context = shared.context(manifest.context if manifest else None).with_flags(flags)
         if context.target == "k8s":
             context = context.with_flags({"k8s": {"namespace": target.namespace, "kubeconfig": target.kubeconfig}})
-        starter = Starter(options, context, manifest, client, target_for(context, target), say, dry_run)
+        starter = Starter(options, context, manifest, client, target_for(context, target), dry_run)
         if shared.explain:
             echo_explanation(context, starter.models, starter.machine, style)
             return
@@ -161,13 +162,15 @@ def run(
     try:
         started = starter.start()
     except GpuyardError as error:
-        say(f"Error: {error}")
+        logger.error(error)
         raise SystemExit(RUN_FAILED) from None
     record = started.record
     if record and keep_alive and record.target.backend != "k8s":
         _offer_shells(record)
     if record and wait:
-        say(f"Started run {record.id}. After Ctrl-C or a logout, attach again with: gpuyard model results {record.id}")
+        logger.info(
+            f"Started run {record.id}. After Ctrl-C or a logout, attach again with: gpuyard model results {record.id}"
+        )
         back_up(client, record)
         outcome = _follow(client, record, True, shared.live_output, None, style)
     else:
@@ -211,14 +214,16 @@ def _follow(client: Client, record: Record, wait: bool, live: bool, output: Path
 
     def show(job: str, chunk: bytes) -> None:
         if job != last[0]:
-            say(f"==> {job} <==")
+            logger.info(f"==> {job} <==")
             last[0] = job
         copy_out([chunk], err=style == "json")
 
     try:
-        outcome = collect.collect(client, record, say, wait, show if live else None, output)
+        outcome = collect.collect(client, record, wait, show if live else None, output)
     except KeyboardInterrupt:
-        say(f"\nThe run goes on. See: gpuyard model results {record.id}\nTo stop it: gpuyard cancel {record.id}")
+        logger.info(
+            f"\nThe run goes on. See: gpuyard model results {record.id}\nTo stop it: gpuyard cancel {record.id}"
+        )
         raise SystemExit(FAILED) from None
     back_up(client, record)
     return outcome
@@ -248,4 +253,4 @@ def _offer_shells(record: Record) -> None:
         words += ["--mount", f"{work_folder.code_folder(record, job.name)}:{PROJECT}"]
         for mount in job.mounts:
             words += ["--mount", f"{mount.source}:{mount.target}{':ro' if mount.read_only else ''}"]
-        say(f"For a shell in the files of {job.name}: {shlex.join(words)}")
+        logger.info(f"For a shell in the files of {job.name}: {shlex.join(words)}")

@@ -1,6 +1,7 @@
 """`gpuyard monitor`: the cluster's GPUs, its queue and our runs, live."""
 
 import contextlib
+import logging
 import shutil
 import sys
 from functools import partial
@@ -8,9 +9,10 @@ from functools import partial
 import click
 
 from gpuyard.cli.common.options import filled_in, format_option, target_options
-from gpuyard.cli.common.output import echo_json, say
+from gpuyard.cli.common.output import echo_json
 from gpuyard.client.client import Client
 from gpuyard.core.run import Target
+from gpuyard.log import logger
 
 
 def _seconds(ctx: click.Context, param: click.Parameter, value: float) -> float:
@@ -40,15 +42,15 @@ def monitor(target: Target, web: bool, port: int | None, interval: float, limit:
     if port is not None and not web:
         raise click.UsageError("--port is for the page. Add --web.")
     live = not (web or once or style == "json") and sys.stdout.isatty()
-    # A warning would be scribbled over the live view.
-    client = Client() if live else Client(say=say)
-    watched = Monitor(client, _worth_watching(target), interval, limit, plots=web)
+    watched = Monitor(Client(), _worth_watching(target), interval, limit, plots=web)
     if web:
         with Server(watched, port or 0) as server, watched.following(), contextlib.suppress(KeyboardInterrupt):
-            say("Whoever has this address can read your runs' logs. Ctrl-C stops the monitor.")
+            logger.info("Whoever has this address can read your runs' logs. Ctrl-C stops the monitor.")
             click.echo(server.url)
             server.serve_forever()
     elif live:
+        # A message would be scribbled over the live view.
+        logger.setLevel(logging.CRITICAL)
         with watched.following(), contextlib.suppress(KeyboardInterrupt):
             monitor_view.follow(watched.view)
     else:

@@ -19,7 +19,7 @@ from gpuyard.cli.common.options import (
     read_with,
     target_options,
 )
-from gpuyard.cli.common.output import echo_json, say
+from gpuyard.cli.common.output import echo_json
 from gpuyard.cli.nccl.report import expectation_from, print_verdict, report, verdict_options
 from gpuyard.core import units
 from gpuyard.core.run import Target
@@ -31,6 +31,7 @@ from gpuyard.formats.nccl.run import runner
 from gpuyard.formats.nccl.run.build import build as build_tests
 from gpuyard.formats.nccl.run.build import describe_build
 from gpuyard.formats.nccl.run.fabrics import FABRICS
+from gpuyard.log import logger
 
 
 def _choice(names: Any) -> click.Choice:  # type: ignore[type-arg]
@@ -119,7 +120,7 @@ def build(source: str, target: Target, dry_run: bool, style: str, **options: Any
         return
     result = build_tests(cluster, request)
     if not result.built:
-        say("This source has been built for this image already.")
+        logger.info("This source has been built for this image already.")
     echo_json(vars(result)) if style == "json" else click.echo(result.folder)
 
 

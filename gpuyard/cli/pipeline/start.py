@@ -9,7 +9,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 
 from gpuyard.cli.common.backup import back_up
 from gpuyard.cli.common.options import cloud_options, purpose_option, read_with, ssh_options
-from gpuyard.cli.common.output import as_json, copy_out, echo_json, echo_status, new_client, say
+from gpuyard.cli.common.output import as_json, copy_out, echo_json, echo_status, new_client
 from gpuyard.client.client import Client
 from gpuyard.core import shell, units
 from gpuyard.core.records import Record
@@ -17,6 +17,7 @@ from gpuyard.formats.pipelines.read import report
 from gpuyard.formats.pipelines.run import report as starting_report
 from gpuyard.formats.pipelines.run import runner
 from gpuyard.formats.pipelines.run.options import BACKENDS, ON_A_HOST, Options
+from gpuyard.log import logger
 
 _FILE = click.Path(path_type=Path, readable=False)
 _FLAGS = {"cluster": "--clusters", "secrets": "--secret", "pull_secrets": "--pull-secret"}
@@ -70,21 +71,21 @@ def start(
     """Validate a pipeline, and run it. Ctrl-C leaves it running."""
     options = _options(backend.lower(), given)
     if mode:
-        say(
-            f"Warning: --mode {mode} has no effect, since the stages always run in the pipeline's image. "
+        logger.warning(
+            f"--mode {mode} has no effect, since the stages always run in the pipeline's image. "
             f"--backend chooses where, and is {options.backend}."
         )
     try:
-        pipeline = runner.validated(file, image, say)
+        pipeline = runner.validated(file, image)
     except runner.Invalid as invalid:
-        click.echo(report.as_json(invalid.checked)) if style == "json" else say(str(invalid))
+        click.echo(report.as_json(invalid.checked)) if style == "json" else logger.info(str(invalid))
         raise SystemExit(1) from None
     if options.backend == "modelhub":
-        echo_json(runner.on_modelhub(pipeline, options, say, dry_run))
+        echo_json(runner.on_modelhub(pipeline, options, dry_run))
         return
     client = new_client()
     client.labels["config"] = str(file)
-    starter = runner.Starter(pipeline, options, client, say)
+    starter = runner.Starter(pipeline, options, client)
     if dry_run:
         text = starter.describe()
         echo_json({"dry_run": text}) if style == "json" else copy_out([shell.encoded(text)])
@@ -115,19 +116,19 @@ def _options(backend: str, given: dict[str, Any]) -> Options:
 
 def _wait(client: Client, record: Record, quiet: bool, style: str) -> None:
     where = " at ".join(filter(None, [record.target.backend, record.target.host]))
-    say(f"Started run {record.id} on {where}. Ctrl-C leaves it running.")
+    logger.info(f"Started run {record.id} on {where}. Ctrl-C leaves it running.")
     back_up(client, record)
 
     def show(lines: bytes) -> None:
         copy_out([lines], err=style == "json")
 
     try:
-        status = starting_report.follow(client, record, say, None if quiet else show)
+        status = starting_report.follow(client, record, None if quiet else show)
     except KeyboardInterrupt:
-        say(f"\nThe run goes on. See: gpuyard status {record.id}\nTo stop it: gpuyard cancel {record.id}")
+        logger.info(f"\nThe run goes on. See: gpuyard status {record.id}\nTo stop it: gpuyard cancel {record.id}")
         raise SystemExit(1) from None
     echo_json(as_json(record, status)) if style == "json" else echo_status(record, status)
     back_up(client, record)
     if not starting_report.passed(status):
-        say(f"To run only what is left, give the same command with: --resume {record.id}")
+        logger.info(f"To run only what is left, give the same command with: --resume {record.id}")
         raise SystemExit(1)

@@ -8,7 +8,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 
 from gpuyard.cli.common.backup import back_up
 from gpuyard.cli.common.options import format_option, purpose_option, target_options
-from gpuyard.cli.common.output import as_json, copy_out, echo_json, exit_unless_good, new_client, say
+from gpuyard.cli.common.output import as_json, copy_out, echo_json, exit_unless_good, new_client
 from gpuyard.cli.submit.options import job_options
 from gpuyard.cli.submit.sbatch_flags import flags_given, with_sbatch_flags
 from gpuyard.client.client import Client
@@ -17,6 +17,7 @@ from gpuyard.core.records import Record
 from gpuyard.core.run import Run, Target
 from gpuyard.formats.command.build import build_run
 from gpuyard.formats.command.options import Options
+from gpuyard.log import logger
 
 
 @with_sbatch_flags
@@ -54,9 +55,7 @@ def submit(
         raise click.UsageError("Missing argument 'COMMAND'. Give one, or --interactive for a shell.")
     if interactive and (wait is False or (style == "json" and not dry_run)):
         raise click.UsageError("--interactive gives the job this terminal. Leave out --detach and --format json.")
-    run, target = build_run(
-        command, options, target, say, ask=not dry_run, interactive=interactive, flags=flags_given()
-    )
+    run, target = build_run(command, options, target, ask=not dry_run, interactive=interactive, flags=flags_given())
     client = new_client()
     if dry_run:
         text = client.dry_run(run, target)
@@ -72,7 +71,7 @@ def submit(
         record = client.submit(run, target)
         click.echo(record.id)
         if sys.stderr.isatty():
-            say(f"Queued. See: gpuyard status {record.id[-5:]}; gpuyard logs -f {record.id[-5:]}")
+            logger.info(f"Queued. See: gpuyard status {record.id[-5:]}; gpuyard logs -f {record.id[-5:]}")
         back_up(client, record)
 
 
@@ -90,8 +89,8 @@ def _wait(client: Client, record: Record, style: str) -> None:
         copy_out(client.logs(record, [(job.name, index) for index in job.indices], follow=True), err=style == "json")
         status = client.wait(record)
     except KeyboardInterrupt:
-        say(f"\nThe job goes on. To stop it: gpuyard cancel {record.id}")
+        logger.info(f"\nThe job goes on. To stop it: gpuyard cancel {record.id}")
         raise SystemExit(1) from None
-    echo_json(as_json(record, status)) if style == "json" else say(f"{record.id}: {status}")
+    echo_json(as_json(record, status)) if style == "json" else logger.info(f"{record.id}: {status}")
     back_up(client, record)
     exit_unless_good(status)

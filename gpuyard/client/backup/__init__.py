@@ -1,11 +1,12 @@
 """Records and results in a bucket: sync, and retrieve."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 from gpuyard.client.client import Client
 from gpuyard.config import Settings
 from gpuyard.core.records import Record
+from gpuyard.log import logger
 
 __all__ = ["automatic"]
 
@@ -13,7 +14,7 @@ __all__ = ["automatic"]
 _last_problem: WeakKeyDictionary[Client, str] = WeakKeyDictionary()
 
 
-def automatic(client: Client, settings: Settings, records: Sequence[Record], say: Callable[[str], None]) -> None:
+def automatic(client: Client, settings: Settings, records: Sequence[Record]) -> None:
     """Do what use_protocol_sync and use_results_storage ask for, once `records` were submitted or have ended."""
     wanted = settings.backup
     if not wanted.url or not (wanted.sync_records or wanted.store_results):
@@ -22,7 +23,7 @@ def automatic(client: Client, settings: Settings, records: Sequence[Record], say
         # Imported here, so that a submission without a bucket does not wait for it to load.
         from gpuyard.client.backup.sync import in_passing
 
-        problems = in_passing(client, settings, records, say)
+        problems = in_passing(client, settings, records)
     except KeyboardInterrupt:
         problems = ["It was interrupted."]
     except Exception as error:
@@ -30,4 +31,4 @@ def automatic(client: Client, settings: Settings, records: Sequence[Record], say
         problems = [str(error) or repr(error)]
     if problems and _last_problem.get(client) != problems[0]:
         _last_problem[client] = problems[0]
-        say(f"Warning: the backup is not up to date. {problems[0]} To catch up: gpuyard sync")
+        logger.warning(f"the backup is not up to date. {problems[0]} To catch up: gpuyard sync")

@@ -10,12 +10,13 @@ import tarfile
 import time
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.client.backup.secrecy import Secrets
+from gpuyard.log import logger
 from gpuyard.target.extract import extract
 
 # 2 adds "missing" to the comment.
@@ -67,30 +68,30 @@ def pack(
     return list(map(secrets.mask, changes))
 
 
-def unpack(source: Path, folder: Path, place: str, say: Callable[[str], None]) -> bool:
+def unpack(source: Path, folder: Path, place: str) -> bool:
     """Unpack by the rules for a job's own output, and return whether the results are whole and final."""
     try:
         with zipfile.ZipFile(source) as archive:
-            final = _read_comment(archive.comment, place, say)
+            final = _read_comment(archive.comment, place)
             needed, free = sum(each.file_size for each in archive.infolist()), shutil.disk_usage(source.parent).free
             if needed > free:
                 raise GpuyardError(f"{place} unpacks to {needed:,} bytes, and {free:,} are free. Make room.")
-            extract(_as_tar(archive), folder, say)
+            extract(_as_tar(archive), folder)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
         raise GpuyardError(f"{place} is damaged ({error}).") from None
     return final
 
 
-def _read_comment(comment: bytes, place: str, say: Callable[[str], None]) -> bool:
+def _read_comment(comment: bytes, place: str) -> bool:
     # mle-toolbox's zips have none.
     with contextlib.suppress(ValueError, KeyError, TypeError):
         about = json.loads(comment)
         if about["format"] > FORMAT:
             raise GpuyardError(f"{place} has format {about['format']}, and this gpuyard reads {FORMAT}. Upgrade it.")
         if about["changed"]:
-            say(f"Warning: {about['changed']} of the files held secrets. {' '.join(about['changes'])}")
+            logger.warning(f"{about['changed']} of the files held secrets. {' '.join(about['changes'])}")
         for words in about.get("missing", ()):
-            say(f"Warning: the backup is incomplete. {words}")
+            logger.warning(f"the backup is incomplete. {words}")
         return bool(about["final"]) and not about.get("left_out") and not about.get("missing")
     return True
 

@@ -25,7 +25,7 @@ class Gaps:
     def left_out(self, warning: str) -> None:
         """Take the warning about a file that was not fetched. A pipe or a device holds no result."""
         if not warning.endswith("it is a device or a pipe."):
-            self.omitted.append(warning.removeprefix("Warning: "))
+            self.omitted.append(warning)
 
 
 def on_record(record: Record) -> list[str]:

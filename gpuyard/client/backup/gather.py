@@ -3,7 +3,7 @@
 import calendar
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
@@ -102,7 +102,7 @@ def gather(
         _compare(sums, logs)
     own, earlier = [each.name for job in record.run.jobs for each in job.outputs], artifacts.earlier(record)
     for work, names in {record.work: own, **earlier}.items():
-        _artifacts(client, record, work, names, folder / EXTRAS / "artifacts", gaps.left_out)
+        _artifacts(client, record, work, names, folder / EXTRAS / "artifacts", gaps)
     for work, names in earlier.items():
         for name in sorted({*names} - artifacts.whole_artifacts(transport, work, names)):
             gaps.omitted.append(
@@ -139,9 +139,7 @@ def _outputs(record: Record, folder: Path) -> dict[str, Path]:
     return {job: folder / job if len(owners) > 1 else folder for job in owners}
 
 
-def _artifacts(
-    client: Client, record: Record, work: str, names: list[str], folder: Path, say: Callable[[str], None]
-) -> None:
+def _artifacts(client: Client, record: Record, work: str, names: list[str], folder: Path, gaps: Gaps) -> None:
     """As they are kept, packed or not. One that has lost files to a purge is still worth having."""
     transport = client.transport(record.target)
     for name in sorted(names and artifacts.has_artifacts(transport, work, names)):
@@ -149,7 +147,7 @@ def _artifacts(
         for form in (name, f"{name}.tar.gz"):
             path = shell.word(f"./{form}")
             if sums := _sums(client, record, place, f"find . \\( -path {path} -o -path {path}'/*' \\)"):
-                extract(work_folder.packed(transport, record, place, name, f"tar -cf - {path}"), folder, say)
+                extract(work_folder.packed(transport, record, place, name, f"tar -cf - {path}"), folder, gaps.left_out)
                 _compare(sums, folder, form)
                 break
 

@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from gpuyard.config import Settings
 from gpuyard.core.records import Record, Records
 from gpuyard.core.run import Job, Run, Target
 from gpuyard.core.status import State, TaskStatus
+from gpuyard.log import logger
 
 _JOB = "experiment"
 _TIMES = ("%m/%d/%y %H:%M", "%m/%d/%Y %H:%M:%S", "%m/%d/%Y %H:%M", "%m/%d/%y %H:%M:%S")
@@ -31,24 +32,24 @@ _ENDS = {
 }
 
 
-def import_configured(records: Records, settings: Settings, say: Callable[[str], None]) -> None:
+def import_configured(records: Records, settings: Settings) -> None:
     """The config's file, whose faults stop no command."""
     if (path := settings.protocol_file) and os.path.exists(path):
         try:
-            import_file(records, path, say)
+            import_file(records, path)
         except GpuyardError as error:
-            say(f"Warning: {error}")
+            logger.warning(error)
 
 
-def import_file(records: Records, path: Path, say: Callable[[str], None]) -> list[Record]:
+def import_file(records: Records, path: Path) -> list[Record]:
     try:
         data = path.read_bytes()
     except OSError as error:
         raise GpuyardError(f"Cannot read {path}: {error.strerror}.") from None
-    return import_protocol(records, data, str(path), say)
+    return import_protocol(records, data, str(path))
 
 
-def import_protocol(records: Records, data: bytes, name: str, say: Callable[[str], None]) -> list[Record]:
+def import_protocol(records: Records, data: bytes, name: str) -> list[Record]:
     """Return the runs that were new or had changed. A run gets the same id on every machine."""
     # The copy keeps what belongs to no run, and marks the file as done.
     copy = records.home / "imported" / f"{hashlib.sha256(data).hexdigest()}.json"
@@ -59,14 +60,14 @@ def import_protocol(records: Records, data: bytes, name: str, say: Callable[[str
         if isinstance(entry, dict) and number != "summary":
             changed += _import(records, number, entry)
         elif number != "summary":
-            say(f'Warning: {name}: "{number}" is not an experiment. It is kept in {copy}.')
+            logger.warning(f'{name}: "{number}" is not an experiment. It is kept in {copy}.')
     try:
         copy.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         atomic.write(copy, data, 0o600)
     except OSError as error:
         raise GpuyardError(f"Cannot write {copy}: {error.strerror}. Make room, or set GPUYARD_HOME.") from None
     if changed:
-        say(f"Imported {len(changed)} run{'s' * (len(changed) > 1)} from {name}.")
+        logger.info(f"Imported {len(changed)} run{'s' * (len(changed) > 1)} from {name}.")
     return changed
 
 

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +22,7 @@ from gpuyard.client.backup.mle_protocol import import_configured
 from gpuyard.client.client import Client
 from gpuyard.config import Settings
 from gpuyard.core.records import Record
+from gpuyard.log import logger
 
 BUCKET, CLUSTER = "bucket", "cluster"
 # In a run's folder. It is no event, since it holds for this machine alone.
@@ -51,14 +51,14 @@ class Retrieved:
 
 
 class Retriever:
-    def __init__(self, client: Client, settings: Settings, source: str | None, say: Callable[[str], None]) -> None:
+    def __init__(self, client: Client, settings: Settings, source: str | None) -> None:
         """Without a `source`, each stands in for the other."""
-        self._client, self._settings, self._source, self._say = client, settings, source, say
+        self._client, self._settings, self._source = client, settings, source
 
     def find(self, text: str) -> Wanted:
         """Take a run's id, its start or end, an imported run's number, or a hash or its start."""
         text = text.strip().lower()
-        import_configured(self._client.records, self._settings, self._say)
+        import_configured(self._client.records, self._settings)
         # The bucket may know of a run, a zip or a second match that this machine does not.
         if self._source != CLUSTER or not self._matches(text):
             self._catch_up()
@@ -79,14 +79,14 @@ class Retriever:
 
     def all_new(self, problems: list[str]) -> list[Wanted]:
         """The runs that have ended, and whose results this machine has not had and can get."""
-        import_configured(self._client.records, self._settings, self._say)
+        import_configured(self._client.records, self._settings)
         self._catch_up()
         if isinstance(store := self._store, GpuyardError) and self._source != CLUSTER and self._settings.backup.url:
             problems.append(str(store))
         names = store.list(bucket.RESULTS) if not isinstance(store, GpuyardError) and self._source != CLUSTER else {}
         records = [each for each in sync.loaded(self._client, problems) if not (each.folder / _MARK).exists()]
         wanted = []
-        for record, status in sync.current(self._client, records, problems, self._say):
+        for record, status in sync.current(self._client, records, problems):
             if not status or not has_ended(status) or record.run.is_interactive:
                 continue
             on_target = self._source != BUCKET and not origin.out_of_reach(record) and not never_started(status)
@@ -107,7 +107,7 @@ class Retriever:
         ]
         for attempt in attempts:
             if failures:
-                self._say(f"Warning: {failures[-1]} Trying the {BUCKET if attempt else CLUSTER}.")
+                logger.warning(f"{failures[-1]} Trying the {BUCKET if attempt else CLUSTER}.")
             try:
                 return self._attempt(record, attempt, destination, is_last=attempt == attempts[-1])
             except InTheWay:
@@ -127,14 +127,14 @@ class Retriever:
                 final = self._from_bucket(zipped, scratch / "results.zip", whole)
                 # A zip of the first format does not tell.
                 for words in (omitted := on_record(record) if record and final else []):
-                    self._say(f"Warning: the backup is incomplete. {words}")
+                    logger.warning(f"the backup is incomplete. {words}")
                 final, settled = final and not omitted, final or (zipped.settled and not zipped.changed)
             else:
                 assert record
                 final, settled = self._from_cluster(record, whole, is_last)
             move_in(whole, destination)
         if not final:
-            self._say("Warning: these results may not be whole: the run's end is unknown, or a part is missing.")
+            logger.warning("these results may not be whole: the run's end is unknown, or a part is missing.")
         if record and settled:
             with contextlib.suppress(OSError):
                 (record.folder / _MARK).touch()
@@ -153,7 +153,7 @@ class Retriever:
                 copy.write(chunk)
         if bucket.SHA256.fullmatch(zipped.hash) and digest.hexdigest() != zipped.hash:
             raise GpuyardError(f"{place} is damaged: its SHA-256 is {digest.hexdigest()}. Remove it, and sync again.")
-        return archive.unpack(file, whole, place, self._say)
+        return archive.unpack(file, whole, place)
 
     def _from_cluster(self, record: Record, whole: Path, is_last: bool) -> tuple[bool, bool]:
         """Return whether the results are whole and final, and whether they are all that there will ever be."""
@@ -169,7 +169,7 @@ class Retriever:
             # A zip dates from before the loss.
             raise GpuyardError(" ".join(gaps.lost))
         for gap in gaps.all:
-            self._say(f"Warning: {gap}")
+            logger.warning(gap)
         return has_ended(status) and not gaps.all, has_ended(status) and not gaps.lost
 
     def _matches(self, text: str) -> list[Wanted]:
@@ -205,8 +205,8 @@ class Retriever:
         try:
             merge.look()
             merge.pull()
-            sync.import_from(store, self._client, self._settings, self._say)
+            sync.import_from(store, self._client, self._settings)
         except GpuyardError as error:
             problems.append(str(error))
         for problem in (*merge.problems.values(), *problems):
-            self._say(f"Warning: {problem}")
+            logger.warning(problem)

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
@@ -19,6 +19,7 @@ from gpuyard.config import Settings
 from gpuyard.core.records import Record
 from gpuyard.core.run import Target
 from gpuyard.core.status import RunStatus
+from gpuyard.log import logger
 
 
 @dataclass
@@ -36,25 +37,25 @@ class Outcome:
     assumed: list[str] = field(default_factory=list)
 
 
-def sync(client: Client, settings: Settings, say: Callable[[str], None]) -> Outcome:
+def sync(client: Client, settings: Settings) -> Outcome:
     store = bucket.connect(settings)
     merge = Merge(client.records, store, settings.secrets)
     outcome = Outcome(store.url, merge.sent, merge.received)
     merge.look()
     merge.pull()
-    import_configured(client.records, settings, say)
+    import_configured(client.records, settings)
     try:
-        outcome.imported = import_from(store, client, settings, say)
+        outcome.imported = import_from(store, client, settings)
     except GpuyardError as error:
         outcome.problems.append(str(error))
-    statuses = current(client, list(loaded(client, outcome.problems)), outcome.problems, say)
+    statuses = current(client, list(loaded(client, outcome.problems)), outcome.problems)
     # Ahead of the results, which may take hours.
     merge.push()
     if settings.backup.store_results:
         names = store.list(bucket.RESULTS)
         for record, status in statuses:
             if _wants_storing(record, status, names, outcome) and status:
-                _store(client, settings, store, record, status, outcome, say)
+                _store(client, settings, store, record, status, outcome)
                 merge.push([record.id])
     outcome.problems += merge.problems.values()
     return outcome
@@ -83,7 +84,7 @@ def dry_run(client: Client, settings: Settings) -> Outcome:
     return outcome
 
 
-def in_passing(client: Client, settings: Settings, records: Sequence[Record], say: Callable[[str], None]) -> list[str]:
+def in_passing(client: Client, settings: Settings, records: Sequence[Record]) -> list[str]:
     """Return the problems. No scheduler is asked."""
     wanted = settings.backup
     ended = [(record, status) for record in records if wanted.store_results and (status := recorded_status(record))]
@@ -98,19 +99,19 @@ def in_passing(client: Client, settings: Settings, records: Sequence[Record], sa
     for record, status in ended:
         names = {each.name: size for each in bucket.stored(record) if (size := store.size(each.name))}
         if _wants_storing(record, status, names, outcome):
-            _store(client, settings, store, record, status, outcome, say)
+            _store(client, settings, store, record, status, outcome)
             # Without its record, another machine could not find the zip by the run's id.
             merge.look(record.id)
             merge.push([record.id])
     return [*outcome.problems, *outcome.not_stored.values(), *merge.problems.values()]
 
 
-def import_from(store: Store, client: Client, settings: Settings, say: Callable[[str], None]) -> list[str]:
+def import_from(store: Store, client: Client, settings: Settings) -> list[str]:
     """Import mle-toolbox's own protocol, if the bucket has it, and return the new runs' ids."""
     if not (name := settings.backup.protocol_name) or store.size(name) is None:
         return []
     before = set(client.records.ids())
-    found = import_protocol(client.records, read(store, name), f"{store.url}/{name}", say)
+    found = import_protocol(client.records, read(store, name), f"{store.url}/{name}")
     return [record.id for record in found if record.id not in before]
 
 
@@ -125,9 +126,7 @@ def loaded(client: Client, problems: list[str]) -> Iterator[Record]:
             yield record
 
 
-def current(
-    client: Client, records: Sequence[Record], problems: list[str], say: Callable[[str], None]
-) -> list[tuple[Record, RunStatus | None]]:
+def current(client: Client, records: Sequence[Record], problems: list[str]) -> list[tuple[Record, RunStatus | None]]:
     """None is for a run that could not be asked after. A target that fails does not keep the others from it."""
     found = {record.id: recorded_status(record) for record in records}
     by_target: defaultdict[Target, list[Record]] = defaultdict(list)
@@ -143,7 +142,7 @@ def current(
             why = str(error)
         if why:
             words = f"Could not ask {target.host or target.backend} after {len(asked)} of the runs: {why.rstrip('.')}."
-            problems.append(words) if any(map(_is_ours, asked)) else say(f"Warning: {words}")
+            problems.append(words) if any(map(_is_ours, asked)) else logger.warning(words)
     return [(record, found[record.id]) for record in records]
 
 
@@ -178,12 +177,11 @@ def _store(
     record: Record,
     status: RunStatus,
     outcome: Outcome,
-    say: Callable[[str], None],
 ) -> None:
     try:
-        if made := keep(client, settings, store, record, has_ended(status), say):
+        if made := keep(client, settings, store, record, has_ended(status)):
             outcome.stored[record.id] = made.hash
-            say(f"Stored the results of {record.id} as {store.url}/{made.name}")
+            logger.info(f"Stored the results of {record.id} as {store.url}/{made.name}")
     except Unreachable:
         raise
     except GpuyardError as error:

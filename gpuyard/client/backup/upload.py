@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
@@ -16,11 +16,10 @@ from gpuyard.client.backup.secrecy import Secrets
 from gpuyard.client.client import Client
 from gpuyard.config import Settings
 from gpuyard.core.records import Record
+from gpuyard.log import logger
 
 
-def keep(
-    client: Client, settings: Settings, store: Store, record: Record, ended: bool, say: Callable[[str], None]
-) -> Stored | None:
+def keep(client: Client, settings: Settings, store: Store, record: Record, ended: bool) -> Stored | None:
     """Return the zip, unless the bucket and the record had it already."""
     known = bucket.stored(record)
     with bucket.scratch(record.folder) as scratch:
@@ -44,7 +43,7 @@ def keep(
         if is_there and made in known:
             return None
         for words in (*gaps.all, *changes, *_unknown_secrets(record, variables)):
-            say(f"Warning: in the backup of {record.id}: {words}")
+            logger.warning(f"in the backup of {record.id}: {words}")
         if not (is_there and _is_whole(store, made)):
             store.put(made.name, zipped)
             if not _is_whole(store, made):

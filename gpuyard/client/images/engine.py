@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.images.reference i
 
 from gpuyard.client.images import importing
 from gpuyard.core import shell
+from gpuyard.log import logger
 from gpuyard.target import work_folder
 from gpuyard.target.transports import Local, Transport
 
@@ -66,11 +66,11 @@ def id_there(name: str, transport: Transport) -> str:
     return work_folder.checked(reply, "ask Docker for it").decode().strip()
 
 
-def send_to_engine(name: str, image_id: str, folder: str, transport: Transport, say: Callable[[str], None]) -> str:
+def send_to_engine(name: str, image_id: str, folder: str, transport: Transport) -> str:
     """Return the id by which the target's engine knows the image. `name` is for messages."""
     if found := id_there(image_id, transport):
         return found
-    say(f"Sending {name} to the target's Docker engine")
+    logger.info(f"Sending {name} to the target's Docker engine")
     archive = f"{folder}/images/.sent-{os.urandom(6).hex()}.tar"
     try:
         with subprocess.Popen(["docker", "save", image_id], stdout=subprocess.PIPE) as saving:
@@ -100,15 +100,15 @@ def has_file(file: str, transport: Transport) -> bool:
     return bool(work_folder.checked(transport.execute(f"[ ! -s {shell.word(file)} ] || echo yes"), f"look for {file}"))
 
 
-def send_as_file(name: str, image_id: str, file: str, transport: Transport, say: Callable[[str], None]) -> None:
+def send_as_file(name: str, image_id: str, file: str, transport: Transport) -> None:
     """`name` is for messages."""
     if isinstance(transport, Local):
-        importing.fetch(f"dockerd://{image_id}", file, transport, say)
+        importing.fetch(f"dockerd://{image_id}", file, transport)
         return
     wanted = architecture_of(transport)
     # /tmp is often in memory.
     temp = os.environ.get("GPUYARD_IMAGE_TEMP_DIR") or os.environ.get("TMPDIR") or "/var/tmp"
     with tempfile.TemporaryDirectory(prefix="gpuyard-image-", dir=temp) as scratch:
-        importing.fetch(f"dockerd://{image_id}", f"{scratch}/image.sqsh", Local(), say, architecture=wanted)
-        say(f"Uploading {name} to {file}")
+        importing.fetch(f"dockerd://{image_id}", f"{scratch}/image.sqsh", Local(), architecture=wanted)
+        logger.info(f"Uploading {name} to {file}")
         work_folder.upload(transport, Path(scratch, "image.sqsh"), file)

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
@@ -14,6 +14,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.images.credentials
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.reference import parse_reference
 
 from gpuyard.core import shell
+from gpuyard.log import relay
 from gpuyard.target import program
 from gpuyard.target.transports import Local, Transport
 
@@ -36,13 +37,12 @@ def fetch_unchanging(
     uri: str,
     folder: str,
     transport: Transport,
-    say: Callable[[str], None],
     login: Credentials | None = None,
     modules: Sequence[str] = (),
 ) -> str:
     """Import an image, and return a second name for the file, which keeps its content when the tag moves on."""
     file = image_file(uri, folder)
-    fetch(uri, file, transport, say, login, modules)
+    fetch(uri, file, transport, login, modules)
     # The digest is read from the link, since another import may replace the file at any time.
     script = f"""
         mkdir -p {shell.word(folder)}/images/sha256 && cd {shell.word(folder)}/images/sha256 || exit
@@ -69,7 +69,6 @@ def fetch(
     uri: str,
     output: str,
     transport: Transport,
-    say: Callable[[str], None],
     login: Credentials | None = None,
     modules: Sequence[str] = (),
     architecture: str | None = None,
@@ -87,7 +86,7 @@ def fetch(
             Path(output).parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise GpuyardError(f"Cannot make {error.filename}: {error.strerror}. Name another with --folder.") from None
-        import_image(uri, Path(output), credentials=login, progress=say, architecture=architecture)
+        import_image(uri, Path(output), credentials=login, progress=relay, architecture=architecture)
         return
     settings = {name: value for name, value in os.environ.items() if name.startswith(_FOR_THE_TARGET)}
     if login:

@@ -4,7 +4,7 @@ import os
 import stat
 import tarfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from gpuyard.client.snapshots.selection import GONE, WHY_GONE, Snapshot, take
 from gpuyard.core import shell
 from gpuyard.core.records import Record
 from gpuyard.core.run import Code, Run
+from gpuyard.log import logger
 from gpuyard.target import snapshot_writes, work_folder
 from gpuyard.target.transports import Transport
 
@@ -49,27 +50,26 @@ def put(
     secrets: Mapping[str, str],
     own_folders: Sequence[Path],
     transport: Transport,
-    say: Callable[[str], None],
 ) -> None:
     """Fill the work folder: with what the run continues, and with its code on top."""
     by_job = snapshots(record.run, secrets, own_folders)
     first = by_job.get(record.run.jobs[0].name)
     shared_folders.take_over(record, transport, first.entries if first else ())
     if by_job:
-        send(by_job, record, transport, say)
+        send(by_job, record, transport)
 
 
-def send(by_job: Mapping[str, Snapshot], record: Record, transport: Transport, say: Callable[[str], None]) -> None:
+def send(by_job: Mapping[str, Snapshot], record: Record, transport: Transport) -> None:
     distinct = _distinct(by_job)
     for note in dict.fromkeys(note for snapshot, _ in distinct for note in snapshot.notes()):
-        say(f"Warning: {note}")
+        logger.warning(note)
     work = shell.word(record.work)
     folders = shell.words(work_folder.code_folder(record, job) for job in by_job)
     try:
         script = f"(umask 077; mkdir -p {work}) && mkdir -p {folders} {work}/cksums"
         work_folder.checked(transport.execute(script), "make the work folder")
         for (root, jobs), paths in _parts(distinct).items():
-            work_folder.send(transport, _archive(root, paths, say), f"{record.work}/code.tar")
+            work_folder.send(transport, _archive(root, paths), f"{record.work}/code.tar")
             script = f"""
                 cd {work} || exit
                 for _job in {shell.words(jobs)}; do (cd "code/$_job" && tar -xpof -) < code.tar || exit; done
@@ -109,14 +109,14 @@ def _parts(distinct: Sequence[tuple[Snapshot, tuple[str, ...]]]) -> dict[tuple[P
     return parts
 
 
-def _archive(root: Path, paths: Iterable[str], say: Callable[[str], None]) -> Iterator[bytes]:
+def _archive(root: Path, paths: Iterable[str]) -> Iterator[bytes]:
     for path in paths:
         try:
             yield from _member(root, path)
         except GONE:
             if not root.is_dir():
                 raise GpuyardError(f"{root} was removed while the snapshot was being taken.") from None
-            say(f"Warning: The snapshot leaves out {path!r}: {WHY_GONE}.")
+            logger.warning(f"The snapshot leaves out {path!r}: {WHY_GONE}.")
         except OSError as error:
             raise GpuyardError(f"Cannot read {root / path} for the snapshot: {error.strerror}.") from None
     yield bytes(tarfile.RECORDSIZE)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
@@ -12,7 +12,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm import hostl
 
 from gpuyard.backends.registry import ON_KUBERNETES
 from gpuyard.client.targets import default_partition, filled_in
-from gpuyard.config import load_or_warn
+from gpuyard.config import load_quietly
 from gpuyard.core.launchers.parallelism import ALIASES, FRAMEWORKS
 from gpuyard.core.run import (
     INTERACTIVE,
@@ -51,6 +51,7 @@ from gpuyard.formats.command.sbatch import script as scripts
 from gpuyard.formats.command.sbatch import syntax
 from gpuyard.formats.command.sbatch.translate import Use, with_sbatch_options
 from gpuyard.formats.command.snapshot_paths import kept_in_snapshot
+from gpuyard.log import logger
 from gpuyard.target.runtimes import is_image_file
 
 # An image need not have the user's own shell.
@@ -84,21 +85,20 @@ def build_target(options: Options) -> Target:
         max_vms=options.get("max_vms"),
         cluster=options.get("clusters"),
     )
-    return filled_in(target, load_or_warn(lambda _: None))
+    return filled_in(target, load_quietly())
 
 
 def build_run(
     command: Sequence[str],
     options: Options,
     target: Target,
-    warn: Callable[[str], None],
     *,
     ask: bool,
     interactive: bool = False,
     flags: Sequence[syntax.Option] = (),
 ) -> tuple[Run, Target]:
     """`flags` are those in sbatch's spelling. Without `ask`, the target is not asked for a script."""
-    script = scripts.find(command, options, target, ask, warn)
+    script = scripts.find(command, options, target, ask)
     why_one_task = _why_one_task(options, target, interactive)
     if target.backend != "slurm":
         use = Use.OTHER_BACKEND
@@ -106,10 +106,10 @@ def build_run(
         use = Use.BATCH_STEP if script and not why_one_task else Use.SLURM
     options, flags = _with_cluster_as_flag(options, flags)
     lines = syntax.directives(script.text, script.path) if script else []
-    options = with_sbatch_options(options | {"clusters": target.cluster}, flags, lines, use, warn)
+    options = with_sbatch_options(options | {"clusters": target.cluster}, flags, lines, use)
     target = replace(target, cluster=options.get("clusters"))
     options = _with_unlimited(options, target)
-    options["partition"] = options.get("partition") or default_partition(target, load_or_warn(lambda _: None))
+    options["partition"] = options.get("partition") or default_partition(target, load_quietly())
     if script:
         options["launcher"] = "direct" if why_one_task else "script"
     name = options.get("name") or PurePath(script.path if script else command[0] if command else "shell").name
@@ -122,9 +122,9 @@ def build_run(
             raise GpuyardError("\n".join(dict.fromkeys(faults)))
     for variable, value in job.environment.items():
         if is_secret(variable, value):
-            warn(f"Warning: {variable} looks like a secret, and will be in the run's record. Give it with --secret.")
+            logger.warning(f"{variable} looks like a secret, and will be in the run's record. Give it with --secret.")
     if job.code:
-        job = kept_in_snapshot(job, job.code, script.commands() if script else (), warn)
+        job = kept_in_snapshot(job, job.code, script.commands() if script else ())
     environment = {variable: value and with_output(value) for variable, value in job.environment.items()}
     job = replace(job, command=command_with_output(job.command), environment=environment)
     labels = {INTERACTIVE: "true"} if interactive else {}

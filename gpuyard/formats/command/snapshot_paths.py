@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
@@ -11,12 +11,13 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from gpuyard.core.records import default_home
 from gpuyard.core.run import Code, Job
 from gpuyard.formats.command.arguments import shell_texts
+from gpuyard.log import logger
 
 _PATH = re.compile(r"""(?<![\w./}-])(?:~|\$HOME|\$\{HOME\})?/[^\s"'`;&|<>():,$]*""")
 _CHANGES_TO = re.compile(r"""(?:\b(?:cd|pushd)\s+|--chdir=|\bPYTHONPATH=(?:\S*:)?)["']?$""")
 
 
-def kept_in_snapshot(job: Job, code: Code, script: Iterable[tuple[str, str]], warn: Callable[[str], None]) -> Job:
+def kept_in_snapshot(job: Job, code: Code, script: Iterable[tuple[str, str]]) -> Job:
     """Point the job's own paths at the copy, and refuse those in text for a shell. `script` has lines by place."""
     copy = _Copy(code)
     workdir = job.workdir
@@ -33,7 +34,7 @@ def kept_in_snapshot(job: Job, code: Code, script: Iterable[tuple[str, str]], wa
             continue
         # A folder may well be where the results are meant to go, unless it is what Python runs.
         if os.path.isdir(found[2]) and not os.path.isfile(f"{found[2]}/__main__.py"):
-            warn(f"Warning: {found[2]} is the original, not the snapshot's copy. For that, write ./{path}.")
+            logger.warning(f"{found[2]} is the original, not the snapshot's copy. For that, write ./{path}.")
         elif (workdir or "").startswith(("/", "~")):
             faults.append(f"{found[2]} is the original, as the job starts outside its snapshot. Leave out --workdir.")
         else:

@@ -11,6 +11,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils import documents
 
 from gpuyard.formats.models.model import Model
+from gpuyard.log import logger
 
 Fields = dict[str, str]
 
@@ -66,7 +67,6 @@ class Credentials:
     # MAD_SECRETS* and AWS_*.
     variables: Mapping[str, str] = field(default_factory=dict)
     root: Path = Path()
-    warn: Callable[[str], None] = field(default=lambda _: None, compare=False)
 
     def __repr__(self) -> str:
         return f"Credentials({sorted(self.entries)})"
@@ -85,7 +85,7 @@ class Credentials:
         """Return the variables that a model's script gets as secrets."""
         secrets = {name: value for name, value in self.variables.items() if name.startswith("MAD_SECRETS")}
         if model.cred and model.cred.lower() not in self.entries:
-            self.warn(f'{model.name}: "cred" is {model.cred!r}, but credential.json has no such entry. Add it.')
+            logger.warning(f'{model.name}: "cred" is {model.cred!r}, but credential.json has no such entry. Add it.')
         for key, value in self.entries.get(model.cred.lower(), {}).items():
             secrets[re.sub(r"\W|^(?=\d)", "_", f"{model.cred}_{key.upper()}", flags=re.ASCII)] = value
         return secrets
@@ -111,12 +111,12 @@ class Credentials:
             return dict(fields)
 
 
-def read_credentials(root: Path, warn: Callable[[str], None], environ: Mapping[str, str] = os.environ) -> Credentials:
+def read_credentials(root: Path, environ: Mapping[str, str] = os.environ) -> Credentials:
     """The file need not exist."""
     path, problems = root / "credential.json", list[str]()
     given: dict[str, tuple[str, Any]] = {}
     if os.path.lexists(path):
-        for name, value in _read_file(path, warn).items():
+        for name, value in _read_file(path).items():
             if name.strip().lower() in given:
                 problems.append(f"{path}: {name} is there twice, in different letter cases. Keep one.")
             if not name.startswith("_") and value is not None:
@@ -126,8 +126,8 @@ def read_credentials(root: Path, warn: Callable[[str], None], environ: Mapping[s
             where = f"The variable {name}"
             given[name.lower()] = (where, _quietly(lambda: documents.parse_inline(environ[name], where).value, where))  # noqa: B023
 
-    nodes = tuple(_nodes(*given.pop("nas_nodes", ("", [])), problems, warn))
-    entries = {name: _fields(where, value, name, problems, warn) for name, (where, value) in given.items()}
+    nodes = tuple(_nodes(*given.pop("nas_nodes", ("", [])), problems))
+    entries = {name: _fields(where, value, name, problems) for name, (where, value) in given.items()}
     if hub := {key: environ[name] for name, key in _HUB_VARIABLES.items() if environ.get(name)}:
         entries["dockerhub"] = entries.get("dockerhub", {}) | hub
     if problems:
@@ -135,15 +135,15 @@ def read_credentials(root: Path, warn: Callable[[str], None], environ: Mapping[s
     variables = {
         name: value for name, value in environ.items() if name.startswith("MAD_SECRETS") or name in _AWS_VARIABLES
     }
-    return Credentials(entries, nodes, variables, root, warn)
+    return Credentials(entries, nodes, variables, root)
 
 
-def _read_file(path: Path, warn: Callable[[str], None]) -> Mapping[str, Any]:
+def _read_file(path: Path) -> Mapping[str, Any]:
     if not (path.is_file() and os.access(path, os.R_OK)):
         raise GpuyardError(f"{path} is not a file that you can read. Mend it or remove it.")
     if path.stat().st_mode & 0o044:
-        warn(f"Other users can read {path}. Run: chmod 600 {path}")
-    value = _quietly(lambda: documents.load(path, warn).value, str(path))
+        logger.warning(f"Other users can read {path}. Run: chmod 600 {path}")
+    value = _quietly(lambda: documents.load(path, logger.warning).value, str(path))
     if not isinstance(value, Mapping):
         raise GpuyardError(f'{path}: expected an object such as {{"dockerhub": {{"username": "...", ...}}}}.')
     return value
@@ -161,10 +161,10 @@ def _quietly(read: Callable[[], Any], where: str) -> Any:
     raise GpuyardError(f"{where}{place}: this is not valid JSON. {advice}. The text is not shown, as it may be secret.")
 
 
-def _nodes(where: str, value: Any, problems: list[str], warn: Callable[[str], None]) -> Iterator[Fields]:
+def _nodes(where: str, value: Any, problems: list[str]) -> Iterator[Fields]:
     for index, node in enumerate(value if isinstance(value, list) else [value]):
         place = f"{where}[{index}]"
-        fields = _fields(place, node, "nas_nodes", problems, warn)
+        fields = _fields(place, node, "nas_nodes", problems)
         port = fields.get("port", "22")
         if not re.fullmatch(r"[\w:][\w.:%-]*", fields.get("host", "")):
             problems.append(f"{place}: HOST has to be a host's name or address.")
@@ -173,7 +173,7 @@ def _nodes(where: str, value: Any, problems: list[str], warn: Callable[[str], No
         yield fields
 
 
-def _fields(where: str, value: Any, kind: str, problems: list[str], warn: Callable[[str], None]) -> Fields:
+def _fields(where: str, value: Any, kind: str, problems: list[str]) -> Fields:
     if not isinstance(value, Mapping):
         problems.append(f'{where}: expected an object such as {{"username": "...", "password": "..."}}.')
         return {}
@@ -193,7 +193,7 @@ def _fields(where: str, value: Any, kind: str, problems: list[str], warn: Callab
             near = documents.nearest(key, known, cutoff=0.75)
             # A key that resembles none may be a secret in the wrong place.
             found = f"{key!r} is unknown. Is it {near!r}?" if near else f"a key is none of {', '.join(known)}."
-            warn(f"{where}: {found}")
+            logger.warning(f"{where}: {found}")
     return fields
 
 

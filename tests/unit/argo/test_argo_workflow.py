@@ -24,6 +24,7 @@ from gpuyard.core.run import (
     Toleration,
 )
 from tests.support.argo import HARD_TEXTS, dry_run, expanded, runs, templates
+from tests.support.messages import logged
 
 JOB = Job("train", ("python", "train.py"), "docker://registry.example.com/team/image:1")
 URL = "https://storage.blob.core.windows.net"
@@ -124,9 +125,9 @@ def test_a_job_sees_no_gpus_unless_it_asks_and_no_autoscaler_evicts_it(tmp_path)
 def test_secrets_are_only_named_and_the_blobs_key_is_kept_from_the_command(tmp_path):
     secrets = {"TOKEN": "planted-token", "AZURE_STORAGE_ACCOUNT": "storage", "AZURE_STORAGE_KEY": KEY}
     job = replace(JOB, secrets=tuple(secrets), blobs=(Blob(URL, "data", "/data"),))
-    said = []
+    said = logged()
 
-    text = dry_run(Run("run", (job,)), tmp_path, said.append, secrets)
+    text = dry_run(Run("run", (job,)), tmp_path, secrets)
 
     found = templates(text)["train"]
     assert "planted-token" not in text
@@ -217,7 +218,7 @@ def test_what_would_run_wrongly_is_refused_by_name(tmp_path, fields, words):
 
 
 def test_what_cannot_be_honoured_is_a_warning(tmp_path):
-    said = []
+    said = logged()
 
     dry_run(
         Run("run", (replace(JOB, placement=Placement(qos="high"), environment={"A": None}),)), tmp_path, said.append

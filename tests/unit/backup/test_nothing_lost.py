@@ -13,6 +13,7 @@ from gpuyard.client.client import Client
 from gpuyard.config.settings import Backup, Settings
 from gpuyard.core.run import Artifact
 from tests.support.backups import Machine, output_of, tree
+from tests.support.messages import logged
 
 
 def purge(record):
@@ -67,15 +68,15 @@ def test_a_fetched_copy_beats_what_a_purge_has_left_now_and_later(laptop, tmp_pa
 
 @pytest.mark.parametrize("trouble", ["a stray file", "a disk that is not mounted"])
 def test_trouble_at_the_submission_does_not_cost_the_results_their_backup(laptop, tmp_path, trouble):
-    bucket, said = tmp_path / "disk/bucket", []
+    bucket, said = tmp_path / "disk/bucket", logged()
     client, settings = Client(laptop.records.home), Settings(backup=Backup(str(bucket), True, True))
     if trouble == "a stray file":
         (bucket / "records").mkdir(parents=True)
         (bucket / "records/notes.txt").touch()
-    backup.automatic(client, settings, [], said.append)
+    backup.automatic(client, settings, [])
     bucket.parent.mkdir(exist_ok=True)
 
-    backup.automatic(client, settings, [record := laptop.finished()], said.append)
+    backup.automatic(client, settings, [record := laptop.finished()])
 
     assert [(bucket / each.name).exists() for each in stored(record)] == [True]
     assert sum("Warning" in line for line in said) == 1

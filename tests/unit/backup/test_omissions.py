@@ -16,6 +16,7 @@ from gpuyard.core.records import Record, new_id
 from gpuyard.core.run import Artifact, Job, Run, Target
 from gpuyard.core.status import State, TaskStatus
 from tests.support.backups import output_of
+from tests.support.messages import logged
 
 
 class Ended:
@@ -120,9 +121,9 @@ def test_a_zip_of_the_first_format_opens_and_is_not_believed_about_argo(laptop, 
 
 def test_the_note_holds_no_secret_and_fits_however_much_is_missing(tmp_path):
     (tmp_path / "empty").mkdir()
-    missing, said = ["planted-4711" + "\N{ROCKET}" * 5000] * 1000, []
+    missing, said = ["planted-4711" + "\N{ROCKET}" * 5000] * 1000, logged()
 
     archive.pack(tmp_path / "empty", tmp_path / "zip", "run", True, Secrets(["planted-4711"]), missing)
 
-    assert not archive.unpack(tmp_path / "zip", tmp_path / "out", "zip", said.append)
+    assert not archive.unpack(tmp_path / "zip", tmp_path / "out", "zip")
     assert "planted" not in str(said) and "995 more" in said[-1]

@@ -12,6 +12,7 @@ from gpuyard.client.backup.secrecy import Secrets
 from gpuyard.core.run import Artifact
 from gpuyard.target import extract, work_folder
 from tests.support.backups import output_of, tree
+from tests.support.messages import without_warnings
 
 ODD = ["a b", "-rf", "new\nline", "back\\slash", "é/日本", os.fsdecode(b"latin-\xe9"), "x" * 200, "$(y)'"]
 
@@ -95,7 +96,7 @@ def test_the_same_files_give_the_same_zip_also_as_zip64(tmp_path, monkeypatch):
     for name in ("1.zip", "2.zip"):
         archive.pack(folder, tmp_path / name, "id", True, Secrets([]))
 
-    assert archive.unpack(tmp_path / "1.zip", tmp_path / "out", "1.zip", pytest.fail)
+    assert without_warnings(archive.unpack)(tmp_path / "1.zip", tmp_path / "out", "1.zip")
     assert tree(tmp_path / "out") == tree(folder)
     assert (tmp_path / "1.zip").read_bytes() == (tmp_path / "2.zip").read_bytes()
     assert b"PK\x06\x06" in (tmp_path / "1.zip").read_bytes()

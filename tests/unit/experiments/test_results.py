@@ -45,7 +45,7 @@ def test_what_went_wrong_never_outranks_what_did_not(tmp_path):
     trials = {"crash": [1, 1], "nan": [[9, "nan", 9]] * 2, "mute": [[], []], "lucky": [[8], 1]}
     results(tmp_path, trials | {"low": [[1], [2]], "high": [[3], [4]]})
 
-    outcome = collect.of_folder(tmp_path, print)
+    outcome = collect.of_folder(tmp_path)
 
     stored = json.loads((tmp_path / "ranking.json").read_text())
     assert [(each["rank"], each["name"], each["state"]) for each in stored["evaluations"]] == [
@@ -122,7 +122,7 @@ def test_users_text_stays_text(tmp_path):
     text = '=cmd("<script>\x1b")'
     results(tmp_path, {"a": [[-1, -2]]}, parameter=text)
 
-    outcome = collect.of_folder(tmp_path, print)
+    outcome = collect.of_folder(tmp_path)
 
     [row] = csv.DictReader((tmp_path / "ranking.csv").read_text().splitlines())
     assert (row["parameter.p"], row["metric.acc"], row["format"]) == (f"'{text}", "-2.0", "1")
@@ -133,10 +133,10 @@ def test_a_report_replaces_its_own_files_and_no_others(tmp_path):
     results(tmp_path, {"a": [[1]]})
     for name in ("report.html", "best_config.yaml"):
         (tmp_path / name).write_text("mine")
-    collect.of_folder(tmp_path, print)
+    collect.of_folder(tmp_path)
     (tmp_path / "a/seed_0/exit_status").write_text("1")
 
-    collect.of_folder(tmp_path, print)
+    collect.of_folder(tmp_path)
 
     assert [path.read_text() for path in tmp_path.glob("*.own-*")] == ["mine"]
     assert [path.name for path in tmp_path.glob("best_config*")] == ["best_config.yaml"]
@@ -145,7 +145,7 @@ def test_a_report_replaces_its_own_files_and_no_others(tmp_path):
 def test_nan_is_shown_where_nothing_is_ranked(tmp_path):
     results(tmp_path, {"a": [[1, "nan"]]}, search=None, metrics=())
 
-    assert "acc is nan at point 2" in collect.of_folder(tmp_path, print).text()
+    assert "acc is nan at point 2" in collect.of_folder(tmp_path).text()
 
 
 def test_an_earlier_runs_results_stay(tmp_path):
@@ -153,7 +153,7 @@ def test_an_earlier_runs_results_stay(tmp_path):
     job = SimpleNamespace(files={"experiment.json": plan.as_text()})
     record = SimpleNamespace(id="new", run=SimpleNamespace(kind="experiment", jobs=[job]))
 
-    claimed = [collect._claim(None, record, tmp_path / "a", print) for _ in range(2)]
+    claimed = [collect._claim(None, record, tmp_path / "a") for _ in range(2)]
 
     assert claimed == [tmp_path / "a-new"] * 2 and not (tmp_path / "a/run_id").exists()
 
@@ -201,11 +201,11 @@ def test_of_a_trials_two_logs_the_later_attempts_counts(tmp_path):
 )
 def test_trials_that_all_score_alike_have_no_best_anywhere(tmp_path, trials):
     results(tmp_path, trials | {"z": [[9], [9]]})
-    assert collect.of_folder(tmp_path, print).ranking.best.name == "z"
+    assert collect.of_folder(tmp_path).ranking.best.name == "z"
     for seed in (0, 1):
         (tmp_path / f"z/seed_{seed}/output.log").write_text("performance: nan acc\n")
 
-    outcome = collect.of_folder(tmp_path, print)
+    outcome = collect.of_folder(tmp_path)
 
     stored = json.loads((tmp_path / "ranking.json").read_text())
     assert (stored["best"], {each["rank"] for each in stored["evaluations"]}) == (None, {None})
@@ -218,7 +218,7 @@ def test_trials_that_all_score_alike_have_no_best_anywhere(tmp_path, trials):
 def test_a_tie_for_the_first_place_is_named(tmp_path):
     results(tmp_path, {"a": [[1]], "b": [[2]], "c": [[2]]})
 
-    assert "It is tied with c." in collect.of_folder(tmp_path, print).text()
+    assert "It is tied with c." in collect.of_folder(tmp_path).text()
 
 
 @pytest.mark.parametrize(
@@ -235,7 +235,7 @@ def test_a_direction_is_never_guessed_in_silence(tmp_path, metric, maximize, bes
     for log in tmp_path.glob("*/*/output.log"):
         log.write_text(log.read_text().replace("acc", metric))
 
-    outcome = collect.of_folder(tmp_path, print)
+    outcome = collect.of_folder(tmp_path)
 
     assert (outcome.as_json()["best"], outcome.passed) == (best, bool(best))
     assert words in outcome.text() and words in "".join(notify.ended("title", outcome.ranking))
@@ -245,7 +245,7 @@ def test_a_plan_of_format_1_is_read(tmp_path):
     plan = results(tmp_path, {"a": [[1]], "b": [[2]]}, maximize=True)
     (tmp_path / "experiment.json").write_text(json.dumps(json.loads(plan.as_text()) | {"format": 1}))
 
-    assert (Experiment.of_folder(tmp_path), collect.of_folder(tmp_path, print).ranking.best.name) == (plan, "b")
+    assert (Experiment.of_folder(tmp_path), collect.of_folder(tmp_path).ranking.best.name) == (plan, "b")
 
 
 def test_a_failure_shows_its_error_once_and_the_way_to_its_log(tmp_path):
@@ -256,7 +256,7 @@ def test_a_failure_shows_its_error_once_and_the_way_to_its_log(tmp_path):
     (tmp_path / "c/seed_0/output.log").unlink()
     (tmp_path / "run_id").write_text("20270101-000000-abcdefgh")
 
-    outcome = collect.of_folder(tmp_path, print)
+    outcome = collect.of_folder(tmp_path)
 
     for text in (outcome.text(), outcome.page.read_text()):
         assert text.count(error) == 1 and f"a/seed_0 and 1 more failed: {error}" in text

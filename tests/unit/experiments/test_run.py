@@ -25,6 +25,7 @@ from gpuyard.core.run import Array, Target
 from gpuyard.formats.experiments.experiment import Experiment
 from gpuyard.formats.experiments.read.job import days_hours_minutes
 from gpuyard.formats.experiments.run import configs, runner
+from tests.support.messages import logged
 
 META = """\
 meta_job_args:
@@ -72,10 +73,10 @@ def prepare(project):
     def prepared(text, backend="slurm", config=None, **options):
         (project / "e.yaml").write_text(text)
         chosen = runner.Options(dry_run=True, **options)
-        arguments = (Target(backend), None, Client(), config or Settings(), prepared.said.append)
+        arguments = (Target(backend), None, Client(), config or Settings())
         return runner.prepare(Path("e.yaml"), chosen, *arguments)
 
-    prepared.said = []
+    prepared.said = logged()
     return prepared
 
 
@@ -298,7 +299,7 @@ def test_an_infinite_number_stays_one(prepare, project, name, load):
     (project / "base.yaml").write_text("{rate: 1, clip: .inf}")
     plan = prepare(grid("{categorical: {rate: [-.inf]}}").replace("base.yaml", name)).plan
 
-    template = configs.template(project / name, ["rate"], print)
+    template = configs.template(project / name, ["rate"])
 
     before, _, after = template.parts
     filled = before + template.filling("rate", plan.candidates[0].parameters["rate"]) + after

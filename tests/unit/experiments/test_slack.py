@@ -25,7 +25,7 @@ def slack(monkeypatch):
 
 @pytest.fixture(params=["sdk", "plain"])
 def caller(request, slack):
-    return plain_call if request.param == "plain" else lambda token: _sdk_call(token, print)
+    return plain_call if request.param == "plain" else lambda token: _sdk_call(token)
 
 
 def test_a_user_gets_one_thread_in_which_text_stays_text(slack, caller):
@@ -48,7 +48,7 @@ def test_a_rate_limit_is_waited_out(slack):
     limits = [429]
     slack.trouble = lambda method, _: limits.pop() if method == "chat.postMessage" and limits else None
 
-    assert Poster(_sdk_call(TOKEN, print), Thread(channel="C1"), 30).post(["x"]) == POSTED
+    assert Poster(_sdk_call(TOKEN), Thread(channel="C1"), 30).post(["x"]) == POSTED
 
     assert len(slack.messages) == 1 and slack.messages[0]["by_sdk"]
     assert slack.calls[-1][1] - slack.calls[-2][1] >= 1

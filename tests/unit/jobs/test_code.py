@@ -17,6 +17,7 @@ from gpuyard.core.run import Code, Job, Run, Target
 from gpuyard.target import work_folder
 from gpuyard.target.transports import CommandResult, Local
 from tests.support import stand_in_slurm
+from tests.support.messages import logged
 
 HEADER = "-----BEGIN OPENSSH " + "PRIVATE KEY-----"
 
@@ -58,8 +59,8 @@ def run_of(source, secrets=(), **more):
 
 
 def copy(source, secrets=(), target=None, home=None, **more):
-    said = []
-    record = Client(home, say=said.append).submit(run_of(source, secrets, **more), target or Target(), dict(secrets))
+    said = logged()
+    record = Client(home).submit(run_of(source, secrets, **more), target or Target(), dict(secrets))
     return Path(record.work, "code/a"), "\n".join(said)
 
 

@@ -14,6 +14,7 @@ from gpuyard.target import work_folder
 from gpuyard.target.extract import extract
 from gpuyard.target.transports import Local
 from tests.support import stand_in_slurm
+from tests.support.messages import logged
 
 DATA = bytes(range(256)) * 100
 
@@ -76,7 +77,7 @@ def test_a_target_with_no_room_gives_up_its_output_and_a_broken_connection_is_an
 
 
 def test_nothing_lands_outside_and_no_link_is_followed(tmp_path):
-    here, outside, said = tmp_path / "here", tmp_path / "outside", []
+    here, outside, said = tmp_path / "here", tmp_path / "outside", logged()
     for folder in (here, outside):
         folder.mkdir()
     (outside / "mine").write_text("mine")
@@ -94,7 +95,7 @@ def test_nothing_lands_outside_and_no_link_is_followed(tmp_path):
         ("pipe", tarfile.FIFOTYPE, ""),
     ]
 
-    extract([tar_of(("self", tarfile.SYMTYPE, "."), ("replaced", tarfile.REGTYPE, ""), *refused)], here, said.append)
+    extract([tar_of(("self", tarfile.SYMTYPE, "."), ("replaced", tarfile.REGTYPE, ""), *refused)], here)
 
     assert os.listdir(outside) == ["mine"] and (outside / "mine").read_text() == "mine"
     assert sorted(os.listdir(here)) == ["old-link", "replaced", "self"] and len(said) == len(refused)
@@ -103,7 +104,7 @@ def test_nothing_lands_outside_and_no_link_is_followed(tmp_path):
 
 def test_a_stream_that_breaks_off_leaves_no_half_file(tmp_path):
     with pytest.raises(GpuyardError, match="arrived damaged"):
-        extract([tar_of(("a", tarfile.REGTYPE, ""))[:20000]], tmp_path, print)
+        extract([tar_of(("a", tarfile.REGTYPE, ""))[:20000]], tmp_path)
 
     assert not os.listdir(tmp_path)
 

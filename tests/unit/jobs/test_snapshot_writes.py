@@ -20,6 +20,7 @@ from gpuyard.client.client import Client
 from gpuyard.core.run import Code, Earlier, Job, Run, Target
 from gpuyard.target import snapshot_writes
 from tests.support import stand_in_slurm
+from tests.support.messages import logged
 from tests.support.minio import installed
 from tests.unit.jobs.test_code import content, write
 from tests.unit.jobs.test_fetch import RepliesOnly
@@ -57,8 +58,8 @@ def ran(project, script, client=None, **fields):
 
 @pytest.mark.parametrize("transport", [None, RepliesOnly()], ids=["stream", "parts"])
 def test_new_and_changed_files_come_with_the_output_however_often_it_is_fetched(project, tmp_path, transport):
-    said = []
-    client = Client(transport=transport, say=said.append)
+    said = logged()
+    client = Client(transport=transport)
     record = ran(project, TRAIN, client)
 
     for _ in range(2):
@@ -100,9 +101,9 @@ def test_what_pods_have_saved_is_placed_and_none_replaces_another(project, tmp_p
     saved = Path(record.work, "results/a", snapshot_writes.WRITTEN)
     write(saved, {"a.0/model": "0", "a.1/model": "1", "a.1/only": "2"})
     (saved / "a.0/up").symlink_to("../../model")
-    said = []
+    said = logged()
 
-    Client(say=said.append).fetch(record, "a", tmp_path / "here")
+    Client().fetch(record, "a", tmp_path / "here")
 
     aside = {".snapshot-2/a.0/model": "0", ".snapshot-2/a.1/model": "1"}
     assert content(tmp_path / "here") == {".snapshot": "theirs\n", "only": "2", **aside}

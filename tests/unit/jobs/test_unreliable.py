@@ -195,7 +195,9 @@ from pathlib import Path
 from {Client.__module__} import Client
 from {Job.__module__} import Job, Run, Target
 os.environ["CLIENT"] = str(os.getpid())
-client = Client(Path(sys.argv[1]), say=lambda text: print(text, flush=True))
+import logging
+logging.basicConfig(level=logging.INFO, format="%(message)s", stream=sys.stdout)
+client = Client(Path(sys.argv[1]))
 client.submit(Run("r", tuple(Job(name, ("true",)) for name in "abc")), Target())"""
     stops = 'kill "$CLIENT"; until [ -e jobs/c/cancelled ]; do sleep 0.05; done'
     slurm(sbatch=f'case "$*" in *jobs/b*) {stops} ;; esac; echo 7', scancel=f'echo "$@" >> {tmp_path}/cancels')

@@ -24,6 +24,7 @@ from gpuyard.cli.nccl import nccl
 from gpuyard.client.client import Client
 from gpuyard.core.launchers.parallelism import FRAMEWORKS
 from gpuyard.core.run import Array, Checkpoint, Code, Job, Mount, Placement, Pod, Resources, Run, Target, Toleration
+from tests.support.messages import logged
 
 QUICK = settings(max_examples=60, derandomize=True, deadline=None)
 JOB = Job("j", ("true",), image="busybox")
@@ -49,8 +50,8 @@ def kubeconfig(tmp_path, monkeypatch):
         yield path
 
 
-def dry_run(say=lambda _: None, **fields):
-    return Client(say=say).dry_run(Run("r", (replace(JOB, **fields),)), Target("k8s"), {"TOKEN": "planted"})
+def dry_run(**fields):
+    return Client().dry_run(Run("r", (replace(JOB, **fields),)), Target("k8s"), {"TOKEN": "planted"})
 
 
 def test_a_dry_run_is_yaml_without_secrets_and_needs_neither_client_nor_kubeconfig(kubeconfig, monkeypatch):
@@ -113,10 +114,10 @@ def test_what_would_be_wrong_is_refused(fields, words):
 
 
 def test_what_cannot_be_honoured_is_a_warning_that_a_format_may_reword():
-    said = []
-    dry_run(said.append, placement=Placement(partition="gpu"))
+    said = logged()
+    dry_run(placement=Placement(partition="gpu"))
     run = Run("r", (replace(JOB, placement=Placement(qos="low")),))
-    Client(say=said.append).dry_run(run, Target("k8s"), reword=lambda job, field, words: f"{job} {field}")
+    Client().dry_run(run, Target("k8s"), reword=lambda job, field, words: f"{job} {field}")
 
     assert said[0].startswith("Warning: Kubernetes cannot honour a partition")
     assert said[1:] == ["Warning: j placement.qos"]

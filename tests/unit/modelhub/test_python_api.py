@@ -10,6 +10,7 @@ import pytest
 from gpuyard import GpuyardError, ModelhubCredential, PipelineManager
 from gpuyard.formats.pipelines.modelhub import runner
 from gpuyard.formats.pipelines.read import reader
+from tests.support.messages import logged
 from tests.support.modelhub import API_KEY, CLIENT, SECRET, TENANT, serve
 
 FILE = """\
@@ -109,9 +110,9 @@ def test_an_invalid_file_reaches_no_service(service):
 
 def test_a_pyproject_file_is_sent_with_a_warning(service):
     Path("pyproject.toml").write_text("[project]\n")
-    pipeline, said = reader.check(Path("pipeline.yaml")).pipeline, []
+    pipeline, said = reader.check(Path("pipeline.yaml")).pipeline, logged()
 
-    runner.start(pipeline, service.environ, said.append, False, pyproject="pyproject.toml")
+    runner.start(pipeline, service.environ, False, pyproject="pyproject.toml")
 
     assert base64.b64decode(service.runs[0]["pyproject"]) == b"[project]\n"
     assert "'pyproject'" in said[0]

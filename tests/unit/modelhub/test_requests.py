@@ -16,17 +16,17 @@ from gpuyard.formats.pipelines.modelhub import http, runner
 from gpuyard.formats.pipelines.modelhub.credential import renewal_time
 from gpuyard.formats.pipelines.modelhub.redaction import Secrets
 from gpuyard.formats.pipelines.pipeline import Pipeline, Stage
+from tests.support.messages import logged
 from tests.support.modelhub import API_KEY, CLIENT, SECRET, jwt, serve
 
 PIPELINE = Pipeline("Cats & dogs/1", "7", "r.example/i:1", (Stage("a", ("true",), written={"command": "true"}),))
 LOST = ["drop", "hang", "garbage", "late-500"]
 
 
-def start(service, dry_run=False, said=None, **variables):
+def start(service, dry_run=False, **variables):
     waits = any(fault in ("hang", "trickle") for faults in service.faults.values() for fault in faults)
     environ = {**service.environ, **variables}
-    say = ([] if said is None else said).append
-    return runner.start(PIPELINE, environ, say, dry_run, timeout_s=0.4 if waits else 30)
+    return runner.start(PIPELINE, environ, dry_run, timeout_s=0.4 if waits else 30)
 
 
 def test_a_pipeline_is_created_once_and_then_replaced(service):
@@ -57,9 +57,9 @@ def test_a_dry_run_shows_what_is_then_sent(service):
 def test_only_a_real_start_needs_the_variables():
     names = ["MODELHUB_BASE_URL", "MODELHUB_CLIENT_ID", "MODELHUB_CLIENT_SECRET", "CLIENT_ID"]
 
-    assert runner.start(PIPELINE, {}, print, True)["unset"] == names
+    assert runner.start(PIPELINE, {}, True)["unset"] == names
     with pytest.raises(GpuyardError, match=", ".join(names)):
-        runner.start(PIPELINE, {}, print, False)
+        runner.start(PIPELINE, {}, False)
 
 
 def test_the_first_name_of_each_variable_wins(service):
@@ -71,8 +71,8 @@ def test_the_first_name_of_each_variable_wins(service):
 
 
 def test_an_api_key_takes_the_tokens_place(service):
-    said = []
-    start(service, said=said, MODELHUB_API_KEY=API_KEY + "\n", MODELHUB_CLIENT_SECRET="")
+    said = logged()
+    start(service, MODELHUB_API_KEY=API_KEY + "\n", MODELHUB_CLIENT_SECRET="")
     with pytest.raises(GpuyardError, match="HTTP 401"):
         start(service, MODELHUB_API_KEY="wrong")
 
@@ -172,7 +172,7 @@ def test_a_submission_with_an_unknown_outcome_is_sent_once(service, fault):
 
 
 def test_an_interrupted_submission_says_that_it_may_run(service, monkeypatch):
-    send, said = httpx.Client.send, []
+    send, said = httpx.Client.send, logged()
 
     def interrupted(client, request, **options):
         response = send(client, request, **options)
@@ -182,7 +182,7 @@ def test_an_interrupted_submission_says_that_it_may_run(service, monkeypatch):
 
     monkeypatch.setattr(httpx.Client, "send", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        start(service, said=said)
+        start(service)
 
     assert len(service.runs) == 1
     assert "not known whether" in said[0]
@@ -299,12 +299,12 @@ def test_a_wrong_url_is_refused_and_not_shown(url):
 
 
 def test_plain_http_is_for_loopback_unless_checks_are_off():
-    said = []
+    said = logged()
     for host in ("localhost", "127.0.0.1:8", "[::1]"):
-        http.check_protection(f"http://{host}", True, said.append)
+        http.check_protection(f"http://{host}", True)
     assert not said
 
     with pytest.raises(GpuyardError, match="plain HTTP"):
-        http.check_protection("http://127.0.0.1.invalid", True, said.append)
-    http.check_protection("http://127.0.0.1.invalid", False, said.append)
+        http.check_protection("http://127.0.0.1.invalid", True)
+    http.check_protection("http://127.0.0.1.invalid", False)
     assert "unencrypted" in said[0]

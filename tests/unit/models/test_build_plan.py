@@ -25,6 +25,7 @@ from gpuyard.formats.models.credentials import Credentials
 from gpuyard.formats.models.model import Built, Machine, Model
 from gpuyard.formats.models.run.image import image_for, is_for
 from gpuyard.target.transports import CommandResult
+from tests.support.messages import logged, without_warnings
 
 quick = settings(max_examples=100, derandomize=True, deadline=None)
 
@@ -45,7 +46,7 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("GPUYARD_HOME", str(tmp_path / "home"))
     for name in ("MODEL_DIR", "GPUYARD_HOST"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(machine, "this_machine", lambda warn: Machine(gpus=0))
+    monkeypatch.setattr(machine, "this_machine", lambda: Machine(gpus=0))
     return tmp_path
 
 
@@ -226,18 +227,18 @@ class Silent:
 
 
 def test_a_cluster_that_does_not_answer_gives_this_machines_vendor_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(machine, "this_machine", lambda warn: Machine("NVIDIA", 1, "T4"))
-    said = []
-    context = read_context('{"slurm": {}}', None, said.append)
+    monkeypatch.setattr(machine, "this_machine", lambda: Machine("NVIDIA", 1, "T4"))
+    said = logged()
+    context = read_context('{"slurm": {}}', None)
 
-    assert machine.machine_for(context, Client(tmp_path, Silent()), Target(), False, said.append) == Machine("NVIDIA")
+    assert machine.machine_for(context, Client(tmp_path, Silent()), Target(), False) == Machine("NVIDIA")
     assert "no answer" in said[-1]
 
 
 def test_an_image_file_is_for_slurm_alone(tmp_path):
     def place(backend):
         built = Built(Model("m"), "/images/m.sif")
-        return image_for(built, Client(tmp_path, Silent()), Target(backend), Credentials(), pytest.fail, False)
+        return without_warnings(image_for)(built, Client(tmp_path, Silent()), Target(backend), Credentials(), [], False)
 
     assert place("slurm") == "/images/m.sif"
     with pytest.raises(GpuyardError, match="Docker cannot run"):

@@ -11,12 +11,14 @@ from gpuyard.formats.models.context import explain, keys
 from gpuyard.formats.models.context.merge import is_secret, read_context
 from gpuyard.formats.models.context.settings import Distributed, LogRules, Script, SlurmSettings, ToolUse
 from gpuyard.formats.models.model import Machine, Model
+from tests.support.messages import warn_to, without_warnings
 
 UNKNOWN = Machine()
 
 
 def read(inline=None, file=None, warn=pytest.fail, saved=None, environ=None):
-    return read_context(None if inline is None else json.dumps(inline), file, warn, saved=saved, environ=environ or {})
+    warn_to(warn)
+    return read_context(None if inline is None else json.dumps(inline), file, saved=saved, environ=environ or {})
 
 
 def settings(inline, model=None, machine=UNKNOWN, **more):
@@ -249,7 +251,9 @@ def test_any_context_is_refused_or_survives_a_manifest(inline, saved):
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0")))
 def test_any_text_in_a_variable_is_unchanged(text):
     for inline in (json.dumps({"env_vars": {"A": text}}), repr({"env_vars": {"A": text}})):
-        assert read_context(inline, None, pytest.fail, environ={}).settings(None, UNKNOWN).environment == {"A": text}
+        assert without_warnings(read_context)(inline, None, environ={}).settings(None, UNKNOWN).environment == {
+            "A": text
+        }
 
 
 def test_every_context_of_the_corpus_is_read_or_names_its_launcher(corpus):

@@ -5,6 +5,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 
 from gpuyard.formats.models.credentials import Login, read_credentials
 from gpuyard.formats.models.model import Model
+from tests.support.messages import warn_to
 
 FILE = {
     "dockerhub": {"username": "u", "password": "planted", "repository": "org"},
@@ -15,9 +16,10 @@ FILE = {
 
 
 def read(tmp_path, text, environ=None, warn=pytest.fail, mode=0o600):
+    warn_to(warn)
     (tmp_path / "credential.json").write_text(text)
     (tmp_path / "credential.json").chmod(mode)
-    return read_credentials(tmp_path, warn, environ or {})
+    return read_credentials(tmp_path, environ or {})
 
 
 def test_entries_are_found_in_either_letter_case_and_never_shown(tmp_path):

@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 from gpuyard.core.run import Mount
 from gpuyard.formats.models.credentials import Credentials
 from gpuyard.formats.models.data import staging
+from tests.support.messages import warn_to, without_warnings
 from tests.support.staging import Project, files, isolated
 
 
@@ -28,8 +29,9 @@ def project(tmp_path, monkeypatch):
 
 
 def read(tmp_path, value, extra=None, warn=pytest.fail):
+    warn_to(warn)
     (tmp_path / "data.json").write_text(json.dumps(value, indent=1))
-    return staging.read_sources(tmp_path / "data.json", extra or {}, warn)
+    return staging.read_sources(tmp_path / "data.json", extra or {})
 
 
 def test_both_shapes_give_the_providers_in_the_fixed_order(tmp_path):
@@ -52,12 +54,14 @@ def test_all_faults_come_at_once(tmp_path):
 
 
 def test_the_corpus_is_read_and_an_entry_without_a_provider_needs_nothing(corpus):
-    found = [staging.read_sources(path, {}, pytest.fail) for path in sorted((corpus / "workloads/data").glob("*.json"))]
+    found = [
+        without_warnings(staging.read_sources)(path, {}) for path in sorted((corpus / "workloads/data").glob("*.json"))
+    ]
 
-    staged = staging.stage(["huggingface"], found[0], Path(), None, Credentials(), None, "/f", pytest.fail, False)
+    staged = without_warnings(staging.stage)(["huggingface"], found[0], Path(), None, Credentials(), None, "/f", False)
     assert staged == staging.Staged(notes=[])
     with pytest.raises(GpuyardError, match="Did you mean 'dummy_data_local'"):
-        staging.stage(["dummy_data_locl"], found[1], Path(), None, Credentials(), None, "/f", pytest.fail, False)
+        without_warnings(staging.stage)(["dummy_data_locl"], found[1], Path(), None, Credentials(), None, "/f", False)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +70,7 @@ def test_the_corpus_is_read_and_an_entry_without_a_provider_needs_nothing(corpus
 )
 def test_a_dry_run_needs_no_target_and_names_the_mirror(tmp_path, forced, own, top, wanted):
     sources = read(tmp_path, {"set": {"aws": {"path": "s3://b/k", "mirrorlocal": own}}, "mirrorlocal": top})
-    staged = staging.stage(["set"], sources, tmp_path, forced, Credentials(), None, "/f", pytest.fail, True)
+    staged = without_warnings(staging.stage)(["set"], sources, tmp_path, forced, Credentials(), None, "/f", True)
 
     assert staged.mounts == (Mount(f"{wanted}/set/COPY", "/data_dlm_0", True),)
     assert "comes from aws" in staged.notes[0]

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from gpuyard.formats.models.discovery.discover import as_entry, discover, project_root, read_model, select
 from gpuyard.formats.models.model import Model
+from tests.support.messages import logged, without_warnings
 
 SCRIPT = """
 from madengine.utils.discover_models import CustomModel
@@ -39,7 +40,7 @@ def models(tmp_path):
         {"name": "b", "tags": ["x"]},
     ]
     inner = [{"name": "c", "tags": ["x"], "dockerfile": "../../docker/d", "scripts": "run.sh", "timeout": "60"}]
-    return discover(write(tmp_path, {"models.json": top, "scripts/dir/models.json": inner}), pytest.fail)
+    return without_warnings(discover)(write(tmp_path, {"models.json": top, "scripts/dir/models.json": inner}))
 
 
 def test_a_folders_models_are_named_after_it(models):
@@ -74,16 +75,16 @@ def test_a_tags_value_stays_one_word_and_survives_a_manifest(value):
     [model] = select([Model("a", args="-v", settings={"slurm": {"nodes": 2}})], [f"a:k={value}"])
 
     assert shlex.split(as_entry(model)["args"]) == ["-v", "--k", value]
-    assert read_model(json.loads(json.dumps(as_entry(model))), "manifest", pytest.fail) == model
+    assert without_warnings(read_model)(json.loads(json.dumps(as_entry(model))), "manifest") == model
 
 
 def test_a_flaw_blocks_only_the_selections_that_include_it(tmp_path):
     top = [{"name": "good"}, {"name": "bad", "n_gpus": "many", "tag": []}, "stray"]
     files = {"models.json": top, "scripts/cut/models.json": "[{"}
     files |= {"scripts/both/models.json": [], "scripts/both/get_models_json.py": ""}
-    warnings = []
+    warnings = logged()
 
-    found = discover(write(tmp_path, files), warnings.append)
+    found = discover(write(tmp_path, files))
 
     assert select(found, ["good"]) == [Model("good")]
     assert len(warnings) == 5
@@ -98,7 +99,7 @@ def test_a_script_lists_models_without_madengine(tmp_path):
     files = {"scripts/s/get_models_json.py": SCRIPT, "scripts/s/sizes.py": "SIZES = {'small': 1}"}
     files["scripts/t/get_models_json.py"] = "\nimport madengine.core.console"
 
-    found = discover(write(tmp_path, files), str)
+    found = discover(write(tmp_path, files))
 
     [model] = select(found, ["s/small"])
     assert (model.dockerfile, model.scripts) == ("docker/x", "scripts/s/run.sh")
@@ -113,7 +114,7 @@ def test_model_dir_names_the_project(tmp_path, monkeypatch):
     monkeypatch.setenv("MODEL_DIR", str(tmp_path))
 
     with pytest.raises(GpuyardError, match=f"{tmp_path}: has no models.json"):
-        discover(project_root(), pytest.fail)
+        without_warnings(discover)(project_root())
 
 
 def test_every_model_list_of_the_corpus_loads(corpus, tmp_path):
@@ -121,9 +122,9 @@ def test_every_model_list_of_the_corpus_loads(corpus, tmp_path):
     assert files
     for file in files:
         shutil.copyfile(file, tmp_path / "models.json")
-        found = select(discover(tmp_path, pytest.fail), ["all"])
+        found = select(without_warnings(discover)(tmp_path), ["all"])
         written = json.loads(file.read_text())
         assert [(m.name, str(m.n_gpus), m.args) for m in found] == [
             (e["name"], e["n_gpus"], e["args"]) for e in written
         ]
-        assert [read_model(as_entry(model), "manifest", pytest.fail) for model in found] == found
+        assert [without_warnings(read_model)(as_entry(model), "manifest") for model in found] == found

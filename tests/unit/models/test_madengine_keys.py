@@ -6,6 +6,7 @@ import pytest
 
 from gpuyard.formats.models.context.merge import read_context
 from gpuyard.formats.models.model import Machine
+from tests.support.messages import warn_to
 from tests.unit.models.test_run_script import GOOD, Card, Node
 
 # Every key of the block `slurm` in the source, docs and examples of ROCm/madengine at ef87d05.
@@ -19,7 +20,8 @@ SLURM = {
 
 
 def settings(keys, warn=pytest.fail):
-    return read_context(json.dumps(keys), None, warn, environ={}).settings(None, Machine())
+    warn_to(warn)
+    return read_context(json.dumps(keys), None, environ={}).settings(None, Machine())
 
 
 def test_only_sbatchs_own_options_go_to_sbatch():

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from gpuyard.formats.models.build import manifest
 from gpuyard.formats.models.context.merge import read_context
 from gpuyard.formats.models.model import Built, Machine, Model
+from tests.support.messages import logged, without_warnings
 
 MODEL = Model("m", "docker/m", scripts="run.sh")
 
@@ -17,7 +18,7 @@ def test_what_is_written_is_read_back(tmp_path):
     context = {"gpu_vendor": "AMD", "slurm": {"nodes": 2}, "env_vars": {"HF_TOKEN": "planted"}}
     manifest.write(manifest.Manifest([built, built], [(Model("x"), "why")], context, "slurm"), tmp_path / "m.json")
 
-    read = manifest.read(tmp_path / "m.json", pytest.fail)
+    read = without_warnings(manifest.read)(tmp_path / "m.json")
 
     assert (read.built, read.failed, read.target) == ([built, built], [(Model("x"), "why")], "slurm")
     assert read.context == {**context, "env_vars": {"HF_TOKEN": "${HF_TOKEN}"}}
@@ -26,10 +27,10 @@ def test_what_is_written_is_read_back(tmp_path):
 
 @pytest.mark.parametrize(("name", "nodes"), [("primus-2node", 2), ("vllm-3node", 3)])
 def test_a_hand_written_manifest_gives_settings(corpus, name, nodes):
-    read = manifest.read(corpus / f"workloads/models/build-manifest--{name}.json", pytest.fail)
+    read = without_warnings(manifest.read)(corpus / f"workloads/models/build-manifest--{name}.json")
     [built] = read.built
 
-    context = read_context(None, None, lambda _: None, saved=read.context, environ={"MAD_SECRETS_HFTOKEN": "now"})
+    context = read_context(None, None, saved=read.context, environ={"MAD_SECRETS_HFTOKEN": "now"})
 
     found = context.settings(built.model, Machine())
     assert (found.target, found.nodes, found.environment["MAD_SECRETS_HFTOKEN"]) == ("slurm", nodes, "now")
@@ -51,16 +52,16 @@ def test_a_bad_manifest_is_refused(tmp_path, content, words):
         (tmp_path / "m.json").write_text(json.dumps(content))
 
     with pytest.raises(GpuyardError, match=words):
-        manifest.read(tmp_path / "m.json", pytest.fail)
+        without_warnings(manifest.read)(tmp_path / "m.json")
 
 
 def test_all_faults_of_a_batch_come_at_once(tmp_path):
     entries = [{"build_new": True}, {"model_name": "m", "build_new": "maybe"}, {"model_name": "x", "registy": "r"}]
     (tmp_path / "b.json").write_text(json.dumps(entries))
-    said = []
+    said = logged()
 
     with pytest.raises(GpuyardError, match=r"(?s)\[0\] has no.*\[1\].build_new.*\[2\].model_name"):
-        manifest.read_batch(tmp_path / "b.json", [MODEL], said.append)
+        manifest.read_batch(tmp_path / "b.json", [MODEL])
 
     assert 'Did you mean "registry"' in said[0]
 
@@ -81,6 +82,6 @@ def test_any_json_is_read_or_refused_with_the_files_name(tmp_path_factory, image
     path.write_text(json.dumps({"built_images": {"a": image}, "built_models": models, **other}))
 
     try:
-        assert all(built.image for built in manifest.read(path, lambda _: None).built)
+        assert all(built.image for built in manifest.read(path).built)
     except GpuyardError as error:
         assert str(path) in str(error)

@@ -45,7 +45,7 @@ class Ended:
         return Local()
 
     def collect(self):
-        return run_collect.collect(self, self.record, print)
+        return run_collect.collect(self, self.record)
 
 
 def rows(path):
@@ -84,7 +84,7 @@ def test_an_interrupted_collection_is_completed(tmp_path, monkeypatch):
 
     ended = Ended(tmp_path, "rocblas-bench -f gemm")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(run_collect.tools, "digest", interrupt)
+        patch.setattr(run_collect.chain, "digest", interrupt)
         ended.collect()
 
     assert ended.collect().passed

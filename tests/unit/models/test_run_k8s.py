@@ -25,13 +25,15 @@ from gpuyard.formats.models.results import log_scan
 from gpuyard.formats.models.run import k8s as run_k8s
 from gpuyard.formats.models.run.job import Placed, Planned, as_job
 from gpuyard.formats.models.run.options import RunOptions
+from tests.support.messages import warn_to, without_warnings
 from tests.support.projects import copy_example, k8s_contexts, shellcheck
 
 NOBODY = Machine()
 
 
 def read(block, warn=pytest.fail, **keys):
-    return read_context(json.dumps({"k8s": block, **keys}), None, warn, environ={})
+    warn_to(warn)
+    return read_context(json.dumps({"k8s": block, **keys}), None, environ={})
 
 
 def read_settings(block, warn=pytest.fail, **keys):
@@ -109,7 +111,7 @@ def test_a_pushed_image_is_pulled_by_digest_with_its_own_registrys_login(sends_l
     built = Built(Model("m"), "ci-m", registry_image="r.invalid/team/ci-m", registry_digest=digest, image_id="x")
     logins = Credentials({host: {"username": "me", "password": "pw"} for host in ("r.invalid", "dockerhub")})
 
-    image = run_k8s.image_for(built, K8sSettings(sends_login=sends_login), logins, pytest.fail, False)
+    image = without_warnings(run_k8s.image_for)(built, K8sSettings(sends_login=sends_login), logins, False)
 
     assert image.name == f"r.invalid/team/ci-m@{digest}"
     assert image.login == ('{"auths": {"r.invalid": {"auth": "bWU6cHc="}}}' if sends_login else "")
@@ -207,10 +209,10 @@ def test_a_pod_clones_its_repository_and_runs_a_custom_provider(tmp_path):
     model = Model("m", scripts="run.sh", n_gpus=0, url=f"file://{origin}", data=("set",))
     entry = {"set": {"custom": {"path": "make.sh", "args": "'a  $b'", "home": f"{tmp_path}/home"}}}
     found = read({}, gen_sys_env_details=False).settings(model, NOBODY)
-    sources = read_sources(None, entry, pytest.fail)
-    staged, steps, _ = in_pod.stage(model, sources, found, project, Credentials(), pytest.fail, False)
+    sources = without_warnings(read_sources)(None, entry)
+    staged, steps, _ = without_warnings(in_pod.stage)(model, sources, found, project, Credentials(), False)
     planned = Planned(Built(model, "image"), found, NOBODY, RunOptions(project))
-    job = as_job(planned, "m", Placed("image", staged, in_pod=steps), {}, False, pytest.fail)
+    job = without_warnings(as_job)(planned, "m", Placed("image", staged, in_pod=steps), {}, False)
     for name, text in job.files.items():
         moved = text.replace("/tmp/.gpuyard-staged", f"{tmp_path}/disk").replace("/myworkspace", str(project))
         (tmp_path / "files" / name).write_text(moved)

@@ -20,6 +20,7 @@ from gpuyard.formats.models.run.options import RunOptions
 from gpuyard.lab.simulation import machine as simulated
 from gpuyard.lab.simulation import tree
 from gpuyard.lab.simulation.machine import Card
+from tests.support.messages import without_warnings
 
 GOOD = 'echo "performance: 12.5 samples_per_second"\n'
 GFX = {"mi300x": 90402, "mi210": 90010}
@@ -49,10 +50,12 @@ class Node:
     def run(self, script, keys=(), rank=0, env=(), **fields):
         model = Model(**{"name": "m", "scripts": "m/run.sh", "n_gpus": 0, **fields})
         self.write(f"project/{model.scripts}", script)
-        context = read_context(json.dumps({"gen_sys_env_details": False, **dict(keys)}), None, pytest.fail, environ={})
+        context = without_warnings(read_context)(
+            json.dumps({"gen_sys_env_details": False, **dict(keys)}), None, environ={}
+        )
         options = RunOptions(self.folder / "project")
         planned = Planned(Built(model, "image"), context.settings(model, self.machine), self.machine, options)
-        job = as_job(planned, "m", Placed("image"), {}, True, pytest.fail)
+        job = without_warnings(as_job)(planned, "m", Placed("image"), {}, True)
         root = self.folder / "root"
         for name, text in job.files.items():
             moved = text.replace("=/sys/class/", f"={root}/sys/class/").replace("_dev=/dev", f"_dev={root}/dev")

@@ -19,14 +19,15 @@ from gpuyard.formats.models.context.settings import ToolUse
 from gpuyard.formats.models.tools import chain
 from gpuyard.lab.simulation import tree
 from gpuyard.lab.simulation.machine import Card, Machine
+from tests.support.messages import without_warnings
 
 POWER, VRAM = "gpu_info_power_profiler", "gpu_info_vram_profiler"
 FAST = {"POWER_SAMPLING_RATE": "0.02", "VRAM_SAMPLING_RATE": "0.02"}
 
 
 def plan(*uses, vendor="AMD", config=None):
-    return chain.plan_tools(
-        [ToolUse(use) if isinstance(use, str) else use for use in uses], config, vendor, pytest.fail
+    return without_warnings(chain.plan_tools)(
+        [ToolUse(use) if isinstance(use, str) else use for use in uses], config, vendor
     )
 
 

@@ -7,6 +7,7 @@ from gpuyard.client.client import Client
 from gpuyard.core.run import Target
 from gpuyard.core.status import RunStatus, State, TaskStatus
 from gpuyard.formats.nccl.run.waiting import Cluster
+from tests.support.messages import logged
 
 # It has nccl-tests' layout, and refuses to be built without MPI.
 MAKEFILE = """\
@@ -57,10 +58,10 @@ class Scripted(Client):
 
 
 def cluster_of(home, play, nodes=None):
-    said = []
+    said = logged()
     client = Scripted(home, play, nodes or [node(f"a{number}") for number in range(1, 5)])
     client.said = said
-    return Cluster(client, Target(), said.append)
+    return Cluster(client, Target())
 
 
 def git(folder, *words):

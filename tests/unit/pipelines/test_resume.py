@@ -27,6 +27,7 @@ from gpuyard.formats.pipelines.run.ledger import Ledger, entry_for
 from gpuyard.target import artifacts
 from gpuyard.target.transports import Local
 from gpuyard.target.work_folder import output_folder
+from tests.support.messages import logged
 
 DOCKER = Target("docker")
 
@@ -122,7 +123,7 @@ def test_a_ledger_of_format_1_opens_and_keeps_only_stages_without_blobs(tmp_path
     ended_run(Client(tmp_path), 1, labels={"pipeline": json.dumps(stored)})
     now = replace(ledger, containers={blobs.key(pipeline.stages[1].blobs[0], mapper): 5})
 
-    why = resume.reasons(pipeline, mapper, now, resume.find(Client(tmp_path), "p", DOCKER, "", print), ())
+    why = resume.reasons(pipeline, mapper, now, resume.find(Client(tmp_path), "p", DOCKER, ""), ())
 
     assert list(why) == ["b", "d"] and "no record of what" in why["b"]
 
@@ -170,18 +171,18 @@ def test_the_default_is_the_newest_run_on_this_target(tmp_path):
     client = Client(tmp_path)
     _, newest, elsewhere = ended_run(client, 1), ended_run(client, 2), ended_run(client, 3, Target("slurm", "login"))
 
-    assert resume.find(client, "p", DOCKER, "", print).id == newest
+    assert resume.find(client, "p", DOCKER, "").id == newest
     with pytest.raises(GpuyardError, match="give --backend slurm --host login"):
-        resume.find(client, "p", DOCKER, elsewhere, print)
+        resume.find(client, "p", DOCKER, elsewhere)
     with pytest.raises(GpuyardError, match='is of the pipeline "p"'):
-        resume.find(client, "q", DOCKER, newest, print)
+        resume.find(client, "q", DOCKER, newest)
 
 
 def test_a_newer_format_is_refused(tmp_path):
     ended_run(Client(tmp_path), 1, labels={"pipeline": '{"format": 3}'})
 
     with pytest.raises(GpuyardError, match="Upgrade gpuyard"):
-        resume.find(Client(tmp_path), "p", DOCKER, "", print)
+        resume.find(Client(tmp_path), "p", DOCKER, "")
 
 
 def test_no_resume_begins_while_the_pipeline_is_being_started(tmp_path, monkeypatch):
@@ -196,15 +197,15 @@ def test_no_resume_begins_while_the_pipeline_is_being_started(tmp_path, monkeypa
 
 
 def test_a_run_under_another_name_of_the_host_is_mentioned_and_can_be_named(tmp_path):
-    client, said, other = Client(tmp_path), [], Target("docker", "ssh://alice@127.0.0.1:1")
+    client, said, other = Client(tmp_path), logged(), Target("docker", "ssh://alice@127.0.0.1:1")
     unseen, older = ended_run(client, 1, other), ended_run(client, 2)
     newer = ended_run(client, 3, other, work=tmp_path)
 
-    assert resume.find(client, "p", DOCKER, "", said.append).id == older
-    assert resume.find(client, "p", DOCKER, newer, said.append).id == newer
+    assert resume.find(client, "p", DOCKER, "").id == older
+    assert resume.find(client, "p", DOCKER, newer).id == newer
     assert len(said) == 1 and f"--resume {newer}" in said[0]
     with pytest.raises(GpuyardError, match="ran elsewhere"):
-        resume.find(client, "p", DOCKER, unseen, print)
+        resume.find(client, "p", DOCKER, unseen)
 
 
 def test_a_skip_names_the_stage_that_caused_it():

@@ -14,6 +14,7 @@ from gpuyard import config as settings
 from gpuyard.client import targets
 from gpuyard.config import write
 from gpuyard.core.run import Target
+from tests.support.messages import logged
 
 CLUSTER = """
 [slurm.credentials]
@@ -32,8 +33,8 @@ partition = '<partition1>'
 
 def loaded(config, text, encoding="utf-8"):
     config.write_bytes(text.encode(encoding))
-    warnings = []
-    return settings.load(warnings.append), warnings
+    warnings = logged()
+    return settings.load(), warnings
 
 
 def test_every_releases_template_means_that_everything_runs_locally(config, corpus):
@@ -84,7 +85,7 @@ def test_a_broken_file_is_refused_without_showing_a_token(config, text, words):
 
 def test_an_unknown_key_is_named(config):
     _, (warning,) = loaded(config, "[general]\n\nrandom_sed = 1\n")
-    assert warning.startswith(f"{config}:3:") and '"random_seed"' in warning
+    assert warning.startswith(f"Warning: {config}:3:") and '"random_seed"' in warning
 
 
 def test_the_file_reaches_its_own_cluster_and_no_other(config, tmp_path, monkeypatch):

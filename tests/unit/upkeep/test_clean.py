@@ -213,7 +213,7 @@ def test_a_silent_slurm_keeps_the_images_that_a_plain_batch_script_may_name(home
 
 def test_an_import_on_a_target_reports_its_fault_or_a_missing_python(home, monkeypatch):
     transport = Client().transport(Target("slurm", host="login"))
-    arguments = (f"docker-archive://{home}/absent.tar", f"{home}/images/x.sqsh", transport, print)
+    arguments = (f"docker-archive://{home}/absent.tar", f"{home}/images/x.sqsh", transport)
     with pytest.raises(GpuyardError, match=r"on the cluster: .*absent\.tar"):
         fetch(*arguments)
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
@@ -16,6 +16,7 @@ from gpuyard.core.validate import job_name
 from gpuyard.formats.command.arguments import shell_operand
 from gpuyard.formats.command.options import Options
 from gpuyard.formats.command.sbatch import syntax
+from gpuyard.log import logger
 from gpuyard.target.transports import transport_to
 
 _SUFFIXES = (".sbatch", ".slurm")
@@ -45,9 +46,7 @@ class Script:
                 yield f"{self.path}:{number}", line
 
 
-def find(
-    command: Sequence[str], options: Options, target: Target, ask: bool, warn: Callable[[str], None]
-) -> Script | None:
+def find(command: Sequence[str], options: Options, target: Target, ask: bool) -> Script | None:
     """Without `ask`, a file that is only on the target's host is not seen."""
     if not command:
         return None
@@ -63,17 +62,17 @@ def find(
         raise GpuyardError(f"There is no batch script {path or command[0]} {where}. Give the path of a text file.")
     if text is None or not (is_named_so or syntax.has_directives(text)):
         for words in syntax.passed_over(text or "", path):
-            warn(f"Warning: {words}")
+            logger.warning(words)
         if text and not launcher and target.backend == "slurm" and not options.get("image"):
             _refuse_nested_steps(text, path)
         for word in command[at + 1 :][:4]:
             # An argument may be any file.
             with contextlib.suppress(GpuyardError, OSError):
                 if syntax.has_directives(_read_here(word, options) or ""):
-                    warn(f"Warning: the #SBATCH lines of {word} are not read. For that, give the file as the command.")
+                    logger.warning(f"the #SBATCH lines of {word} are not read. For that, give the file as the command.")
         return None
     if launcher == "direct":
-        warn(f"Warning: with --launcher direct, the #SBATCH lines of {path} are not read.")
+        logger.warning(f"with --launcher direct, the #SBATCH lines of {path} are not read.")
         return None
     if launcher not in ("", "script"):
         raise GpuyardError(
@@ -81,7 +80,7 @@ def find(
             "or replace the file's #SBATCH lines with flags."
         )
     for words in syntax.passed_over(text, path):
-        warn(f"Warning: {words}")
+        logger.warning(words)
     return Script(path, text, tuple(command[:at]) or _interpreter(text, path), tuple(command[at + 1 :]))
 
 

@@ -19,6 +19,7 @@ from gpuyard.formats.command.options import (
     parse_time_limit,
 )
 from gpuyard.formats.command.sbatch.syntax import Option
+from gpuyard.log import logger
 
 
 class Use(Enum):
@@ -66,9 +67,7 @@ _COUNT = "0*[1-9][0-9]{0,5}"
 _GPU_GRES = re.compile(r"(?:gres[:/])?gpu(?::([^:]*[^0-9:][^:]*))?(?::([0-9]{1,6}))?")
 
 
-def with_sbatch_options(
-    options: Options, flags: Sequence[Option], lines: Sequence[Option], use: Use, warn: Callable[[str], None]
-) -> Options:
+def with_sbatch_options(options: Options, flags: Sequence[Option], lines: Sequence[Option], use: Use) -> Options:
     """`options` and `flags` come from the command line, and win over a script's `lines`. Raises all faults at once."""
     translation = _Translation(options, use)
     translation.choose(flags, lines)
@@ -76,7 +75,7 @@ def with_sbatch_options(
     if use != Use.BATCH_STEP and (files := [each for each in lines if each.name in _LOG_FILES]):
         for each in files:
             translation.left.pop(each.name, None)
-        warn(f"Warning: {files[0].place}: {' '.join(map(str, files))} writes no file here. See: gpuyard logs")
+        logger.warning(f"{files[0].place}: {' '.join(map(str, files))} writes no file here. See: gpuyard logs")
     return translation.finish()
 
 

@@ -1,7 +1,7 @@
 """Read an experiment file of mle-toolbox, in the spelling of any release."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from gpuyard.formats.experiments.read.job import JobReader
 from gpuyard.formats.experiments.read.keys import CodeFiles, either, unused
 from gpuyard.formats.experiments.read.search import read_search, read_seeds, refuse_type
 from gpuyard.formats.experiments.read.spec import MULTIPLE, SEARCH, SINGLE, Spec, Step
+from gpuyard.log import logger
 
 _PBT = "population-based-training"
 _TYPES = {name: name for name in (SINGLE, MULTIPLE, SEARCH, _PBT)}
@@ -32,13 +33,12 @@ def read(
     file: Path,
     settings: Settings,
     backend: str,
-    warn: Callable[[str], None],
     overrides: Mapping[str, str] | None = None,
     must_exist: bool = True,
 ) -> Spec:
     """Raise all faults at once. `overrides` stand in for keys of meta_job_args."""
     data = read_bytes(file)
-    root = Field(load_bytes(data, file, warn, defer_errors=True), warn)
+    root = Field(load_bytes(data, file, logger.warning, defer_errors=True), logger.warning)
     root.expect(_BLOCKS)
     meta = root["meta_job_args"].required()
     meta.expect(_META)
@@ -48,7 +48,7 @@ def read(
     flags.errors = root.document.errors
 
     def key(name: str) -> Field:
-        return Field(flags, warn)[name] if name in flags.value else meta[name]
+        return Field(flags, logger.warning)[name] if name in flags.value else meta[name]
 
     unused(meta["debug_mode"], "scripts and logs are always kept")
     type_field = either(meta["experiment_type"], meta["job_type"]).required()

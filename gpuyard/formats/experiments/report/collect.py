@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,8 +23,7 @@ from gpuyard.core.status import RunStatus, State
 from gpuyard.formats.experiments.experiment import KIND, NO_METRIC_REASON, PLAN_FILE, RUN_ID_FILE, Experiment
 from gpuyard.formats.experiments.report import destination, failures, forms, metrics, verdict
 from gpuyard.formats.experiments.run import resume, slack
-
-Say = Callable[[str], None]
+from gpuyard.log import logger
 
 _PAGE = "report.html"
 # The digests of the files that reports have written in a folder.
@@ -54,31 +53,31 @@ class Outcome:
 
 
 def finish(
-    client: Client, record: Record, settings: Settings, say: Say, folder: Path | None = None, always_page: bool = False
+    client: Client, record: Record, settings: Settings, folder: Path | None = None, always_page: bool = False
 ) -> Outcome:
     """Of a run that has not ended, it reports what there is so far."""
     plan, status, ranking = Experiment.of_record(record), client.status(record), None
     if status.state.active:
-        say(f"Warning: {record.id} is still {status.state}, so there is more to come.")
+        logger.warning(f"{record.id} is still {status.state}, so there is more to come.")
     try:
-        folder = _claim(client, record, folder or _usual_folder(record, say), say)
-        is_fresh = _fetch(client, record, folder, say)
+        folder = _claim(client, record, folder or _usual_folder(record))
+        is_fresh = _fetch(client, record, folder)
         ranking = metrics.ranked(folder, plan, status)
         if is_fresh:
-            _reject(record, plan, status, ranking, say)
-        return _write_all(folder, plan, record.id, ranking, always_page or plan.report, say)
+            _reject(record, plan, status, ranking)
+        return _write_all(folder, plan, record.id, ranking, always_page or plan.report)
     finally:
-        slack.conclude(client, record, status, settings, say, ranking)
+        slack.conclude(client, record, status, settings, ranking)
 
 
-def again(client: Client, record: Record, say: Say, folder: Path | None = None, always_page: bool = False) -> Outcome:
+def again(client: Client, record: Record, folder: Path | None = None, always_page: bool = False) -> Outcome:
     """By the rules of its newest ranking."""
-    return finish(client, resume.ranked_by(verdict.rules(record), record), client.settings, say, folder, always_page)
+    return finish(client, resume.ranked_by(verdict.rules(record), record), client.settings, folder, always_page)
 
 
-def of_folder(folder: Path, say: Say) -> Outcome:
+def of_folder(folder: Path) -> Outcome:
     plan, run_id = Experiment.of_folder(folder), _holder(folder)
-    return _write_all(folder, plan, run_id, metrics.ranked(folder, plan, _on_record(run_id)), True, say)
+    return _write_all(folder, plan, run_id, metrics.ranked(folder, plan, _on_record(run_id)), True)
 
 
 def _on_record(run_id: str | None) -> RunStatus | None:
@@ -89,13 +88,13 @@ def _on_record(run_id: str | None) -> RunStatus | None:
         return None
 
 
-def _usual_folder(record: Record, say: Say) -> Path:
+def _usual_folder(record: Record) -> Path:
     if not (folder := record.run.labels.get("results_dir")):
         return Path(record.id)
     code = record.run.jobs[0].code
     if os.path.isdir(folder) or (code and os.path.isdir(code.source)):
         return Path(folder)
-    say(f"Neither {folder} nor its project is on this machine, so the results go to ./{record.id}.")
+    logger.info(f"Neither {folder} nor its project is on this machine, so the results go to ./{record.id}.")
     return Path(record.id)
 
 
@@ -122,7 +121,7 @@ def _lineage(client: Client, record: Record) -> set[str]:
     return ids
 
 
-def _claim(client: Client, record: Record, wanted: Path, say: Say) -> Path:
+def _claim(client: Client, record: Record, wanted: Path) -> Path:
     """Return a folder that is empty or this run's."""
     own, wanted = _lineage(client, record), Path(os.path.abspath(wanted))
     for folder in (wanted, Path(f"{wanted}-{record.id}")):
@@ -138,31 +137,31 @@ def _claim(client: Client, record: Record, wanted: Path, say: Say) -> Path:
             raise GpuyardError(f"Cannot write {folder}: {error.strerror}. Choose another: {advice}") from None
         if _holder(folder) in own:
             return folder
-        say(f"{folder} holds other results, which stay as they are.")
+        logger.info(f"{folder} holds other results, which stay as they are.")
     raise GpuyardError(f"Choose an empty folder: gpuyard experiment report {record.id} --output FOLDER")
 
 
-def _fetch(client: Client, record: Record, folder: Path, say: Say) -> bool:
+def _fetch(client: Client, record: Record, folder: Path) -> bool:
     """Return False where what an earlier fetch brought has to do."""
     had = _holder(folder) == record.id and (folder / "ranking.json").exists()
     try:
-        _bring(client, record, folder, say)
+        _bring(client, record, folder)
     except GpuyardError as error:
         if not had:
             raise
-        say(f"Warning: {error}\nGoing on with what {folder} already holds.")
+        logger.warning(f"{error}\nGoing on with what {folder} already holds.")
         return False
     return True
 
 
-def _bring(client: Client, record: Record, folder: Path, say: Say) -> None:
+def _bring(client: Client, record: Record, folder: Path) -> None:
     try:
         with tempfile.TemporaryDirectory(prefix=".fetch-", dir=folder) as name:
             client.fetch(record, record.run.jobs[0].name, fresh := Path(name))
             # A run that never started has left neither, or those of the run that it resumes.
             _write(fresh / RUN_ID_FILE, f"{record.id}\n".encode())
             _write(fresh / PLAN_FILE, Experiment.of_record(record).as_text().encode())
-            destination.merge(fresh, folder, _reported(folder), say)
+            destination.merge(fresh, folder, _reported(folder))
     except OSError as error:
         raise GpuyardError(f"Cannot write {error.filename or folder}: {error.strerror}.") from None
 
@@ -172,7 +171,7 @@ def _reported(folder: Path) -> set[str]:
     return set(marks.read_text(errors="replace").split()) if marks.is_file() else set()
 
 
-def _reject(record: Record, plan: Experiment, status: RunStatus, ranking: Ranking, say: Say) -> None:
+def _reject(record: Record, plan: Experiment, status: RunStatus, ranking: Ranking) -> None:
     """So that `status` and `list` do not call it a success either."""
     bad = ranking.without_result
     succeeded = {task.key for task in status.tasks if task.state == State.SUCCEEDED}
@@ -182,27 +181,27 @@ def _reject(record: Record, plan: Experiment, status: RunStatus, ranking: Rankin
             try:
                 record.add_event("rejected", job=job, indices=indices, reason=NO_METRIC_REASON)
             except GpuyardError as error:
-                say(f"Warning: {error}")
+                logger.warning(error)
     if all(task.state.ended for task in status.essential):
         keys = [(trial.job, trial.index) for trial in plan.trials if trial.job and (trial.name, trial.seed) in bad]
         try:
             verdict.note(record, plan.rules, keys)
         except GpuyardError as error:
-            say(f"Warning: {error}")
+            logger.warning(error)
 
 
-def _write_all(folder: Path, plan: Experiment, run_id: str | None, ranking: Ranking, page: bool, say: Say) -> Outcome:
+def _write_all(folder: Path, plan: Experiment, run_id: str | None, ranking: Ranking, page: bool) -> Outcome:
     failed = failures.find(folder, plan, ranking, run_id)
     files = {
         "ranking.json": json.dumps(forms.as_json(ranking, run_id, failed), indent=1).encode() + b"\n",
         "ranking.csv": forms.as_csv(ranking).encode(errors="backslashreplace"),
     }
-    if config := _best_config(folder, plan, ranking, say):
+    if config := _best_config(folder, plan, ranking):
         files[f"best_config{config[0]}"] = config[1]
     if page:
         files[_PAGE] = forms.as_html(ranking, plan, run_id, failed).encode()
     try:
-        _make_room(folder, files, say)
+        _make_room(folder, files)
     except OSError as error:
         raise GpuyardError(f"Cannot write in {folder}: {error.strerror}. Copy the folder elsewhere.") from None
     for name, content in files.items():
@@ -210,7 +209,7 @@ def _write_all(folder: Path, plan: Experiment, run_id: str | None, ranking: Rank
     return Outcome(folder, run_id, ranking, folder / _PAGE if page else None, failed)
 
 
-def _make_room(folder: Path, files: dict[str, bytes], say: Say) -> None:
+def _make_room(folder: Path, files: dict[str, bytes]) -> None:
     """What an earlier report wrote goes. A file of the same name that a job or a person wrote is kept."""
     ours = _reported(folder) | set(map(_digest, files.values()))
     _write(folder / _MARKS, "".join(f"{each}\n" for each in sorted(ours)).encode())
@@ -222,14 +221,14 @@ def _make_room(folder: Path, files: dict[str, bytes], say: Say) -> None:
                 path.unlink()
         elif path.name in files:
             kept = path.replace(path.with_stem(f"{path.stem}.own-{digest[:8]}"))
-            say(f"{path} was not written by gpuyard, and is now {kept.name}.")
+            logger.info(f"{path} was not written by gpuyard, and is now {kept.name}.")
 
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _best_config(folder: Path, plan: Experiment, ranking: Ranking, say: Say) -> tuple[str, bytes] | None:
+def _best_config(folder: Path, plan: Experiment, ranking: Ranking) -> tuple[str, bytes] | None:
     """The file that the best trial was started with."""
     if not (best := ranking.best):
         return None
@@ -238,7 +237,7 @@ def _best_config(folder: Path, plan: Experiment, ranking: Ranking, say: Say) -> 
     try:
         return path.suffix.lower(), path.read_bytes()
     except OSError as error:
-        say(f"Warning: there is no best_config, since {path} cannot be read: {error.strerror}.")
+        logger.warning(f"there is no best_config, since {path} cannot be read: {error.strerror}.")
         return None
 
 

@@ -2,16 +2,17 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from gpuyard.formats.experiments.experiment import RUN_ID_FILE
+from gpuyard.log import logger
 
 # A line for each version of each file that a fetch has brought.
 _MARKS = ".fetched"
 
 
-def merge(fresh: Path, folder: Path, reported: Collection[str], say: Callable[[str], None]) -> None:
+def merge(fresh: Path, folder: Path, reported: Collection[str]) -> None:
     """`reported` has the digests of what reports have written. Raises OSError."""
     marks = folder / _MARKS
     ours = set(marks.read_text(errors="replace").split()) if marks.is_file() else set()
@@ -30,7 +31,7 @@ def merge(fresh: Path, folder: Path, reported: Collection[str], say: Callable[[s
             digest = _digest(path)
             is_ours = _mark(name, digest) in ours or (len(name.parts) == 1 and digest in reported)
             if _is_folder(path) or not (is_ours or name == Path(RUN_ID_FILE)):
-                say(f"{path} was changed here. Yours is now {_set_aside(path, digest).name}, beside the run's.")
+                logger.info(f"{path} was changed here. Yours is now {_set_aside(path, digest).name}, beside the run's.")
             elif _is_folder(source):
                 path.unlink()
         if _is_folder(source):

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ import yaml
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import decode
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Field, load_bytes, nearest, read_bytes
+
+from gpuyard.log import logger
 
 _TAG = "tag:yaml.org,2002:"
 _DECIMAL = re.compile(r"([-+]?)([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))(?:[eE]([-+]?[0-9]+))?\Z")
@@ -57,9 +59,9 @@ def typed(field: Field, text: str) -> Any:
     return _typed(field.value, node)
 
 
-def template(path: Path, names: Sequence[str], warn: Callable[[str], None]) -> Template:
+def template(path: Path, names: Sequence[str]) -> Template:
     data = read_bytes(path)
-    root, text = Field(load_bytes(data, path, warn), warn), decode(data, str(path))
+    root, text = Field(load_bytes(data, path, logger.warning), logger.warning), decode(data, str(path))
     if not isinstance(root.value, dict):
         raise GpuyardError(f"{path}: a search needs keys and values here, such as train_config. Write them.")
     places = {name: _place(root, name) for name in names}

@@ -15,6 +15,7 @@ from gpuyard.core.run import Code, Target
 from gpuyard.core.secrets import files
 from gpuyard.formats.experiments.experiment import COPY_FILE
 from gpuyard.formats.experiments.read.spec import Spec
+from gpuyard.log import logger
 
 _MOST_FILES = 5_000
 _MOST_LINKS = 200
@@ -70,9 +71,9 @@ def layout(spec: Spec, target: Target, contained: bool) -> Layout:
     if len(shared) < len(named):
         notes.append(f"All trials share {results}, so each has to write files of its own there.")
     if unreached := borrowed[_MOST_LINKS:]:
-        notes.append(f"Warning: the jobs do not get {len(unreached):,} paths that git ignores, from {unreached[0]} on.")
+        logger.warning(f"the jobs do not get {len(unreached):,} paths that git ignores, from {unreached[0]} on.")
     if spec.remote_dir and not remote:
-        notes.append("Warning: remote_exec_dir has no effect here: it names data on a cluster that is reached by SSH.")
+        logger.warning("remote_exec_dir has no effect here: it names data on a cluster that is reached by SSH.")
     folders = [path for path in ignored if not path.startswith(".") and os.path.isdir(spec.root / path)]
     if folders and (not sees_files or (target.host and not remote)):
         advice = " If the jobs need it, name its parent on the cluster in remote_exec_dir." * sees_files

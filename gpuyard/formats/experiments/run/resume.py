@@ -1,7 +1,7 @@
 """What an earlier run of an experiment left undone."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from gpuyard.core.records import Record
 from gpuyard.core.run import Earlier
 from gpuyard.core.status import State
 from gpuyard.formats.experiments.experiment import KIND, NO_METRIC_REASON, PLAN_FILE, POST, PRE, Experiment, Rules
+from gpuyard.log import logger
 
 FILE_LABEL, RESUMES_LABEL = "config_path", "resumes"
 
@@ -63,7 +64,7 @@ def ranked_by(rules: Rules, record: Record) -> Record:
     return replace(record, run=replace(record.run, jobs=(first, *others)))
 
 
-def left(client: Client, record: Record, fingerprint: str, say: Callable[[str], None], fetch: bool) -> Left:
+def left(client: Client, record: Record, fingerprint: str, fetch: bool) -> Left:
     """Only with `fetch` does it find the trials that exited with 0 and gave no metric, unless a report has."""
     plan = Experiment.of_record(record)
     if plan.fingerprint != fingerprint:
@@ -84,9 +85,9 @@ def left(client: Client, record: Record, fingerprint: str, say: Callable[[str], 
     rejected = {place for place in places if (plan.trials[place].job, plan.trials[place].index) in keys}
     if fetch and (rejected or plan.needs_metric) and len(places - rejected) < len(plan.trials):
         try:
-            places = (places - rejected) | _without_result(client, record, plan, say)
+            places = (places - rejected) | _without_result(client, record, plan)
         except GpuyardError as error:
-            say(f"Warning: {error}\nOnly the trials' states count, since their metrics could not be read.")
+            logger.warning(f"{error}\nOnly the trials' states count, since their metrics could not be read.")
     trials = tuple(sorted(places))
     steps = tuple(name for name in (PRE, POST) if (name, None) in undone or (name == POST and trials))
     # A run that the scheduler refused, or that never started, has nothing of its own to take over.
@@ -95,9 +96,9 @@ def left(client: Client, record: Record, fingerprint: str, say: Callable[[str], 
     return Left(plan, trials, steps, continues)
 
 
-def _without_result(client: Client, record: Record, plan: Experiment, say: Callable[[str], None]) -> set[int]:
+def _without_result(client: Client, record: Record, plan: Experiment) -> set[int]:
     # Imported here, so that a first submission does not wait for it to load.
     from gpuyard.formats.experiments.report import collect
 
-    faulty = collect.finish(client, record, client.settings, say).ranking.without_result
+    faulty = collect.finish(client, record, client.settings).ranking.without_result
     return {place for place, trial in enumerate(plan.trials) if (trial.name, trial.seed) in faulty}

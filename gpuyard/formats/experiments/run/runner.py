@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,8 +19,7 @@ from gpuyard.formats.experiments.read.reader import read
 from gpuyard.formats.experiments.read.spec import Spec, Step
 from gpuyard.formats.experiments.run import configs, data, resume, schedule
 from gpuyard.formats.experiments.run.as_run import as_run, split
-
-Say = Callable[[str], None]
+from gpuyard.log import logger
 
 # A script that ssh starts has read no profile, which is where WORKON_HOME is usually set.
 _WORKON_HOME = """
@@ -55,12 +54,12 @@ class Prepared:
     def describe(self, client: Client) -> str:
         return client.dry_run(self.run, self.target, reword=_once)
 
-    def submit(self, client: Client, settings: Settings, say: Say) -> Record:
+    def submit(self, client: Client, settings: Settings) -> Record:
         if not settings.slack:
             return client.submit(self.run, self.target, reword=_once)
         from gpuyard.formats.experiments.run import slack
 
-        return slack.submit(client, self.run, self.target, settings, say, reword=_once)
+        return slack.submit(client, self.run, self.target, settings, reword=_once)
 
 
 def _once(job: str, field: str, words: str) -> str:
@@ -69,16 +68,9 @@ def _once(job: str, field: str, words: str) -> str:
 
 
 def prepare(
-    file: Path, options: Options, target: Target, earlier: Record | None, client: Client, settings: Settings, say: Say
+    file: Path, options: Options, target: Target, earlier: Record | None, client: Client, settings: Settings
 ) -> Prepared | Record:
     """Where `earlier` has left nothing to do, return it, with the file's present rules for the ranking."""
-    said: set[str] = set()
-
-    def warn(text: str) -> None:
-        if text not in said:
-            said.add(text)
-            say(f"Warning: {text}")
-
     if earlier:
         was = Experiment.of_record(earlier)
         options = replace(
@@ -87,11 +79,11 @@ def prepare(
             max_running=options.max_running or was.max_running,
             image=options.image or earlier.run.jobs[0].image,
         )
-    spec = read(file, settings, target.backend, warn, options.overrides, must_exist=not options.dry_run)
-    templates = _templates(spec, warn)
+    spec = read(file, settings, target.backend, options.overrides, must_exist=not options.dry_run)
+    templates = _templates(spec)
     seed = settings.random_seed if options.seed is None else options.seed
     earlier = earlier and resume.ranked_by(spec.rules, earlier)
-    left = earlier and resume.left(client, earlier, schedule.fingerprint(spec), say, fetch=not options.dry_run)
+    left = earlier and resume.left(client, earlier, schedule.fingerprint(spec), fetch=not options.dry_run)
     if earlier and left and not left.trials and not left.steps:
         return earlier
     plan = Experiment(
@@ -115,10 +107,10 @@ def prepare(
     places = left.trials if left else range(len(plan.candidates) * len(plan.seeds))
     limit = client.array_limit(target, ask=not options.dry_run) if len(places) > 1 else None
     plan = replace(plan, arrays=split(places, limit))
-    spec = _completed(spec, options, _Environments(spec, options, target, client, say))
+    spec = _completed(spec, options, _Environments(spec, options, target, client))
     layout = data.layout(spec, target, contained=bool(options.image))
     for note in layout.notes:
-        say(note)
+        logger.info(note)
     run = as_run(spec, plan, templates, layout)
     labels = {
         "purpose": plan.purpose,
@@ -144,7 +136,7 @@ def prepare(
     return Prepared(run, plan, target)
 
 
-def _templates(spec: Spec, warn: Say) -> dict[str, configs.Template]:
+def _templates(spec: Spec) -> dict[str, configs.Template]:
     """Every config is read, so that a damaged one does not cost a wait in the queue."""
     names = [parameter.name for parameter in spec.search.parameters] if spec.search else []
     templates = {}
@@ -153,12 +145,12 @@ def _templates(spec: Spec, warn: Say) -> dict[str, configs.Template]:
         path = spec.root / config
         try:
             if names:
-                templates[config] = configs.template(path, names, warn) if path.exists() else configs.assumed(names)
+                templates[config] = configs.template(path, names) if path.exists() else configs.assumed(names)
             elif path.exists() and path.suffix.lower() in (".json", ".yaml", ".yml"):
-                load(path, warn, defer_errors=True)
+                load(path, logger.warning, defer_errors=True)
         except GpuyardError as error:
             # Without a search the file is the script's alone, which may be able to read it.
-            (faults.append if names else warn)(str(error))
+            (faults.append if names else logger.warning)(str(error))
     if faults:
         raise GpuyardError("\n".join(faults))
     return templates
@@ -167,8 +159,8 @@ def _templates(spec: Spec, warn: Say) -> dict[str, configs.Template]:
 class _Environments:
     """Finds the path of a virtual environment on the target."""
 
-    def __init__(self, spec: Spec, options: Options, target: Target, client: Client, say: Say) -> None:
-        self._root, self._options, self._target, self._client, self._say = spec.root, options, target, client, say
+    def __init__(self, spec: Spec, options: Options, target: Target, client: Client) -> None:
+        self._root, self._options, self._target, self._client = spec.root, options, target, client
         self._home: str | None = None
 
     def located(self, step: Step) -> Step:
@@ -186,7 +178,7 @@ class _Environments:
 
     def _workon_home(self) -> str:
         if self._options.image or (self._target.host and self._options.dry_run):
-            self._say("Assumed: WORKON_HOME there is ~/.virtualenvs.")
+            logger.info("Assumed: WORKON_HOME there is ~/.virtualenvs.")
             return "~/.virtualenvs"
         if not self._target.host:
             return os.path.abspath(os.path.expanduser(os.environ.get("WORKON_HOME") or "~/.virtualenvs"))

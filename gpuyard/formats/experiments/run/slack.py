@@ -8,7 +8,7 @@ import os
 import textwrap
 import time
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -35,8 +35,7 @@ from gpuyard.core.run import JOB_FILES, Job, Placement, Resources, Run, Target, 
 from gpuyard.core.status import RunStatus, State
 from gpuyard.formats.experiments.experiment import KIND, NOTIFY, Experiment
 from gpuyard.formats.experiments.report import metrics
-
-Say = Callable[[str], None]
+from gpuyard.log import logger
 
 # The longest that a command waits for Slack.
 _START_S, _END_S = 3, 10
@@ -97,18 +96,17 @@ def submit(
     run: Run,
     target: Target,
     settings: Settings,
-    say: Say,
     reword: Reword | None = None,
 ) -> Record:
     """As Client.submit. The thread begins first, since the notify job has to be told where it is."""
     if not settings.slack or not (job := _notify_job(run)):
         return client.submit(run, target, reword=reword)
     token, order, thread = settings.slack.token, json.loads(job.files[notify.ORDER_FILE]), _given_thread(job)
-    if call := _sdk_call(token, say):
+    if call := _sdk_call(token):
         poster = Poster(call, thread, _START_S)
         thread.start = poster.post(notify.started(order["title"], "", order["details"]))
         if thread.start != POSTED:
-            say(f"Warning: Slack did not take the start message ({poster.why}). It is tried again at the end.")
+            logger.warning(f"Slack did not take the start message ({poster.why}). It is tried again at the end.")
 
     def amend(lines: list[str]) -> None:
         if call and thread.start == POSTED:
@@ -126,7 +124,7 @@ def submit(
 
 
 def conclude(
-    client: Client, record: Record, status: RunStatus, settings: Settings, say: Say, ranking: Ranking | None = None
+    client: Client, record: Record, status: RunStatus, settings: Settings, ranking: Ranking | None = None
 ) -> None:
     """Post the end of a run, unless that is done or its notify job may yet do it. Never raises."""
     job = _notify_job(record.run)
@@ -136,12 +134,12 @@ def conclude(
         history = History.of(record)
         # Of a submission that failed, the first message has told.
         thread = _present_thread(client, record, job, 0 if ranking is None else _JOB_S) if history.ids else None
-        if thread and thread.end == NOT_POSTED and (call := _sdk_call(settings.slack.token, say)):
+        if thread and thread.end == NOT_POSTED and (call := _sdk_call(settings.slack.token)):
             order = json.loads(job.files[notify.ORDER_FILE])
             lines = _last_words(order["title"], record, status, ranking, history.cancelled)
-            _post_end(record, Poster(call, thread, _END_S), order, lines, say)
+            _post_end(record, Poster(call, thread, _END_S), order, lines)
     except (GpuyardError, OSError) as error:
-        say(f"Warning: Slack was not told of the end of {record.id}: {error}")
+        logger.warning(f"Slack was not told of the end of {record.id}: {error}")
 
 
 def _last_words(title: str, record: Record, status: RunStatus, ranking: Ranking | None, cancelled: bool) -> list[str]:
@@ -154,7 +152,7 @@ def _last_words(title: str, record: Record, status: RunStatus, ranking: Ranking 
     return [f"{word}: {title}", f"Jobs: {counts}.", f"For the ranking: gpuyard experiment report {record.id}"]
 
 
-def _post_end(record: Record, poster: Poster, order: Mapping[str, Any], lines: list[str], say: Say) -> None:
+def _post_end(record: Record, poster: Poster, order: Mapping[str, Any], lines: list[str]) -> None:
     # Of several commands that see the end at once, one posts. Each try that is known to have failed opens another.
     tries = sum(event["kind"] == _EVENT and "try" in event for event in record.events())
     try:
@@ -171,7 +169,7 @@ def _post_end(record: Record, poster: Poster, order: Mapping[str, Any], lines: l
     record.add_event(_EVENT, thread=asdict(thread), **{"try": tries})
     if thread.end != POSTED:
         again = "It may have arrived" if thread.end == UNSURE else f"`gpuyard status {record.id}` tries again"
-        say(f"Warning: Slack did not take the end message ({poster.why}). {again}.")
+        logger.warning(f"Slack did not take the end message ({poster.why}). {again}.")
 
 
 def _noted_thread(record: Record) -> Thread | None:
@@ -206,12 +204,12 @@ def _given_thread(job: Job) -> Thread:
     return Thread(**json.loads(job.environment[notify.THREAD_VARIABLE] or "{}"))
 
 
-def _sdk_call(token: str, say: Say) -> Call | None:
+def _sdk_call(token: str) -> Call | None:
     try:
         from slack_sdk import WebClient
         from slack_sdk.errors import SlackApiError
     except ImportError:
-        say("Warning: only the target posts to Slack. For this machine too: pip install 'gpuyard[slack]'")
+        logger.warning("only the target posts to Slack. For this machine too: pip install 'gpuyard[slack]'")
         return None
     silent = logging.Logger("slack", logging.CRITICAL)
 

@@ -1,7 +1,6 @@
 """Build models' images, and push them."""
 
 import contextlib
-import functools
 import os
 import re
 import shlex
@@ -25,10 +24,10 @@ from gpuyard.formats.models.build.steps import Planner, Recipe, Step
 from gpuyard.formats.models.context.merge import Context
 from gpuyard.formats.models.credentials import Credentials
 from gpuyard.formats.models.model import Built, Machine, Model
+from gpuyard.log import logger
 
 __all__ = ["BuildOptions", "build", "plan"]
 
-Say = Callable[[str], None]
 
 _PUSH_TRIES = 3
 
@@ -40,13 +39,12 @@ def plan(
     machine: Machine,
     options: BuildOptions,
     credentials: Credentials,
-    warn: Say,
 ) -> Manifest:
     """What `build` would give if all went well. Needs no Docker, and writes nothing."""
     manifest = Manifest(context=context.given, target=context.target)
     first: dict[Recipe, str] = {}
     commands = []
-    planner = Planner(root, options, credentials, functools.cache(warn), dry_run=True)
+    planner = Planner(root, options, credentials, dry_run=True)
     for step in _steps(planner, models, context, machine, manifest):
         built = step.built
         manifest.built.append(built)
@@ -78,13 +76,12 @@ def build(
     machine: Machine,
     options: BuildOptions,
     credentials: Credentials,
-    say: Say,
 ) -> Manifest:
     """A model that fails is noted, and the next one is tried."""
     manifest = Manifest(context=context.given, target=context.target)
-    planner = Planner(root, options, credentials, functools.cache(say), dry_run=False)
+    planner = Planner(root, options, credentials, dry_run=False)
     steps = list(_steps(planner, models, context, machine, manifest))
-    builder = _Builder(root.absolute(), options, credentials, _private(root, context, options, credentials), say)
+    builder = _Builder(root.absolute(), options, credentials, _private(root, context, options, credentials))
     for step in steps:
         built, pushing = step.built, False
         try:
@@ -97,7 +94,7 @@ def build(
         except (GpuyardError, OSError) as error:
             manifest.failed.append((built.model, str(error)))
             manifest.failed_pushes += [built.registry_image] if pushing else []
-            say(f"Failed: {built.image}")
+            logger.info(f"Failed: {built.image}")
     return manifest
 
 
@@ -133,14 +130,11 @@ def _private(root: Path, context: Context, options: BuildOptions, credentials: C
 
 
 class _Builder:
-    def __init__(
-        self, root: Path, options: BuildOptions, credentials: Credentials, private: Sequence[Path], say: Say
-    ) -> None:
+    def __init__(self, root: Path, options: BuildOptions, credentials: Credentials, private: Sequence[Path]) -> None:
         self._root = root
         self._options = options
         self._credentials = credentials
         self._private = private
-        self._say = say
         self._made: dict[Recipe, Built | GpuyardError] = {}
         self._bases: dict[str, str] = {}
         self._logs: set[Path] = set()
@@ -174,12 +168,12 @@ class _Builder:
             raise earlier
         output_of(["docker", "tag", earlier.image_id, built.image])
         self._write(f"The same build as {earlier.image}. See {earlier.log_file}.\n")
-        self._say(f"Built {built.image}: the same image as {earlier.image}")
+        logger.info(f"Built {built.image}: the same image as {earlier.image}")
         return replace(built, image_id=earlier.image_id, docker_sha=earlier.docker_sha)
 
     def push(self, built: Built) -> Built:
         remote = built.registry_image
-        self._say(f"Pushing {remote}")
+        logger.info(f"Pushing {remote}")
         with docker.logged_in(host_of(remote), self._login(remote, built)) as environment:
             for _ in range(_PUSH_TRIES):
                 output_of(["docker", "tag", built.image_id, remote])
@@ -201,7 +195,7 @@ class _Builder:
                     "Install Docker's buildx plugin."
                 )
             environment["DOCKER_BUILDKIT"] = "1"
-        self._say(f"Building {built.image}, with its log in {self._log}")
+        logger.info(f"Building {built.image}, with its log in {self._log}")
         start = time.monotonic()
         remote = built.registry_image
         login = self._login(remote, built) if remote else None
@@ -224,7 +218,7 @@ class _Builder:
         for word in platform:
             _require_cpu(image.id, word.split("/")[1], built.image)
         duration = round(time.monotonic() - start, 3)
-        self._say(f"Built {built.image} in {duration:.1f} s")
+        logger.info(f"Built {built.image} in {duration:.1f} s")
         return replace(built, image_id=image.id, docker_sha=sha, build_duration_s=duration)
 
     def _base_sha(self, base: str, access: Mapping[str, str], platform: Sequence[str]) -> str:
@@ -237,7 +231,7 @@ class _Builder:
                 except GpuyardError:
                     # Without a copy the build fails, and says why.
                     if image:
-                        self._say(f"Warning: {base} could not be pulled, so the copy in the engine is used.")
+                        logger.warning(f"{base} could not be pulled, so the copy in the engine is used.")
                 image = inspect(base)
             self._bases[base] = (image.digest_as(base) or image.id) if image else ""
         return self._bases.get(base, "")
@@ -259,12 +253,12 @@ class _Builder:
             if line.strip():
                 last.append(line[:300])
             if self._options.live_output:
-                self._say(line)
+                logger.info(line)
 
         command = f"$ {shlex.join(['docker', *words])}"
         self._write(f"{command}\n")
         if self._options.verbose:
-            self._say(command)
+            logger.info(command)
         if not docker.stream(words, self._root, environment, note):
             raise GpuyardError("\n  ".join([f"{failure}. The end of {self._log}:", *last]))
         return "\n".join(last)

@@ -4,7 +4,7 @@ import ast
 import posixpath
 import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import
 
 from gpuyard.formats.models.context.settings import Settings
 from gpuyard.formats.models.model import Model
+from gpuyard.log import logger
 
 _EXAMPLE = "# CONTEXT {'gpu_vendor': 'AMD', 'guest_os': 'UBUNTU'}"
 _VENDORS = ("AMD", "NVIDIA")
@@ -94,9 +95,9 @@ class Dockerfile:
         return base
 
 
-def choose(root: Path, model: Model, settings: Settings, warn: Callable[[str], None]) -> list[Dockerfile]:
+def choose(root: Path, model: Model, settings: Settings) -> list[Dockerfile]:
     """Return every one whose header agrees with the context, and at least one."""
-    files = _candidates(root, model, warn)
+    files = _candidates(root, model)
     if len(files) == 1 and files[0].path == model.dockerfile and files[0].header is None:
         return files
 
@@ -123,10 +124,10 @@ def choose(root: Path, model: Model, settings: Settings, warn: Callable[[str], N
             """Name the vendor: -c '{"gpu_vendor": "AMD"}'."""
         )
     if len(choices) < len(vendors):
-        warn(f"Warning: no GPU vendor was given or found, and {model.dockerfile}.* is for {vendor} only. Using that.")
+        logger.warning(f"no GPU vendor was given or found, and {model.dockerfile}.* is for {vendor} only. Using that.")
     for file in files:
         if file.header is None:
-            warn(f"Warning: {file.path} is not built, since it {differences(file, vendor)[0]}.")
+            logger.warning(f"{file.path} is not built, since it {differences(file, vendor)[0]}.")
     return chosen
 
 
@@ -136,7 +137,7 @@ def _same(key: str, wanted: Any, found: Any) -> bool:
     return bool(wanted == found) or str(wanted) == str(found)
 
 
-def _candidates(root: Path, model: Model, warn: Callable[[str], None]) -> list[Dockerfile]:
+def _candidates(root: Path, model: Model) -> list[Dockerfile]:
     if not model.dockerfile:
         raise GpuyardError('The model has no "dockerfile". Add one, or name an image with MAD_CONTAINER_IMAGE.')
     folder, prefix = posixpath.split(model.dockerfile)
@@ -147,7 +148,7 @@ def _candidates(root: Path, model: Model, warn: Callable[[str], None]) -> list[D
     paths = []
     for name in (name for name in names if name.startswith(f"{prefix}.") and not name.endswith(".dockerignore")):
         if name.endswith(_LEFTOVERS):
-            warn(f"Warning: {posixpath.join(folder, name)} is not built, since it looks like a backup.")
+            logger.warning(f"{posixpath.join(folder, name)} is not built, since it looks like a backup.")
         else:
             paths.append(posixpath.join(folder, name))
     if not paths and prefix in names:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -19,10 +19,10 @@ from gpuyard.formats.models.build.names import checked_registry
 from gpuyard.formats.models.build.options import BatchEntry
 from gpuyard.formats.models.discovery import discover
 from gpuyard.formats.models.model import Built, Model
+from gpuyard.log import logger
 
 FORMAT = 1
 
-Warn = Callable[[str], None]
 
 # The file's keys, and Built's.
 _IMAGE_KEYS = {
@@ -102,11 +102,11 @@ def write_json(value: object, path: Path) -> None:
         raise GpuyardError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
 
 
-def read(path: Path, warn: Warn) -> Manifest:
+def read(path: Path) -> Manifest:
     """Models that failed to build are in `failed`. A ${VAR} stays as it is, for the context to resolve."""
     if not path.exists():
         raise GpuyardError(f"There is no manifest {path}. Make one with `gpuyard model build`, or name another.")
-    top = _object(documents.load(path, warn).value, str(path))
+    top = _object(documents.load(path, logger.warning).value, str(path))
     version = top.get("format", FORMAT)
     if not re.fullmatch("[0-9]{1,9}", str(version)):
         raise GpuyardError(f'{path}: format: found "{version}". It has to be a whole number.')
@@ -114,7 +114,7 @@ def read(path: Path, warn: Warn) -> Manifest:
         raise GpuyardError(f"{path} has format {version}, and this gpuyard reads {FORMAT}. Upgrade gpuyard.")
     if "built_images" not in top:
         raise GpuyardError(f'{path} has no "built_images", so it is not a build manifest. Is it the right file?')
-    _warn_of_unknown(top, (*_TOP, "push_failures", "registry"), str(path), warn)
+    _warn_of_unknown(top, (*_TOP, "push_failures", "registry"), str(path))
     images, models, context, deployment, notes = (
         _object(top.get(key, {}), f"{path}: {key}")
         for key in ("built_images", "built_models", "context", "deployment_config", "summary")
@@ -125,14 +125,14 @@ def read(path: Path, warn: Warn) -> Manifest:
             if key not in models:
                 raise GpuyardError(f'{path}: built_models has no "{key}". It needs the same keys as built_images.')
             where = f"{path}: built_models.{key}"
-            model = discover.read_model(_object(models[key], where), where, warn)
-            built.append(_read_image(key, entry, model, f"{path}: built_images.{key}", warn))
+            model = discover.read_model(_object(models[key], where), where)
+            built.append(_read_image(key, entry, model, f"{path}: built_images.{key}"))
         except GpuyardError as error:
             errors.append(str(error))
     if errors:
         raise GpuyardError("\n".join(errors))
     for key in models.keys() - images.keys():
-        warn(f'Warning: {path}: built_images has no "{key}", so that model does not run.')
+        logger.warning(f'{path}: built_images has no "{key}", so that model does not run.')
     failures = notes.get("failed_builds")
     failed = [
         _read_failure(failure)
@@ -147,9 +147,9 @@ def read(path: Path, warn: Warn) -> Manifest:
     return Manifest(built, failed, saved, "docker" if target == "local" else target)
 
 
-def read_batch(path: Path, known: Sequence[Model], warn: Warn) -> tuple[list[Model], dict[str, BatchEntry]]:
+def read_batch(path: Path, known: Sequence[Model]) -> tuple[list[Model], dict[str, BatchEntry]]:
     """Return the models that it names, and each one's entry."""
-    entries = documents.load(path, warn).value
+    entries = documents.load(path, logger.warning).value
     if not isinstance(entries, list) or not entries:
         raise GpuyardError(f'{path}: a batch manifest is a list such as [{{"model_name": "x", "build_new": true}}].')
     chosen: list[Model] = []
@@ -158,7 +158,7 @@ def read_batch(path: Path, known: Sequence[Model], warn: Warn) -> tuple[list[Mod
     for number, given in enumerate(entries):
         where = f"{path}: [{number}]"
         try:
-            name, entry = _read_batch_entry(_object(given, where), where, warn)
+            name, entry = _read_batch_entry(_object(given, where), where)
             try:
                 models = discover.select(known, [name])
             except GpuyardError as error:
@@ -176,8 +176,8 @@ def read_batch(path: Path, known: Sequence[Model], warn: Warn) -> tuple[list[Mod
     return chosen, batch
 
 
-def _read_batch_entry(entry: Mapping[str, Any], where: str, warn: Warn) -> tuple[str, BatchEntry]:
-    _warn_of_unknown(entry, ("model_name", "build_new", "registry", "registry_image"), where, warn)
+def _read_batch_entry(entry: Mapping[str, Any], where: str) -> tuple[str, BatchEntry]:
+    _warn_of_unknown(entry, ("model_name", "build_new", "registry", "registry_image"), where)
     name, registry, image = (_text(entry, key, where) for key in ("model_name", "registry", "registry_image"))
     if not name:
         raise GpuyardError(f'{where} has no "model_name". Add a model\'s name or a tag.')
@@ -208,9 +208,9 @@ def _image_entry(built: Built) -> dict[str, Any]:
     }
 
 
-def _read_image(key: str, given: Any, model: Model, where: str, warn: Warn) -> Built:
+def _read_image(key: str, given: Any, model: Model, where: str) -> Built:
     entry = _object(given, where)
-    _warn_of_unknown(entry, (*_IMAGE_KEYS, *_OPTIONAL, *_IMPLIED), where, warn)
+    _warn_of_unknown(entry, (*_IMAGE_KEYS, *_OPTIONAL, *_IMPLIED), where)
     names = {**_IMAGE_KEYS, **{name: name for name in _OPTIONAL}}
     texts = {name: _text(entry, own, where) for own, name in names.items()}
     for name in ("docker_image", "registry_image"):
@@ -253,11 +253,11 @@ def _text(entry: Mapping[str, Any], key: str, where: str) -> str:
     return str(value).strip()
 
 
-def _warn_of_unknown(entry: Mapping[str, Any], known: Sequence[str], where: str, warn: Warn) -> None:
+def _warn_of_unknown(entry: Mapping[str, Any], known: Sequence[str], where: str) -> None:
     for key in entry:
         if key not in known and not key.startswith("_"):
             nearest = "".join(f' Did you mean "{name}"?' for name in get_close_matches(key, known, 1))
-            warn(f'Warning: {where}: the key "{key}" is unknown and has no effect.{nearest}')
+            logger.warning(f'{where}: the key "{key}" is unknown and has no effect.{nearest}')
 
 
 def without_secrets(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from gpuyard.formats.models.build.options import BatchEntry, BuildOptions
 from gpuyard.formats.models.context.settings import Settings
 from gpuyard.formats.models.credentials import Credentials
 from gpuyard.formats.models.model import Built, Machine, Model
+from gpuyard.log import logger
 
 ARCHITECTURE = "MAD_SYSTEM_GPU_ARCHITECTURE"
 
@@ -51,13 +52,10 @@ class Step:
 
 
 class Planner:
-    def __init__(
-        self, root: Path, options: BuildOptions, credentials: Credentials, warn: Callable[[str], None], dry_run: bool
-    ) -> None:
+    def __init__(self, root: Path, options: BuildOptions, credentials: Credentials, dry_run: bool) -> None:
         self._root = root.absolute()
         self._options = options
         self._credentials = credentials
-        self._warn = warn
         self._dry_run = dry_run
         self._owners: dict[str, tuple[str, ...]] = {}
 
@@ -68,17 +66,17 @@ class Planner:
         registry = names.checked_registry(registry, "--registry") if registry else ""
         if image := self._existing_image(model, settings):
             if registry or options.target_archs:
-                self._warn(f"Warning: MAD_CONTAINER_IMAGE is set, so nothing is built or pushed for {model.name}.")
+                logger.warning(f"MAD_CONTAINER_IMAGE is set, so nothing is built or pushed for {model.name}.")
             return [Step(Built(model, image, gpu_vendor=settings.gpu_vendor))]
         try:
-            files = dockerfiles.choose(self._root, model, settings, self._warn)
+            files = dockerfiles.choose(self._root, model, settings)
         except GpuyardError:
             if entry.build_new or not entry.registry_image:
                 raise
             image = names.in_registry(registry, entry.registry_image)
             return [Step(Built(model, image, registry_image=image, registry=registry))]
         if entry.build_new and entry.registry_image and not registry:
-            self._warn(f"Warning: {model.name} has a registry_image but no registry, so it is not pushed.")
+            logger.warning(f"{model.name} has a registry_image but no registry, so it is not pushed.")
         steps = []
         for file in files:
             for architecture in options.target_archs or ("",):
@@ -113,7 +111,7 @@ class Planner:
             login = self._credentials.registry(registry)
             repository = login.repository if login else ""
             if self._dry_run and not repository and registry == "docker.io":
-                self._warn("Warning: Docker Hub needs a repository in credential.json. Assumed: account/repository.")
+                logger.warning("Docker Hub needs a repository in credential.json. Assumed: account/repository.")
                 repository = "account/repository"
             name = names.registry_name(registry, repository, image)
         parse_reference(name)
@@ -123,17 +121,17 @@ class Planner:
         model, given = built.model, dict(settings.build_args)
         if built.gpu_architecture:
             if given.get(ARCHITECTURE, built.gpu_architecture) != built.gpu_architecture:
-                self._warn(f"Warning: --target-archs overrides docker_build_arg.{ARCHITECTURE}.")
+                logger.warning(f"--target-archs overrides docker_build_arg.{ARCHITECTURE}.")
             if ARCHITECTURE not in file.arguments:
-                self._warn(f"Warning: {file.path} has no ARG {ARCHITECTURE}, so each architecture gets the same image.")
+                logger.warning(f"{file.path} has no ARG {ARCHITECTURE}, so each architecture gets the same image.")
             given[ARCHITECTURE] = built.gpu_architecture
         elif ARCHITECTURE in file.arguments and ARCHITECTURE not in given:
             if machine.architecture:
                 given[ARCHITECTURE] = machine.architecture
             elif not file.arguments[ARCHITECTURE]:
-                self._warn(f"Warning: {file.path} takes {ARCHITECTURE}, which is not known. Give --target-archs.")
+                logger.warning(f"{file.path} takes {ARCHITECTURE}, which is not known. Give --target-archs.")
         if "BASE_DOCKER" in given and "BASE_DOCKER" not in file.arguments:
-            self._warn(f"Warning: {file.path} has no ARG BASE_DOCKER, so it keeps its own base.")
+            logger.warning(f"{file.path} has no ARG BASE_DOCKER, so it keeps its own base.")
         secrets = self._take_secrets(model, file, given, settings.secrets)
         options = ["--network=host", *(["--no-cache"] if self._options.clean_cache else [])]
         if platform := self._options.platform_for(machine.cpu):
@@ -151,7 +149,7 @@ class Planner:
                 options += ["--secret", f"id={name},env={name}"]
                 environment[name] = secrets.get(name, "")
             else:
-                self._warn(f"Warning: {file.path} mounts the secret {name}, which is not set.")
+                logger.warning(f"{file.path} mounts the secret {name}, which is not set.")
         folder = os.path.normpath(model.dockercontext or "docker")
         if not (self._root / folder).is_dir():
             raise GpuyardError(f'There is no folder {self._root / folder}. Check the model\'s "dockercontext".')
@@ -185,7 +183,7 @@ class Planner:
             if name in file.arguments and (stated.get(name) or _is_of_cred(name, model, secrets)):
                 raise GpuyardError(f"{file.path}: ARG {name} would leave a secret in the image's history. {advice}")
             if secrets.get(name):
-                self._warn(f"Warning: {name} is a secret, so {file.path} does not get it as an argument. {advice}")
+                logger.warning(f"{name} is a secret, so {file.path} does not get it as an argument. {advice}")
         return secrets
 
 

@@ -2,7 +2,7 @@
 
 import enum
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import D
 from gpuyard.core.secrets.names import is_secret
 from gpuyard.formats.models.context import slurm
 from gpuyard.formats.models.context.keys import ALIASES, BLOCKS, KEYS, MAPS, NAMES, Reader, plain
+from gpuyard.log import logger
 
 Key = tuple[str, ...]
 
@@ -52,15 +53,13 @@ class Level:
     errors: list[str] = field(default_factory=list)
 
 
-def read_level(
-    document: Document, rank: Rank, warn: Callable[[str], None], environ: Mapping[str, str] | None = None
-) -> Level:
+def read_level(document: Document, rank: Rank, environ: Mapping[str, str] | None = None) -> Level:
     """With `environ`, each ${NAME} is replaced."""
-    written = Field(document, warn, comments=True)
+    written = Field(document, logger.warning, comments=True)
     root = written
     if environ is not None:
         resolved = replace(document.root, value=_resolved(written, environ))
-        root = Field(replace(document, root=resolved), warn, comments=True)
+        root = Field(replace(document, root=resolved), logger.warning, comments=True)
     reader = _LevelReader(Level(rank, errors=document.errors), written, environ or {})
     reader.top(root)
     return reader.level

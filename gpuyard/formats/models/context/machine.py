@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from gpuyard.formats.models.context.merge import Context
 from gpuyard.formats.models.context.settings import K8sSettings
 from gpuyard.formats.models.model import Machine
 from gpuyard.formats.models.run import k8s as run_k8s
+from gpuyard.log import logger
 
 _ARCHITECTURES = {
     "gfx906": ("mi50", "mi60"),
@@ -30,11 +31,9 @@ _CPU_LABEL = "kubernetes.io/arch="
 _VENDORS = {"AMD": r"amd|mi\d|gfx|rx\d|prow\d|w\d{4}", "NVIDIA": r"nvidia|tesla|[rg]tx|g?[abhklptv]\d"}
 
 
-def machine_for(
-    context: Context, client: Client, target: Target, dry_run: bool, warn: Callable[[str], None]
-) -> Machine:
+def machine_for(context: Context, client: Client, target: Target, dry_run: bool) -> Machine:
     """The machine that the context's models run on. A dry run asks no other machine."""
-    machine = _gpus_for(context, client, target, dry_run, warn)
+    machine = _gpus_for(context, client, target, dry_run)
     if dry_run or not target.host or context.target == "k8s":
         return machine
     # A build needs no cluster, and a run stops at a host that is away.
@@ -44,28 +43,28 @@ def machine_for(
     return machine
 
 
-def _gpus_for(context: Context, client: Client, target: Target, dry_run: bool, warn: Callable[[str], None]) -> Machine:
+def _gpus_for(context: Context, client: Client, target: Target, dry_run: bool) -> Machine:
     elsewhere = context.target != "docker" or bool(target.host)
     if not elsewhere:
-        return _unless_of_another_vendor(this_machine(warn), context)
+        return _unless_of_another_vendor(this_machine(), context)
     if context.target == "k8s":
-        return _of_cluster(context, client, target, dry_run, warn)
+        return _of_cluster(context, client, target, dry_run)
     if not dry_run:
         slurm = context.settings(None, Machine()).slurm
         try:
             return _unless_of_another_vendor(of_target(client, target, slurm.partition, slurm.gpu_type), context)
         except GpuyardError as error:
             if not context.vendor:
-                warn(f"Warning: the target did not say which GPUs it has, so this machine's vendor is assumed: {error}")
+                logger.warning(
+                    f"the target did not say which GPUs it has, so this machine's vendor is assumed: {error}"
+                )
     elif not context.vendor:
-        warn('Warning: the target was not asked which GPUs it has. Without "gpu_vendor", this machine\'s is assumed.')
+        logger.warning('the target was not asked which GPUs it has. Without "gpu_vendor", this machine\'s is assumed.')
     # How many GPUs this machine has, and of which model, says nothing about the target.
-    return Machine(context.vendor or this_machine(warn).vendor)
+    return Machine(context.vendor or this_machine().vendor)
 
 
-def _of_cluster(
-    context: Context, client: Client, target: Target, dry_run: bool, warn: Callable[[str], None]
-) -> Machine:
+def _of_cluster(context: Context, client: Client, target: Target, dry_run: bool) -> Machine:
     """Many users may not list nodes, and a cluster that grows on demand may have none with GPUs yet."""
     settings = context.settings(None, Machine())
     k8s, found, reason = settings.k8s, Machine(context.vendor), "a dry run does not ask the nodes"
@@ -76,7 +75,7 @@ def _of_cluster(
         except GpuyardError as error:
             reason = f"the nodes could not be listed ({' '.join(str(error).split())})"
     if not (found.vendor or found.mixed) and settings.gpus_per_node:
-        warn(f'Warning: the GPUs\' vendor is unknown, since {reason}. Give "gpu_vendor", if a model needs GPUs.')
+        logger.warning(f'the GPUs\' vendor is unknown, since {reason}. Give "gpu_vendor", if a model needs GPUs.')
     return found
 
 
@@ -105,10 +104,10 @@ def _unless_of_another_vendor(machine: Machine, context: Context) -> Machine:
     return machine if not context.vendor or machine.vendor in ("", context.vendor) else Machine(context.vendor)
 
 
-def this_machine(warn: Callable[[str], None]) -> Machine:
+def this_machine() -> Machine:
     hardware = detect(take_snapshot(Path("/")))
     for problem in hardware.problems:
-        warn(f"Warning: {problem.message}")
+        logger.warning(f"{problem.message}")
     if not hardware.gpus:
         return Machine(gpus=0)
     first = hardware.gpus[0]

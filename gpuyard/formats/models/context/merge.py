@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from gpuyard.formats.models.context.levels import Entry, Key, Level, Rank, merge
 from gpuyard.formats.models.context.settings import Distributed, LogRules, Settings
 from gpuyard.formats.models.context.slurm import slurm_settings
 from gpuyard.formats.models.model import Machine, Model
+from gpuyard.log import captured_warnings, logger
 
 __all__ = ["Context", "is_secret", "read_context"]
 
@@ -31,34 +33,31 @@ _LAUNCHER = ("distributed", "launcher")
 def read_context(
     inline: str | None,
     file: Path | None,
-    warn: Callable[[str], None],
     *,
     saved: Mapping[str, Any] | None = None,
     environ: Mapping[str, str] = os.environ,
 ) -> "Context":
     """`saved` is a manifest's context. The faults of all sources come in one error."""
-    warn = _once(warn)
-    levels = [presets.fallbacks(), *presets.from_environment(environ, warn)]
+    levels = [presets.fallbacks(), *presets.from_environment(environ)]
     if saved is not None:
-        levels.append(read_level(Document.of(saved, "manifest"), Rank.MANIFEST, warn, environ))
+        levels.append(read_level(Document.of(saved, "manifest"), Rank.MANIFEST, environ))
 
     def add(rank: Rank, read: Callable[[], Document]) -> None:
         try:
-            levels.append(read_level(read(), rank, warn))
+            levels.append(read_level(read(), rank))
         except GpuyardError as error:
             levels.append(Level(rank, errors=[str(error)]))
 
     if file is not None:
-        add(Rank.FILE, lambda: documents.load(file, warn, defer_errors=True))
+        add(Rank.FILE, lambda: documents.load(file, logger.warning, defer_errors=True))
     if inline and inline.strip():
         add(Rank.INLINE, lambda: documents.parse_inline(inline, "--additional-context", defer_errors=True))
-    return _checked(Context(tuple(levels), warn, None if saved is None else environ))
+    return _checked(Context(tuple(levels), None if saved is None else environ))
 
 
 @dataclass(frozen=True)
 class Context:
     _levels: tuple[Level, ...]
-    _warn: Callable[[str], None]
     # For the ${NAME} in the models of a manifest.
     _environ: Mapping[str, str] | None = field(default=None, repr=False)
 
@@ -87,7 +86,7 @@ class Context:
 
     def with_flags(self, flags: Mapping[str, Any]) -> "Context":
         """Put keys of a context above all others. Those whose value is None are left out."""
-        level = read_level(Document.of(flags, "command line"), Rank.FLAG, self._warn)
+        level = read_level(Document.of(flags, "command line"), Rank.FLAG)
         return _checked(replace(self, _levels=(*self._levels, level)))
 
     def backend_for(self, asked: str) -> str:
@@ -104,13 +103,13 @@ class Context:
     def _model_level(self, model: Model) -> Level:
         values = {**model.settings, "n_gpus": model.n_gpus}
         document = Document.of(values, f"{model.origin} ({model.name})" if model.origin else f"model {model.name}")
-        return read_level(document, Rank.MODEL, self._warn, self._environ)
+        return read_level(document, Rank.MODEL, self._environ)
 
     def _final(self, model: Model | None, machine: Machine) -> dict[Key, Entry]:
         levels = [*self._levels, *([self._model_level(model)] if model else [])]
         errors = [error for level in levels for error in level.errors]
         target = _target(levels, errors)
-        entries = _applicable(merge(levels), target.value, self._warn, errors)
+        entries = _applicable(merge(levels), target.value, errors)
         counts = context_counts.reconcile(entries, errors)
         if errors:
             raise GpuyardError("\n".join(dict.fromkeys(errors)))
@@ -125,7 +124,8 @@ class Context:
             )
             entries = merge([*defaults, Level(Rank.FLAG, entries)])
         elif target.value == "k8s":
-            entries = _on_k8s(entries, counts, vendor.value or "", machine, self._warn if model else lambda _: None)
+            with nullcontext() if model else captured_warnings():
+                entries = _on_k8s(entries, counts, vendor.value or "", machine)
         final = {key: entry for key, entry in entries.items() if key not in context_counts.KEYS}
         final |= {("deploy",): target, ("gpu_vendor",): vendor, ("nodes",): counts.nodes}
         final[("gpus_per_node",)] = counts.gpus
@@ -134,21 +134,10 @@ class Context:
         return {key: entry for key, entry in _one_environment(final).items() if entry.value is not None}
 
 
-def _once(warn: Callable[[str], None]) -> Callable[[str], None]:
-    """Settings are worked out for every model, and would repeat the context's warnings."""
-    said: set[str] = set()
-
-    def say(message: str) -> None:
-        if message not in said:
-            said.add(message)
-            warn(message)
-
-    return say
-
-
 def _checked(context: Context) -> Context:
     # Warnings of keys without effect wait for a model, whose own keys may give them one.
-    replace(context, _warn=lambda _: None).settings(None, Machine())
+    with captured_warnings():
+        context.settings(None, Machine())
     return context
 
 
@@ -187,7 +176,6 @@ def _on_k8s(
     counts: context_counts.Counts,
     vendor: str,
     machine: Machine,
-    warn: Callable[[str], None],
 ) -> dict[Key, Entry]:
     """Add the presets, and check what only the merged block can show."""
     block = {key[1]: entry for key, entry in entries.items() if key[0] == "k8s"}
@@ -205,9 +193,11 @@ def _on_k8s(
         used = "results_pvc" if "results_pvc" in block else k8s.storage_class_key(given, nodes)
         reason = f"k8s.{used} holds the results" if used else f"the model runs on {nodes} node(s)"
         for key in (key for key in classes if key != used):
-            warn(f"{block[key].origin}: k8s.{key}: has no effect, since {reason}.")
+            logger.warning(f"{block[key].origin}: k8s.{key}: has no effect, since {reason}.")
     if (resource := block.get("gpu_resource_name")) and k8s.vendor_of(resource.value) not in ("", vendor):
-        warn(f"{resource.origin}: k8s.gpu_resource_name: {resource.value} is not of the gpu_vendor, {vendor}.")
+        logger.warning(
+            f"{resource.origin}: k8s.gpu_resource_name: {resource.value} is not of the gpu_vendor, {vendor}."
+        )
     gpus = (machine.gpus or 1) if counts.gpus.value == -1 else counts.gpus.value
     enabled = entries.get(("distributed", "enabled"))
     may_launch = not enabled or bool(enabled.value)
@@ -216,9 +206,7 @@ def _on_k8s(
     return merge([*defaults, Level(Rank.FLAG, dict(entries))])
 
 
-def _applicable(
-    merged: Mapping[Key, Entry], target: str, warn: Callable[[str], None], errors: list[str]
-) -> dict[Key, Entry]:
+def _applicable(merged: Mapping[Key, Entry], target: str, errors: list[str]) -> dict[Key, Entry]:
     """Leave out the keys that this target and launcher have no use for, and say so if the user gave them."""
     entries = dict(merged)
 
@@ -226,7 +214,7 @@ def _applicable(
         dropped = [entries.pop(key) for key in list(entries) if key[0] == name and key[1:] != ("enabled",)]
         given = [entry for entry in dropped if entry.rank >= Rank.MANIFEST and entry.value != ()]
         if given and reason:
-            warn(f"{given[0].origin}: {name}: has no effect, since {reason}.")
+            logger.warning(f"{given[0].origin}: {name}: has no effect, since {reason}.")
 
     for name, needed in _ONLY_ON.items():
         if target != needed:

@@ -1,12 +1,13 @@
 """The levels of a context below the user's own. Pure."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Document
 
 from gpuyard.formats.models.context.k8s import AMOUNTS, GPU_RESOURCES, doubled, millicpus
 from gpuyard.formats.models.context.levels import Level, Rank, nested, read_level
+from gpuyard.log import captured_warnings
 
 _FALLBACKS = {"guest_os": "UBUNTU", "timeout_multiplier": 1, "gen_sys_env_details": True, "debug": False}
 # Slurm's are those that sbatch itself reads.
@@ -45,9 +46,9 @@ def fallbacks() -> Level:
     return _level(_FALLBACKS, "built-in", Rank.FALLBACK)
 
 
-def from_environment(environ: Mapping[str, str], warn: Callable[[str], None]) -> list[Level]:
+def from_environment(environ: Mapping[str, str]) -> list[Level]:
     return [
-        read_level(Document.of(nested({key: environ[name]}), f"environment: {name}"), Rank.ENVIRONMENT, warn)
+        read_level(Document.of(nested({key: environ[name]}), f"environment: {name}"), Rank.ENVIRONMENT)
         for name, key in _FROM_ENVIRONMENT.items()
         if environ.get(name)
     ]
@@ -99,4 +100,5 @@ def k8s_presets(
 
 
 def _level(values: Mapping[str, Any], origin: str, rank: Rank) -> Level:
-    return read_level(Document.of(values, origin), rank, lambda _: None)
+    with captured_warnings():
+        return read_level(Document.of(values, origin), rank)

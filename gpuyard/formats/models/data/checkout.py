@@ -5,7 +5,7 @@ import re
 import shlex
 import tarfile
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,7 +33,6 @@ def check_out(
     credentials: Credentials,
     transport: Transport,
     folder: str,
-    say: Callable[[str], None],
     dry_run: bool,
 ) -> Checkout:
     """Check out the default branch of `model.url`, with its submodules."""
@@ -44,9 +43,9 @@ def check_out(
         return Checkout(f"{cache}/COMMIT", "")
     request = {"action": "check_out", "url": url, "login": login, "cache": cache}
     try:
-        commit = ask(transport, request, say)["commit"]
+        commit = ask(transport, request)["commit"]
         if not commit and not isinstance(transport, Local):
-            commit = _carry_over(request, transport, say)
+            commit = _carry_over(request, transport)
     except GpuyardError as error:
         raise GpuyardError(f"{model.name}: cannot check out {url}: {error}\n{advice(model, credentials)}") from None
     if not commit:
@@ -82,10 +81,10 @@ def _without_user(model: Model) -> tuple[str, str]:
     return (parts[1] + parts[3], parts[2]) if parts and url.lower().startswith("http") else (url, "")
 
 
-def _carry_over(request: Mapping[str, Any], transport: Transport, say: Callable[[str], None]) -> str:
+def _carry_over(request: Mapping[str, Any], transport: Transport) -> str:
     """For a target without git: check out here, and send the files."""
     with tempfile.TemporaryDirectory() as here:
-        commit: str = ask(Local(), {**request, "cache": here}, say)["commit"]
+        commit: str = ask(Local(), {**request, "cache": here})["commit"]
         if not commit:
             return ""
         stream = io.BytesIO()

@@ -6,7 +6,7 @@ import posixpath
 import shlex
 import textwrap
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from gpuyard.formats.models.data import checkout, staging
 from gpuyard.formats.models.data.sources import Provider, Sources
 from gpuyard.formats.models.model import Model
 from gpuyard.formats.models.run.script import PROJECT, InPod
+from gpuyard.log import logger
 
 CLAIM = "/data"
 # pod.sh reads this secret.
@@ -48,12 +49,11 @@ def stage(
     settings: Settings,
     root: Path,
     credentials: Credentials,
-    warn: Callable[[str], None],
     dry_run: bool,
 ) -> tuple[staging.Staged, InPod, dict[str, str]]:
     """The last is the secret that the pods need for it, if any."""
     claim = settings.k8s.data_claim
-    notes = staging.require_entries(model.data, sources, warn, dry_run)
+    notes = staging.require_entries(model.data, sources, dry_run)
     named = {name: providers for name in model.data if (providers := sources.providers.get(name))}
     plan = _Plan(root, credentials, bool(claim))
     homes = [f"{providers[0].home or staging.HOME}_{index}" for index, providers in enumerate(named.values())]
@@ -63,11 +63,11 @@ def stage(
 
     fetched = [each for providers in named.values() for each in providers if each.kind != "local"]
     if fetched and (settings.mirror or sources.mirror or any(each.mirror for each in fetched)):
-        warn("Warning: mirrorlocal has no effect on Kubernetes, where the mirror is the claim of k8s.data_pvc.")
+        logger.warning("mirrorlocal has no effect on Kubernetes, where the mirror is the claim of k8s.data_pvc.")
     if plan.downloads and not claim:
-        warn(f"Warning: {model.name}: each pod fetches the data anew, holding its GPUs. k8s.data_pvc would keep it.")
+        logger.warning(f"{model.name}: each pod fetches the data anew, holding its GPUs. k8s.data_pvc would keep it.")
     if named and "MAD_DATAHOME" in settings.environment:
-        warn(f"Warning: {model.name}: MAD_DATAHOME of the context is replaced by the place of the model's data.")
+        logger.warning(f"{model.name}: MAD_DATAHOME of the context is replaced by the place of the model's data.")
 
     listed = ",".join(named or (dict.fromkeys(model.data) if claim else ()))
     environment = ({"MAD_DATAHOME": CLAIM} if claim else {}) | ({"MAD_DATANAME": listed} if listed else {})

@@ -2,13 +2,15 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Document, Field, load, nearest
+
+from gpuyard.log import logger
 
 # In the order in which they are tried.
 KINDS = ("custom", "local", "minio", "nas", "aws")
@@ -32,10 +34,10 @@ class Sources:
     mirror: str = ""
 
 
-def read_sources(file: Path | None, extra: Mapping[str, Any], warn: Callable[[str], None]) -> Sources:
+def read_sources(file: Path | None, extra: Mapping[str, Any]) -> Sources:
     """An entry of `extra`, which is a context's "data", replaces the file's entry of that name."""
-    tops = [Field(load(file, warn, defer_errors=True), warn, comments=True)] if file else []
-    tops.append(Field(Document.of({"data": extra}, "The context"), warn, comments=True)["data"])
+    tops = [Field(load(file, logger.warning, defer_errors=True), logger.warning, comments=True)] if file else []
+    tops.append(Field(Document.of({"data": extra}, "The context"), logger.warning, comments=True)["data"])
     providers, mirror = {}, ""
     for top in tops:
         for name, entry in _flattened(top):

@@ -2,7 +2,7 @@
 
 import posixpath
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from gpuyard.core.run import Mount
 from gpuyard.formats.models.credentials import Credentials
 from gpuyard.formats.models.data.on_target import ask
 from gpuyard.formats.models.data.sources import Provider, Sources, read_sources
+from gpuyard.log import logger
 from gpuyard.target.transports import Local, Transport
 
 __all__ = ["HOME", "Sources", "Staged", "access", "offer", "read_sources", "release", "require_entries", "stage"]
@@ -61,11 +62,10 @@ def stage(
     credentials: Credentials,
     transport: Transport,
     folder: str,
-    say: Callable[[str], None],
     dry_run: bool,
 ) -> Staged:
     """Call it once for each job. `mirror` overrides every mirrorlocal of data.json."""
-    notes, placed = require_entries(names, sources, say, dry_run), []
+    notes, placed = require_entries(names, sources, dry_run), []
     # On another machine a relative path starts at the home folder, as it does for scp.
     base = str(root.absolute()) if isinstance(transport, Local) else "~"
     for name in dict.fromkeys(names):
@@ -78,12 +78,12 @@ def stage(
             notes.append(f"Assumed: the data {name!r} comes from {placed[-1].provider.kind}. A run tries: {tried}.")
             continue
         offers = [each | access(each["kind"], credentials) for each in offers]
-        answer = ask(transport, {"action": "stage", "name": name, "offers": offers}, say)
+        answer = ask(transport, {"action": "stage", "name": name, "offers": offers})
         placed.append(_Placed(name, providers[answer["chosen"]], **answer["placed"]))
     return _for_the_job(placed, notes)
 
 
-def require_entries(names: Sequence[str], sources: Sources, say: Callable[[str], None], dry_run: bool) -> list[str]:
+def require_entries(names: Sequence[str], sources: Sources, dry_run: bool) -> list[str]:
     """Return what a dry run assumes."""
     notes = []
     for name in dict.fromkeys(names):
@@ -92,7 +92,7 @@ def require_entries(names: Sequence[str], sources: Sources, say: Callable[[str],
             problem = f"data.json has no entry {name!r}." + (f" Did you mean {near!r}?" if near else "")
             if not dry_run:
                 raise GpuyardError(f'{problem} If the model fetches its own data, add "{name}": {{}}.')
-            say(f"Warning: {problem} A real run stops here.")
+            logger.warning(f"{problem} A real run stops here.")
             notes.append(f"Assumed: the data {name!r} gets an entry without a provider.")
     return notes
 
@@ -100,7 +100,7 @@ def require_entries(names: Sequence[str], sources: Sources, say: Callable[[str],
 def release(private: Sequence[str], transport: Transport) -> None:
     """Remove Staged.private once the job has ended for good. Otherwise a later run does, after 30 days."""
     if private:
-        ask(transport, {"action": "release", "paths": list(private)}, lambda _: None)
+        ask(transport, {"action": "release", "paths": list(private)})
 
 
 def offer(provider: Provider, root: Path, base: str, mirror: str, folder: str) -> dict[str, Any]:

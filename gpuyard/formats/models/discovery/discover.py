@@ -6,7 +6,7 @@ import posixpath
 import re
 import shlex
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import D
 
 from gpuyard.formats.models.context.keys import MODEL_NAMES, plain
 from gpuyard.formats.models.model import Model
+from gpuyard.log import logger
 
 _TEXTS = ("dockerfile", "scripts", "owner", "training_precision", "url", "cred", "multiple_results")
 _SHELL_TEXTS = ("args", "additional_docker_run_options")
@@ -36,21 +37,23 @@ def project_root() -> Path:
     return root
 
 
-def discover(root: Path, warn: Callable[[str], None]) -> list[Model]:
+def discover(root: Path) -> list[Model]:
     """A model with `faults` is warned of here, and refused only when it is selected."""
     files = {file.parent for name in ("models.json", "get_models_json.py") for file in root.glob(f"scripts/*/{name}")}
     has_list = os.path.lexists(root / "models.json")
     if not has_list and not files:
         raise GpuyardError(f"{root}: has no models.json. Go to the project's folder, or name it in MODEL_DIR.")
-    models = _listed(root / "models.json", warn) if has_list else []
+    models = _listed(root / "models.json") if has_list else []
     for folder in sorted(files):
-        models += [_placed(model, folder.name) for model in _in_folder(folder, root, warn)]
+        models += [_placed(model, folder.name) for model in _in_folder(folder, root)]
     first: dict[str, Model] = {}
     for model in models:
         for fault in model.faults:
-            warn(fault)
+            logger.warning(fault)
         if first.setdefault(model.name, model) is not model and not model.faults:
-            warn(f'{model.origin}: the name "{model.name}" is also at {first[model.name].origin}. It selects both.')
+            logger.warning(
+                f'{model.origin}: the name "{model.name}" is also at {first[model.name].origin}. It selects both.'
+            )
     return models
 
 
@@ -75,8 +78,8 @@ def select(models: Sequence[Model], tags: Sequence[str]) -> list[Model]:
     return list(chosen.values())
 
 
-def read_model(entry: Mapping[str, Any], where: str, warn: Callable[[str], None]) -> Model:
-    field = Field(Document.of(entry, where), warn, comments=True)
+def read_model(entry: Mapping[str, Any], where: str) -> Model:
+    field = Field(Document.of(entry, where), logger.warning, comments=True)
     model = _model(field)
     field.check()
     return model
@@ -145,25 +148,25 @@ def _with_faults(field: Field) -> Model:
     return replace(_model(own), faults=tuple(own.document.errors))
 
 
-def _listed(path: Path, warn: Callable[[str], None]) -> list[Model]:
-    root = Field(documents.load(path, warn), warn, comments=True)
+def _listed(path: Path) -> list[Model]:
+    root = Field(documents.load(path, logger.warning), logger.warning, comments=True)
     # An entry that holds nothing but comments is one itself.
     items = [item for item in root.items() if not isinstance(item.value, Mapping) or item.entries()]
     root.check()
     return [_with_faults(item) for item in items]
 
 
-def _in_folder(folder: Path, root: Path, warn: Callable[[str], None]) -> list[Model]:
+def _in_folder(folder: Path, root: Path) -> list[Model]:
     listing, script = folder / "models.json", folder / "get_models_json.py"
     try:
         if listing.exists() and script.exists():
             raise GpuyardError(f"{folder}: holds both models.json and get_models_json.py. Keep one.")
-        return _scripted(script, root, warn) if script.exists() else _listed(listing, warn)
+        return _scripted(script, root) if script.exists() else _listed(listing)
     except GpuyardError as error:
         return [Model(_UNKNOWN, faults=(str(error),))]
 
 
-def _scripted(script: Path, root: Path, warn: Callable[[str], None]) -> list[Model]:
+def _scripted(script: Path, root: Path) -> list[Model]:
     runner = Path(__file__).with_name("script.py")
     # -P keeps this package's modules from hiding the project's, and -B keeps __pycache__ out of the project.
     argv = [sys.executable, "-P", "-B", str(runner), str(script.absolute()), str(root)]
@@ -177,7 +180,7 @@ def _scripted(script: Path, root: Path, warn: Callable[[str], None]) -> list[Mod
     models = []
     for each in answer["models"]:
         faults = [f"{script}:{each['fault']}. Fix its update_model()."] if "fault" in each else []
-        model = _with_faults(Field(Document.of(each["entry"], str(script)), warn, comments=True))
+        model = _with_faults(Field(Document.of(each["entry"], str(script)), logger.warning, comments=True))
         models.append(replace(model, faults=(*faults, *model.faults)))
     return models
 

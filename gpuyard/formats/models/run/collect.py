@@ -22,9 +22,8 @@ from gpuyard.formats.models.results.verdict import Result
 from gpuyard.formats.models.run.ledger import Entry, Ledger
 from gpuyard.formats.models.run.script import FACTS, LEFT
 from gpuyard.formats.models.tools import chain
+from gpuyard.log import logger
 from gpuyard.target import work_folder
-
-Say = Callable[[str], None]
 
 _FOUND_BY_A_POD = ("git_commit", "data_provider_type", "data_size", "data_download_duration")
 _MEMORY_KEYS = {"slurm": "slurm.mem", "sge": "slurm.mem", "k8s": "k8s.memory_limit"}
@@ -82,7 +81,6 @@ def without_jobs(ledger: Ledger, record: Record | None, output: Path | None = No
 def collect(
     client: Client,
     record: Record,
-    say: Say,
     wait: bool = True,
     show: Callable[[str, bytes], None] | None = None,
     output: Path | None = None,
@@ -103,7 +101,7 @@ def collect(
                         shown[task.job] += len(chunk)
                         show(task.job, chunk)
                 if task.state.ended:
-                    done[task.job] = _collect_one(client, record, task, ledger, output or Path(ledger.output), say)
+                    done[task.job] = _collect_one(client, record, task, ledger, output or Path(ledger.output))
             except GpuyardError as error:
                 troubles[task.job] = f"its results could not be collected: {error}"
     still = []
@@ -114,9 +112,7 @@ def collect(
     return Outcome(record.id, [*rows, *first.results], ledger.build_failed, still)
 
 
-def _collect_one(
-    client: Client, record: Record, task: TaskStatus, ledger: Ledger, perf: Path, say: Say
-) -> list[Result]:
+def _collect_one(client: Client, record: Record, task: TaskStatus, ledger: Ledger, perf: Path) -> list[Result]:
     entry = ledger.jobs[task.job]
     folder = Path(entry.folder, record.id, task.job)
     rejected = any(event["kind"] == "rejected" and event["job"] == task.job for event in record.events())
@@ -129,23 +125,23 @@ def _collect_one(
         try:
             client.fetch(record, task.job, folder)
         except OutputIncomplete as error:
-            say(f"Warning: {entry.columns['model']}: {error}")
+            logger.warning(f"{entry.columns['model']}: {error}")
         _save_log(client, record, task, entry, log)
-    found = _judge(entry, task, folder, log, record, say)
+    found = _judge(entry, task, folder, log, record)
     perf_csv.append(perf, found, f"{record.id}/{task.job}")
     verdict = next((result for result in found if result.status == results.FAILURE), found[0])
-    say(f"{entry.columns['model']}: {verdict.status}. Its log and files are in {os.path.relpath(folder)}")
+    logger.info(f"{entry.columns['model']}: {verdict.status}. Its log and files are in {os.path.relpath(folder)}")
     left = LEFT in _facts(folder)
     if left:
         kept = f"They stay on the target, in {work_folder.code_folder(record, task.job)}"
         fate = "They went with its pod" if record.target.backend == "k8s" else kept
-        say(f"Warning: {entry.columns['model']}: some files that it wrote were not fetched. {fate}")
+        logger.warning(f"{entry.columns['model']}: some files that it wrote were not fetched. {fate}")
     try:
         if task.state == State.SUCCEEDED and verdict.status == results.FAILURE and not rejected:
             record.add_event("rejected", job=task.job, reason=verdict.reason)
         _tidy_target(client, record, task, entry, found, left)
     except GpuyardError as error:
-        say(f"Warning: {error}")
+        logger.warning(error)
     return found
 
 
@@ -171,7 +167,7 @@ def _facts(folder: Path) -> dict[str, str]:
     return {name: value for name, _, value in (line.partition(" ") for line in lines)}
 
 
-def _judge(entry: Entry, task: TaskStatus, folder: Path, log: Path, record: Record, say: Say) -> list[Result]:
+def _judge(entry: Entry, task: TaskStatus, folder: Path, log: Path, record: Record) -> list[Result]:
     facts = _facts(folder)
     columns = {
         **entry.columns,
@@ -186,7 +182,7 @@ def _judge(entry: Entry, task: TaskStatus, folder: Path, log: Path, record: Reco
     several = folder / entry.multiple_results if entry.multiple_results else None
     findings = log_scan.scan(log, entry.log_rules)
     if findings.has_gap:
-        say(f"Warning: {columns['model']}: lines of its log were lost, and with them any earlier metric or error.")
+        logger.warning(f"{columns['model']}: lines of its log were lost, and with them any earlier metric or error.")
     if task.state == State.FAILED and task.exit_code:
         findings = log_scan.with_last_words(findings, log)
     if task.state == State.OUT_OF_MEMORY and record.target.backend in _MEMORY_KEYS:

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
@@ -19,6 +18,7 @@ from gpuyard.formats.models.build import docker
 from gpuyard.formats.models.build.names import for_docker, host_of, pinned
 from gpuyard.formats.models.credentials import Credentials
 from gpuyard.formats.models.model import Built, Machine
+from gpuyard.log import logger
 from gpuyard.target.runtimes import is_image_file
 from gpuyard.target.transports import Local, Transport
 
@@ -44,11 +44,11 @@ def image_for(
     client: Client,
     target: Target,
     credentials: Credentials,
-    say: Callable[[str], None],
+    notes: list[str],
     dry_run: bool,
     modules: tuple[str, ...] = (),
 ) -> str:
-    """Return the Job.image: a file where the backend runs files, else an image's id. A dry run asks nothing."""
+    """Return the Job.image: a file where the backend runs files, else an id. A dry run only adds `notes`."""
     wants_file = client.imports_images(target)
     name = built.registry_image or built.image
     if is_image_file(name):
@@ -60,7 +60,7 @@ def image_for(
     folder = client.folder(target, ask=not dry_run)
     if dry_run and wants_file:
         file = importing.unchanging_file(built.image_id or "DIGEST", folder)
-        say(f"# First, {name} is imported to {file}, unless that exists.")
+        notes.append(f"First, {name} is imported to {file}, unless that exists.")
         return file
     if dry_run:
         return built.image_id or for_docker(name.removeprefix("dockerd://"))
@@ -69,7 +69,6 @@ def image_for(
         client.transport(target),
         folder,
         credentials,
-        say,
         modules,
     )
     try:
@@ -89,7 +88,6 @@ class _Placer:
     transport: Transport
     folder: str
     credentials: Credentials
-    say: Callable[[str], None]
     # They may bring the tools of an import.
     modules: tuple[str, ...]
 
@@ -114,9 +112,9 @@ class _Placer:
                     raise GpuyardError(f"{error}\n{advice}") from None
                 if not engine.inspect_if_running(own):
                     raise
-                self.say(f"Warning: using this machine's copy instead. {error}")
+                logger.warning(f"using this machine's copy instead. {error}")
         if here := engine.inspect_if_running(own):
-            return engine.send_to_engine(built.image, here.id, self.folder, self.transport, self.say)
+            return engine.send_to_engine(built.image, here.id, self.folder, self.transport)
         return self._pull(self._public_name())
 
     def as_file(self) -> str:
@@ -129,25 +127,21 @@ class _Placer:
             remote = built.image if digest else ""
         if not image_id:
             uri = pinned(remote, digest) if remote else self._public_name()
-            return importing.fetch_unchanging(
-                uri, self.folder, self.transport, self.say, self._login(uri), self.modules
-            )
+            return importing.fetch_unchanging(uri, self.folder, self.transport, self._login(uri), self.modules)
         file = importing.unchanging_file(image_id, self.folder)
         if engine.has_file(file, self.transport):
             return file
         if remote and (digest or not engine.inspect_if_running(image_id)):
             try:
-                importing.fetch(
-                    pinned(remote, digest), file, self.transport, self.say, self._login(remote), self.modules
-                )
+                importing.fetch(pinned(remote, digest), file, self.transport, self._login(remote), self.modules)
                 return file
             except GpuyardError as error:
                 if not engine.inspect_if_running(image_id):
                     raise
-                self.say(f"Warning: using this machine's copy instead. {error}")
+                logger.warning(f"using this machine's copy instead. {error}")
         if not engine.inspect_if_running(image_id):
             raise self._gone()
-        engine.send_as_file(built.image, image_id, file, self.transport, self.say)
+        engine.send_as_file(built.image, image_id, file, self.transport)
         return file
 
     def _public_name(self) -> str:
@@ -176,7 +170,7 @@ class _Placer:
 
     def _pull(self, image: str) -> str:
         name, login = for_docker(image), self._login(image)
-        self.say(f"Pulling {name}")
+        logger.info(f"Pulling {name}")
         config = json.dumps(docker.with_login({}, host_of(name), login)) if login else ""
         script = f"{_WITH_LOGIN if login else ''}\ndocker pull --quiet -- {shell.word(name)}"
         reply = self.transport.execute(script, config.encode(), timeout=None)

@@ -4,7 +4,7 @@ import math
 import os
 import posixpath
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -20,11 +20,10 @@ from gpuyard.formats.models.run.distributed import plan_launch
 from gpuyard.formats.models.run.options import RunOptions
 from gpuyard.formats.models.run.script import PROJECT, InPod
 from gpuyard.formats.models.tools.chain import plan_tools
+from gpuyard.log import logger
 
 _DEFAULT_TIMEOUT_S = 7200
 _SERVERS = ("vllm", "sglang")
-
-Warn = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -119,13 +118,13 @@ class Planned:
         }
 
 
-def as_job(planned: Planned, name: str, placed: Placed, secrets: Mapping[str, str], local: bool, warn: Warn) -> Job:
+def as_job(planned: Planned, name: str, placed: Placed, secrets: Mapping[str, str], local: bool) -> Job:
     """`secrets` has, for each variable that holds one, the name under which it travels. `local` is no other host."""
     settings, options, secrets = planned.settings, planned.options, {**secrets, **placed.secrets}
     samplers = [use.name for use in settings.tools if use.name.startswith("gpu_info_")]
     if samplers and not planned.gpus_per_node:
         raise GpuyardError(f"tools: {', '.join(samplers)} would have no GPU to sample. Remove that, or ask for a GPU.")
-    tooling = plan_tools(settings.tools, options.tools_config, settings.gpu_vendor, warn)
+    tooling = plan_tools(settings.tools, options.tools_config, settings.gpu_vendor)
     launch = plan_launch(settings, planned.gpus_per_node, planned.script, planned.args)
     # With checkpoints the limit has to be the backend's, which sends the signal ahead of it.
     own_limit = 0 if settings.checkpoint else planned.timeout_s
@@ -167,7 +166,7 @@ def as_job(planned: Planned, name: str, placed: Placed, secrets: Mapping[str, st
     )
     if settings.target == "docker":
         return _for_docker(job, planned)
-    more, variables = _as_far_as_possible(planned, local, warn)
+    more, variables = _as_far_as_possible(planned, local)
     job = replace(
         job,
         resources=replace(job.resources, time_limit_s=_outer_limit(planned)),
@@ -273,7 +272,7 @@ def _docker_words(model: Model) -> list[str]:
     return words
 
 
-def _as_far_as_possible(planned: Planned, local: bool, warn: Warn) -> tuple[list[Mount], dict[str, str]]:
+def _as_far_as_possible(planned: Planned, local: bool) -> tuple[list[Mount], dict[str, str]]:
     """Of Docker's options, mounts and variables mean the same on a cluster."""
     model, cluster = planned.model, "Slurm" if planned.settings.target == "slurm" else "Kubernetes"
     mounts, variables, rest = [], {}, []
@@ -292,5 +291,5 @@ def _as_far_as_possible(planned: Planned, local: bool, warn: Warn) -> tuple[list
         else:
             mounts.append(_mount(first, second, local))
     if rest:
-        warn(f"Warning: {model.name}: additional_docker_run_options: {cluster} has no use for {shlex.join(rest)}.")
+        logger.warning(f"{model.name}: additional_docker_run_options: {cluster} has no use for {shlex.join(rest)}.")
     return mounts, variables

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from gpuyard.formats.models.context.settings import K8sSettings
 from gpuyard.formats.models.credentials import Credentials
 from gpuyard.formats.models.data.in_pod import CLAIM
 from gpuyard.formats.models.model import Built
+from gpuyard.log import logger
 from gpuyard.target.runtimes import is_image_file
 
 
@@ -38,9 +38,7 @@ def target_for(k8s: K8sSettings, target: Target) -> Target:
     return replace(target, backend="k8s", host=None, kubeconfig=kubeconfig, namespace=target.namespace or k8s.namespace)
 
 
-def image_for(
-    built: Built, k8s: K8sSettings, credentials: Credentials, warn: Callable[[str], None], dry_run: bool
-) -> PodImage:
+def image_for(built: Built, k8s: K8sSettings, credentials: Credentials, dry_run: bool) -> PodImage:
     name = built.registry_image or built.image
     in_engine = name.startswith("dockerd://") or DIGEST.fullmatch(name)
     name = name.removeprefix("dockerd://")
@@ -49,8 +47,8 @@ def image_for(
     was_built = built.image_id or (built.dockerfile and re.fullmatch("ci-[^/]*", name))
     if not built.registry_image and (in_engine or was_built):
         tag = _tagged(built, name, dry_run)
-        warn(
-            f"Warning: {built.model.name}: the image {tag} is in no registry, so it is never pulled, and only a node "
+        logger.warning(
+            f"{built.model.name}: the image {tag} is in no registry, so it is never pulled, and only a node "
             "that shares this machine's Docker engine has it. For any other cluster, push it with --registry."
         )
         return PodImage(tag, only_here=True)

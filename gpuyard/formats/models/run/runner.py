@@ -3,7 +3,7 @@
 import functools
 import os
 import posixpath
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -30,11 +30,10 @@ from gpuyard.formats.models.run.job import Placed, Planned, as_job, results_fold
 from gpuyard.formats.models.run.ledger import KIND, Entry, Ledger
 from gpuyard.formats.models.run.options import RunOptions
 from gpuyard.formats.models.run.script import file_name
+from gpuyard.log import logger
 from gpuyard.target.transports import Local
 
 _ASSUMED_GPUS = 8
-
-Say = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,6 @@ class Starter:
         manifest: Manifest | None,
         client: Client,
         target: Target,
-        say: Say,
         dry_run: bool = False,
     ) -> None:
         common = context.settings(None, Machine())
@@ -62,20 +60,20 @@ class Starter:
         self._target = replace(target, backend=backend, folder=target.folder or common.slurm.shared_workspace)
         if context.target == "k8s":
             if target.host:
-                say(f"Warning: the host {target.host} has no effect: Kubernetes is reached through its kubeconfig.")
+                logger.warning(f"the host {target.host} has no effect: Kubernetes is reached through its kubeconfig.")
             self._target = k8s.target_for(common.k8s, target)
         self._given_target = target
         self._options, self._context, self._manifest, self._client = options, context, manifest, client
-        self._say, self._warn, self._dry_run = say, functools.cache(say), dry_run
-        self._credentials = read_credentials(options.root, self._warn)
+        self._dry_run = dry_run
+        self._credentials = read_credentials(options.root)
         logins = (*self._credentials.entries.values(), *self._credentials.nodes)
         keys = [options.root / os.path.expanduser(each["ssh_key_file"]) for each in logins if each.get("ssh_key_file")]
         self._options = replace(options, own_files=(*options.own_files, *keys))
         if self._on_k8s and options.keep_model_dir:
-            say("Warning: --keep-model-dir and --keep-alive keep nothing of a pod. Write to $GPUYARD_OUTPUT instead.")
+            logger.warning("--keep-model-dir and --keep-alive keep nothing of a pod. Write to $GPUYARD_OUTPUT instead.")
         self._secrets: dict[str, str] = {}
         self._notes: list[str] = []
-        self.machine = machine_for(context, client, self._target, dry_run, self._warn)
+        self.machine = machine_for(context, client, self._target, dry_run)
         self.models = self._chosen()
 
     def check(self) -> None:
@@ -141,7 +139,7 @@ class Starter:
     def _chosen(self) -> list[Model]:
         tags = self._options.tags
         if not self._manifest:
-            return discover.select(discover.discover(self._options.root, self._warn), tags)
+            return discover.select(discover.discover(self._options.root), tags)
         listed = [*(built.model for built in self._manifest.built), *(model for model, _ in self._manifest.failed)]
         if not listed:
             raise GpuyardError(f"{self._options.manifest_file}: lists no image. Build with `gpuyard model build`.")
@@ -162,12 +160,12 @@ class Starter:
         ):
             return _only(self._manifest, models)
         work = builder.plan if self._dry_run else builder.build
-        manifest = work(options.root, models, self._context, self.machine, options.build, self._credentials, self._say)
+        manifest = work(options.root, models, self._context, self.machine, options.build, self._credentials)
         if not self._dry_run and not self._manifest:
             replaces = options.manifest_output.exists()
             manifests.write(manifest, options.manifest_output)
             if replaces:
-                self._say(
+                logger.info(
                     f"{options.manifest_output} now lists only this run's models: {_some([m.name for m in models])}"
                 )
         return manifest
@@ -194,7 +192,7 @@ class Starter:
                 placed = self._place(planned)
                 jobs[name], entries[name] = self._job(planned, name, placed), _entry(planned, placed)
             except GpuyardError as error:
-                self._say(f"Error: {built.model.name}: {error}")
+                logger.error(f"{built.model.name}: {error}")
                 outcomes.append(verdict.failed(planned.columns(), " ".join(str(error).split())))
         others = tuple((each.columns, each.status, each.reason) for each in outcomes)
         ledger = Ledger(os.path.abspath(self._options.output), entries, others, bool(manifest.failed))
@@ -230,7 +228,7 @@ class Starter:
             fault = f"{self._options.root} has no {', '.join(missing)}."
             if not self._dry_run:
                 raise GpuyardError(fault)
-            self._warn(f"Warning: {planned.model.name}: {fault} A real run fails here.")
+            logger.warning(f"{planned.model.name}: {fault} A real run fails here.")
         wanted, nodes = planned.gpus_per_node, planned.settings.nodes
         # Kubernetes may add nodes for a pod that waits, and says why it does.
         if self._dry_run or not wanted or self._on_k8s:
@@ -250,13 +248,13 @@ class Starter:
     def _sources(self, planned: Planned) -> staging.Sources:
         usual = self._options.root / "data.json"
         file = self._options.data_config or (usual if planned.model.data and usual.exists() else None)
-        return staging.read_sources(file, planned.settings.data, self._warn)
+        return staging.read_sources(file, planned.settings.data)
 
     def _place_in_pods(self, planned: Planned) -> Placed:
         settings, credentials, dry_run = planned.settings, self._credentials, self._dry_run
-        image = k8s.image_for(planned.built, settings.k8s, credentials, self._warn, dry_run)
+        image = k8s.image_for(planned.built, settings.k8s, credentials, dry_run)
         staged, steps, secrets = in_pod.stage(
-            planned.model, self._sources(planned), settings, self._options.root, credentials, self._warn, dry_run
+            planned.model, self._sources(planned), settings, self._options.root, credentials, dry_run
         )
         self._notes += staged.notes
         return Placed(
@@ -272,13 +270,12 @@ class Starter:
         if self._on_k8s:
             return self._place_in_pods(planned)
         client, target, model, dry_run = self._client, self._target, planned.model, self._dry_run
-        transport, folder, say = client.transport(target), client.folder(target, ask=not dry_run), self._say
-        note = (lambda text: self._notes.append(text.removeprefix("# "))) if dry_run else say
+        transport, folder = client.transport(target), client.folder(target, ask=not dry_run)
         modules = planned.settings.slurm.modules
-        image = placing.image_for(planned.built, client, target, self._credentials, note, dry_run, modules)
-        checkout = check_out(model, self._credentials, transport, folder, say, dry_run) if model.url else None
+        image = placing.image_for(planned.built, client, target, self._credentials, self._notes, dry_run, modules)
+        checkout = check_out(model, self._credentials, transport, folder, dry_run) if model.url else None
         sources, root, mirror = self._sources(planned), self._options.root, planned.settings.mirror
-        staged = staging.stage(model.data, sources, root, mirror, self._credentials, transport, folder, say, dry_run)
+        staged = staging.stage(model.data, sources, root, mirror, self._credentials, transport, folder, dry_run)
         self._notes += staged.notes
         return Placed(image, staged, checkout.path if checkout else "", checkout.commit if checkout else "")
 
@@ -288,7 +285,7 @@ class Starter:
         secrets = {**self._credentials.model_secrets(planned.model), **own}
         travelling = {key: self._send(key, value) for key, value in secrets.items()}
         local = not self._on_k8s and isinstance(self._client.transport(self._target), Local)
-        return as_job(planned, name, placed, travelling, local, self._warn)
+        return as_job(planned, name, placed, travelling, local)
 
     def _send(self, name: str, value: str) -> str:
         """Return the name under which a secret travels. A run has one value for each, and two models may not agree."""

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -35,9 +35,9 @@ class Tooling:
 NAMES = tuple(TOOLS)
 
 
-def plan_tools(uses: Sequence[ToolUse], tools_config: Path | None, vendor: str, warn: Callable[[str], None]) -> Tooling:
+def plan_tools(uses: Sequence[ToolUse], tools_config: Path | None, vendor: str) -> Tooling:
     """The last tool is the outermost: it starts first, wraps the others and is collected last."""
-    defined = read_definitions(tools_config, warn) if tools_config else {}
+    defined = read_definitions(tools_config) if tools_config else {}
     _refuse_unusable([use.name for use in uses], defined, vendor.upper())
     environment: dict[str, str] = {}
     # What the context says of any tool wins over every tool's defaults.
@@ -52,7 +52,7 @@ def plan_tools(uses: Sequence[ToolUse], tools_config: Path | None, vendor: str, 
         definition = defined.get(use.name, Definition())
         if use.cmd is not None:
             definition = replace(definition, cmd=use.cmd)
-        part = _plan_one(use.name, definition, environment, vendor.upper(), warn)
+        part = _plan_one(use.name, definition, environment, vendor.upper())
         before = [*(line for line in part.before if line not in before), *before]
         after += [line for line in part.after if line not in after]
         if part.prefix and part.prefix not in prefixes:
@@ -90,9 +90,7 @@ def _refuse_unusable(names: Sequence[str], defined: Mapping[str, Definition], ve
         raise GpuyardError("\n".join(problems))
 
 
-def _plan_one(
-    name: str, definition: Definition, environment: Mapping[str, str], vendor: str, warn: Callable[[str], None]
-) -> Tooling:
+def _plan_one(name: str, definition: Definition, environment: Mapping[str, str], vendor: str) -> Tooling:
     tool = TOOLS.get(name, Tool())
     label = shlex.quote(name)
     before = [f"{_script(label, script)} || exit" for script in definition.pre_scripts]
@@ -106,7 +104,7 @@ def _plan_one(
     elif program := _program(name, prefix):
         before.append(f"{_HELPER} need {label} {program} || exit")
     if tool.sampler:
-        start, stop = samplers.lines(name, tool.sampler, environment, vendor, warn)
+        start, stop = samplers.lines(name, tool.sampler, environment, vendor)
         before.append(start)
         after.insert(0, stop)
     if tool.profiler or name not in TOOLS:

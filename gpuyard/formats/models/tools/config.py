@@ -1,13 +1,14 @@
 """Read the file of --tools-config, which has the shape of madengine's tools.json."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Field, load
 
 from gpuyard.formats.models.context.settings import Script
+from gpuyard.log import logger
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,8 @@ class Definition:
     post_scripts: Sequence[Script] = ()
 
 
-def read_definitions(path: Path, warn: Callable[[str], None]) -> dict[str, Definition]:
-    root = Field(load(path, warn, defer_errors=True), warn, comments=True)
+def read_definitions(path: Path) -> dict[str, Definition]:
+    root = Field(load(path, logger.warning, defer_errors=True), logger.warning, comments=True)
     root.expect(["tools"])
     definitions = {name: _definition(name, entry) for name, entry in root["tools"].required().entries().items()}
     root.check()

@@ -2,19 +2,18 @@
 
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.formats.models.results.sheet import number
+from gpuyard.log import logger
 
 _SCRIPT = 'sh "$GPUYARD_FILES/samplers.sh"'
 _SHORTEST_S, _LONGEST_S = 0.01, 3600
 
 
-def lines(
-    tool: str, kind: str, environment: Mapping[str, str], vendor: str, warn: Callable[[str], None]
-) -> tuple[str, str]:
+def lines(tool: str, kind: str, environment: Mapping[str, str], vendor: str) -> tuple[str, str]:
     """Return the lines that start and stop it. `kind` is POWER or VRAM."""
     rate = environment.get(f"{kind}_SAMPLING_RATE", "0.1")
     seconds = float(number(rate) or 0)
@@ -27,7 +26,9 @@ def lines(
     if not re.fullmatch(r"[^/\0.][^/\0]*", name):
         raise GpuyardError(f'tools: {tool}: {kind}_OUTPUT_FILE is "{name}". Give a file\'s name, without a folder.')
     if environment.get(f"{kind}_DUAL_GCD", "false").lower() != "false":
-        warn(f"tools: {tool}: {kind}_DUAL_GCD has no effect. Each die has a column, empty if it has no sensor.")
+        logger.warning(
+            f"tools: {tool}: {kind}_DUAL_GCD has no effect. Each die has a column, empty if it has no sensor."
+        )
     words = [vendor or "any", _devices(tool, kind, environment), str(round(seconds * 1000)), name]
     # $$ is the job's own shell, which the sampler does not outlive.
     return f'{_SCRIPT} start {kind.lower()} {shlex.join(words)} "$$" || exit', f"{_SCRIPT} stop {kind.lower()} || :"

@@ -128,7 +128,7 @@ def _image_stamp(cluster: Cluster, request: BuildRequest) -> str:
         return ""
     if not is_image_file(file):
         uri, file = file, importing.image_file(file, cluster.client.folder(cluster.target))
-        importing.fetch(uri, file, cluster.client.transport(cluster.target), cluster.say)
+        importing.fetch(uri, file, cluster.client.transport(cluster.target))
     return cluster.shell(f"stat -L -c '%s %Y' {shell.path(file)}", "read the image")
 
 

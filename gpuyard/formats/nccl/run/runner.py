@@ -19,6 +19,7 @@ from gpuyard.formats.nccl.run.search import ALONE, Finding, Group, Result, Searc
 from gpuyard.formats.nccl.run.shape import floor_of, shaped
 from gpuyard.formats.nccl.run.waiting import REREAD_PAUSES_S, Cluster, Tail, ending
 from gpuyard.formats.nccl.verdict import Expectation, Verdict, judge
+from gpuyard.log import logger
 
 PEER_TOLERANCE = 20.0
 SEARCH_QUEUE_TIME_S = 30 * 60
@@ -91,7 +92,7 @@ def find_bad_node(cluster: Cluster, request: Request, expectation: Expectation) 
         # Fewer nodes cannot be judged against each other.
         if report.passed and len(names) >= 4:
             met = f"Every pair met the floor of {expectation.platform}. To read one: {report.finding.trials[0].log}"
-            cluster.say("Every pair met the floor. Testing them again with NCCL_ALGO=Ring, which loads the network.")
+            logger.info("Every pair met the floor. Testing them again with NCCL_ALGO=Ring, which loads the network.")
             report = replace(_search_pairs(cluster, ring, Expectation(), names), notes=[met])
     doubts, notes = list(report.finding.doubts), list(report.notes)
     for node in (node for node in wanted if not node.available):
@@ -115,7 +116,7 @@ def _search_alone_then_in_pairs(
     for _ in range(2):
         tried = _round(cluster, alone, Expectation(platform=expectation.platform), ALONE, [(n,) for n in unproven])
         for trial, _verdict in tried:
-            cluster.say(describe_trial(trial))
+            logger.info(describe_trial(trial))
         results += tried
         unproven = [trial.nodes[0] for trial, _verdict in tried if trial.result != Result.PASSED]
         if not unproven:
@@ -146,7 +147,7 @@ def _search_pairs(cluster: Cluster, plan: Plan, expectation: Expectation, names:
             doubts.append(f"Round {number} could not be run: {error}")
             break
         for trial, verdict in results:
-            cluster.say(describe_trial(trial))
+            logger.info(describe_trial(trial))
             verdicts.append(verdict)
         search = search.after(trial for trial, _ in results)
     note = "The pairs were judged against each other only, which cannot show a fault that all of them share."
@@ -184,7 +185,7 @@ def _build_to_use(cluster: Cluster, request: Request) -> str | None:
     where = f"for {request.image}" if request.image else "without an image"
     if not build and request.program == "nccl-tests":
         raise GpuyardError(f"nccl-tests has not been built {where}. Build it first, or give {request.spell('binary')}.")
-    cluster.say(f"Using nccl-tests in {build}" if build else f"nccl-tests has no build {where}: using gpuyard's test")
+    logger.info(f"Using nccl-tests in {build}" if build else f"nccl-tests has no build {where}: using gpuyard's test")
     return build
 
 

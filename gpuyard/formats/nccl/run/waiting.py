@@ -12,6 +12,7 @@ from gpuyard.client.client import Client
 from gpuyard.core.records import Record
 from gpuyard.core.run import Run, Target
 from gpuyard.core.status import RunStatus, State, TaskStatus
+from gpuyard.log import logger
 
 # A network file system may show the end of a log some seconds after the job's.
 REREAD_PAUSES_S = (1, 2, 4)
@@ -24,7 +25,6 @@ Watcher = Callable[[Record, RunStatus], None]
 class Cluster:
     client: Client
     target: Target
-    say: Callable[[str], None]
     # False where an interrupt ends the process at once, so that a warning has to come beforehand.
     cancels: bool = True
     submitted: list[Record] = field(default_factory=list, compare=False)
@@ -42,13 +42,15 @@ class Cluster:
         try:
             record = self.client.submit(run, self.target)
         except KeyboardInterrupt:
-            self.say("\nInterrupted. If a job was queued by then, `gpuyard list` shows it.")
+            logger.info("\nInterrupted. If a job was queued by then, `gpuyard list` shows it.")
             raise
         self.submitted.append(record)
         try:
-            self.say(f"Submitted {run.name} as {record.id}. Its logs are kept in {self.place(record.work)}")
+            logger.info(f"Submitted {run.name} as {record.id}. Its logs are kept in {self.place(record.work)}")
             if not self.cancels:
-                self.say(f"Ctrl-C would leave it queued or running. To stop it: gpuyard cancel {record.id}, or scancel")
+                logger.info(
+                    f"Ctrl-C would leave it queued or running. To stop it: gpuyard cancel {record.id}, or scancel"
+                )
             return record, self.follow(record, queue_time_s, watcher)
         except BaseException:
             self._stop(record)
@@ -97,14 +99,14 @@ class Cluster:
         return status
 
     def _stop(self, record: Record) -> None:
-        self.say(f"Cancelling {record.id}")
+        logger.info(f"Cancelling {record.id}")
         try:
             status = self.client.cancel(record)
             if status.reached and not status.state.active:
                 return
         except (GpuyardError, KeyboardInterrupt) as error:
-            self.say(str(error))
-        self.say(f"It may hold its nodes until its time limit. To stop it: gpuyard cancel {record.id}")
+            logger.info(str(error))
+        logger.info(f"It may hold its nodes until its time limit. To stop it: gpuyard cancel {record.id}")
 
 
 def ending(task: TaskStatus) -> str:

@@ -1,7 +1,6 @@
 """A pipeline in the shape that ModelHub's own client sends."""
 
 import base64
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +9,12 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import
 
 from gpuyard.core.run import Artifact
 from gpuyard.formats.pipelines.pipeline import Pipeline, Stage
+from gpuyard.log import logger
 
 
-def pipeline_body(pipeline: Pipeline, say: Callable[[str], None], pyproject: str | Path | None) -> dict[str, Any]:
+def pipeline_body(pipeline: Pipeline, pyproject: str | Path | None) -> dict[str, Any]:
     if pyproject is not None:
-        say(f"Warning: {pyproject} is sent in 'pyproject' as base64, which ModelHub is not known to take.")
+        logger.warning(f"{pyproject} is sent in 'pyproject' as base64, which ModelHub is not known to take.")
     return {
         "name": pipeline.name,
         "description": pipeline.description or None,
@@ -22,13 +22,13 @@ def pipeline_body(pipeline: Pipeline, say: Callable[[str], None], pyproject: str
         "dataset_id": pipeline.dataset_id or None,
         "image_tag": pipeline.image,
         "pyproject": (pipeline.pyproject or None) if pyproject is None else _encoded(Path(pyproject)),
-        "stages": [_stage(stage, say) for stage in pipeline.stages],
+        "stages": [_stage(stage) for stage in pipeline.stages],
     }
 
 
-def _stage(stage: Stage, say: Callable[[str], None]) -> dict[str, Any]:
+def _stage(stage: Stage) -> dict[str, Any]:
     def warn(words: str) -> None:
-        say(f"Warning: {stage.origin}{': ' if stage.origin else ''}Stage '{stage.name}' {words}")
+        logger.warning(f"{stage.origin}{': ' if stage.origin else ''}Stage '{stage.name}' {words}")
 
     written = stage.written
     resources = written.get("resources")

@@ -17,6 +17,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.tls import client_context
 
 from gpuyard.formats.pipelines.modelhub.redaction import Secrets
+from gpuyard.log import logger
 
 # Before the second, third and fourth attempt.
 PAUSES_S = (0.5, 1.5, 4.0)
@@ -76,17 +77,17 @@ def is_loopback(url: str) -> bool:
         return host == "localhost"
 
 
-def check_protection(url: str, verify_tls: bool | str | Path, say: Callable[[str], None]) -> None:
+def check_protection(url: str, verify_tls: bool | str | Path) -> None:
     if urlsplit(url).scheme == "https":
         if verify_tls is False:
-            say(f"Warning: TLS checks are off, so whoever poses as {url} gets your secret. Name a CA file instead.")
+            logger.warning(f"TLS checks are off, so whoever poses as {url} gets your secret. Name a CA file instead.")
     elif not is_loopback(url):
         if verify_tls is not False:
             raise GpuyardError(
                 f"{url} is plain HTTP, which would show your secret to the network. "
                 "Use https://, or on a network that you trust turn TLS checks off: --insecure, or verify_ssl=False."
             )
-        say(f"Warning: {url} is plain HTTP, so your secret crosses the network unencrypted.")
+        logger.warning(f"{url} is plain HTTP, so your secret crosses the network unencrypted.")
 
 
 def repeated(attempt: Callable[[], Reply], again: Callable[[Reply], bool]) -> Reply:

@@ -1,6 +1,6 @@
 """Start a pipeline on a ModelHub service. docs/user/pipeline-runs.md describes it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from gpuyard.formats.pipelines.modelhub.http import Channel, check_protection, c
 from gpuyard.formats.pipelines.modelhub.redaction import HIDDEN, Secrets
 from gpuyard.formats.pipelines.modelhub.service import Service, pipelines_url, search_url, submit_body
 from gpuyard.formats.pipelines.pipeline import Pipeline
+from gpuyard.log import captured_warnings, logger
 
 TIMEOUT_S = 30
 
@@ -31,7 +32,6 @@ TIMEOUT_S = 30
 def start(
     pipeline: Pipeline,
     environ: Mapping[str, str],
-    say: Callable[[str], None],
     dry_run: bool,
     verify_tls: bool | str | Path = True,
     timeout_s: float = TIMEOUT_S,
@@ -47,17 +47,17 @@ def start(
             raise GpuyardError(f"ModelHub needs variables that are not set. Set {', '.join(unset)}.")
         credential = Credential(url, client_id, secret, api_key)
         channel = Channel(credential.url, credential.secrets, verify_tls, timeout_s)
-        check_protection(credential.url, verify_tls, say)
-        return submit(pipeline, credential, channel, tenant, say, pyproject)
+        check_protection(credential.url, verify_tls)
+        return submit(pipeline, credential, channel, tenant, pyproject)
 
     if url:
         url = checked_url(url)
-        check_protection(url, verify_tls, say)
+        check_protection(url, verify_tls)
     secrets = Secrets()
     # Also those that lose to another name: a file may repeat any of them.
     for name in (*CLIENT_SECRET, *API_KEY):
         secrets.add(setting(environ, (name,)))
-    body = secrets.hide_within(_body(pipeline, secrets, say, pyproject))
+    body = secrets.hide_within(_body(pipeline, secrets, pyproject))
     if not api_key:
         client_id, secret = client_id or CLIENT_ID[-1], HIDDEN
     return {
@@ -75,22 +75,23 @@ def submit(
     credential: Credential,
     channel: Channel,
     tenant: str,
-    say: Callable[[str], None],
     pyproject: str | Path | None = None,
 ) -> dict[str, Any]:
-    body = _body(pipeline, credential.secrets, say, pyproject)
+    body = _body(pipeline, credential.secrets, pyproject)
     if not credential.client_id or not credential.client_secret:
-        say("Warning: The API key is not passed on, so stages get no MODELHUB_CLIENT_ID and MODELHUB_CLIENT_SECRET.")
-    return Service(credential, channel, tenant, say).start(body)
+        logger.warning("The API key is not passed on, so stages get no MODELHUB_CLIENT_ID and MODELHUB_CLIENT_SECRET.")
+    return Service(credential, channel, tenant).start(body)
 
 
-def _body(
-    pipeline: Pipeline, secrets: Secrets, say: Callable[[str], None], pyproject: str | Path | None
-) -> Mapping[str, Any]:
+def _body(pipeline: Pipeline, secrets: Secrets, pyproject: str | Path | None) -> Mapping[str, Any]:
     """The service gets the secret params, and may repeat them. From here on they are hidden in all that is shown."""
     for value in {value for stage in pipeline.stages for name, value in stage.params.items() if is_secret(name, value)}:
         secrets.add(value)
-    return pipeline_body(pipeline, lambda text: say(secrets.hide(text)), pyproject)
+    with captured_warnings() as warnings:
+        body = pipeline_body(pipeline, pyproject)
+    for warning in warnings:
+        logger.warning(secrets.hide(warning))
+    return body
 
 
 def _requests(

@@ -8,6 +8,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 
 from gpuyard.formats.pipelines.modelhub.credential import Credential
 from gpuyard.formats.pipelines.modelhub.http import Channel, Reply, pauses, repeated
+from gpuyard.log import logger
 
 _FAILED = ("error", "failed", "failure")
 
@@ -25,12 +26,11 @@ def submit_body(url: str, client_id: str, client_secret: str) -> dict[str, str]:
 
 
 class Service:
-    def __init__(self, credential: Credential, channel: Channel, tenant: str, say: Callable[[str], None]) -> None:
+    def __init__(self, credential: Credential, channel: Channel, tenant: str) -> None:
         self._credential = credential
         self._channel = channel
         self._url = pipelines_url(credential.url, tenant)
         self._hide = credential.secrets.hide
-        self._say = say
 
     def start(self, body: Mapping[str, Any]) -> dict[str, Any]:
         name = body["name"]
@@ -99,7 +99,7 @@ class Service:
         try:
             reply = self._call("POST", url, body, lambda reply: not reply.may_have_arrived)
         except KeyboardInterrupt:
-            self._say(self._hide(f"Warning: {unknown} {advice}"))
+            logger.warning(self._hide(f"{unknown} {advice}"))
             raise
         if reply.refused:
             raise _failure(f"submit pipeline {name!r} (id {pipeline_id})", f"POST {url}", reply)

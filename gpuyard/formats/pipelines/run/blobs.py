@@ -1,6 +1,6 @@
 """Whether the blob containers of a pipeline hold what an earlier run left in them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.azure_blobs import versions
@@ -12,6 +12,7 @@ from gpuyard.core import shell
 from gpuyard.core.run import Blob, Target
 from gpuyard.formats.pipelines.pipeline import Pipeline
 from gpuyard.formats.pipelines.run.as_run import Mapper
+from gpuyard.log import logger
 from gpuyard.target.work_folder import checked
 
 # The storage may be one that only the nodes can reach, and that must not hold up the start for long.
@@ -22,9 +23,7 @@ def key(blob: Blob, mapper: Mapper) -> str:
     return versions.key(mapper.endpoint(blob), blob.container)
 
 
-def present(
-    pipeline: Pipeline, mapper: Mapper, environ: Mapping[str, str], say: Callable[[str], None]
-) -> dict[str, int]:
+def present(pipeline: Pipeline, mapper: Mapper, environ: Mapping[str, str]) -> dict[str, int]:
     """The version of each container that can be listed from here, by its key."""
     found = {}
     mounted = {key(blob, mapper): blob for stage in pipeline.stages for blob in stage.blobs}
@@ -38,8 +37,8 @@ def present(
             files = (each.name for each in container.blobs() if not each.is_folder)
             found[name] = versions.version((each, container.listed.pop(each)) for each in files)
         except GpuyardError as error:
-            say(
-                f'Warning: the blob container "{blob.container}" cannot be listed from this machine: {error}. '
+            logger.warning(
+                f'the blob container "{blob.container}" cannot be listed from this machine: {error}. '
                 "So --resume keeps no stage that mounts it."
             )
     return found

@@ -1,7 +1,6 @@
 """Get a pipeline's image to where it runs, under a name that means the same to the last stage as to the first."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
@@ -13,10 +12,9 @@ from gpuyard.core import shell
 from gpuyard.core.image_names import image_name
 from gpuyard.core.run import Target
 from gpuyard.formats.pipelines.run.options import ON_A_HOST
+from gpuyard.log import logger
 from gpuyard.target.runtimes import is_image_file
 from gpuyard.target.transports import Local, Transport
-
-Say = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -34,22 +32,22 @@ def as_named(image: str, client: Client, target: Target) -> Placed:
     return Placed(image)
 
 
-def place(image: str, client: Client, target: Target, say: Say) -> Placed:
+def place(image: str, client: Client, target: Target) -> Placed:
     named = as_named(image, client, target)
     if target.backend not in ON_A_HOST:
-        return _by_digest(image_name(image), say)
+        return _by_digest(image_name(image))
     transport = client.transport(target)
     if target.backend == "docker":
-        found = _in_engine(image_name(image), client.folder(target), transport, say)
+        found = _in_engine(image_name(image), client.folder(target), transport)
         return Placed(found, found)
     if is_image_file(image):
         reply = transport.execute(f"stat -L -c '%n %s %Y' -- {shell.path(named.name)}")
         return replace(named, id=reply.text.strip() if reply.code == 0 else "")
-    file = _as_file(image, client.folder(target), transport, say)
+    file = _as_file(image, client.folder(target), transport)
     return Placed(file, f"sha256:{file.rpartition('/')[2].removesuffix('.sqsh')}")
 
 
-def _by_digest(name: str, say: Say) -> Placed:
+def _by_digest(name: str) -> Placed:
     """For nodes that pull it themselves. By its tag, one of them could run an older build that it still has."""
     # Imported here, so that the other backends do not wait for them to load.
     from ansible_collections.gpuyard.cluster.plugins.module_utils.images.credentials import find_credentials
@@ -62,43 +60,45 @@ def _by_digest(name: str, say: Say) -> Placed:
             return Placed(name, reference.digest)
         digest = Registry(reference, find_credentials(reference), settle(reference).plain_http).digest_of_tag()
     except GpuyardError as error:
-        say(f"Warning: {error}\nThe nodes get {name} by its tag, so --resume keeps no stage. Or name it by its digest.")
+        logger.warning(
+            f"{error}\nThe nodes get {name} by its tag, so --resume keeps no stage. Or name it by its digest."
+        )
         return Placed(name)
     return Placed(f"{name}@{digest}", digest)
 
 
-def _in_engine(name: str, folder: str, transport: Transport, say: Say) -> str:
+def _in_engine(name: str, folder: str, transport: Transport) -> str:
     there = engine.id_there(name, transport)
     here = None if isinstance(transport, Local) else engine.inspect_if_running(name)
     # Only what was built here is sent. For the rest, a registry is nearer.
     if here and not there and not here.digest_as(name):
-        return engine.send_to_engine(name, here.id, folder, transport, say)
+        return engine.send_to_engine(name, here.id, folder, transport)
     if there:
         return there
-    say(f"Pulling {name}")
+    logger.info(f"Pulling {name}")
     reply = transport.execute(f"docker pull --quiet -- {shell.word(name)}", timeout=None)
     if reply.code == 0 and (there := engine.id_there(name, transport)):
         return there
     if here:
-        say(f"Warning: using this machine's copy, since {name} could not be pulled: {reply.complaint}")
-        return engine.send_to_engine(name, here.id, folder, transport, say)
+        logger.warning(f"using this machine's copy, since {name} could not be pulled: {reply.complaint}")
+        return engine.send_to_engine(name, here.id, folder, transport)
     raise GpuyardError(f"Could not pull {name}: {reply.complaint}\nBuild it, log in, or name another with --image.")
 
 
-def _as_file(image: str, folder: str, transport: Transport, say: Say) -> str:
+def _as_file(image: str, folder: str, transport: Transport) -> str:
     in_engine = DIGEST.fullmatch(image) or parse_reference(image).scheme in ("docker", "dockerd")
     here = engine.inspect_if_running(name := image_name(image)) if in_engine and "://" not in image else None
     if not here:
-        return importing.fetch_unchanging(image, folder, transport, say)
+        return importing.fetch_unchanging(image, folder, transport)
     file = importing.unchanging_file(here.id, folder)
     if engine.has_file(file, transport):
         return file
     # One that was pulled is fetched by the cluster itself, which is quicker than an upload.
     if digest := here.digest_as(name):
         try:
-            importing.fetch(str(replace(parse_reference(name), tag="", digest=digest)), file, transport, say)
+            importing.fetch(str(replace(parse_reference(name), tag="", digest=digest)), file, transport)
             return file
         except GpuyardError as error:
-            say(f"Warning: using this machine's copy instead. {error}")
-    engine.send_as_file(name, here.id, file, transport, say)
+            logger.warning(f"using this machine's copy instead. {error}")
+    engine.send_as_file(name, here.id, file, transport)
     return file

@@ -11,6 +11,7 @@ from gpuyard.client.client import Client
 from gpuyard.core.records import Record
 from gpuyard.core.status import RunStatus, State, TaskStatus
 from gpuyard.formats.pipelines.run.ledger import Ledger
+from gpuyard.log import logger
 
 # A progress bar may never end its line.
 _LONGEST_LINE = 4096
@@ -90,9 +91,7 @@ def artifact_names(record: Record) -> list[str]:
     return [name for entry in Ledger.of(record).stages.values() for name in entry.artifacts]
 
 
-def follow(
-    client: Client, record: Record, say: Callable[[str], None], show: Callable[[bytes], None] | None
-) -> RunStatus:
+def follow(client: Client, record: Record, show: Callable[[bytes], None] | None) -> RunStatus:
     """Wait for the end. `show` gets whole lines of output as they come, each after its stage's name."""
     names = {entry.job: name for name, entry in Ledger.of(record).stages.items() if not entry.run}
     outputs = {job: _Output(name) for job, name in names.items()}
@@ -103,13 +102,13 @@ def follow(
         if str(status) != last:
             last, since = str(status), time.monotonic()
         elif status.state != State.RUNNING and last != said and time.monotonic() - since > _NOTABLE_WAIT_S:
-            say(f"{record.id}: {(said := last)}")
+            logger.info(f"{record.id}: {(said := last)}")
         for task in status.tasks:
             if task.job in ended or task.state in (State.PENDING, State.UNKNOWN):
                 continue
             if task.state == State.RUNNING and task.job not in begun:
                 begun.add(task.job)
-                say(state_line(_as_stage(task, names)))
+                logger.info(state_line(_as_stage(task, names)))
             try:
                 if show and task.state != State.SKIPPED:
                     output = outputs[task.job]
@@ -118,10 +117,10 @@ def follow(
             except GpuyardError as error:
                 # While it runs, the next round tries again.
                 if task.state.ended:
-                    say(f"Warning: the output of {names[task.job]} may be incomplete. {error}")
+                    logger.warning(f"the output of {names[task.job]} may be incomplete. {error}")
             if task.state.ended:
                 ended.add(task.job)
-                say(state_line(_as_stage(task, names)))
+                logger.info(state_line(_as_stage(task, names)))
     return status
 
 

@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
@@ -19,6 +19,7 @@ from gpuyard.formats.pipelines.pipeline import Pipeline
 from gpuyard.formats.pipelines.run import blobs
 from gpuyard.formats.pipelines.run.as_run import Mapper
 from gpuyard.formats.pipelines.run.ledger import KIND, Entry, Ledger
+from gpuyard.log import logger
 from gpuyard.target.work_folder import checked
 
 _ENDS = {
@@ -59,7 +60,7 @@ def turn(name: str, target: Target, resuming: bool) -> Iterator[None]:
         yield
 
 
-def find(client: Client, name: str, target: Target, wanted: str, say: Callable[[str], None]) -> Earlier:
+def find(client: Client, name: str, target: Target, wanted: str) -> Earlier:
     """`wanted` is part of an id, or "" for the pipeline's newest run on the target."""
     record = client.records.find(wanted) if wanted else None
     if record:
@@ -70,7 +71,7 @@ def find(client: Client, name: str, target: Target, wanted: str, say: Callable[[
             raise GpuyardError(f"Run {record.id} ran elsewhere. To resume it, give {_flags(record.target)}.")
     places = {_place(target), _place(record.target if record else target)}
     newer, elsewhere = [], None
-    for other in _runs_of(client, name, record.id if record else "", say):
+    for other in _runs_of(client, name, record.id if record else ""):
         if _place(other.target) not in places:
             elsewhere = elsewhere or other
         elif not wanted:
@@ -82,7 +83,7 @@ def find(client: Client, name: str, target: Target, wanted: str, say: Callable[[
         advice = _other_run(elsewhere, target) if elsewhere else "Start it first."
         raise GpuyardError(f'"{name}" has no run to resume with {_flags(target)}. {advice}')
     if elsewhere:
-        say(f'Warning: "{name}" has a newer run than {record.id}. {_other_run(elsewhere, target)}')
+        logger.warning(f'"{name}" has a newer run than {record.id}. {_other_run(elsewhere, target)}')
     # A newer run may be at work on the very same stages.
     status, *_ = statuses = client.statuses([record, *newer])
     for each, found in zip([record, *newer], statuses, strict=True):
@@ -129,7 +130,7 @@ def _has_containers(client: Client, record: Record, status: RunStatus) -> bool:
     return bool(checked(reply, f"see whether run {record.id} is still active").strip())
 
 
-def _runs_of(client: Client, name: str, after: str, say: Callable[[str], None]) -> Iterator[Record]:
+def _runs_of(client: Client, name: str, after: str) -> Iterator[Record]:
     """Newest first."""
     for run_id in client.records.ids():
         if run_id <= after:
@@ -137,7 +138,7 @@ def _runs_of(client: Client, name: str, after: str, say: Callable[[str], None]) 
         try:
             record = client.records.load(run_id)
         except GpuyardError as error:
-            say(f"Warning: {error}")
+            logger.warning(error)
             continue
         if (record.run.kind, record.run.name) == (KIND, name):
             yield record

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -24,8 +24,7 @@ from gpuyard.formats.pipelines.run.ledger import KIND, Ledger, entry_for
 from gpuyard.formats.pipelines.run.options import Options
 from gpuyard.formats.pipelines.run.report import as_json, some
 from gpuyard.formats.pipelines.run.resume import Earlier
-
-Say = Callable[[str], None]
+from gpuyard.log import logger
 
 # The file's key for each of a Job's fields.
 _KEYS = {
@@ -55,21 +54,21 @@ class Invalid(GpuyardError):
         self.checked = checked
 
 
-def validated(file: Path, image: str | None, say: Say) -> Pipeline:
+def validated(file: Path, image: str | None) -> Pipeline:
     """`image` takes the place of the file's."""
     checked = reader.check(file)
     if not checked.pipeline:
         raise Invalid(checked)
     for finding in checked.warnings:
-        say(f"Warning: {file}{f':{finding.line}' if finding.line else ''}: {finding.message}")
+        logger.warning(f"{file}{f':{finding.line}' if finding.line else ''}: {finding.message}")
     return replace(checked.pipeline, image=image, image_is_tag=False) if image else checked.pipeline
 
 
-def on_modelhub(pipeline: Pipeline, options: Options, say: Say, dry_run: bool) -> dict[str, Any]:
+def on_modelhub(pipeline: Pipeline, options: Options, dry_run: bool) -> dict[str, Any]:
     from gpuyard.formats.pipelines.modelhub import runner
 
     tls, timeout_s = options.ca_file or not options.insecure, options.request_timeout or 30
-    return runner.start(pipeline, os.environ, say, dry_run, tls, timeout_s, options.pyproject)
+    return runner.start(pipeline, os.environ, dry_run, tls, timeout_s, options.pyproject)
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ class UpToDate:
 
 
 class Starter:
-    def __init__(self, pipeline: Pipeline, options: Options, client: Client, say: Say) -> None:
+    def __init__(self, pipeline: Pipeline, options: Options, client: Client) -> None:
         target = filled_in(options.target, client.settings)
         if pipeline.image_is_tag and not {"/", ":"} & set(pipeline.image):
             raise GpuyardError(
@@ -97,14 +96,8 @@ class Starter:
             "pyproject": options.pyproject or pipeline.pyproject,
         }.items():
             if value:
-                say(f"Warning: {key} has no effect on {target.backend}, since only ModelHub uses it.")
-        self._pipeline, self._resume, self._client, self._target, self._say = (
-            pipeline,
-            options.resume,
-            client,
-            target,
-            say,
-        )
+                logger.warning(f"{key} has no effect on {target.backend}, since only ModelHub uses it.")
+        self._pipeline, self._resume, self._client, self._target = pipeline, options.resume, client, target
         self._mapper = Mapper(pipeline, os.environ, options.everywhere)
         self._entries = {stage.name: entry_for(pipeline, stage, self._mapper) for stage in pipeline.stages}
 
@@ -113,7 +106,7 @@ class Starter:
         earlier = self._earlier()
         image = starting_image.as_named(self._pipeline.image, self._client, self._target)
         if earlier and earlier.ledger.image == self._pipeline.image:
-            self._say("Assumed: the image's name stands for the image that it stood for in the earlier run.")
+            logger.info("Assumed: the image's name stands for the image that it stood for in the earlier run.")
             image = replace(image, id=earlier.ledger.image_id)
         run = self._run(image, earlier, self._containers() if earlier else {})
         if not run.jobs:
@@ -130,7 +123,7 @@ class Starter:
             # What the backend refuses is said before an image is fetched, which may take long.
             whole = self._run(starting_image.as_named(pipeline.image, client, target), None, {})
             self._warn(client.prepare(whole, target, ask=True)[1].warnings)
-            image = starting_image.place(pipeline.image, client, target, self._say)
+            image = starting_image.place(pipeline.image, client, target)
             run = self._run(image, earlier, self._containers())
             if earlier and not run.jobs:
                 kept = {name: earlier.ledger.stages[name] for name in self._entries}
@@ -140,12 +133,10 @@ class Starter:
     def _earlier(self) -> Earlier | None:
         if self._resume is None:
             return None
-        return resume.find(
-            self._client, self._pipeline.name, self._client.resolved(self._target), self._resume, self._say
-        )
+        return resume.find(self._client, self._pipeline.name, self._client.resolved(self._target), self._resume)
 
     def _containers(self) -> dict[str, int]:
-        return blobs.present(self._pipeline, self._mapper, os.environ, self._say)
+        return blobs.present(self._pipeline, self._mapper, os.environ)
 
     def _run(self, image: starting_image.Placed, earlier: Earlier | None, containers: dict[str, int]) -> Run:
         pipeline, kept = self._pipeline, {}
@@ -154,11 +145,11 @@ class Starter:
             why = resume.reasons(pipeline, self._mapper, ledger, earlier, set(self._gone(earlier)))
             kept = {name: earlier.ledger.stages[name] for name in self._entries if name not in why}
             ledger = replace(ledger, stages={**self._entries, **kept})
-            self._say(f"Resuming run {earlier.id}." if why else f"Nothing to do: run {earlier.id} is up to date.")
+            logger.info(f"Resuming run {earlier.id}." if why else f"Nothing to do: run {earlier.id} is up to date.")
             for name, entry in kept.items() if why else ():
-                self._say(f"  {name} is kept: it succeeded in run {entry.run}")
+                logger.info(f"  {name} is kept: it succeeded in run {entry.run}")
             for name, words in why.items():
-                self._say(f"  {name} runs: {words}")
+                logger.info(f"  {name} runs: {words}")
         works = {name: entry.work for name, entry in kept.items()}
         jobs = (self._mapper.job(stage, image.name, works) for stage in pipeline.stages if stage.name not in kept)
         return Run(pipeline.name, tuple(jobs), KIND, ledger.labels)
@@ -186,4 +177,4 @@ class Starter:
         for job, part, words in dict.fromkeys(warnings):
             grouped[_KEYS.get(part, part), words].append(f"'{stage_of.get(job, job)}'")
         for (key, words), names in grouped.items():
-            self._say(f"Warning: {key} of stage{'s' * (len(names) > 1)} {some(names)}: {words}")
+            logger.warning(f"{key} of stage{'s' * (len(names) > 1)} {some(names)}: {words}")
