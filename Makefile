@@ -44,13 +44,14 @@ test-slow: ## Only what `make test` leaves out: the tests marked slow, the rest 
 	@$(SUBMAKE) test-molecule SCENARIOS=slurm-22.05 MARKS='slow or not every_release'
 	@$(SUBMAKE) test-molecule SCENARIOS=packer
 
-lint: ## Style, types, import rules and Ansible's rules
+lint: ## Style, types, import rules, and Ansible's lint and sanity checks
 	@scripts/set-up dev
 	$(IN_ENV) ruff check
 	$(IN_ENV) ruff format --check
 	$(IN_ENV) mypy
 	$(IN_ENV) lint-imports
 	$(IN_ENV) ansible-lint --offline < /dev/null
+	$(IN_ENV) scripts/sanity
 
 test-unit: ## The quick tests, which need no Docker
 	@scripts/set-up dev python39 ptxas sh-lint

@@ -5,8 +5,21 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _applied_state
 short_description: Note what the roles left on a host
-description: A private step of the collection's roles. Its arguments may change in any release.
-author: The gpuyard project
+extends_documentation_fragment: gpuyard.cluster.private
+options:
+  inputs:
+    description: A digest of all that the roles were given.
+    type: str
+    required: true
+  paths:
+    description: The files and folders whose change makes the roles run again.
+    type: list
+    elements: path
+"""
+
+EXAMPLES = r"""
+- name: Run the playbook that takes this step
+  ansible.builtin.import_playbook: gpuyard.cluster.site
 """
 
 from typing import Any

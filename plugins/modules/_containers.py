@@ -5,8 +5,30 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _containers
 short_description: Install and configure the container runtimes
-description: A private step of the collection's roles. Its arguments may change in any release.
-author: The gpuyard project
+extends_documentation_fragment: gpuyard.cluster.private
+options:
+  action:
+    description: Whether to look for the runtimes, install them or configure them.
+    type: str
+    required: true
+    choices: [find, install, configure]
+  desired:
+    description: The runtimes and settings that the host should have, as JSON.
+    type: str
+    required: true
+  nvidia:
+    description: Whether the host has NVIDIA GPUs.
+    type: bool
+    default: false
+  baking:
+    description: Whether a machine image is being prepared, in which no service starts.
+    type: bool
+    default: false
+"""
+
+EXAMPLES = r"""
+- name: Run the playbook that takes this step
+  ansible.builtin.import_playbook: gpuyard.cluster.site
 """
 
 import json

@@ -5,8 +5,22 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _control
 short_description: Look at, lock, drain or change the cluster from its controller
-description: A private step of the collection's roles. Its arguments may change in any release.
-author: The gpuyard project
+extends_documentation_fragment: gpuyard.cluster.private
+options:
+  action:
+    description: What to do on the controller. All but V(look) need the lock.
+    type: str
+    required: true
+    choices: [look, lock, revive, drain, accounts, begin, activate, settle, unlock]
+  request:
+    description: The action's arguments, as JSON.
+    type: str
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Run the playbook that takes this step
+  ansible.builtin.import_playbook: gpuyard.cluster.site
 """
 
 import json

@@ -5,8 +5,21 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _controller_backup
 short_description: Do one step of a controller's backup or restore
-description: A private step of the collection's roles. Its arguments may change in any release.
-author: The gpuyard project
+extends_documentation_fragment: gpuyard.cluster.private
+options:
+  step:
+    description: The step to take.
+    type: str
+    required: true
+  request:
+    description: The step's arguments, as JSON.
+    type: str
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Run the playbook that takes this step
+  ansible.builtin.import_playbook: gpuyard.cluster.backup
 """
 
 import json

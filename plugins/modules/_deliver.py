@@ -5,8 +5,32 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _deliver
 short_description: Validate, install or confirm Slurm's files on one host
-description: A private step of the collection's roles. Its arguments may change in any release.
-author: The gpuyard project
+extends_documentation_fragment: gpuyard.cluster.private
+options:
+  action:
+    description: What to do with the files.
+    type: str
+    required: true
+    choices: [validate, install, confirm]
+  step:
+    description: The id of the change, which the result repeats.
+    type: str
+    required: true
+  host_plan:
+    description: What this host has to do in the change, as JSON.
+    type: str
+    required: true
+  files:
+    description: Each file's text by its name, as JSON.
+    type: str
+  since:
+    description: When the files were installed, in seconds since the epoch.
+    type: float
+"""
+
+EXAMPLES = r"""
+- name: Run the playbook that takes this step
+  ansible.builtin.import_playbook: gpuyard.cluster.site
 """
 
 import json

@@ -5,8 +5,25 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _examine
 short_description: Check one node's health, and Slurm's view of it against its hardware
-description: A private step of the collection's roles. Its arguments may change in any release.
-author: The gpuyard project
+extends_documentation_fragment: gpuyard.cluster.private
+options:
+  name:
+    description: The node's name in Slurm.
+    type: str
+    required: true
+  choices:
+    description: The inventory's choices for gres.conf.
+    type: dict
+    required: true
+  expect:
+    description: How many GPUs and ports the node should have.
+    type: dict
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Run the playbook that takes this step
+  ansible.builtin.import_playbook: gpuyard.cluster.verify
 """
 
 import json

@@ -5,8 +5,21 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _gpu_driver
 short_description: Install, change or verify the GPU driver
-description: A private step of the collection's roles. Its arguments may change in any release.
-author: The gpuyard project
+extends_documentation_fragment: gpuyard.cluster.private
+options:
+  action:
+    description: The step to take.
+    type: str
+    required: true
+    choices: [set_up, change, verify, preview_change, preview_reboot, turn_off]
+  desired:
+    description: The driver that the host should have.
+    type: dict
+"""
+
+EXAMPLES = r"""
+- name: Run the playbook that takes this step
+  ansible.builtin.import_playbook: gpuyard.cluster.site
 """
 
 import contextlib

@@ -5,8 +5,63 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _inspect
 short_description: Read all that planning needs of one host
-description: A private step of the collection's roles. Its arguments may change in any release.
-author: The gpuyard project
+extends_documentation_fragment: gpuyard.cluster.private
+options:
+  resolve:
+    description: Host names to look up.
+    type: list
+    elements: str
+    default: []
+  hardware_root:
+    description: The folder that holds C(sys), C(proc) and C(dev). Unset on a host that is no compute node.
+    type: path
+  ports:
+    description: Whether to read the RDMA ports.
+    type: bool
+    default: false
+  devices:
+    description: Device files to look for.
+    type: list
+    elements: str
+    default: []
+  scripts:
+    description: Scripts that slurm.conf names, to see whether they can run.
+    type: list
+    elements: str
+    default: []
+  own_record:
+    description: Whether to read the node's own record of its hardware.
+    type: bool
+    default: false
+  autodetect:
+    description: Whether Slurm's AutoDetect is to be used.
+    type: bool
+    default: false
+  containers:
+    description: The container runtimes that the host should have, as JSON.
+    type: str
+  packages:
+    description: What decides the host's packages, as JSON.
+    type: str
+    required: true
+  users:
+    description: The users that the host should have, as JSON.
+    type: str
+  driver:
+    description: The GPU driver that the host should have.
+    type: dict
+  scratch:
+    description: The folder for job scratch.
+    type: str
+  tcpx:
+    description: Whether to check what GPUDirect-TCPX needs.
+    type: bool
+    default: false
+"""
+
+EXAMPLES = r"""
+- name: Run the playbook that takes this step
+  ansible.builtin.import_playbook: gpuyard.cluster.site
 """
 
 import json

@@ -5,8 +5,18 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _leavers
 short_description: Hold the pending jobs of removed users, and list the running ones
-description: A private step of the collection's roles. Its arguments may change in any release.
-author: The gpuyard project
+extends_documentation_fragment: gpuyard.cluster.private
+options:
+  users:
+    description: The users who are being removed.
+    type: list
+    elements: str
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Run the playbook that takes this step
+  ansible.builtin.import_playbook: gpuyard.cluster.site
 """
 
 from typing import Any

@@ -5,8 +5,24 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _login_tools
 short_description: Install or remove the command on a login node
-description: A private step of the collection's roles. Its arguments may change in any release.
-author: The gpuyard project
+extends_documentation_fragment: gpuyard.cluster.private
+options:
+  release:
+    description: The release that the host should have. Unset, the command is removed.
+    type: str
+  archive:
+    description: That release as an archive on the host. Unset, the module only says whether it is needed.
+    type: path
+  from_index:
+    description: The libraries that the host has to get by itself.
+    type: list
+    elements: str
+    default: []
+"""
+
+EXAMPLES = r"""
+- name: Run the playbook that takes this step
+  ansible.builtin.import_playbook: gpuyard.cluster.site
 """
 
 from pathlib import Path

@@ -5,8 +5,20 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _munge_key
 short_description: Read, generate or install the munge key
-description: A private step of the collection's roles. Its arguments may change in any release.
-author: The gpuyard project
+extends_documentation_fragment: gpuyard.cluster.private
+options:
+  key:
+    description: The key to install, in base64. Unset, the host's key is returned.
+    type: str
+  generate:
+    description: Whether to make a key if the host has none.
+    type: bool
+    default: false
+"""
+
+EXAMPLES = r"""
+- name: Run the playbook that takes this step
+  ansible.builtin.import_playbook: gpuyard.cluster.site
 """
 
 import base64

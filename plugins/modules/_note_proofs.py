@@ -5,8 +5,17 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _note_proofs
 short_description: Note which nodes failed or passed the proof, for the alerts
-description: A private step of the collection's roles. Its arguments may change in any release.
-author: The gpuyard project
+extends_documentation_fragment: gpuyard.cluster.private
+options:
+  verdicts:
+    description: The nodes that have passed and failed, as JSON.
+    type: str
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Run the playbook that takes this step
+  ansible.builtin.import_playbook: gpuyard.cluster.site
 """
 
 import json

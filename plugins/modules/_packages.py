@@ -5,8 +5,34 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _packages
 short_description: Install the packages that a host lacks
-description: A private step of the collection's roles. Its arguments may change in any release.
-author: The gpuyard project
+extends_documentation_fragment: gpuyard.cluster.private
+options:
+  request:
+    description: The host's groups, features and package settings, as JSON.
+    type: str
+    required: true
+  family:
+    description: The family of the host's system.
+    type: str
+    required: true
+    choices: [debian, el]
+  plugins:
+    description: Slurm's plugins that the host needs.
+    type: list
+    elements: str
+    default: []
+  baking:
+    description: Whether a machine image is being prepared, in which no service starts.
+    type: bool
+    default: false
+  only:
+    description: Install only this group's or feature's packages.
+    type: str
+"""
+
+EXAMPLES = r"""
+- name: Run the playbook that takes this step
+  ansible.builtin.import_playbook: gpuyard.cluster.site
 """
 
 import json

@@ -5,8 +5,17 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _prove
 short_description: Test nodes with real jobs, and release those that pass
-description: A private step of the collection's roles. Its arguments may change in any release.
-author: The gpuyard project
+extends_documentation_fragment: gpuyard.cluster.private
+options:
+  requests:
+    description: The nodes to test and how, as JSON.
+    type: str
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Run the playbook that takes this step
+  ansible.builtin.import_playbook: gpuyard.cluster.verify
 """
 
 import json

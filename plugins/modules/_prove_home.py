@@ -5,8 +5,31 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _prove_home
 short_description: Prove with real jobs that a user's home is the same on every node
-description: A private step of the collection's roles. Its arguments may change in any release.
-author: The gpuyard project
+extends_documentation_fragment: gpuyard.cluster.private
+options:
+  nodes:
+    description: The nodes to test.
+    type: list
+    elements: str
+    required: true
+  user:
+    description: The user whose home is tested.
+    type: str
+    required: true
+  source:
+    description: Where the home is mounted from. A pass is remembered until this changes.
+    type: str
+    required: true
+  again:
+    description: The nodes to test even if they have passed.
+    type: list
+    elements: str
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Run the playbook that takes this step
+  ansible.builtin.import_playbook: gpuyard.cluster.verify
 """
 
 from typing import Any

@@ -5,8 +5,22 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _rolling_reboot
 short_description: Take one step of a rolling reboot
-description: A private step of the collection's roles. Its arguments may change in any release.
-author: The gpuyard project
+extends_documentation_fragment: gpuyard.cluster.private
+options:
+  step:
+    description: The step to take.
+    type: str
+    required: true
+    choices: [recall, begin, drain, take, clear, admit, finish, end, identify, require_no_job, require_health]
+  request:
+    description: The step's arguments, as JSON.
+    type: str
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Run the playbook that takes this step
+  ansible.builtin.import_playbook: gpuyard.cluster.reboot
 """
 
 import json

@@ -5,8 +5,21 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _ssh_guard
 short_description: Put pam_slurm_adopt on trial, keep it, or undo it
-description: A private step of the collection's roles. Its arguments may change in any release.
-author: The gpuyard project
+extends_documentation_fragment: gpuyard.cluster.private
+options:
+  step:
+    description: The step to take.
+    type: str
+    required: true
+    choices: [begin, keep, undo]
+  request:
+    description: The guard's settings, for the step V(begin).
+    type: dict
+"""
+
+EXAMPLES = r"""
+- name: Run the playbook that takes this step
+  ansible.builtin.import_playbook: gpuyard.cluster.site
 """
 
 from typing import Any

@@ -5,8 +5,22 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _ssh_guard_adoption
 short_description: Put pam_slurm_adopt on trial with an ordinary user's job and login
-description: A private step of the collection's roles. Its arguments may change in any release.
-author: The gpuyard project
+extends_documentation_fragment: gpuyard.cluster.private
+options:
+  request:
+    description: The guard's settings.
+    type: dict
+    required: true
+  testers:
+    description: The users whose job and login may be used for the trial.
+    type: list
+    elements: str
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Run the playbook that takes this step
+  ansible.builtin.import_playbook: gpuyard.cluster.site
 """
 
 from typing import Any

@@ -5,8 +5,17 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 module: _users
 short_description: Give a host its declared users, groups, SSH keys and homes
-description: A private step of the collection's roles. Its arguments may change in any release.
-author: The gpuyard project
+extends_documentation_fragment: gpuyard.cluster.private
+options:
+  desired:
+    description: The users, groups and keys that the host should have.
+    type: json
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Run the playbook that takes this step
+  ansible.builtin.import_playbook: gpuyard.cluster.site
 """
 
 import json

@@ -7,6 +7,7 @@ import os
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import IO, cast
 
 # Standard input ends when its writer does, by whatever cause. Its last line is the running tool, or empty.
 _SCRIPT = """
@@ -40,8 +41,7 @@ def janitor(paths: Sequence[Path], locks: Sequence[int] = ()) -> Iterator[Callab
     )
 
     def watch(group: int | None) -> None:
-        assert child.stdin
-        child.stdin.write(f"{group or ''}\n".encode())
+        cast(IO[bytes], child.stdin).write(f"{group or ''}\n".encode())
 
     try:
         yield watch

@@ -1,6 +1,6 @@
 ---
 argument_specs:
   main:
-    short_description: Tell a webhook or Slack of drains and failed proofs
+    short_description: (private) Tell a webhook or Slack of drains and failed proofs
     description:
       - A step of the role slurm_cluster, which documents every variable.

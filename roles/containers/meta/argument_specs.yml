@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Install enroot, pyxis and Apptainer from packages, and make them fit for a cluster
+    short_description: (private) Install enroot, pyxis and Apptainer from packages, and make them fit for a cluster
     description:
       - A step of the role slurm_cluster, which documents every variable.
     options:

@@ -1,6 +1,6 @@
 ---
 argument_specs:
   main:
-    short_description: Name each host, and list all of them in /etc/hosts
+    short_description: (private) Name each host, and list all of them in /etc/hosts
     description:
       - A step of the role slurm_cluster, which documents every variable.

@@ -1,6 +1,6 @@
 ---
 argument_specs:
   main:
-    short_description: Give every user of a login node the command gpuyard
+    short_description: (private) Give every user of a login node the command gpuyard
     description:
       - A step of the role slurm_cluster, which documents every variable.

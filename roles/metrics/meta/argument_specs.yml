@@ -1,6 +1,6 @@
 ---
 argument_specs:
   main:
-    short_description: Export metrics of GPUs and nodes for Prometheus
+    short_description: (private) Export metrics of GPUs and nodes for Prometheus
     description:
       - A step of the role slurm_cluster, which documents every variable.

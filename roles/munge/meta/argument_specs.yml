@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Run munge with the cluster's key
+    short_description: (private) Run munge with the cluster's key
     description:
       - A step of the role slurm_cluster, which documents every variable.
     options:

@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Reboot compute nodes in turns, proving each before users have it again
+    short_description: (private) Reboot compute nodes in turns, proving each before users have it again
     description:
       - The steps of the playbooks reboot and driver. The role slurm_cluster documents every variable.
     options:

@@ -1,6 +1,6 @@
 ---
 argument_specs:
   main:
-    short_description: Serve and mount the NFS home
+    short_description: (private) Serve and mount the NFS home
     description:
       - A step of the role slurm_cluster, which documents every variable.

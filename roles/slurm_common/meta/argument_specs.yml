@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Make Slurm's user and folders, install the packages, and hold the tasks that the other roles share
+    short_description: (private) Make Slurm's user and folders, install the packages, and hold the tasks that the other roles share
     description:
       - A step of the role slurm_cluster, which documents every variable.
     options:

@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Install slurmd, with the boot and health checks
+    short_description: (private) Install slurmd, with the boot and health checks
     description:
       - A step of the role slurm_cluster, which documents every variable.
     options:

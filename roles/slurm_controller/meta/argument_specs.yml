@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Prepare the controller
+    short_description: (private) Prepare the controller
     description:
       - A step of the role slurm_cluster, which documents every variable.
     options:

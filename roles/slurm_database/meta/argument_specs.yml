@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Configure and start slurmdbd and MariaDB
+    short_description: (private) Configure and start slurmdbd and MariaDB
     description:
       - A step of the role slurm_cluster, which documents every variable.
     options:

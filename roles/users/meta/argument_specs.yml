@@ -1,6 +1,6 @@
 ---
 argument_specs:
   main:
-    short_description: Give every host the same users, ids and SSH keys
+    short_description: (private) Give every host the same users, ids and SSH keys
     description:
       - A step of the role slurm_cluster, which documents every variable.

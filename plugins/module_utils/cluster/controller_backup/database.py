@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import IO, cast
 
 from ...common.errors import GpuyardError
 from ...common.process import output_of
@@ -38,8 +39,7 @@ def save(path: Path) -> None:
     argv = ["mariadb-dump", "--single-transaction", "--quick", "--routines", "--max-allowed-packet=1G", _NAME]
     with tempfile.TemporaryFile() as errors:
         with gzip.open(path, "wb", 3) as packed, subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=errors) as dump:
-            assert dump.stdout
-            shutil.copyfileobj(dump.stdout, packed)
+            shutil.copyfileobj(cast(IO[bytes], dump.stdout), packed)
         if dump.returncode:
             errors.seek(0)
             raise GpuyardError(f"mariadb-dump failed: {errors.read(2000).decode(errors='replace').strip()}")
@@ -59,10 +59,10 @@ def restore(path: Path, kept: Path) -> None:
     _ask(f"DROP DATABASE IF EXISTS {_NAME}; CREATE DATABASE {_NAME}")
     with tempfile.TemporaryFile() as errors:
         client = subprocess.Popen([*_CLIENT, _NAME], stdin=subprocess.PIPE, stdout=errors, stderr=errors)
-        assert client.stdin
+        pipe = cast(IO[bytes], client.stdin)
         # Its own words say why it stopped reading.
-        with contextlib.suppress(BrokenPipeError), client.stdin, gzip.open(path) as dump:
-            shutil.copyfileobj(dump, client.stdin)
+        with contextlib.suppress(BrokenPipeError), pipe, gzip.open(path) as dump:
+            shutil.copyfileobj(dump, pipe)
         if client.wait():
             errors.seek(0)
             raise GpuyardError(f"MariaDB refused the dump: {errors.read().decode(errors='replace').strip()[-500:]}")

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
+from typing import cast
 
 from . import kernels
 from .gpu import GIB, MIB, CannotRun, Gpu, Pass, require_alone, require_free
@@ -139,7 +140,7 @@ class CudaGpu:
         return sum(digests[start : start + each] != first for start in range(0, size, each))
 
     def connect(self, other: Gpu) -> bool:
-        assert isinstance(other, CudaGpu)
+        other = cast(CudaGpu, other)
         if not self._driver.new(c_int, "cuDeviceCanAccessPeer", self._device, other._device):
             return False
         self._enter()
@@ -147,7 +148,7 @@ class CudaGpu:
         return not self._driver.status("cuCtxEnablePeerAccess", other._context, 0)
 
     def copy_to(self, other: Gpu, seed: int) -> Pass:
-        assert isinstance(other, CudaGpu)
+        other = cast(CudaGpu, other)
         size = min(self._size, other._size)
         other._enter()
         self._driver.timed("cuMemsetD8_v2", other._base, 0, size)

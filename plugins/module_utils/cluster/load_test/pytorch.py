@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from . import stand_in
 from .gpu import GIB, MIB, CannotRun, DriverError, Gpu, Pass, require_alone, require_free
@@ -148,11 +148,11 @@ class TorchGpu:
         return int(sum(torch.count_nonzero(torch.mm(a, b) != first) for _ in range(_BATCH)))
 
     def connect(self, other: Gpu) -> bool:
-        assert isinstance(other, TorchGpu)
+        other = cast(TorchGpu, other)
         return bool(self._torch.cuda.can_device_access_peer(self._index, other._index))
 
     def copy_to(self, other: Gpu, seed: int) -> Pass:
-        assert isinstance(other, TorchGpu)
+        other = cast(TorchGpu, other)
         words = min(self._chunk_bytes, other._chunk_bytes) // 8
         source, target = self._chunks[0], other._chunks[0]
         self._fill(source, seed)

@@ -14,7 +14,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from .logins import explained, ssh_program
 from .source import CHUNK, FOLDER, Changed, Down, Entry, Unreachable, Work, size_of
@@ -141,9 +141,8 @@ class NasSource:
                 pass_fds=keep,
                 start_new_session=True,
             ) as child:
-                assert child.stdout
                 try:
-                    yield child.stdout
+                    yield cast(IO[bytes], child.stdout)
                 except BaseException:
                     with contextlib.suppress(OSError):
                         os.killpg(child.pid, signal.SIGKILL)
