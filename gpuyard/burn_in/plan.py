@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import versioned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.backends.base import Node
@@ -37,9 +38,7 @@ class Plan:
         if record.run.kind != KIND:
             raise GpuyardError(f"Run {record.id} is no burn-in. See: gpuyard list --kind {KIND}")
         try:
-            stored = json.loads(record.run.labels[KIND])
-            if stored.pop("format") > _FORMAT:
-                raise GpuyardError(f"Run {record.id} was made by a newer gpuyard. Upgrade this one.")
+            stored = versioned.loads(record.run.labels[KIND], _FORMAT, f"Run {record.id}")
             return cls(**{**stored, "nodes": [Node(**node) for node in stored["nodes"]]})
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise GpuyardError(f"The record of run {record.id} is damaged ({error!r}).") from None

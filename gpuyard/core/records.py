@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic, versioned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.core.run import (
@@ -192,11 +192,9 @@ def _names(folder: Path) -> list[str]:
 def _read(path: Path) -> dict[str, Any]:
     try:
         stored: dict[str, Any] = json.loads(path.read_bytes())
-        newer = stored["format"] > FORMAT
+        versioned.check(stored["format"], FORMAT, path)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise GpuyardError(f"{path} cannot be read ({error}). Restore it, or move it away.") from None
-    if newer:
-        raise GpuyardError(f"{path} has format {stored['format']}, and this gpuyard reads {FORMAT}. Upgrade gpuyard.")
     return stored
 
 

@@ -4,26 +4,19 @@ import math
 import re
 from fractions import Fraction
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import durations
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
-_SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _MIB_IN: dict[str, Fraction | int] = {"k": Fraction(1, 1024), "": 1, "m": 1, "g": 1024, "t": 1024**2}
 
 
 def seconds(text: str) -> int:
     """Read Slurm's forms, in which a bare number is minutes, or units as in 1h30m."""
-    clean = text.strip().lower()
-    total: Fraction | int = 0
-    if re.fullmatch(rf"(?:{_NUMBER} ?[dhms] ?)+", clean):
-        total = sum(Fraction(count) * _SECONDS_IN[unit] for count, unit in re.findall(r"([0-9.]+) ?(\w)", clean))
-    elif match := re.fullmatch(r"(?:([0-9]{1,6})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", clean):
-        counts = match[2].split(":")
-        units = "hms" if match[1] or len(counts) == 3 else "ms"
-        total = int(match[1] or 0) * 86400 + sum(int(n) * _SECONDS_IN[u] for n, u in zip(counts, units, strict=False))
+    total = durations.unit_seconds(text) or durations.slurm_seconds(text.strip())
     if not total:
         raise GpuyardError(f'"{text}" is not a time above zero. Write 90 (minutes), 1h30m, 1:30:00 or 2-12:00:00.')
-    return math.ceil(total)
+    return total
 
 
 def mebibytes(text: str) -> int:

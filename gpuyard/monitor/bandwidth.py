@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.sizes import size_text
 
 from gpuyard.client.client import Client
 from gpuyard.core.history import History
@@ -13,7 +14,7 @@ from gpuyard.core.records import Record
 from gpuyard.core.status import State
 from gpuyard.formats.nccl.log.reader import parse_log
 from gpuyard.formats.nccl.rank_count import rank_count
-from gpuyard.formats.nccl.results import Measurement, counted, size_text
+from gpuyard.formats.nccl.results import Measurement, counted
 from gpuyard.formats.nccl.verdict import Expectation, judge
 
 _RUNS_SEARCHED = 2000

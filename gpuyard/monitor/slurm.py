@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import durations
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm import allocations, gres_text
 
@@ -110,7 +111,7 @@ def _job(row: Row, allocation: str | None) -> QueuedJob:
         tasks,
         nodes=row["NodeList"],
         reason=_why_waiting(row) if waiting else reason,
-        seconds=allocations.seconds(row["PendingTime" if waiting else "TimeUsed"]),
+        seconds=durations.squeue_seconds(row["PendingTime" if waiting else "TimeUsed"]),
         holdings=holdings,
     )
 

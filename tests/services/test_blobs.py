@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import retries
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.azure_blobs import service
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.azure_blobs.access import access_for
@@ -152,7 +153,7 @@ def test_a_listing_has_all_pages_and_a_wrong_md5_is_noticed(azurite, tmp_path, m
     from azure.storage.blob import ContentSettings
 
     monkeypatch.setattr(service, "_PAGE", 2)
-    monkeypatch.setattr(service, "_PAUSES_S", (0,))
+    monkeypatch.setattr(retries, "FIRST_PAUSE_S", 0)
     name = azurite.container({f"n {number}": b"x" for number in range(5)})
     azurite.service.get_blob_client(name, "n 0").set_http_headers(ContentSettings(content_md5=bytearray(b"1" * 16)))
     container = service.Container(access_for(URL, azurite.environment), name)

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import versioned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.backends.argo.text import artifact_name
@@ -86,9 +87,7 @@ def usable(work: str) -> frozenset[str]:
 def location(work: str, name: str) -> dict[str, Any]:
     file = _file(work, name)
     try:
-        stored = json.loads(file.read_bytes())
-        if stored["format"] > _FORMAT:
-            raise GpuyardError(f"{file} was written by a newer gpuyard. Upgrade, or start the run anew.")
+        stored = versioned.loads(file.read_bytes(), _FORMAT, file, "Upgrade gpuyard, or start the run anew.")
         return dict(stored["location"])
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise GpuyardError(

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import versioned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.backends.base import LOG_GAP_LINE
@@ -37,9 +38,7 @@ class Kept:
     def fact(self, name: str) -> Any:
         path = self._path(name)
         try:
-            stored = json.loads(path.read_bytes())
-            if stored["format"] > _FORMAT:
-                raise GpuyardError(f"{path} has format {stored['format']}, which is newer. Upgrade gpuyard.")
+            stored = versioned.loads(path.read_bytes(), _FORMAT, path)
             return stored["value"]
         except (OSError, ValueError, KeyError, TypeError):
             return None

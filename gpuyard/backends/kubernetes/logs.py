@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic as whole
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.backends.base import LOG_GAP_LINE
@@ -66,7 +66,7 @@ def part(path: Path, offset: int) -> bytes:
 
 def join(copies: Sequence[Path], path: Path) -> None:
     """Make one log of the copies that pods have left on a claim. A pod marks its copy once that has every line."""
-    with writing(path), whole.writing(path) as file:
+    with writing(path), atomic.writing(path) as file:
         for copy in filter(Path.is_file, copies):
             with open(copy, "rb") as source:
                 shutil.copyfileobj(source, file)
@@ -166,7 +166,7 @@ def writing(path: Path) -> Iterator[None]:
 
 def write(path: Path, text: str) -> None:
     with writing(path):
-        whole.write(path, text.encode(errors="replace"))
+        atomic.write(path, text.encode(errors="replace"))
 
 
 def _is_over(pod: pods.Pod, container: str) -> bool:

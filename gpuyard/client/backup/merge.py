@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic, versioned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.buckets import Store, Unreachable, read
@@ -143,17 +143,15 @@ def _check(name: str, content: bytes, place: str) -> None:
     """One bad file would break `gpuyard list` on every machine that it reaches."""
     try:
         found = json.loads(content)
-        if found["format"] > FORMAT:
-            newer = f"it has format {found['format']}, and this gpuyard reads {FORMAT}. Upgrade gpuyard."
+        versioned.check(found["format"], FORMAT, f"{place} was skipped: it")
+        if name.endswith(f"/{_RUN}"):
+            _check_run(parsed(name.split("/")[1], found, Path(_RUN)), found["id"])
         else:
-            if name.endswith(f"/{_RUN}"):
-                _check_run(parsed(name.split("/")[1], found, Path(_RUN)), found["id"])
-            else:
-                History.of(_LoneEvent(found))  # type: ignore[arg-type]
-            return
+            History.of(_LoneEvent(found))  # type: ignore[arg-type]
+    except versioned.NewerFormat:
+        raise
     except (GpuyardError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise GpuyardError(f"{place} was skipped: it is damaged. Remove it, and sync where it is whole.") from None
-    raise GpuyardError(f"{place} was skipped: {newer}")
 
 
 def _check_run(record: Record, stored_id: str) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.sizes import size_text
 
 from gpuyard.core import units
 from gpuyard.core.records import RUN_ID
@@ -47,7 +48,7 @@ class Snapshot:
     files: int = 0
 
     def __str__(self) -> str:
-        return f"{self.files:,} file{'s' * (self.files != 1)} ({_size(sum(self.entries.values()))}) of {self.root}"
+        return f"{self.files:,} file{'s' * (self.files != 1)} ({size_text(sum(self.entries.values()))}) of {self.root}"
 
     def notes(self) -> list[str]:
         named = [f"The snapshot leaves out {path!r}: {why}." for path, why in sorted(self.left_out.items())]
@@ -63,7 +64,7 @@ class Snapshot:
             inside = (path for path in self.entries if path.partition("/")[0] == top)
             biggest = max(inside, key=self.entries.__getitem__)
             path, size = (biggest, self.entries[biggest]) if self.entries[biggest] * 2 > size else (top, size)
-            named.append(f"{path!r} ({_size(size)})")
+            named.append(f"{path!r} ({size_text(size)})")
         return ", ".join(named)
 
 
@@ -211,7 +212,8 @@ def _check_size(snapshot: Snapshot) -> None:
         raise GpuyardError(f"{LIMIT_VARIABLE}: {error}") from None
     if sum(snapshot.entries.values()) > limit:
         raise GpuyardError(
-            f"The snapshot would hold {snapshot}, and the limit is {_size(limit)}. The largest: {snapshot.largest()}. "
+            f"The snapshot would hold {snapshot}, and the limit is {size_text(limit)}. "
+            f"The largest: {snapshot.largest()}. "
             f"Have git ignore what is not code, move it away, or raise {LIMIT_VARIABLE}."
         )
 
@@ -264,11 +266,3 @@ def _git(folder: Path, *arguments: str) -> "subprocess.CompletedProcess[bytes]":
 
 def _few(lines: Sequence[str], most: int = 20) -> list[str]:
     return [*lines[:most], f"And {len(lines) - most:,} more like that."] if len(lines) > most else list(lines)
-
-
-def _size(count: float) -> str:
-    for unit in ("bytes", "KiB", "MiB"):
-        if count < 1024:
-            return f"{count:.4g} {unit}"
-        count /= 1024
-    return f"{count:,.2f} GiB"

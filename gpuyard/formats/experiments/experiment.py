@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import versioned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.core.records import Record
@@ -146,9 +147,7 @@ class Experiment:
     @classmethod
     def _of_text(cls, text: str, name: str) -> "Experiment":
         try:
-            stored = json.loads(text)
-            if (found := stored.pop("format")) > FORMAT:
-                raise GpuyardError(f"{name} has format {found}, and this gpuyard reads {FORMAT}. Upgrade gpuyard.")
+            stored = versioned.loads(text, FORMAT, name)
             parts = {
                 "rules": Rules(**{**stored["rules"], "metrics": tuple(stored["rules"]["metrics"])}),
                 "candidates": tuple(Candidate(**each) for each in stored["candidates"]),

@@ -4,7 +4,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from gpuyard.formats.nccl.results import counted, size_text
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.sizes import size_text
+
+from gpuyard.formats.nccl.results import counted
 
 _GIB = 1 << 30
 _AZURE = "Azure/azurehpc-health-checks, conf/"

@@ -169,11 +169,5 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
-def size_text(size: int) -> str:
-    """8589934592 is "8 GiB"."""
-    power = min(max(round(size * SAME_SIZE).bit_length() - 1, 0) // 10, 4)
-    return f"{round(size / 1024**power, 2):g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
-
-
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

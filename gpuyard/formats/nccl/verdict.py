@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.sizes import size_text
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.hostlist import compress
 
 from gpuyard.formats.nccl.compare import Comparison, compare
@@ -12,7 +13,7 @@ from gpuyard.formats.nccl.floors import PLATFORMS, Figure
 from gpuyard.formats.nccl.log.store import HOST_LIMIT, RUN_LIMIT
 from gpuyard.formats.nccl.ports import likely_causes
 from gpuyard.formats.nccl.rank_count import inferred_ranks, rank_count
-from gpuyard.formats.nccl.results import SAME_SIZE, Measurement, Row, counted, size_text
+from gpuyard.formats.nccl.results import SAME_SIZE, Measurement, Row, counted
 
 # Below this, latency rather than bandwidth limits a collective on GPUs.
 LARGE_SIZE = 128 << 20

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -18,11 +19,16 @@ def is_draft(name: str) -> bool:
 
 
 @contextlib.contextmanager
-def writing(path: Path, mode: int = 0o666, synced: bool = True) -> Iterator[BinaryIO]:
-    """The umask applies to `mode`. A link at `path` is replaced, not followed."""
-    draft = path.with_name(DRAFT + os.urandom(8).hex())
+def writing(path: Path, mode: int = 0o666, synced: bool = True, locked: bool = False) -> Iterator[BinaryIO]:
+    """Yield a draft, which becomes `path` unless the block raises. A link at `path` is replaced, not followed.
+
+    The umask applies to `mode`. With `locked`, the caller is the only writer, and clears a killed writer's draft.
+    """
+    draft = path.with_name(f".{path.name}.new" if locked else DRAFT + os.urandom(8).hex())
+    if locked:
+        draft.unlink(missing_ok=True)
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
             file.flush()
             if synced:
@@ -36,3 +42,18 @@ def writing(path: Path, mode: int = 0o666, synced: bool = True) -> Iterator[Bina
 def write(path: Path, content: bytes, mode: int = 0o666) -> None:
     with writing(path, mode) as file:
         file.write(content)
+
+
+@contextlib.contextmanager
+def editing(path: Path, mode: int = 0o666, locked: bool = False) -> Iterator[BinaryIO]:
+    """As `writing`, for a user's file: follow links, and keep its owner, group and mode. `mode` is for a new file."""
+    real = Path(os.path.realpath(path))
+    old = real.stat() if real.exists() else None
+    with writing(real, 0o600 if old else mode, locked=locked) as file:
+        if old:
+            # Only root can give a file away. Anyone else can at most choose one of their own groups.
+            for owner in ((-1, old.st_gid), (old.st_uid, -1)):
+                with contextlib.suppress(OSError):
+                    os.fchown(file.fileno(), *owner)
+            os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+        yield file

@@ -6,6 +6,7 @@ import json
 from dataclasses import asdict
 from typing import Any
 
+from ..common import versioned
 from ..common.errors import GpuyardError
 from ..common.process import Outcome
 from .snapshot import Snapshot
@@ -43,8 +44,7 @@ def _without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
 def _snapshot(data: Any, source: str) -> Snapshot:
     _expect(data, dict, "the whole file", "an object")
     version = _whole_number(data.get("format"), '"format"')
-    if version > FORMAT:
-        raise GpuyardError(f"{source} has format {version}, and this gpuyard reads up to {FORMAT}. Upgrade gpuyard.")
+    versioned.check(version, FORMAT, source)
     if version < 1:
         raise ValueError(f"there is no format {version}")
     _expect_keys(data, _KEYS, "the file")

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..common.errors import GpuyardError
+from ..common.sizes import size_text
 from .credentials import enroot_setting
 from .manifests import Contents
 
@@ -90,10 +91,6 @@ def choose_temp(contents: Contents, output: Path, given: Path | None, warn: Call
     if mount_of(chosen).networked:
         warn(f"{chosen} is on {mount_of(chosen).kind}, where unpacking is slow and may fail. {advice}")
     return chosen
-
-
-def size_text(count: float) -> str:
-    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
 
 def _check(folder: Path, room: Room, purpose: str, advice: str, warn: Callable[[str], None]) -> None:

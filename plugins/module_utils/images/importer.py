@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..common.errors import GpuyardError
+from ..common.sizes import size_text
 from .credentials import Credentials, conceal, find_credentials
-from .disks import choose_temp, size_text, temp_candidates
+from .disks import choose_temp, temp_candidates
 from .lock import locked
 from .methods import default_compression, usable_methods, with_apptainer, with_enroot, with_skopeo
 from .record import Existing, Record, examine, seal

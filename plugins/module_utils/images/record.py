@@ -8,6 +8,7 @@ import stat
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
+from ..common import versioned
 from ..common.errors import GpuyardError
 
 FORMAT = 1
@@ -54,12 +55,7 @@ def examine(path: Path) -> Existing:
     if not (head.startswith(_SQUASHFS) and head[_MARK_AT:] == _MARK):
         return Existing(foreign=size > 0)
     try:
-        stored = json.loads(tail.rstrip(b"\0"))
-        if stored["format"] > FORMAT:
-            raise GpuyardError(
-                f"{path} was made by a newer gpuyard (format {stored['format']}; this one reads {FORMAT}). "
-                "Upgrade gpuyard, or remove the file."
-            )
+        stored = versioned.loads(tail.rstrip(b"\0"), FORMAT, path, "Upgrade gpuyard, or remove the file.")
         if stored["size"] == size:
             return Existing(Record(**{field.name: stored[field.name] for field in fields(Record)}))
     except (ValueError, KeyError, TypeError):

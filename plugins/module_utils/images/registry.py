@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import http.client
 import json
 import os
 import re
 import ssl
-import time
 import urllib.error
 import urllib.parse
 import urllib.request
@@ -15,6 +15,7 @@ from email.message import Message
 from pathlib import Path
 from typing import NamedTuple
 
+from ..common import retries
 from ..common.errors import GpuyardError
 from ..common.tls import client_context
 from .credentials import PASSWORD_VARIABLE, USER_VARIABLE, Credentials
@@ -28,11 +29,9 @@ _ACCEPT = (
 # Where skopeo looks too.
 _CERTIFICATES = ("~/.config/containers/certs.d", "/etc/containers/certs.d", "/etc/docker/certs.d")
 _TIMEOUT = 30
-_PAUSES = (1, 3)
-_BUSY = (429, 500, 502, 503, 504)
 
 
-class _Answer(NamedTuple):
+class _Response(NamedTuple):
     status: int
     headers: Message
     body: bytes
@@ -72,17 +71,17 @@ class Registry:
             )
         return body
 
-    def _ask(self, method: str, path: str) -> _Answer:
-        answer = self._send_to_registry(method, path)
-        if answer.status == 401 and self._log_in(answer.headers.get("WWW-Authenticate", "")):
-            answer = self._send_to_registry(method, path)
-        if answer.status == 405 and method == "HEAD":
+    def _ask(self, method: str, path: str) -> _Response:
+        response = self._send_to_registry(method, path)
+        if response.status == 401 and self._log_in(response.headers.get("WWW-Authenticate", "")):
+            response = self._send_to_registry(method, path)
+        if response.status == 405 and method == "HEAD":
             return self._ask("GET", path)
-        if answer.status != 200:
-            raise self._refusal(answer.status)
-        return answer
+        if response.status != 200:
+            raise self._refusal(response.status)
+        return response
 
-    def _send_to_registry(self, method: str, path: str) -> _Answer:
+    def _send_to_registry(self, method: str, path: str) -> _Response:
         place = f"{self._reference.registry}/v2/{self._reference.name}/{path}"
         try:
             return self._send(method, f"{'http' if self.plain_http else 'https'}://{place}", self._authorization)
@@ -103,13 +102,13 @@ class Registry:
             raise GpuyardError(f"{self._reference.registry} asks for a login at an address that is not HTTPS.")
         query = {"service": fields.get("service", ""), "scope": f"repository:{self._reference.name}:pull"}
         try:
-            answer = self._send("GET", realm + ("&" if "?" in realm else "?") + urllib.parse.urlencode(query), basic)
+            response = self._send("GET", realm + ("&" if "?" in realm else "?") + urllib.parse.urlencode(query), basic)
         except OSError as error:
             raise self._unreachable(f"the login server of {self._reference.registry}", error) from None
-        if answer.status != 200:
-            raise self._refusal(answer.status)
+        if response.status != 200:
+            raise self._refusal(response.status)
         try:
-            grant = json.loads(answer.body)
+            grant = json.loads(response.body)
             token = grant.get("token") or grant["access_token"]
             if not re.fullmatch("[!-~]+", token):
                 raise ValueError("not a token")
@@ -119,15 +118,11 @@ class Registry:
         self.login_host = urllib.parse.urlsplit(realm).hostname or self.login_host
         return True
 
-    def _send(self, method: str, url: str, authorization: str) -> _Answer:
-        for pause in _PAUSES:
-            answer = self._send_once(method, url, authorization)
-            if answer.status not in _BUSY:
-                return answer
-            time.sleep(pause)
-        return self._send_once(method, url, authorization)
+    def _send(self, method: str, url: str, authorization: str) -> _Response:
+        send = functools.partial(self._send_once, method, url, authorization)
+        return retries.repeated(send, lambda response: retries.is_transient(response.status))
 
-    def _send_once(self, method: str, url: str, authorization: str) -> _Answer:
+    def _send_once(self, method: str, url: str, authorization: str) -> _Response:
         self._opener = self._opener or self._make_opener()
         try:
             request = urllib.request.Request(url, method=method, headers={"Accept": _ACCEPT, "User-Agent": "gpuyard"})
@@ -135,10 +130,10 @@ class Registry:
                 # Blobs are often a redirect to someone else's storage, which must not get the password.
                 request.add_unredirected_header("Authorization", authorization)
             with self._opener.open(request, timeout=_TIMEOUT) as response:
-                return _Answer(response.status, response.headers, response.read(SIZE_LIMIT))
+                return _Response(response.status, response.headers, response.read(SIZE_LIMIT))
         except urllib.error.HTTPError as error:
             error.close()
-            return _Answer(error.code, error.headers, b"")
+            return _Response(error.code, error.headers, b"")
         except urllib.error.URLError as error:
             raise (error.reason if isinstance(error.reason, OSError) else OSError(error.reason)) from None
         except (http.client.HTTPException, ValueError):

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..common.errors import GpuyardError
+from ..common.sizes import size_text
 from .credentials import PASSWORD_VARIABLE
-from .disks import size_text
 from .janitor import janitor, remove
 from .lock import hidden_name
 

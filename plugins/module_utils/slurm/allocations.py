@@ -31,11 +31,3 @@ def by_node(allocation: str, nodes: str) -> dict[str, str]:
     except (GpuyardError, KeyError):
         return {}
     return own if any(own.values()) else {}
-
-
-def seconds(text: str) -> int | None:
-    """Read one of squeue's durations."""
-    found = re.fullmatch(r"(?:([0-9]+)-)?(?:(?:([0-9]+):)?([0-9]+):)?([0-9]+)", text)
-    if not found:
-        return None
-    return sum(int(part or 0) * unit for part, unit in zip(found.groups(), (86400, 3600, 60, 1)))

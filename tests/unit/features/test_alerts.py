@@ -179,7 +179,7 @@ def test_a_later_ledger_is_refused_and_a_damaged_one_begun_again(site, capsys):
     site.nodes = {"a1": "IDLE+DRAIN fan"}
     (files.STATE_DIR / "alerts.json").write_text('{"format": 3}')
     assert tell() == 1
-    assert "later gpuyard" in capsys.readouterr().err
+    assert "newer gpuyard" in capsys.readouterr().err
     (files.STATE_DIR / "alerts.json").write_text("{")
 
     assert tell() == 0

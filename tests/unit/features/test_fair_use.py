@@ -17,6 +17,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.fair_use.a
     Accounting,
     Queued,
 )
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.durations import slurm_seconds
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import Outcome
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features import fair_use
@@ -236,11 +237,10 @@ def test_after_any_history_a_second_run_has_nothing_to_do_and_everyone_declared_
 @given(st.integers(0, 99), st.integers(0, 23), st.integers(0, 59), st.integers(0, 59))
 def test_slurms_times_are_read(days, hours, minutes, seconds):
     assert (
-        accounting.seconds(f"{days}-{hours:02}:{minutes}:{seconds}")
-        == ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+        slurm_seconds(f"{days}-{hours:02}:{minutes}:{seconds}") == ((days * 24 + hours) * 60 + minutes) * 60 + seconds
     )
-    assert accounting.seconds(f"{days}-{hours}") == (days * 24 + hours) * 3600
-    assert accounting.seconds(f"{minutes}:{seconds:02}") == minutes * 60 + seconds
+    assert slurm_seconds(f"{days}-{hours}") == (days * 24 + hours) * 3600
+    assert slurm_seconds(f"{minutes}:{seconds:02}") == minutes * 60 + seconds
 
 
 def test_sacctmgr_and_squeue_are_read():
@@ -321,7 +321,7 @@ def test_a_database_that_is_not_ready_is_a_failure_before_slurm_conf_changes_and
         apply.apply(declared(TEAM), last=True)
 
 
-@pytest.mark.parametrize(("text", "words"), [(json.dumps({"format": 2}), "later gpuyard"), ("[", "is damaged")])
+@pytest.mark.parametrize(("text", "words"), [(json.dumps({"format": 2}), "newer gpuyard"), ("[", "is damaged")])
 def test_a_newer_or_damaged_record_is_refused(controller, text, words):
     controller.write_text(text)
 

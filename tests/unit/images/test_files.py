@@ -105,7 +105,7 @@ def test_unpacking_avoids_a_network_or_full_folder(tmp_path, monkeypatch):
     assert disks.choose_temp(contents, tmp_path, None, pytest.fail) == Path("/tmp")
     assert disks.choose_temp(contents, tmp_path, tmp_path, warnings.append) == tmp_path
     assert "is on nfs" in warnings[0]
-    with pytest.raises(GpuyardError, match=r"/var/tmp has 1\.0 GB free, and unpacking needs .*--temp-dir"):
+    with pytest.raises(GpuyardError, match=r"/var/tmp has 953\.7 MiB free, and unpacking needs .*--temp-dir"):
         disks.choose_temp(contents, tmp_path, Path("/var/tmp"), pytest.fail)
 
 

@@ -4,6 +4,7 @@ import http.server
 import threading
 
 import pytest
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import retries
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images import registry as client
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.credentials import Credentials
@@ -41,7 +42,7 @@ def server(monkeypatch):
 
         do_HEAD = do_GET
 
-    monkeypatch.setattr(client, "_PAUSES", (0, 0))
+    monkeypatch.setattr(retries, "FIRST_PAUSE_S", 0)
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as served:
         served.seen, served.answers = [], {"/token": [(200, {}, b'{"token": "granted"}')]}
         served.client = client.Registry(parse_reference(f"127.0.0.1:{served.server_port}/a:1"), LOGIN, False)

@@ -172,7 +172,7 @@ def test_a_damaged_standing_is_no_pass_and_a_later_format_is_refused(cluster):
     assert cluster.standing("n1").state == standing.OWED
 
     path.write_text(json.dumps(kept | {"format": standing.FORMAT + 1}))
-    with pytest.raises(GpuyardError, match="later gpuyard"):
+    with pytest.raises(GpuyardError, match="newer gpuyard"):
         cluster.prove()
 
 

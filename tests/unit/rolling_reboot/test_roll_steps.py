@@ -196,7 +196,7 @@ def test_an_old_record_vouches_for_no_reboot(cluster, tmp_path):
     assert record.load() == {"n2": record.Entry("taken")}
 
 
-@pytest.mark.parametrize(("text", "words"), [('{"format": 2}', "later gpuyard"), ("[", "damaged"), ("[]", "damaged")])
+@pytest.mark.parametrize(("text", "words"), [('{"format": 2}', "newer gpuyard"), ("[", "damaged"), ("[]", "damaged")])
 def test_a_record_that_cannot_be_read_is_refused(cluster, tmp_path, text, words):
     (tmp_path / "roll.json").write_text(text)
 

@@ -3,6 +3,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import retries
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.azure_blobs import folder, service
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.azure_blobs.access import Access, access_for
@@ -68,7 +69,7 @@ def test_no_name_leads_out_of_the_folder(name):
 @pytest.fixture
 def answering(monkeypatch):
     """A container whose server gives these answers in turn: status, body, and the length that it claims."""
-    monkeypatch.setattr(service, "_PAUSES_S", (0, 0))
+    monkeypatch.setattr(retries, "FIRST_PAUSE_S", 0)
     answers = []
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -97,7 +98,7 @@ def test_a_busy_service_and_a_short_answer_are_tried_again(answering, tmp_path):
     assert (tmp_path / "f").read_bytes() == b"whole"
 
 
-@pytest.mark.parametrize(("answers", "words"), [([(500, b"", 0)] * 3, "each of 3 tries"), ([(307, b"", 0)], "307")])
+@pytest.mark.parametrize(("answers", "words"), [([(500, b"", 0)] * 7, "each of 7 tries"), ([(307, b"", 0)], "307")])
 def test_a_lasting_failure_and_a_redirect_are_errors(answering, tmp_path, answers, words):
     with pytest.raises(GpuyardError, match=words):
         answering(*answers).download("f", tmp_path / "f")

@@ -10,11 +10,11 @@ import fcntl
 import hashlib
 import json
 import os
-import shutil
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic, versioned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.formats.models.results import sheet
@@ -60,7 +60,8 @@ def append(path: Path, results: Sequence[Result], key: str) -> None:
                 present[look] += 1
             journal.flush()
             os.fsync(journal.fileno())
-            _replace(real, _extended(old, rows).encode(errors="surrogateescape"))
+            with atomic.editing(real, locked=True) as draft:
+                draft.write(_extended(old, rows).encode(errors="surrogateescape"))
 
 
 def read(path: Path) -> list[tuple[int, dict[str, str]]]:
@@ -115,9 +116,7 @@ def _owners(journal: bytes, name: str) -> dict[tuple[str, int], str]:
     owners = {}
     for line in journal.splitlines():
         with contextlib.suppress(ValueError, KeyError, TypeError):
-            entry = json.loads(line)
-            if entry["format"] > _FORMAT:
-                raise GpuyardError(f"{name}: a newer gpuyard wrote this file (format {entry['format']}). Upgrade.")
+            entry = versioned.loads(line, _FORMAT, name)
             owners[entry["row"], int(entry["nth"])] = entry["key"]
     return owners
 
@@ -139,21 +138,3 @@ def _extended(old: Sheet, rows: Sequence[Mapping[str, str]]) -> str:
     elif not text.endswith(("\n", "\r")):
         text += ending
     return text + "".join(sheet.row_text((row.get(name, "") for name in header), old.delimiter, ending) for row in rows)
-
-
-def _replace(real: Path, data: bytes) -> None:
-    # One name will do under the lock, and so a killed writer's draft is cleared by the next.
-    draft = real.with_name(f".{real.name}.new")
-    draft.unlink(missing_ok=True)
-    try:
-        with draft.open("xb") as file:
-            if real.exists():
-                with contextlib.suppress(OSError):
-                    os.chown(draft, -1, real.stat().st_gid)
-                shutil.copymode(real, draft)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(real)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import versioned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.core.records import Record
@@ -46,9 +47,7 @@ class Ledger:
     def of(cls, record: Record) -> "Ledger":
         if record.run.kind != KIND:
             raise GpuyardError(f"Run {record.id} did not run models. See: gpuyard status {record.id}")
-        stored = json.loads(record.run.labels["models"])
-        if stored["format"] > FORMAT:
-            raise GpuyardError(f"Run {record.id} was started by a newer gpuyard. Upgrade gpuyard.")
+        stored = versioned.loads(record.run.labels["models"], FORMAT, f"Run {record.id}")
         jobs = {
             name: Entry(**{**entry, "log_rules": LogRules(**entry["log_rules"])})
             for name, entry in stored["jobs"].items()

@@ -9,6 +9,7 @@ import re
 from pathlib import PurePosixPath
 from typing import Any
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import versioned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import SIZE_LIMIT
 
@@ -38,11 +39,8 @@ def read_report_or_test_output(stream: Stream, source: str) -> list[Measurement]
     if not document or "runs" not in document:
         return [_test_run(document, source)]
     version = document.get("format")
-    if isinstance(version, int) and version > REPORT_FORMAT:
-        raise GpuyardError(
-            f"{source}: the report has format {version}, and this gpuyard reads up to {REPORT_FORMAT}. "
-            "Upgrade gpuyard, or compare with the run's log."
-        )
+    if isinstance(version, int):
+        versioned.check(version, REPORT_FORMAT, source, "Upgrade gpuyard, or compare with the run's log.")
     try:
         return [_reported_run(entry, source) for entry in document["runs"]]
     except _MISSHAPEN:

@@ -1,7 +1,9 @@
 """What the text and the page both say."""
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.sizes import size_text
+
 from gpuyard.formats.nccl.rank_count import rank_count
-from gpuyard.formats.nccl.results import Figures, Measurement, Row, counted, size_text
+from gpuyard.formats.nccl.results import Figures, Measurement, Row, counted
 from gpuyard.formats.nccl.verdict import RunVerdict, Verdict
 
 

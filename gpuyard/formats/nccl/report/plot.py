@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gpuyard.formats.nccl.results import Figures, size_text
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.sizes import size_text
+
+from gpuyard.formats.nccl.results import Figures
 from gpuyard.formats.nccl.verdict import RunVerdict
 from gpuyard.report.plots import Point, Scale
 

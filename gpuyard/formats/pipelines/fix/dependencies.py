@@ -2,14 +2,13 @@
 
 import contextlib
 import os
-import stat
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import decode
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Field, load_bytes, read_bytes
@@ -153,22 +152,8 @@ def _write(target: Path, content: bytes, source: Path, original: bytes) -> None:
         raise GpuyardError("it is not a regular file")
     if exists and not os.access(target, os.W_OK):
         raise GpuyardError("it is read-only")
-    real = Path(os.path.realpath(target))
     # A new file is no more readable than its source.
-    model = (real if exists else source).stat()
-    descriptor, temporary = tempfile.mkstemp(prefix=".gpuyard-", dir=real.parent)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
-            file.flush()
-            # Only root can give a file away, and only to its own groups can anyone else.
-            for owner in ((-1, model.st_gid), (model.st_uid, -1)) if exists else ():
-                with contextlib.suppress(OSError):
-                    os.fchown(descriptor, *owner)
-            os.fchmod(descriptor, stat.S_IMODE(model.st_mode) if exists else model.st_mode & 0o666 | 0o600)
-            os.fsync(descriptor)
-        if exists and real.samefile(source) and read_bytes(real) != original:
+    with atomic.editing(target, source.stat().st_mode & 0o666 | 0o600) as file:
+        file.write(content)
+        if exists and target.samefile(source) and read_bytes(target) != original:
             raise GpuyardError("it was changed in the meantime")
-        os.replace(temporary, real)
-    finally:
-        Path(temporary).unlink(missing_ok=True)

@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import versioned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.client.artifacts import EARLIER_LABEL
@@ -54,12 +55,7 @@ class Ledger:
         if record.run.kind != KIND:
             raise GpuyardError(f"Run {record.id} is not a pipeline's. `gpuyard list` shows the kind of each run.")
         try:
-            stored = json.loads(record.run.labels[KIND])
-            if stored["format"] > FORMAT:
-                raise GpuyardError(
-                    f"Run {record.id} holds its pipeline in format {stored['format']}, and this gpuyard reads "
-                    f"{FORMAT}. Upgrade gpuyard."
-                )
+            stored = versioned.loads(record.run.labels[KIND], FORMAT, f"Run {record.id}")
             stages = {name: Entry(**entry) for name, entry in stored["stages"].items()}
             containers = {key: int(version) for key, version in stored.get("containers", {}).items()}
             return cls(stored["image"], stored["image_id"], stages, containers)

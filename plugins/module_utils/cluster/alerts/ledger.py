@@ -9,8 +9,8 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from ...common import versioned
 from ...common.errors import GpuyardError
 from ..host import files
 from . import events
@@ -18,6 +18,7 @@ from .events import Event
 
 # Format 1 had no `database_silences`.
 FORMAT = 2
+_UPGRADE = "Upgrade gpuyard, and run site.yml."
 MOST_WAITING = 10_000
 SECRETS = Path("/etc/gpuyard/alerts.json")
 
@@ -50,7 +51,7 @@ def opened() -> Iterator[Ledger]:
     with files.one_at_a_time("alerts"):
         before = files.read_text(path)
         try:
-            ledger = Ledger(**_fields(path, before)) if before else Ledger()
+            ledger = Ledger(**versioned.loads(before, FORMAT, path, _UPGRADE)) if before else Ledger()
         except (ValueError, KeyError, TypeError, AttributeError):
             # Telling once more of what is still wrong is better than never telling again.
             ledger = Ledger()
@@ -63,7 +64,8 @@ def opened() -> Iterator[Ledger]:
 def receivers() -> dict[str, str]:
     """Return the URL of "webhook", of "slack", or of both."""
     try:
-        return {name: url for name, url in _fields(SECRETS, SECRETS.read_text(encoding="utf-8")).items() if url}
+        urls = versioned.loads(SECRETS.read_bytes(), FORMAT, SECRETS, _UPGRADE)
+        return {name: url for name, url in urls.items() if url}
     except OSError as error:
         raise GpuyardError(f"Cannot read {SECRETS}: {error.strerror}. site.yml writes it, for root alone.") from None
     except (ValueError, KeyError, TypeError, AttributeError):
@@ -75,10 +77,3 @@ def note_proofs(failed: Mapping[str, str], passed: list[str], not_run: Mapping[s
     with opened() as ledger:
         news, ledger.proofs = events.of_proofs(ledger.proofs, failed, passed, not_run)
         ledger.add(news, names)
-
-
-def _fields(path: Path, text: str) -> dict[str, Any]:
-    data: dict[str, Any] = json.loads(text)
-    if data.pop("format") > FORMAT:
-        raise GpuyardError(f"{path} was written by a later gpuyard. Upgrade gpuyard, and run site.yml.")
-    return data

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...common.errors import GpuyardError
+from ...common import versioned
 from ..host.files import read_text
 
 DEFAULT_SCRATCH = "/var/lib/gpuyard-containers"
@@ -52,11 +52,9 @@ def read_record(path: Path) -> dict[str, Any]:
     """Return an empty record for a file that is absent or damaged: the next run writes it anew."""
     try:
         record = json.loads(read_text(path) or "")
-        newer = record["format"] > FORMAT
+        versioned.check(record["format"], FORMAT, path)
     except (ValueError, KeyError, TypeError):
         return {}
-    if newer:
-        raise GpuyardError(f"{path}: was written by a newer gpuyard (format {record['format']}). Upgrade gpuyard.")
     return dict(record)
 
 

@@ -6,6 +6,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...common import versioned
 from ...common.errors import GpuyardError
 from ..host import files
 
@@ -43,9 +44,7 @@ def load() -> Stored:
     if not path.exists():
         return Stored()
     try:
-        data = json.loads(path.read_bytes())
-        if data.pop("format") > FORMAT:
-            raise GpuyardError(f"{path} was written by a later gpuyard. Upgrade gpuyard.")
+        data = versioned.loads(path.read_bytes(), FORMAT, path)
         return Stored(**data)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise GpuyardError(

@@ -12,6 +12,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from ...common.durations import slurm_seconds
 from ...common.errors import GpuyardError
 from ...common.process import output_of
 from ...slurm.live import is_finished
@@ -78,7 +79,7 @@ def read_records(cluster: str, env: Mapping[str, str]) -> Records:
 def parse_records(qos: str, own: str, inherited: str, users: str) -> Records:
     records: Records = {}
     for row in _rows(qos, _QOS):
-        times = {"GraceTime": str(seconds(row["GraceTime"]) or ""), "MaxWall": str(minutes(row["MaxWall"]) or "")}
+        times = {"GraceTime": str(slurm_seconds(row["GraceTime"]) or ""), "MaxWall": str(minutes(row["MaxWall"]) or "")}
         records[f"qos {row.pop('Name')}"] = _fields(row | times)
     for row in _rows(own, _ASSOCIATIONS):
         key = _key(row)
@@ -107,18 +108,8 @@ def parse_queue(text: str) -> list[Queued]:
     return jobs
 
 
-def seconds(text: str) -> int | None:
-    """Read a time in any of Slurm's forms. None for UNLIMITED and its like."""
-    match = re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", text)
-    if not match:
-        return None
-    parts = list(map(int, match[2].split(":")))
-    units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
-    return int(match[1] or 0) * 86400 + sum(part * units[place] for place, part in enumerate(parts))
-
-
 def minutes(text: str) -> int | None:
-    found = seconds(text)
+    found = slurm_seconds(text)
     return None if found is None else -(-found // 60)
 
 

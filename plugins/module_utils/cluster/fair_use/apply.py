@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ...common import versioned
 from ...common.errors import GpuyardError
 from ...common.process import output_of, run
 from ...slurm.config import load
@@ -164,9 +165,7 @@ def _load() -> dict[str, Any]:
     if not path.exists():
         return {}
     try:
-        data = json.loads(path.read_bytes())
-        if data["format"] > FORMAT:
-            raise GpuyardError(f"{path} was written by a later gpuyard. Upgrade gpuyard.")
+        data = versioned.loads(path.read_bytes(), FORMAT, path)
         return {"owned": dict(data["owned"]), "made": list(data["made"])}
     except (ValueError, KeyError, TypeError) as error:
         raise GpuyardError(

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ...common import versioned
 from ...common.errors import GpuyardError
 from ...hardware.snapshot import AMD, NVIDIA, PCI, gpu_vendor, is_simulated
 from ...slurm.gres import AUTODETECT_PLUGINS
@@ -290,9 +291,7 @@ def note_amd_release(release: str, package: str) -> None:
 
 def _amd_release(packages: dict[str, str]) -> str:
     try:
-        record = json.loads(files.read_text(AMD_RECORD) or "")
-        if record["format"] > _FORMAT:
-            raise GpuyardError(f"{AMD_RECORD} was written by a newer gpuyard. Run that one.")
+        record = versioned.loads(files.read_text(AMD_RECORD) or "", _FORMAT, AMD_RECORD)
         return str(record["release"]) if record["package"] == packages.get("amdgpu-dkms") else ""
     except (ValueError, KeyError, TypeError):
         return ""

@@ -10,6 +10,8 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from ...common import atomic
+
 CONF_DIR = Path("/etc/slurm")
 CONFIGLESS_DIR = Path("/run/slurm/conf")
 STATE_DIR = Path("/var/lib/gpuyard")
@@ -60,16 +62,9 @@ def write(path: Path, content: str | bytes, mode: int = 0o644) -> None:
     if not path.parent.is_dir():
         path.parent.mkdir(parents=True)
         path.parent.chmod(0o755)
-    handle, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with os.fdopen(handle, "wb") as stream:
-            stream.write(content.encode() if isinstance(content, str) else content)
-            os.fchmod(handle, mode)
-            stream.flush()
-            os.fsync(handle)
-        os.replace(temporary, path)
-    finally:
-        Path(temporary).unlink(missing_ok=True)
+    with atomic.writing(path, 0o600) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        os.fchmod(file.fileno(), mode)
 
 
 def differing(files: Mapping[str, str | None], folder: Path = CONF_DIR) -> dict[str, str | None]:

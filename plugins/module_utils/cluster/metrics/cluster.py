@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ...common.durations import squeue_seconds
 from ...common.process import output_of
 from ...slurm import allocations, gres_text
 from ...slurm.live import NodeState, parse_nodes, read_settings
@@ -54,7 +55,7 @@ def parse(node_text: str, queue: str, details: str) -> Cluster:
         facts = {"id": f"{array}_{task}" if task.isdigit() else job, "user": user}
         for node, text in allocations.by_node(held.get(job, ""), hosts).items():
             indices = [index for gres in gres_text.parse(text) if gres.name == "gpu" for index in gres.indices]
-            jobs.setdefault(node, []).append({**facts, "seconds": allocations.seconds(time_used), "indices": indices})
+            jobs.setdefault(node, []).append({**facts, "seconds": squeue_seconds(time_used), "indices": indices})
     return Cluster(nodes, gpus, jobs)
 
 

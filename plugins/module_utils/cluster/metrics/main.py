@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ...common import versioned
 from ...common.errors import GpuyardError
 from .polling import FORMAT, fetch
 from .server import Exporter, Server
@@ -65,12 +66,9 @@ def gather(config: Mapping[str, Any], patience: float = _PATIENCE) -> dict[str, 
 
 def _load(path: Path) -> dict[str, Any]:
     try:
-        config: dict[str, Any] = json.loads(path.read_bytes())
-        if config["format"] > FORMAT:
-            raise GpuyardError(f"{path} was written by a later gpuyard. Run its site.yml.")
+        return versioned.loads(path.read_bytes(), FORMAT, path, "Run site.yml from that gpuyard.")
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise GpuyardError(f"Cannot read {path}: {error}. Run site.yml to write it.") from None
-    return config
 
 
 def _serve(config: Mapping[str, Any]) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...common import versioned
 from ...common.errors import GpuyardError
 from ...hardware.model import Hardware, hardware_from_dict
 
@@ -39,11 +40,7 @@ class NodeConfig:
 def load_config(path: Path) -> NodeConfig:
     try:
         data = json.loads(path.read_bytes())
-        if int(data["format"]) > FORMAT:
-            raise GpuyardError(
-                f"{path} has format {data['format']}, and this program reads up to {FORMAT}. "
-                "Run site.yml from the newer gpuyard, which replaces both."
-            )
+        versioned.check(int(data["format"]), FORMAT, path, "Run site.yml from that gpuyard, which replaces both.")
         return _config(data)
     except OSError as error:
         raise GpuyardError(f"Cannot read {path}: {error.strerror}. Run site.yml to write it.") from error

@@ -6,7 +6,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...common.errors import GpuyardError
+from ...common import versioned
 from ..host import files
 
 FORMAT = 1
@@ -74,9 +74,7 @@ def load_all() -> dict[str, Standing]:
     found = {}
     for path in (files.STATE_DIR / "proofs").glob("[!.]*.json"):
         try:
-            data = json.loads(path.read_bytes())
-            if data.pop("format") > FORMAT:
-                raise GpuyardError(f"{path} was written by a later gpuyard. Upgrade gpuyard.")
+            data = versioned.loads(path.read_bytes(), FORMAT, path)
             found[path.stem] = Standing(**data)
         except (ValueError, KeyError, TypeError, AttributeError):
             # It is no pass, and must not keep the other nodes from their tests. Slurm still has the node's hold.

@@ -6,6 +6,7 @@ import json
 import time
 from dataclasses import dataclass, replace
 
+from ...common import versioned
 from ...common.errors import GpuyardError
 from ..host import files
 
@@ -32,9 +33,7 @@ def load() -> dict[str, Entry]:
     if not path.exists():
         return {}
     try:
-        data = json.loads(path.read_bytes())
-        if data["format"] > FORMAT:
-            raise GpuyardError(f"{path} was written by a later gpuyard. Upgrade gpuyard.")
+        data = versioned.loads(path.read_bytes(), FORMAT, path)
         entries = {name: Entry(**entry) for name, entry in data["nodes"].items()}
         if time.time() - data["written"] < MEMORY_SECONDS:
             return entries

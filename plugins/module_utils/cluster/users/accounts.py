@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ...common import versioned
 from ...common.errors import GpuyardError
 from ...common.process import output_of
 from ..host import files
@@ -98,9 +99,7 @@ def _table(name: str) -> dict[str, list[str]]:
 
 def _record() -> dict[str, Any]:
     try:
-        kept = json.loads(files.read_text(RECORD) or '{"format": 1, "users": {}}')
-        if kept["format"] > _FORMAT:
-            raise GpuyardError(f"{RECORD}: a newer gpuyard wrote it (format {kept['format']}). Upgrade gpuyard.")
+        kept = versioned.loads(files.read_text(RECORD) or '{"format": 1, "users": {}}', _FORMAT, RECORD)
         return dict(kept["users"])
     except (ValueError, KeyError, TypeError):
         raise GpuyardError(f"{RECORD}: it is damaged. Copy it from another host, or remove it.") from None

@@ -12,7 +12,6 @@ import mimetypes
 import os
 import re
 import ssl
-import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping
@@ -22,6 +21,7 @@ from typing import TypeVar
 from urllib.parse import quote, unquote, urlencode, urlsplit
 from xml.etree import ElementTree
 
+from ...common import retries
 from ...common.errors import GpuyardError
 from ...common.tls import client_context
 from .access import Access
@@ -31,7 +31,7 @@ _BLOCK = 8 << 20
 _MOST_BLOCKS = 50_000
 _PAGE = 5000
 _TIMEOUT_S = 120
-_PAUSES_S = (0.5, 1, 2, 4, 8, 15)
+_TRIES = 7
 _Result = TypeVar("_Result")
 
 
@@ -42,7 +42,7 @@ class Refused(GpuyardError):
 
 
 class _Damaged(GpuyardError):
-    """On the way."""
+    """A download arrived cut short or changed, so another try may succeed."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Container:
                 return ElementTree.fromstring(answer.read())
 
         while True:
-            listing = _patiently(page, 1 if self._patience_s else None)
+            listing = _retrying(page, 2 if self._patience_s else _TRIES)
             if listing.tag != "EnumerationResults":
                 raise GpuyardError("what answers there is not Blob Storage")
             for blob in listing.iterfind("Blobs/Blob"):
@@ -107,7 +107,7 @@ class Container:
                     raise _Damaged("its content does not have the MD5 that is stored with it")
             return sha.hexdigest()
 
-        return _patiently(attempt)
+        return _retrying(attempt)
 
     def upload(self, name: str, path: Path, replace: bool = True) -> None:
         """The blob changes at once, or not at all. Without `replace`, the service refuses a name that exists."""
@@ -131,7 +131,7 @@ class Container:
     def put(self, name: str, query: Mapping[str, str], body: bytes, headers: Mapping[str, str]) -> None:
         checked = {"content-md5": _text(hashlib.md5(body, usedforsecurity=False).digest()), **headers}
         checked |= {"content-type": "application/octet-stream", "content-length": str(len(body))}
-        with _patiently(lambda: self._open("PUT", name, query, body, checked)) as answer:
+        with _retrying(lambda: self._open("PUT", name, query, body, checked)) as answer:
             if query.get("comp") != "block":
                 self.uploaded[name] = answer.headers.get("ETag", "").strip('"')
 
@@ -202,13 +202,12 @@ def _shared_key(access: Access, method: str, path: str, query: Mapping[str, str]
     return f"SharedKey {access.account}:{_text(signature)}"
 
 
-def _patiently(action: Callable[[], _Result], retries: int | None = None) -> _Result:
-    pauses = iter(_PAUSES_S[:retries])
-    while True:
+def _retrying(action: Callable[[], _Result], tries: int = _TRIES) -> _Result:
+    for _ in retries.attempts(tries):
         try:
             return action()
         except Refused as error:
-            if error.status not in (408, 429, 500, 502, 503, 504) and error.code != "Md5Mismatch":
+            if not retries.is_transient(error.status) and error.code != "Md5Mismatch":
                 raise
             trouble = str(error)
         except urllib.error.URLError as error:
@@ -220,9 +219,7 @@ def _patiently(action: Callable[[], _Result], retries: int | None = None) -> _Re
         except http.client.HTTPException as error:
             # Its words may have the URL, and so the token.
             trouble = f"the answer was broken ({type(error).__name__})"
-        if (pause := next(pauses, None)) is None:
-            raise GpuyardError(f"{trouble}, in each of {len(_PAUSES_S[:retries]) + 1} tries")
-        time.sleep(pause)
+    raise GpuyardError(f"{trouble}, in each of {tries} tries")
 
 
 def _is_near(host: str) -> bool:

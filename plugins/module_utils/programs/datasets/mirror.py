@@ -22,11 +22,13 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...common import versioned
 from ...common.errors import GpuyardError
 from ...common.process import run
+from ...common.sizes import size_text
 from ...images.disks import mount_of
 from ...images.janitor import remove
-from .names import digest, size_text
+from .names import digest
 from .source import FOLDER, Changed, Down, Entry, Source, Unreachable, Work, laid_out, size_of
 
 FORMAT = 1
@@ -124,9 +126,7 @@ class Mirror:
         """Return the newest copy, less any file that was touched since, and whether it is whole."""
         path = self._folder / "current.json"
         try:
-            marker = json.loads(path.read_bytes())
-            if marker["format"] > FORMAT:
-                raise GpuyardError(f"{path} has format {marker['format']}, from a newer gpuyard. Upgrade this one.")
+            marker = versioned.loads(path.read_bytes(), FORMAT, path)
             folder, files = self._folder / "copies" / os.path.basename(marker["copy"]), marker["files"]
             found = _stamps(folder)
             versions = {name: version for name, (version, stamp) in files.items() if found.get(name) == stamp}

@@ -7,7 +7,6 @@ import contextlib
 import hashlib
 import hmac
 import http.client
-import random
 import re
 import ssl
 import threading
@@ -19,16 +18,15 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote, unquote_plus, urlsplit
 from xml.etree import ElementTree
 
+from ...common import retries
 from ...common.errors import GpuyardError
 from ...common.tls import client_context
 
-TRIES = 4
 # S3 asks its clients to slow down while it spreads a busy prefix over more servers, which takes a while.
-_TRIES_WHEN_BUSY, _LONGEST_PAUSE_S = 11, 20
+_TRIES_WHEN_BUSY = 11
 _BUSY = (429, 503)
 _CONNECT_S, _READ_S = 10, 60
-_PASSING = (408, 429, 500, 502, 503, 504)
-_PASSING_CODES = ("RequestTimeout", "InternalError", "ServiceUnavailable")
+_TRANSIENT_CODES = ("RequestTimeout", "InternalError", "ServiceUnavailable")
 _REGION = re.compile(r"[\w-]+", re.ASCII)
 
 
@@ -96,11 +94,6 @@ def address(endpoint: str, region: str, bucket: str) -> tuple[bool, str, str]:
     raise S3Error("the endpoint has to be https://HOST[:PORT] or http://HOST[:PORT], without a user or password")
 
 
-def pause(attempt: int) -> None:
-    """Wait ahead of a try. Chance keeps the threads that failed together from coming back together."""
-    time.sleep(min(0.1 * (3**attempt - 1), _LONGEST_PAUSE_S) * random.uniform(0.5, 1))
-
-
 class Bucket:
     """Any number of threads may share one. Each has a connection of its own."""
 
@@ -141,8 +134,7 @@ class Bucket:
         body: bytes = b"",
     ) -> tuple[http.client.HTTPMessage, bytes]:
         """Make a request whose answer fits in memory."""
-        for attempt in range(TRIES):
-            pause(attempt)
+        for _ in retries.attempts():
             response = self.open(method, key, query, headers, body)
             try:
                 return response.headers, response.read()
@@ -159,7 +151,7 @@ class Bucket:
         body: bytes = b"",
     ) -> http.client.HTTPResponse:
         """Read the answer to its end, or else call `hang_up`. A fault that may pass is tried again."""
-        return self._patiently(lambda region: self._send(region, method, key, query or {}, headers or {}, body))
+        return self._retrying(lambda region: self._send(region, method, key, query or {}, headers or {}, body))
 
     def join_parts(self, key: str, upload: Mapping[str, str], listing: bytes) -> None:
         """Complete an upload in parts. S3 sends the status 200 before it starts, so an error is only in the body."""
@@ -172,14 +164,14 @@ class Bucket:
                     raise _ErrorAnswer(response, details)
             return response
 
-        self._patiently(send)
+        self._retrying(send)
 
-    def _patiently(self, send: Callable[[str], http.client.HTTPResponse]) -> http.client.HTTPResponse:
-        """`send` gets the region."""
-        attempt, tries = 0, TRIES
+    def _retrying(self, send: Callable[[str], http.client.HTTPResponse]) -> http.client.HTTPResponse:
+        """Call `send` with the region until it succeeds, following the bucket to the region that the server names."""
+        attempt, tries = 0, retries.TRIES
         failure: S3Error
         while attempt < tries:
-            pause(attempt)
+            retries.pause(attempt)
             attempt += 1
             region = self._region
             host = address(self._access.endpoint, region, self._name)[1]
@@ -207,7 +199,7 @@ class Bucket:
                 self._region = home
             elif response.status in _BUSY or code == "SlowDown":
                 tries = _TRIES_WHEN_BUSY
-            elif response.status not in _PASSING and code not in _PASSING_CODES:
+            elif not retries.is_transient(response.status) and code not in _TRANSIENT_CODES:
                 break
         raise failure
 

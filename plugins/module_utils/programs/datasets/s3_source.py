@@ -13,7 +13,8 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from .s3 import TRIES, Access, Bucket, S3Down, S3Error, pause
+from ...common import retries
+from .s3 import Access, Bucket, S3Down, S3Error
 from .source import CHUNK, FOLDER, Changed, Down, Entry, Unreachable, Work, size_of
 
 _AT_ONCE = 8
@@ -120,8 +121,8 @@ class S3Source:
         key, fruitless, damaged = self._prefix + entry.path, 0, 0
         path.touch()
         try:
-            while fruitless < TRIES and damaged < 2:
-                pause(fruitless)
+            while fruitless < retries.TRIES and damaged < 2:
+                retries.pause(fruitless)
                 before = size_of(path)
                 headers = self._append(key, entry, path) if before < entry.size else None
                 if self._stop.is_set():

@@ -17,18 +17,19 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 from urllib.parse import quote, urlencode
 
+from ...common import retries
 from ...common.errors import GpuyardError
 from .plan import ALIVE
 
 _T = TypeVar("_T")
-_PAUSES_S = (1, 2, 4, 8, 15, 30, 60)
+_TRIES = 10
 _OPERATION_S = 900
 _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Refused(GpuyardError):
-    def __init__(self, status: int, words: str) -> None:
-        super().__init__(f"{words} (HTTP {status})")
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(f"{message} (HTTP {status})")
         self.status = status
 
 
@@ -36,23 +37,20 @@ class Changed(Exception):
     """A file changed while it was being uploaded."""
 
 
-def _patiently(attempt: Callable[[], _T]) -> _T:
-    pauses = iter(_PAUSES_S)
-    while True:
+def _retrying(attempt: Callable[[], _T]) -> _T:
+    """Each request of this module is safe to repeat: it reads, overwrites, deletes, or creates under a fixed name."""
+    for _ in retries.attempts(_TRIES):
         try:
             return attempt()
         except urllib.error.HTTPError as error:
             failure: GpuyardError = Refused(error.code, _explanation(error))
-            if error.code < 500 and error.code not in (408, 429):
+            if not retries.is_transient(error.code):
                 raise failure from None
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             raise
         except (OSError, http.client.HTTPException) as error:
             failure = GpuyardError(str(error))
-        pause = next(pauses, None)
-        if pause is None:
-            raise failure
-        time.sleep(pause)
+    raise failure
 
 
 def _explanation(error: urllib.error.HTTPError) -> str:
@@ -70,7 +68,7 @@ def metadata(path: str) -> str:
         with _OPENER.open(request, timeout=20) as response:
             return str(response.read().decode())
 
-    return _patiently(attempt)
+    return _retrying(attempt)
 
 
 def _open(method: str, url: str, body: Any = None, headers: Mapping[str, str] | None = None) -> Any:
@@ -85,7 +83,7 @@ def _call(method: str, url: str, body: bytes | None = None, kind: str = "applica
         with _open(method, url, body, {"Content-Type": kind}) as response:
             return bytes(response.read())
 
-    return _patiently(attempt)
+    return _retrying(attempt)
 
 
 def _unless_missing(method: str, url: str) -> bytes | None:
@@ -133,7 +131,7 @@ class Bucket:
                     raise OSError(f"{name} broke off")
 
         path.parent.mkdir(parents=True, exist_ok=True)
-        _patiently(attempt)
+        _retrying(attempt)
 
     def upload(self, name: str, path: Path, size: int, is_intact: Callable[[IO[bytes]], bool]) -> None:
         """Send the first `size` bytes. If the file turns out not to be intact, the object stays as it was."""
@@ -145,7 +143,7 @@ class Bucket:
                 headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
                 _open("POST", self._uploads + quote(name, safe=""), _blocks(file, size, is_intact), headers).close()
 
-        _patiently(attempt)
+        _retrying(attempt)
 
 
 def _blocks(file: IO[bytes], left: int, is_intact: Callable[[IO[bytes]], bool]) -> Iterator[bytes]:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...common import versioned
 from ...common.errors import GpuyardError
 
 # 2 encrypts the secrets, and adds fields to the plan. Reports and results are read alike in both.
@@ -96,11 +97,9 @@ def padded(content: bytes, pad: bytes) -> bytes:
 def parsed(content: bytes, name: str) -> dict[str, Any]:
     try:
         document: dict[str, Any] = json.loads(content)
-        newer = document["format"] > FORMAT
+        versioned.check(document["format"], FORMAT, f"{name} in the bucket")
     except (ValueError, KeyError, TypeError):
         raise GpuyardError(f"{name} in the bucket is damaged.") from None
-    if newer:
-        raise GpuyardError(f"{name} in the bucket was written by a newer gpuyard. Upgrade this one.")
     return document
 
 

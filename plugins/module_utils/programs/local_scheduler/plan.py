@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ...common import versioned
 from ...common.errors import GpuyardError
 
 FORMAT = 1
@@ -68,9 +68,7 @@ def task_name(run_id: str, job: str, index: int | None) -> str:
 def read_plan(work: Path) -> Plan:
     path = work / "plan.json"
     try:
-        data = json.loads(path.read_bytes())
-        if data["format"] > FORMAT:
-            raise GpuyardError(f"{path} has format {data['format']}, and this release reads {FORMAT}. Upgrade gpuyard.")
+        data = versioned.loads(path.read_bytes(), FORMAT, path)
         return Plan(
             data["run"],
             [JobPlan(**job) for job in data["jobs"]],

@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ...common import atomic
 from ...common.errors import GpuyardError
 from .plan import JobPlan
 
@@ -142,13 +143,7 @@ def write_state(work: Path, path: Path, content: Any) -> None:
 
 
 def write_json(path: Path, content: Any) -> None:
-    fresh = path.with_name(f".{path.name}.new")
-    with fresh.open("w", encoding="ascii") as file:
-        json.dump(content, file)
-        # After a power cut, an empty file would leave the run without a state.
-        file.flush()
-        os.fsync(file.fileno())
-    fresh.replace(path)
+    atomic.write(path, json.dumps(content).encode())
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -2,9 +2,10 @@
 
 import re
 
+from ....module_utils.common.durations import slurm_seconds
+
 _INTEGER = re.compile(r"\s*([-+]?)(?:0x([0-9a-f]{1,30})|(0[0-7]{0,30})|([1-9][0-9]{0,30}))(k?)", re.I | re.ASCII)
 _FLOAT = re.compile(r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity)", re.I | re.ASCII)
-_TIME = re.compile(r"(?:([0-9]{1,18})-)?([0-9]{1,18}(?::[0-9]{1,18}){0,2})|(-?[0-9]{1,18})-?", re.ASCII)
 _LEADING_NUMBER = re.compile(r"\s*([-+]?)0*([0-9]{1,30})", re.ASCII)
 _BOOLEANS = {**dict.fromkeys(("yes", "up", "true", "1"), True), **dict.fromkeys(("no", "down", "false", "0"), False)}
 
@@ -39,14 +40,11 @@ def seconds(text: str) -> int | None:
     """Read a time as Slurm does, into a signed 32-bit number that overflows. Return None if it is no time."""
     if text.lower() in ("-1", "infinite", "unlimited"):
         return INFINITE
-    match = _TIME.fullmatch(text)
-    if not match:
-        return None
-    parts = [int(part) for part in (match[2] or "0").split(":")]
-    days = match[1] or match[3]
-    units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
-    total = int(days or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
-    return (total + 2**31) % 2**32 - 2**31
+    total = slurm_seconds(text)
+    # Slurm also reads "5-" and "-5" as days.
+    if total is None and (days := re.fullmatch(r"(-?[0-9]{1,18})-?", text)):
+        total = int(days[1]) * 86400
+    return None if total is None else (total + 2**31) % 2**32 - 2**31
 
 
 def is_time(text: str) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ....module_utils.cluster.controller_backup.checksum import of_stream
+from ....module_utils.common import versioned
 from ....module_utils.common.errors import GpuyardError
 
 FORMAT = 1
@@ -38,9 +39,7 @@ def write(draft: Path, parts: Parts, file: Path) -> None:
 
 def verified(file: Path) -> Parts:
     with _member(file, _MANIFEST) as stream:
-        manifest = json.load(stream)
-        if manifest["format"] > FORMAT:
-            raise GpuyardError(f"{file} was made by a newer gpuyard (format {manifest['format']}). Upgrade gpuyard.")
+        manifest = versioned.loads(stream.read(), FORMAT, file)
         parts: Parts = manifest["parts"]
         sums = {MEMBERS[part]: parts[part]["sha256"] for part in {"controller", *parts}}
     for name, expected in sums.items():

@@ -5,9 +5,10 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ....module_utils.cluster.fair_use.accounting import ACCOUNT_GPUS, USER_GPUS, Accounting, Fields, Records, seconds
+from ....module_utils.cluster.fair_use.accounting import ACCOUNT_GPUS, USER_GPUS, Accounting, Fields, Records
 from ....module_utils.cluster.fair_use.changes import NORMAL, UNCAPPED, Declared
 from ....module_utils.cluster.proof.settings import PROOF_USER
+from ....module_utils.common import durations
 from ....module_utils.common.errors import GpuyardError
 from ..values import conf_values
 from .feature import Groups, SlurmNeeds, Variables
@@ -15,7 +16,6 @@ from .feature import Groups, SlurmNeeds, Variables
 _WHERE = "slurm_fair_use"
 _PREEMPTIBLE = "preemptible"
 _GRACE_SECONDS = 120
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _DEFAULTS = {
     "PriorityType": "priority/multifactor",
     "PriorityWeightFairshare": "100000",
@@ -193,13 +193,11 @@ def _numbers(where: str, given: Mapping[str, Any], names: Mapping[str, str], err
 def _seconds(where: str, given: object, errors: list[str]) -> int | None:
     if given is None:
         return None
-    text = str(given).strip().lower()
-    found: int | None
-    if re.fullmatch(r"([0-9]{1,9}[smhd])+|0", text):
-        found = sum(int(number) * _UNITS[unit] for number, unit in re.findall(r"([0-9]+)([smhd])", text))
-    else:
-        # A bare number may be YAML's reading of 12:00:00.
-        found = None if text.isdigit() else seconds(text)
+    text = str(given).strip()
+    # A bare number other than 0 may be YAML's reading of 12:00:00.
+    found = None if text.isdigit() and text != "0" else durations.slurm_seconds(text)
+    if found is None:
+        found = durations.unit_seconds(text)
     if found is None or found > 365 * 86400:
         errors.append(f'{where}: found {given}. Give up to a year, with a unit: 30m, 4h, 2d. Quote a "12:00:00".')
     return found
