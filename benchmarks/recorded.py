@@ -20,7 +20,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import 
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features import job_hooks
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features.feature import Place
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.plan import Plan
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import code_digest, validated
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import validated
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.preparation import hosts_to_prepare
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.settings import HostSettings, cluster_settings
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.situation import Host, Inventory, Situation
@@ -49,7 +49,7 @@ def provisioned(count: int, all_differ: bool = False) -> Situation:
     plan = Plan(bare)
     step, config = plan.step([]), plan.goal.files.config
     shared = {str(CONF_DIR / name): signature(text) for name, text in step.transition.files.items()}
-    for name, applied in hosts_to_prepare(bare, plan.key, code_digest()).items():
+    for name, applied in hosts_to_prepare(bare, plan.key).items():
         own = {path: signature(text) for path, text in step.host_plans[name].own_files.items() if text}
         hosts[name] = replace(hosts[name], survey=replace(surveys[name], signatures=shared | own, applied=applied))
     live = {

@@ -1,4 +1,4 @@
-"""Private action: copy a zipapp to a node, by default that of the boot and health checks."""
+"""Private action: pack the program `entry` into a zipapp, and copy it to a node."""
 
 import tempfile
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from ..plugin_utils.packing import build
 class ActionModule(Action):
     def perform(self, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
         with tempfile.NamedTemporaryFile(suffix=".pyz") as archive:
-            archive.write(b"#!/usr/bin/python3 -I\n" + build(arguments.get("entry", "cluster.node.main")))
+            archive.write(b"#!/usr/bin/python3 -I\n" + build(arguments["entry"]))
             archive.flush()
             task = self._task.copy()
             task.args = {"src": archive.name, "dest": arguments["dest"], "mode": "0755"}

@@ -16,7 +16,6 @@ from ..plugin_utils.cluster.playbook import accounts
 from ..plugin_utils.cluster.playbook.base import Action, TaskVars
 from ..plugin_utils.cluster.playbook.gather import situation_of
 from ..plugin_utils.cluster.playbook.runner import require_free, this_run
-from ..plugin_utils.cluster.playbook.variables import code_digest
 from ..plugin_utils.cluster.preparation import choose_key, hosts_to_prepare, proof_ids, slurm_ids
 from ..plugin_utils.cluster.removals import refusal, removals_of
 from ..plugin_utils.cluster.situation import Situation
@@ -44,7 +43,7 @@ class ActionModule(Action):
         for warning in preflight.warnings_of(situation):
             self.warn(warning)
         plan = Plan(situation)
-        rounds, prepare = plan.rounds(), hosts_to_prepare(situation, plan.key, code_digest(), due)
+        rounds, prepare = plan.rounds(), hosts_to_prepare(situation, plan.key, due)
         steps, fair_use = accounts.preview(
             task_vars, self._templar.template, situation.inventory.controller, plan.goal.needs.changes
         )
@@ -96,7 +95,7 @@ def _only_prepared(situation: Situation, visited: Collection[str]) -> Situation:
     """A host on which a role has failed counts as out of reach."""
     # Ansible may already have taken such a host out of the play.
     failed = {
-        *hosts_to_prepare(situation, choose_key(situation), code_digest()),
+        *hosts_to_prepare(situation, choose_key(situation)),
         *(set(visited) - situation.hosts.keys()),
     }
     if situation.inventory.controller in failed or situation.inventory.database in failed:

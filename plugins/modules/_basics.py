@@ -26,31 +26,32 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from ..module_utils.cluster import clock, host_names, shared_home
 from ..module_utils.cluster.host.change import Change
 from ..module_utils.common.ansible_module import serve
 
-_QUESTIONS: dict[str, Callable[..., str]] = {
-    "clock_look": clock.kept_by_others,
-    "home_look": shared_home.kept_by_others,
-}
-_STEPS: dict[str, Callable[..., None]] = {
-    "names": host_names.set_up,
-    "names_off": host_names.undo,
-    "clock": clock.set_up,
-    "clock_off": clock.undo,
-    "home_serve": shared_home.serve,
-    "home_mount": shared_home.mount,
-    "home_off": shared_home.undo,
-}
+
+def _steps_like(step: str) -> dict[str, Callable[..., Any]]:
+    """Return the steps of one feature. It alone is imported, so a change to another one does not concern this host."""
+    if step.startswith("names"):
+        from ..module_utils.cluster.host_names import set_up, undo
+
+        return {"names": set_up, "names_off": undo}
+    if step.startswith("clock"):
+        from ..module_utils.cluster import clock
+
+        return {"clock_look": clock.kept_by_others, "clock": clock.set_up, "clock_off": clock.undo}
+    from ..module_utils.cluster import shared_home as home
+
+    return {"home_look": home.kept_by_others, "home_serve": home.serve, "home_mount": home.mount, "home_off": home.undo}
 
 
 def take_step(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     step, request = arguments["step"], json.loads(arguments["request"])
-    if step in _QUESTIONS:
-        return {"kept_by": _QUESTIONS[step](**request)}
+    function = _steps_like(step)[step]
+    if step.endswith("_look"):
+        return {"kept_by": function(**request)}
     change = Change(check_mode)
-    _STEPS[step](change, **request)
+    function(change, **request)
     return {"changed": change.changed, "notes": change.notes, "diff": change.diff}
 
 

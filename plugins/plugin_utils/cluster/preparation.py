@@ -1,4 +1,4 @@
-"""Which hosts the roles have to visit, and where the munge key comes from. Pure."""
+"""Which hosts the roles have to visit, and where the munge key comes from."""
 
 import json
 from collections.abc import Collection
@@ -8,6 +8,7 @@ from ...module_utils.cluster.host.files import digest
 from ...module_utils.cluster.host.survey import Survey
 from ...module_utils.common.errors import GpuyardError
 from ...module_utils.slurm.hostlist import compress
+from .role_sources import code_digest
 from .situation import Situation
 
 # Debian's, so that a host agrees with one that got its user from the package.
@@ -71,20 +72,15 @@ def vendors_of(survey: Survey) -> list[str]:
     return [] if hardware.get("simulated") else sorted(found - {""})
 
 
-def hosts_to_prepare(situation: Situation, key: Key, code: str, due: Collection[str] = ()) -> dict[str, str]:
+def hosts_to_prepare(situation: Situation, key: Key, due: Collection[str] = ()) -> dict[str, str]:
     """Return each host that the roles would change, with the inputs for its next applied state."""
     stale = {}
     for name, host in situation.hosts.items():
         settings, survey = host.settings, host.survey
-        given = [code, situation.inventory.groups_of(name), settings.packages, settings.buffer_mib, survey.hostname]
-        optional = [
-            sorted(survey.autodetect),
-            vendors_of(survey),
-            settings.containers,
-            settings.tcpx,
-            settings.features,
-        ]
-        inputs = digest(json.dumps([*given, *optional], sort_keys=True))
+        groups = situation.inventory.groups_of(name)
+        given = [code_digest(groups, settings), groups, settings.packages, settings.buffer_mib, survey.hostname]
+        optional = [settings.containers, settings.tcpx, settings.features]
+        inputs = digest(json.dumps([*given, *optional, sorted(survey.autodetect), vendors_of(survey)], sort_keys=True))
         lacks_plugin = any("plugin" not in found and "package" in found for found in survey.autodetect.values())
         unfinished = lacks_plugin or survey.driver_work or bool(survey.install)
         if name in due or survey.applied != inputs or not survey.key or survey.key != key.fingerprint or unfinished:

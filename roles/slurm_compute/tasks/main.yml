@@ -8,6 +8,7 @@
 
 - name: Install the program of the boot and health checks
   gpuyard.cluster._node_program:
+    entry: cluster.node.main
     dest: /usr/local/libexec/gpuyard-node
   register: _slurm_compute_program
 

@@ -226,17 +226,16 @@ def test_a_new_key_waits_for_jobs_and_for_every_host():
     assert "n1: a new munge key would cut off running jobs" in refusal(site)
 
 
-def test_the_roles_visit_only_hosts_whose_receipt_no_longer_holds(site):
+def test_the_roles_visit_only_hosts_whose_applied_state_no_longer_holds(site):
     key = Key(KEY, "head")
-    for name, inputs in hosts_to_prepare(site.situation(), key, "code").items():
+    for name, inputs in hosts_to_prepare(site.situation(), key).items():
         site[name].survey = {"applied": inputs}
-    assert hosts_to_prepare(site.situation(), key, "code") == {}
-    assert len(hosts_to_prepare(site.situation(), key, "newer code")) == 3
+    assert hosts_to_prepare(site.situation(), key) == {}
 
     site["n1"].survey["key"] = "other"
     site["n2"].variables = {"slurm_packages": {"compute": ["mine"]}}
 
-    assert list(hosts_to_prepare(site.situation(), key, "code")) == ["n1", "n2"]
+    assert list(hosts_to_prepare(site.situation(), key)) == ["n1", "n2"]
 
 
 def test_a_name_that_only_the_controllers_first_look_tried_is_reported():

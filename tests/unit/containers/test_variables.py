@@ -124,7 +124,7 @@ def test_a_rebuilt_file_brings_the_role_back(tmp_path):
         wanted = desired(["pyxis"], base=tmp_path, packages={"pyxis": ["p.deb"]})
         host = situation.hosts["n1"]
         hosts = {"n1": replace(host, settings=replace(host.settings, containers=vars(wanted)))}
-        return hosts_to_prepare(replace(situation, hosts=hosts), Key(KEY, None), "code")["n1"]
+        return hosts_to_prepare(replace(situation, hosts=hosts), Key(KEY, None))["n1"]
 
     assert applied(b"for 24.11") != applied(b"for Slurm 25.05")
 

@@ -246,13 +246,13 @@ def test_a_bare_machine_passes_the_preflight_only_while_its_driver_is_awaited():
 
     site["n1"].survey = {"driver_vendor": "nvidia", "driver_awaited": True, "driver_work": True}
     site.plan()
-    applied = hosts_to_prepare(site.situation(), key, "code")["n1"]
+    applied = hosts_to_prepare(site.situation(), key)["n1"]
     site["n1"].survey["applied"] = applied
-    assert "n1" in hosts_to_prepare(site.situation(), key, "code")
+    assert "n1" in hosts_to_prepare(site.situation(), key)
 
     # The same run goes on with the node only if the driver's coming leaves its applied state valid.
     site["n1"].machine, site["n1"].survey = machine("a100"), {"driver_vendor": "nvidia", "applied": applied}
-    assert "n1" not in hosts_to_prepare(site.situation(), key, "code")
+    assert "n1" not in hosts_to_prepare(site.situation(), key)
     assert len(site.plan().goal.nodes["n1"].gpus()) == 1
 
 

@@ -144,11 +144,3 @@ def read_inventory(task_vars: TaskVars) -> dict[str, Any]:
 
 def inventory_of(task_vars: TaskVars, recorded: str) -> Inventory:
     return Inventory(task_vars["groups"], **json.loads(recorded), limited=bool(task_vars.get("ansible_limit")))
-
-
-@functools.cache
-def code_digest() -> str:
-    """Of everything that the roles put on a host, so that a new release of gpuyard visits every host again."""
-    patterns = ("roles/*/*/*", "plugins/module_utils/**/*.py", "plugins/module_utils/cluster/load_test/ptx/*.ptx")
-    sources = [path for pattern in patterns for path in COLLECTION.glob(pattern)]
-    return digest(b"\0".join(path.read_bytes() for path in sorted(sources) if path.is_file()))
