@@ -83,7 +83,7 @@ class OpenRow:
             return None
         root = int(self._cells[0]) if layout.has_root else None
         cells = self._cells[layout.has_root :]
-        first, second = *(_figures([cells[i] for i in group], layout, checked) for group in layout.groups), None
+        first, second, *_ = *(_figures([cells[i] for i in group], layout, checked) for group in layout.groups), None
         if layout.in_place_only:
             first, second = None, first
         if not (first or second):
