@@ -7,7 +7,6 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.base import TaskVars
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import (
     misspelt,
-    specification,
     validated,
 )
 
@@ -26,7 +25,7 @@ _ROLE = "burn_in"
 
 class ActionModule(LoggingAction):
     def perform(self, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
-        named = {name: self._templar.template(task_vars[name]) for name in specification(_ROLE) if name in task_vars}
+        named = self.templated(_ROLE, task_vars)
         check_yaml(named, PREFIX)
         given = validated(named, _ROLE)
         request = read_request(given, _of_nodes(task_vars, named))

@@ -8,13 +8,8 @@ from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.base import TaskVars
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import (
-    misspelt,
-    specification,
-    validated,
-)
 
-from gpuyard.actions.base import LoggingAction
+from gpuyard.actions.base import LoggingAction, refuse_root
 from gpuyard.client.client import Client
 from gpuyard.core.run import Target
 from gpuyard.formats.models.build import manifest as manifests
@@ -32,10 +27,7 @@ _PREFIX = "gpuyard_models_"
 
 class ActionModule(LoggingAction):
     def perform(self, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
-        named = {name: self._templar.template(task_vars[name]) for name in specification("models") if name in task_vars}
-        given = {name.removeprefix(_PREFIX): value for name, value in validated(named, "models").items()}
-        for warning in misspelt({name: None for name in task_vars if name.startswith(_PREFIX)}):
-            self.warn(warning)
+        given = self.variables("models", task_vars)
         if not given["tags"] and not given["manifest"]:
             raise GpuyardError(
                 f"Choose the models with {_PREFIX}tags, or name a build's manifest in {_PREFIX}manifest."
@@ -65,8 +57,8 @@ class ActionModule(LoggingAction):
         client = Client(transport=None if here else Connection(self))
         target = Target(context.target, None if on_k8s else self.destination(given["user"]), given["folder"])
         dry_run = bool(self._task.check_mode)
-        if context.target == "slurm" and not dry_run and client.transport(target).execute("id -u").text.strip() == "0":
-            raise GpuyardError(f"Jobs would run as root. Name a user, whose home every node sees, in {_PREFIX}user.")
+        if not dry_run:
+            refuse_root(client, target, f"{_PREFIX}user")
         starter = Starter(options, context, manifest, client, target, dry_run)
         starter.check()
         if dry_run:

@@ -9,7 +9,6 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.base import TaskVars
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import (
     misspelt,
-    specification,
     validated,
 )
 
@@ -26,7 +25,7 @@ from gpuyard.target.transports.connection import Connection
 
 class ActionModule(LoggingAction):
     def perform(self, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
-        named = {name: self._templar.template(task_vars[name]) for name in specification("nccl") if name in task_vars}
+        named = self.templated("nccl", task_vars)
         variables.check_yaml(named)
         given = validated(named, "nccl")
         user, host = given["gpuyard_nccl_user"], task_vars["inventory_hostname"]

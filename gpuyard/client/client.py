@@ -116,7 +116,7 @@ class Client:
         run = targets.with_proxies(run, targets.proxies(target, self.settings))
         backend, folder, run_id = self._backend(target), self.folder(target, ask), new_id()
         record = Record(run_id, run, target, f"{folder}/work/{run_id}", self.records.folder(run_id))
-        validate(run, backend.faults(run, record.work))
+        validate(run, backend.faults(run, record.work), capabilities(target.backend).containers)
         if ask and target.backend in ON_KUBERNETES:
             from gpuyard.backends.kubernetes import preflight
 

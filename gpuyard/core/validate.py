@@ -28,13 +28,14 @@ def job_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]+", "-", text).strip("_.-")[:63] or "job"
 
 
-def validate(run: Run, more: Sequence[str] = ()) -> None:
+def validate(run: Run, more: Sequence[str] = (), has_containers: bool = True) -> None:
     """Raise all faults at once, with the `more` that a backend has found."""
     faults = [] if run.jobs else ["The run has no job."]
     earlier: dict[str, Job] = {}
     for job in run.jobs:
         prefix = f"{job.name}: " if len(run.jobs) > 1 else ""
-        faults += [prefix + fault for fault in (*_faults(job), *_graph_faults(job, earlier))]
+        own = (*_faults(job), *_container_faults(job, has_containers), *_graph_faults(job, earlier))
+        faults += [prefix + fault for fault in own]
         earlier[job.name] = job
     if (size := sum(job.array.size if job.array else 1 for job in run.jobs)) > LIMIT:
         faults.append(f"The run has {size:,} jobs, and the limit is {LIMIT:,}. Split it.")
@@ -79,7 +80,6 @@ def _faults(job: Job) -> Iterator[str]:
         elif found := _NO_CHARACTER.search(text or ""):
             yield f"{text!r} holds {found[0]!r}, which is only half of a character. Remove it."
     yield from counts
-    yield from _container_faults(job)
     yield from _checkpoint_faults(job)
     yield from _code_faults(job)
     yield from _environment_faults(job)
@@ -116,16 +116,17 @@ def _count_faults(job: Job) -> Iterator[str]:
             yield f"{count} {what} were asked for. Ask for at least {minimum}."
 
 
-def _container_faults(job: Job) -> Iterator[str]:
+def _container_faults(job: Job, has_containers: bool) -> Iterator[str]:
+    """A backend that has no containers makes mounts in a way of its own, or refuses them."""
     given = [*(artifact.path for artifact in job.inputs), *(blob.path for blob in job.blobs)]
     # A job may hand on what it was given.
     targets = [*(mount.target for mount in job.mounts), *given]
     targets += [path for path in dict.fromkeys(artifact.path for artifact in job.outputs) if path not in given]
-    if not job.image:
+    if has_containers and not job.image:
         if targets or job.runtime or job.stage_image:
             yield "Mounts, a runtime and staging need a container. Give an image, or leave them out."
         return
-    targets += [job.code.path] if job.code else []
+    targets += [job.code.path] if job.code and job.image else []
     for mount in job.mounts:
         yield from path_faults("The mount's source", mount.source)
     for target in dict.fromkeys(targets):

@@ -1,6 +1,6 @@
 """Plain processes on one machine."""
 
-from gpuyard.backends.declarations import NOT_BATCH, NOT_KUBERNETES, ONE_MACHINE_OPTIONS
+from gpuyard.backends.declarations import NOT_BATCH, NOT_KUBERNETES, ONE_MACHINE_OPTIONS, STORAGE
 from gpuyard.core.capabilities import FOR_SSH, Capabilities, Images
 
 CAPABILITIES = Capabilities(
@@ -8,7 +8,7 @@ CAPABILITIES = Capabilities(
     implementation="gpuyard.backends.local.backend:LocalProcesses",
     images=Images.NONE,
     target_fields=FOR_SSH,
-    honours=ONE_MACHINE_OPTIONS,
+    honours=ONE_MACHINE_OPTIONS | STORAGE,
     ignores=NOT_BATCH | NOT_KUBERNETES,
     advice={"modules": "Load them before you submit.", "interactive": "Run the command in your shell."},
     host_files=True,

@@ -5,21 +5,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_scheduler.plan import PROCESSES
 
 from gpuyard.backends import one_machine, unhonoured
+from gpuyard.backends.local import private_root
 from gpuyard.core.launchers import LAUNCHERS
 from gpuyard.core.records import Record
 from gpuyard.core.request import Request
 from gpuyard.core.run import Job, Run
 from gpuyard.core.task_script import task_script
+from gpuyard.target import artifacts
 
 
 class LocalProcesses(one_machine.Driven):
     def faults(self, run: Run, work: str) -> Sequence[str]:
-        faults = []
+        faults = list(artifacts.faults(run))
         if run.is_interactive:
             faults.append("The backend local has no interactive jobs. Run it in your shell, or use --backend docker.")
         for job in run.jobs:
             prefix = f"{job.name}: " if len(run.jobs) > 1 else ""
-            faults += [prefix + fault for fault in (*_faults(job), *unhonoured.gpu_faults(job))]
+            faults += [
+                prefix + fault
+                for fault in (*_faults(job), *private_root.faults(job, work), *unhonoured.gpu_faults(job))
+            ]
         return faults
 
     def render(self, record: Record, images: Mapping[str, str]) -> Request:
@@ -27,9 +32,11 @@ class LocalProcesses(one_machine.Driven):
         plans = [one_machine.job_plan(job, cpus=_cpus(job), tasks=job.resources.tasks_per_node) for job in jobs]
         files = {"plan.json": one_machine.plan_text(record, plans, runner=PROCESSES)}
         for job in jobs:
-            files[f"jobs/{job.name}/task.sh"] = task_script(job, _preamble(record, job))
+            files[f"jobs/{job.name}/task.sh"] = task_script(artifacts.for_command(job), _preamble(record, job))
+            files |= private_root.files(record, job)
             files |= {f"jobs/{job.name}/files/{name}": text for name, text in job.files.items()}
-        lines = one_machine.preparation(record, self._finder)
+        files |= artifacts.files(record.run, self._finder)
+        lines = [*one_machine.preparation(record, self._finder), *artifacts.preparation(record.run)]
         # The jobs inherit this shell's variables, and a secret is only for those that name it.
         if names := sorted({name for job in jobs for name in job.secrets} - {"PATH", "HOME"}):
             lines.append(f"unset {' '.join(names)}")
@@ -37,7 +44,7 @@ class LocalProcesses(one_machine.Driven):
             files,
             "\n".join([*lines, one_machine.start_line("start")]),
             ["the machine has Python 3.9 or newer for driver.pyz, which is not shown, and the GPUs that are asked for"],
-            {f"jobs/{job.name}/secrets.sh": job.secrets for job in jobs if job.secrets},
+            artifacts.secrets(record.run),
             [warning for job in jobs for warning in _warnings(job)],
         )
 
@@ -53,6 +60,7 @@ def _cpus(job: Job) -> int:
 def _preamble(record: Record, job: Job) -> list[str]:
     tasks = job.resources.tasks_per_node
     return [
+        *private_root.preamble(job),
         f"export GPUYARD_RUN_ID={record.id} GPUYARD_TASKS={tasks} GPUYARD_TASKS_PER_NODE={tasks}",
         "export GPUYARD_NODES=1 GPUYARD_NODE_RANK=0 GPUYARD_HEAD=127.0.0.1 GPUYARD_ADDRESS=127.0.0.1",
     ]

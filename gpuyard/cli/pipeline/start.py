@@ -8,7 +8,7 @@ import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.cli.common.backup import back_up
-from gpuyard.cli.common.options import cloud_options, purpose_option, read_with, ssh_options
+from gpuyard.cli.common.options import purpose_option, read_with, ssh_options
 from gpuyard.cli.common.output import as_json, copy_out, echo_json, echo_status, new_client
 from gpuyard.client.client import Client
 from gpuyard.core import shell, units
@@ -16,7 +16,7 @@ from gpuyard.core.records import Record
 from gpuyard.formats.pipelines.read import report
 from gpuyard.formats.pipelines.run import report as starting_report
 from gpuyard.formats.pipelines.run import runner
-from gpuyard.formats.pipelines.run.options import BACKENDS, ON_A_HOST, Options
+from gpuyard.formats.pipelines.run.options import MODELHUB, Options, backends, taking
 from gpuyard.log import logger
 
 _FILE = click.Path(path_type=Path, readable=False)
@@ -25,7 +25,7 @@ _FLAGS = {"cluster": "--clusters", "secrets": "--secret", "pull_secrets": "--pul
 
 @click.command()
 @click.option("-f", "--file", type=_FILE, default="pipeline.yaml", show_default=True, help="The pipeline.")
-@click.option("--backend", metavar=f"[{'|'.join(BACKENDS)}]", default="docker", show_default=True)
+@click.option("--backend", metavar=f"[{'|'.join(backends())}]", default=backends()[0], show_default=True)
 @click.option("--image", metavar="NAME", help="In place of the file's image.")
 @click.option(
     "--resume",
@@ -40,9 +40,8 @@ _FLAGS = {"cluster": "--clusters", "secrets": "--secret", "pull_secrets": "--pul
 @click.option("--format", "style", type=click.Choice(["text", "table", "json"], case_sensitive=False), default="text")
 @click.option("--secret", "secrets", metavar="NAME", multiple=True, help="A variable of this shell, for every stage.")
 @click.option("--time", metavar="T", callback=read_with(units.seconds), help="For each stage: 90 (minutes), 1h30m.")
-@click.option("--host", help="Docker, Slurm, Grid Engine: go there over SSH.  [env: GPUYARD_HOST]")
+@click.option("--host", help="Go there over SSH.  [env: GPUYARD_HOST]")
 @ssh_options
-@cloud_options
 @purpose_option
 @click.option("--folder", metavar="DIR", help="For logs, images and artifacts.  [env: GPUYARD_FOLDER]")
 @click.option("--partition", "-p", metavar="NAME", help="Slurm.")
@@ -72,15 +71,15 @@ def start(
     options = _options(backend.lower(), given)
     if mode:
         logger.warning(
-            f"--mode {mode} has no effect, since the stages always run in the pipeline's image. "
-            f"--backend chooses where, and is {options.backend}."
+            f"--mode {mode} has no effect, since --backend chooses where the stages run, "
+            f"and is {options.target.backend}."
         )
     try:
         pipeline = runner.validated(file, image)
     except runner.Invalid as invalid:
         click.echo(report.as_json(invalid.checked)) if style == "json" else logger.info(str(invalid))
         raise SystemExit(1) from None
-    if options.backend == "modelhub":
+    if options.target.backend == MODELHUB:
         echo_json(runner.on_modelhub(pipeline, options, dry_run))
         return
     client = new_client()
@@ -102,16 +101,13 @@ def start(
 
 def _options(backend: str, given: dict[str, Any]) -> Options:
     # These variables are set for every command, so they are no error where they do not apply.
-    if backend in ON_A_HOST and given["host"] is None:
-        given["host"] = os.environ.get("GPUYARD_HOST")
-    if backend in ON_A_HOST and given["folder"] is None:
-        given["folder"] = os.environ.get("GPUYARD_FOLDER")
-    options = Options(backend, **{**given, "host": given["host"] or None, "folder": given["folder"] or None})
+    for name in ("host", "folder"):
+        if backend in taking("host") and given[name] is None:
+            given[name] = os.environ.get(f"GPUYARD_{name.upper()}")
     try:
-        options.check(lambda name: _FLAGS.get(name, f"--{name.replace('_', '-')}"))
+        return Options.read(lambda name: _FLAGS.get(name, f"--{name.replace('_', '-')}"), backend=backend, **given)
     except GpuyardError as error:
         raise click.UsageError(str(error)) from None
-    return options
 
 
 def _wait(client: Client, record: Record, quiet: bool, style: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from gpuyard.core.run import Artifact, Blob, Resources, Toleration
@@ -38,3 +39,7 @@ class Pipeline:
     pyproject: str = ""
     # Whether the file named its image with image_tag.
     image_is_tag: bool = False
+    # Whether the image was given in place of the file's.
+    image_is_given: bool = False
+    # Without containers, the stages run in copies of this file's folder.
+    file: Path = Path("pipeline.yaml")

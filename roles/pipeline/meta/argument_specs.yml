@@ -11,7 +11,7 @@ argument_specs:
         description: "The pipeline, on the Ansible machine. Default: pipeline.yaml in the current folder."
         type: path
       gpuyard_pipeline_backend:
-        description: docker (the default), slurm, sge, argo or modelhub.
+        description: docker (the default), slurm, sge, local, argo or modelhub.
         type: str
       gpuyard_pipeline_host:
         description:

@@ -106,9 +106,9 @@ def test_an_invalid_file_starts_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "code", "words"),
     [
-        ("--backend k8s", 2, "Choose argo"),
+        ("--backend k8s", 2, "docker, local, argo."),
         ("--partition gpu", 2, "--partition is for slurm or sge, and --backend is docker"),
-        ("--backend modelhub --resume", 2, "--resume is for docker or slurm or sge or argo"),
+        ("--backend modelhub --resume", 2, "--resume is for docker or slurm or sge or local or argo"),
         ("--backend argo --host login", 2, "--host is for docker or slurm"),
         ("--secret NOT_SET_HERE", 1, "NOT_SET_HERE is not set"),
         ("--resume", 1, "has no run to resume with --backend docker"),

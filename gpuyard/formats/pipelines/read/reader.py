@@ -86,7 +86,7 @@ def _read(data: bytes, path: Path, findings: Findings) -> tuple[Pipeline | None,
     links = check_links(drafts, findings)
     for message in document.errors:
         findings.located_error(message)
-    return None if findings.errors else replace(pipeline, stages=_stages(drafts, links)), links
+    return None if findings.errors else replace(pipeline, stages=_stages(drafts, links), file=path), links
 
 
 def _header(root: Field, findings: Findings) -> Pipeline:

@@ -10,7 +10,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.azure_blo
 )
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.azure_blobs.access import access_for
 
-from gpuyard.core.run import Blob, Job, Placement, Pod
+from gpuyard.core.run import Blob, Code, Job, Placement, Pod
 from gpuyard.core.secrets.blobs import blob_secrets
 from gpuyard.core.secrets.names import is_secret
 from gpuyard.core.validate import job_name
@@ -66,7 +66,7 @@ class Mapper:
         """A connection string may send its requests elsewhere than its URL says, such as to an emulator."""
         return access_for(blob.url, self._environ).endpoint
 
-    def job(self, stage: Stage, image: str, kept: Mapping[str, str]) -> Job:
+    def job(self, stage: Stage, image: str | None, kept: Mapping[str, str], code: Code | None = None) -> Job:
         """`kept` has the work folder of each stage that does not run again."""
         everywhere = self._everywhere
         given = {name: self._environ[name] for name in everywhere.secrets}
@@ -90,6 +90,7 @@ class Mapper:
             self.job_names[stage.name],
             _with_own_names(stage.command, carriers),
             image,
+            code=code,
             resources=replace(stage.resources, time_limit_s=everywhere.time_limit_s, memory_is_request=True),
             placement=replace(everywhere.placement, selector=stage.node_selector, tolerations=stage.tolerations),
             environment=plain,

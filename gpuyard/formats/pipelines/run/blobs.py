@@ -6,7 +6,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.azure_blobs import versions
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.azure_blobs.access import access_for
 
-from gpuyard.backends.registry import WITH_WORK_FOLDER
+from gpuyard.client.backends import capabilities
 from gpuyard.client.client import Client
 from gpuyard.core import shell
 from gpuyard.core.run import Blob, Target
@@ -46,7 +46,7 @@ def present(pipeline: Pipeline, mapper: Mapper, environ: Mapping[str, str]) -> d
 
 def as_left(before: Mapping[str, int], work: str, client: Client, target: Target) -> dict[str, int]:
     """The versions at a run's start, with its stages' uploads added. Argo's mounts leave no note of theirs."""
-    if not before or target.backend not in WITH_WORK_FOLDER:
+    if not before or not capabilities(target.backend).work_folder:
         return dict(before)
     folder = shell.path(f"{work}/{versions.NOTES}")
     reply = client.transport(target).execute(f"[ ! -d {folder} ] || find {folder} -type f -exec cat {{}} +")

@@ -1,17 +1,21 @@
 """Get a pipeline's image to where it runs, under a name that means the same to the last stage as to the first."""
 
+import hashlib
 import os
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.reference import DIGEST, parse_reference
 
+from gpuyard.client.backends import Images, capabilities
 from gpuyard.client.client import Client
 from gpuyard.client.images import engine, importing
 from gpuyard.core import shell
 from gpuyard.core.image_names import image_name
-from gpuyard.core.run import Target
-from gpuyard.formats.pipelines.run.options import ON_A_HOST
+from gpuyard.core.records import default_home
+from gpuyard.core.run import Code, Target
+from gpuyard.formats.pipelines.pipeline import Pipeline
 from gpuyard.log import logger
 from gpuyard.target.runtimes import is_image_file
 from gpuyard.target.transports import Local, Transport
@@ -19,32 +23,54 @@ from gpuyard.target.transports import Local, Transport
 
 @dataclass(frozen=True)
 class Placed:
-    # For Job.image.
-    name: str
-    # What tells one build from another, or "" where that cannot be known.
+    # For Job.image. None where the stages run in copies of `code` instead.
+    name: str | None
+    # What tells one build, or one state of the code, from another. It is "" where that cannot be known.
     id: str = ""
+    code: Code | None = None
 
 
-def as_named(image: str, client: Client, target: Target) -> Placed:
-    """Asks nothing."""
-    if is_image_file(image) and target.backend in ("slurm", "sge") and isinstance(client.transport(target), Local):
+def as_named(pipeline: Pipeline, client: Client, target: Target) -> Placed:
+    """Return what the stages run in, without asking the target."""
+    image, images = pipeline.image, capabilities(target.backend).images
+    if images == Images.NONE:
+        return _as_code(pipeline.file, Path(client.folder(target, ask=False)))
+    if is_image_file(image) and images == Images.FILE and isinstance(client.transport(target), Local):
         return Placed(os.path.abspath(os.path.expanduser(image)))
     return Placed(image)
 
 
-def place(image: str, client: Client, target: Target) -> Placed:
-    named = as_named(image, client, target)
-    if target.backend not in ON_A_HOST:
+def place(named: Placed, client: Client, target: Target) -> Placed:
+    """Get the image that `as_named` gave to the target."""
+    if not (image := named.name):
+        return named
+    images = capabilities(target.backend).images
+    if images == Images.REGISTRY:
         return _by_digest(image_name(image))
     transport = client.transport(target)
-    if target.backend == "docker":
+    if images == Images.ENGINE:
         found = _in_engine(image_name(image), client.folder(target), transport)
         return Placed(found, found)
     if is_image_file(image):
-        reply = transport.execute(f"stat -L -c '%n %s %Y' -- {shell.path(named.name)}")
+        reply = transport.execute(f"stat -L -c '%n %s %Y' -- {shell.path(image)}")
         return replace(named, id=reply.text.strip() if reply.code == 0 else "")
     file = _as_file(image, client.folder(target), transport)
     return Placed(file, f"sha256:{file.rpartition('/')[2].removesuffix('.sqsh')}")
+
+
+def _as_code(file: Path, runs_folder: Path) -> Placed:
+    """The digest leaves out the pipeline's own file, whose changes a resume sees stage by stage."""
+    from gpuyard.client.snapshots.selection import take
+
+    code, digest = Code(os.path.abspath(file.parent)), hashlib.sha256()
+    snapshot = take(code, {}, [default_home(), runs_folder])
+    for name in sorted(snapshot.entries.keys() - {file.name}):
+        path = snapshot.root / name
+        digest.update(ascii((name, path.is_symlink() and path.readlink())).encode())
+        if path.is_file():
+            with path.open("rb") as content:
+                digest.update(hashlib.file_digest(content, "sha256").digest())
+    return Placed(None, f"code:{digest.hexdigest()}", code)
 
 
 def _by_digest(name: str) -> Placed:

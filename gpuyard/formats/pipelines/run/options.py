@@ -1,44 +1,49 @@
-"""The choices that the command and the playbook have in common, and which backend takes which."""
+"""The options of `pipeline start` and of the role, and which backend takes which."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.client.backends import BACKENDS, Images, Needs, backends_for, backends_taking, capabilities, require
 from gpuyard.core.pod_patch import read_patch
 from gpuyard.core.run import Placement, Pod, Target
 from gpuyard.formats.pipelines.run.as_run import Everywhere
 
-BACKENDS = ("docker", "slurm", "sge", "argo", "modelhub")
-# These are reached through a shell, and keep their artifacts in the work folder.
-ON_A_HOST = ("docker", "slurm", "sge")
+NEEDS = Needs("a pipeline", ("after", "artifacts"))
+# A service that takes the whole pipeline. It is chosen with --backend, but is no backend of ours.
+MODELHUB = "modelhub"
 
-_OURS = (*ON_A_HOST, "argo")
-_ONLY_ON: Mapping[str, Sequence[str]] = {
-    **dict.fromkeys(("host", "user"), ON_A_HOST),
-    **dict.fromkeys(("folder", "time", "secrets", "resume", "wait"), _OURS),
-    **dict.fromkeys(("partition", "account"), ("slurm", "sge")),
-    **dict.fromkeys(("qos", "cluster"), ("slurm",)),
-    **dict.fromkeys(("namespace", "kubeconfig", "kube_context", "service_account", "pull_secrets"), ("argo",)),
-    "pod_patch": ("argo",),
-    **dict.fromkeys(("insecure", "ca_file", "request_timeout"), ("modelhub",)),
+_FOR_MODELHUB = ("insecure", "ca_file", "request_timeout")
+_TARGET_FIELDS = [each.name for each in fields(Target)]
+_JOB_OPTIONS = {
+    **{name: f"placement.{name}" for name in ("partition", "account", "qos")},
+    **{name: f"pod.{name}" for name in ("service_account", "pull_secrets")},
+    "pod_patch": "pod.patch",
 }
 
 
-@dataclass(frozen=True)
+def backends() -> list[str]:
+    """Return the choices for --backend. The first, a container engine, is the default."""
+    return [*sorted(backends_for(NEEDS), key=lambda name: capabilities(name).images != Images.ENGINE), MODELHUB]
+
+
+def taking(option: str) -> list[str]:
+    """Return the backends on which a field of Options, or of its target, has an effect."""
+    ours = backends()[:-1]
+    if option in _JOB_OPTIONS:
+        return [name for name in ours if capabilities(name).has(_JOB_OPTIONS[option])]
+    if option == "user" or (option in _TARGET_FIELDS and option not in ("backend", "folder")):
+        return backends_taking("host" if option == "user" else option, ours)
+    return [MODELHUB] if option in _FOR_MODELHUB else backends() if option in ("backend", "pyproject") else ours
+
+
+@dataclass(frozen=True, kw_only=True)
 class Options:
-    backend: str = "docker"
-    host: str | None = None
+    target: Target
     user: str | None = None
-    jump_host: str | None = None
-    ssh_port: int | None = None
-    ssh_key: str | None = None
-    project: str | None = None
-    zone: str | None = None
-    bucket: str | None = None
-    max_vms: int | None = None
-    folder: str | None = None
     # For each stage, in seconds.
     time: int | None = None
     secrets: Sequence[str] = ()
@@ -49,10 +54,6 @@ class Options:
     partition: str | None = None
     account: str | None = None
     qos: str | None = None
-    cluster: str | None = None
-    namespace: str | None = None
-    kubeconfig: str | None = None
-    kube_context: str | None = None
     service_account: str | None = None
     pull_secrets: Sequence[str] = ()
     pod_patch: Path | None = None
@@ -61,33 +62,25 @@ class Options:
     ca_file: Path | None = None
     request_timeout: float | None = None
 
-    def check(self, spelt: Callable[[str], str]) -> None:
-        """`spelt` gives the flag or variable that sets a field."""
-        if self.backend in ("k8s", "kubernetes"):
-            raise GpuyardError(
-                f"{spelt('backend')}: Kubernetes alone cannot hold a stage back until another has ended. "
-                "Choose argo, which runs on it."
-            )
-        if self.backend in ("local", "gce"):
-            raise GpuyardError(
-                f"{spelt('backend')}: {self.backend} cannot hand artifacts from one stage's container to the next. "
-                f"Choose docker, with {spelt('host')} for another machine."
-            )
-        if self.backend not in BACKENDS:
-            raise GpuyardError(f'{spelt("backend")} is "{self.backend}". Choose from: {", ".join(BACKENDS)}.')
+    @classmethod
+    def read(cls, spell: Callable[[str], str], **given: Any) -> "Options":
+        """Check and gather the fields of Options and of Target. `spell` gives the flag or variable that sets one."""
+        backend = given["backend"]
+        if backend in BACKENDS:
+            require(NEEDS, backend)
+        elif backend != MODELHUB:
+            raise GpuyardError(f'{spell("backend")} is "{backend}". Choose from: {", ".join(backends())}.')
         faults = [
-            f"{spelt(name)} is for {' or '.join(backends)}, and {spelt('backend')} is {self.backend}. Change one."
-            for name, backends in _ONLY_ON.items()
-            if self.backend not in backends and (getattr(self, name) or (name == "resume" and self.resume == ""))
+            f"{spell(name)} is for {' or '.join(taking(name))}, and {spell('backend')} is {backend}. Change one."
+            for name, value in given.items()
+            if (value or (name, value) == ("resume", "")) and backend not in taking(name)
         ]
-        if self.insecure and self.ca_file:
-            faults.append(f"{spelt('insecure')} would make {spelt('ca_file')} pointless. Keep one.")
+        if given.get("insecure") and given.get("ca_file"):
+            faults.append(f"{spell('insecure')} would make {spell('ca_file')} pointless. Keep one.")
         if faults:
             raise GpuyardError("\n".join(faults))
-
-    @property
-    def target(self) -> Target:
-        return Target(**{each.name: getattr(self, each.name) for each in fields(Target)})
+        target = Target(**{name: value for name in _TARGET_FIELDS if (value := given.pop(name, None))})
+        return cls(target=target, **given)
 
     @property
     def everywhere(self) -> Everywhere:

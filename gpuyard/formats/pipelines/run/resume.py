@@ -4,12 +4,12 @@ import contextlib
 import fcntl
 import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.registry import WITH_WORK_FOLDER
+from gpuyard.client.backends import capabilities
 from gpuyard.client.client import Client
 from gpuyard.core import shell
 from gpuyard.core.records import Record, default_home
@@ -106,7 +106,7 @@ def find(client: Client, name: str, target: Target, wanted: str) -> Earlier:
 
 def _may_be_the_same(one: Target, other: Target) -> bool:
     """A machine has many names: a playbook's is ssh://USER@ADDRESS:PORT."""
-    return one.backend == other.backend and one.backend in WITH_WORK_FOLDER
+    return one.backend == other.backend and capabilities(one.backend).work_folder
 
 
 def _sees(client: Client, target: Target, record: Record) -> bool:
@@ -159,6 +159,7 @@ def reasons(pipeline: Pipeline, mapper: Mapper, now: Ledger, earlier: Earlier, g
     before = earlier.ledger
     known = before.image_id and now.image_id
     same_image = before.image_id == now.image_id if known else before.image == now.image
+    rebuilt = [] if same_image else ["image" if now.image else "code"]
     stages = {stage.name: stage for stage in pipeline.stages}
     later: defaultdict[str, list[str]] = defaultdict(list)
     read = {each.name for stage in pipeline.stages for each in stage.inputs}
@@ -173,7 +174,7 @@ def reasons(pipeline: Pipeline, mapper: Mapper, now: Ledger, earlier: Earlier, g
             why[name] = "it is new"
         elif earlier.states[name] != State.SUCCEEDED:
             why[name] = _ENDS[earlier.states[name]]
-        elif changed := _changes(before.stages[name], now.stages[name], same_image):
+        elif changed := _changes(before.stages[name], now.stages[name]) + rebuilt:
             why[name] = f"its {' and '.join(changed)} changed"
         elif not known and "@sha256:" not in now.image:
             why[name] = "its image is not known to be the same build"
@@ -195,6 +196,5 @@ def reasons(pipeline: Pipeline, mapper: Mapper, now: Ledger, earlier: Earlier, g
     return {name: why[name] for name in stages if name in why}
 
 
-def _changes(before: Entry, now: Entry, same_image: bool) -> Sequence[str]:
-    changed = [key for key, digest in now.digests.items() if before.digests.get(key) != digest]
-    return changed if same_image else [*changed, "image"]
+def _changes(before: Entry, now: Entry) -> list[str]:
+    return [key for key, digest in now.digests.items() if before.digests.get(key) != digest]

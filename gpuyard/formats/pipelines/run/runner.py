@@ -10,6 +10,7 @@ from typing import Any
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.client.artifacts import whole_artifacts
+from gpuyard.client.backends import capabilities
 from gpuyard.client.client import Client
 from gpuyard.client.targets import filled_in
 from gpuyard.core.records import Record
@@ -18,8 +19,8 @@ from gpuyard.core.status import State
 from gpuyard.formats.pipelines.pipeline import Pipeline
 from gpuyard.formats.pipelines.read import reader, report
 from gpuyard.formats.pipelines.run import blobs, resume
-from gpuyard.formats.pipelines.run import image as starting_image
 from gpuyard.formats.pipelines.run.as_run import Mapper
+from gpuyard.formats.pipelines.run.image import Placed, as_named, place
 from gpuyard.formats.pipelines.run.ledger import KIND, Ledger, entry_for
 from gpuyard.formats.pipelines.run.options import Options
 from gpuyard.formats.pipelines.run.report import as_json, some
@@ -61,7 +62,9 @@ def validated(file: Path, image: str | None) -> Pipeline:
         raise Invalid(checked)
     for finding in checked.warnings:
         logger.warning(f"{file}{f':{finding.line}' if finding.line else ''}: {finding.message}")
-    return replace(checked.pipeline, image=image, image_is_tag=False) if image else checked.pipeline
+    return (
+        replace(checked.pipeline, image=image, image_is_tag=False, image_is_given=True) if image else checked.pipeline
+    )
 
 
 def on_modelhub(pipeline: Pipeline, options: Options, dry_run: bool) -> dict[str, Any]:
@@ -86,7 +89,17 @@ class UpToDate:
 class Starter:
     def __init__(self, pipeline: Pipeline, options: Options, client: Client) -> None:
         target = filled_in(options.target, client.settings)
-        if pipeline.image_is_tag and not {"/", ":"} & set(pipeline.image):
+        if not (backend := capabilities(target.backend)).containers:
+            if pipeline.image_is_given:
+                raise GpuyardError(
+                    f"{backend.title} runs no containers. Leave out the image, or choose another backend."
+                )
+            logger.warning(
+                f"{backend.title} runs no containers, so the image {pipeline.image} is not used. Each stage runs in a "
+                f"copy of {os.path.abspath(pipeline.file.parent)}, with the programs that the machine has."
+            )
+            pipeline = replace(pipeline, image="")
+        elif pipeline.image_is_tag and not {"/", ":"} & set(pipeline.image):
             raise GpuyardError(
                 f'image_tag is "{pipeline.image}", and only ModelHub knows the rest of that name. '
                 "Write the image's full name under `image`, or give it with --image."
@@ -104,8 +117,8 @@ class Starter:
     def describe(self) -> str:
         """The dry run. Only to resume does it ask the target, and it changes nothing there."""
         earlier = self._earlier()
-        image = starting_image.as_named(self._pipeline.image, self._client, self._target)
-        if earlier and earlier.ledger.image == self._pipeline.image:
+        image = as_named(self._pipeline, self._client, self._target)
+        if earlier and image.name and earlier.ledger.image == self._pipeline.image:
             logger.info("Assumed: the image's name stands for the image that it stood for in the earlier run.")
             image = replace(image, id=earlier.ledger.image_id)
         run = self._run(image, earlier, self._containers() if earlier else {})
@@ -121,9 +134,10 @@ class Starter:
         with resume.turn(pipeline.name, target, self._resume is not None):
             earlier = self._earlier()
             # What the backend refuses is said before an image is fetched, which may take long.
-            whole = self._run(starting_image.as_named(pipeline.image, client, target), None, {})
+            named = as_named(pipeline, client, target)
+            whole = self._run(named, None, {})
             self._warn(client.prepare(whole, target, ask=True)[1].warnings)
-            image = starting_image.place(pipeline.image, client, target)
+            image = place(named, client, target)
             run = self._run(image, earlier, self._containers())
             if earlier and not run.jobs:
                 kept = {name: earlier.ledger.stages[name] for name in self._entries}
@@ -138,7 +152,7 @@ class Starter:
     def _containers(self) -> dict[str, int]:
         return blobs.present(self._pipeline, self._mapper, os.environ)
 
-    def _run(self, image: starting_image.Placed, earlier: Earlier | None, containers: dict[str, int]) -> Run:
+    def _run(self, image: Placed, earlier: Earlier | None, containers: dict[str, int]) -> Run:
         pipeline, kept = self._pipeline, {}
         ledger = Ledger(pipeline.image, image.id, self._entries, containers)
         if earlier:
@@ -151,7 +165,8 @@ class Starter:
             for name, words in why.items():
                 logger.info(f"  {name} runs: {words}")
         works = {name: entry.work for name, entry in kept.items()}
-        jobs = (self._mapper.job(stage, image.name, works) for stage in pipeline.stages if stage.name not in kept)
+        stages = (stage for stage in pipeline.stages if stage.name not in kept)
+        jobs = (self._mapper.job(stage, image.name, works, image.code) for stage in stages)
         return Run(pipeline.name, tuple(jobs), KIND, ledger.labels)
 
     def _gone(self, earlier: Earlier) -> Iterator[str]:
