@@ -2,15 +2,15 @@
 
 import functools
 import json
-import re
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import click
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import durations
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.sizes import size_text
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
-from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.datasets.names import size_text
 
 from gpuyard.cli.common.options import format_option, read_with, target_options
 from gpuyard.cli.common.output import echo_json, echo_table, new_client
@@ -19,13 +19,11 @@ from gpuyard.log import logger
 from gpuyard.target import program
 from gpuyard.target.transports import Transport
 
-_SECONDS = {"m": 60, "h": 3600, "d": 24 * 3600, "w": 7 * 24 * 3600}
-
 
 def _age(text: str) -> int:
-    if not (found := re.fullmatch(r"0|([0-9]{1,6}) ?([mhdw])", text.strip().lower())):
+    if (seconds := 0 if text.strip() == "0" else durations.unit_seconds(text)) is None:
         raise GpuyardError(f'"{text}" is not an age. Write 30m, 12h, 7d or 2w, or 0 for any age.')
-    return int(found[1]) * _SECONDS[found[2]] if found[1] else 0
+    return seconds
 
 
 @click.command()

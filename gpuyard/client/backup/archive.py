@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import versioned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.client.backup.secrecy import Secrets
@@ -85,9 +86,7 @@ def unpack(source: Path, folder: Path, place: str) -> bool:
 def _read_comment(comment: bytes, place: str) -> bool:
     # mle-toolbox's zips have none.
     with contextlib.suppress(ValueError, KeyError, TypeError):
-        about = json.loads(comment)
-        if about["format"] > FORMAT:
-            raise GpuyardError(f"{place} has format {about['format']}, and this gpuyard reads {FORMAT}. Upgrade it.")
+        about = versioned.loads(comment, FORMAT, place)
         if about["changed"]:
             logger.warning(f"{about['changed']} of the files held secrets. {' '.join(about['changes'])}")
         for words in about.get("missing", ()):

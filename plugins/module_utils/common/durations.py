@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import re
-from fractions import Fraction
 
 _SECONDS_IN = {"w": 7 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
-_WITH_UNIT = r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?([wdhms]) ?"
+_WITH_UNIT = r"([0-9]{1,12})(?:\.([0-9]{1,9}))? ?([wdhms]) ?"
 
 
 def slurm_seconds(text: str) -> int | None:
@@ -30,4 +28,7 @@ def unit_seconds(text: str) -> int | None:
     clean = text.strip().lower()
     if not re.fullmatch(f"(?:{_WITH_UNIT})+", clean):
         return None
-    return math.ceil(sum(Fraction(count) * _SECONDS_IN[unit] for count, unit in re.findall(_WITH_UNIT, clean)))
+    # In whole nanoseconds, since as a float 1.1h is just over 3960 s.
+    terms = re.findall(_WITH_UNIT, clean)
+    nanoseconds = sum(int(whole + decimals.ljust(9, "0")) * _SECONDS_IN[unit] for whole, decimals, unit in terms)
+    return -(-nanoseconds // 10**9)

@@ -72,7 +72,7 @@ def test_both_syntaxes_give_the_same_time(days, hours, minutes, seconds):
 
 def test_a_bare_number_is_minutes_for_sbatch_seconds_from_squeue_and_nothing_without_a_unit():
     assert (durations.slurm_seconds("90"), durations.squeue_seconds("90")) == (5400, 90)
-    assert [durations.unit_seconds(text) for text in ("90", "", "h", "1.5h", "2w")] == [None, None, None, 5400, 1209600]
+    assert [durations.unit_seconds(text) for text in ("90", "", "h", "1.1h", "2w")] == [None, None, None, 3960, 1209600]
 
 
 @quick

@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic, versioned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.reference import DIGEST
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils import documents
@@ -110,8 +110,7 @@ def read(path: Path) -> Manifest:
     version = top.get("format", FORMAT)
     if not re.fullmatch("[0-9]{1,9}", str(version)):
         raise GpuyardError(f'{path}: format: found "{version}". It has to be a whole number.')
-    if int(version) > FORMAT:
-        raise GpuyardError(f"{path} has format {version}, and this gpuyard reads {FORMAT}. Upgrade gpuyard.")
+    versioned.check(int(version), FORMAT, path)
     if "built_images" not in top:
         raise GpuyardError(f'{path} has no "built_images", so it is not a build manifest. Is it the right file?')
     _warn_of_unknown(top, (*_TOP, "push_failures", "registry"), str(path))

@@ -10,8 +10,8 @@ from typing import Any
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.datasets.names import (
     STALE,
+    data_size,
     folder_name,
-    size_text,
 )
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import nearest
 
@@ -149,7 +149,7 @@ def _for_the_job(placed: Sequence[_Placed], notes: Sequence[str]) -> Staged:
         if provider.kind == "custom":
             lines += _custom_lines(each.name, provider, home, index)
     names = ",".join(each.name for each in placed)
-    sizes = [size_text(each.size) if each.size is not None else "" for each in placed]
+    sizes = [data_size(each.size) if each.size is not None else "" for each in placed]
     columns = {
         "dataname": names,
         "data_provider_type": ",".join(each.provider.kind + (STALE if each.stale else "") for each in placed),

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.backends.base import OutputIncomplete
@@ -146,16 +147,13 @@ def _collect_one(client: Client, record: Record, task: TaskStatus, ledger: Ledge
 
 
 def _save_log(client: Client, record: Record, task: TaskStatus, entry: Entry, log: Path) -> None:
-    draft = log.with_name(f".{log.name}.{os.getpid()}")
     try:
-        with draft.open("wb") as file:
-            file.writelines(client.log(record, task.job))
-        chain.digest(entry.tools, draft, log.parent, entry.columns["model"], record.id)
-        draft.replace(log)
+        with atomic.writing(log, synced=False) as draft:
+            draft.writelines(client.log(record, task.job))
+            draft.flush()
+            chain.digest(entry.tools, Path(draft.name), log.parent, entry.columns["model"], record.id)
     except OSError as error:
         raise GpuyardError(f"Cannot write in {log.parent}: {error.strerror}.") from None
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _facts(folder: Path) -> dict[str, str]:

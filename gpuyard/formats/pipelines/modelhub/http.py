@@ -6,22 +6,20 @@ import math
 import os
 import ssl
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import retries
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.tls import client_context
 
 from gpuyard.formats.pipelines.modelhub.redaction import Secrets
 from gpuyard.log import logger
 
-# Before the second, third and fourth attempt.
-PAUSES_S = (0.5, 1.5, 4.0)
-_LONGEST_PAUSE_S = 30
 _SIZE_LIMIT = 20_000_000
 _SHOWN_CHARACTERS = 500
 
@@ -50,7 +48,7 @@ class Reply:
 
     @property
     def worth_repeating(self) -> bool:
-        return self.status in (0, 408, 429) or self.status >= 500
+        return self.status == 0 or retries.is_transient(self.status)
 
 
 def checked_url(url: str) -> str:
@@ -91,19 +89,7 @@ def check_protection(url: str, verify_tls: bool | str | Path) -> None:
 
 
 def repeated(attempt: Callable[[], Reply], again: Callable[[Reply], bool]) -> Reply:
-    reply = attempt()
-    for pause_s in PAUSES_S:
-        if not again(reply):
-            break
-        time.sleep(max(pause_s, reply.retry_after_s))
-        reply = attempt()
-    return reply
-
-
-def pauses() -> Iterator[None]:
-    for pause_s in PAUSES_S:
-        time.sleep(pause_s)
-        yield
+    return retries.repeated(attempt, again, lambda reply: reply.retry_after_s)
 
 
 class Channel:
@@ -174,7 +160,7 @@ class Channel:
         except ValueError:
             wait_s = 0
         words = f"HTTP {status}: {self._shown(text) or 'an empty reply'}"
-        wait_s = min(wait_s, _LONGEST_PAUSE_S) if math.isfinite(wait_s) else 0
+        wait_s = wait_s if math.isfinite(wait_s) else 0
         return Reply(status, words, value, empty=not data.strip(), retry_after_s=wait_s)
 
     def _shown(self, text: str) -> str:

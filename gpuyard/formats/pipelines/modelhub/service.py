@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import retries
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.formats.pipelines.modelhub.credential import Credential
-from gpuyard.formats.pipelines.modelhub.http import Channel, Reply, pauses, repeated
+from gpuyard.formats.pipelines.modelhub.http import Channel, Reply, repeated
 from gpuyard.log import logger
 
 _FAILED = ("error", "failed", "failure")
@@ -82,7 +83,8 @@ class Service:
         if reply.refused and reply.status != 409:
             raise _failure(f"create pipeline {body['name']!r}", f"POST {self._url}", reply)
         # The first request may yet take effect, and a second would then make a twin.
-        for _ in pauses():
+        for failures in range(1, retries.TRIES):
+            retries.pause(failures)
             if (found := self._find(body["name"])) is not None:
                 # Someone else may have made it, from another file.
                 return self._update(found, body)

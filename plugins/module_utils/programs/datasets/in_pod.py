@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...common.errors import GpuyardError
-from .names import STALE, size_text
+from .names import STALE, data_size
 from .providers import stage
 from .repository import check_out
 
@@ -34,7 +34,7 @@ def _data(request: Mapping[str, Any], logins: Mapping[str, Any]) -> str:
     answer = stage(request["name"], offers, _say, _say)
     placed = answer["placed"]
     kind = offers[answer["chosen"]]["kind"] + (STALE if placed["stale"] else "")
-    return f"{kind}|{size_text(placed['size'])}|{placed['path']}"
+    return f"{kind}|{data_size(placed['size'])}|{placed['path']}"
 
 
 def _repository(request: Mapping[str, Any], logins: Mapping[str, Any]) -> str:

@@ -20,8 +20,8 @@ def folder_name(text: str) -> str:
     return plain if text and plain == text else f"{plain}-{digest(text, length=8)}"
 
 
-def size_text(size: float) -> str:
-    """In the manner of `du -h`."""
+def data_size(size: float) -> str:
+    """Write perf.csv's column of that name, which madengine fills from `du -h`."""
     for unit in "BKMGT":
         if size < 1024 or unit == "T":
             break
