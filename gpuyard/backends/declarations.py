@@ -28,11 +28,13 @@ BATCH_OPTIONS = frozenset(
     }
 )
 KUBERNETES_OPTIONS = frozenset(
-    {*MEMORY, *NODE_CHOICE, "resources.other_requests", "resources.other_limits", "placement.tolerations", "mounts"}
+    {*MEMORY, *NODE_CHOICE, "resources.other_requests", "resources.other_limits", "placement.tolerations"}
+    | {"resources.gpu_resource", "mounts"}
 )
 KUBERNETES_ADVICE = {
-    "resources.gpu_type": "Give only the number of GPUs, and a selector such as nvidia.com/gpu.product=NAME.",
-    "resources.exclusive": "Ask for all of a node's GPUs.",
-    "placement.features": "Give a selector for the nodes' labels.",
-    "modules": "Put them in the image.",
+    "resources.gpu_type": "Give only the number of GPUs and a selector such as nvidia.com/gpu.product=NAME",
+    "resources.exclusive": "Ask for all of a node's GPUs",
+    "placement.features": "Give a selector for the nodes' labels",
+    "modules": "Put them in the image",
+    "drain": "An admin can run: kubectl cordon NODE",
 }

@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -15,13 +15,13 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_sch
 )
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils import packing
 
-from gpuyard.backends import unhonoured
 from gpuyard.backends.base import Node, PollRequest, PollResult, unknown_tasks
+from gpuyard.backends.on_host import OnHost
 from gpuyard.core import shell
 from gpuyard.core.records import Record
 from gpuyard.core.request import NotAnswered, Request
 from gpuyard.core.run import Job, Target
-from gpuyard.core.status import State, TaskKey, TaskStatus
+from gpuyard.core.status import State, TaskStatus
 from gpuyard.core.task_script import ENDPOINT_FILE, TIMED_OUT_LINE
 from gpuyard.target import artifacts, python, work_folder
 from gpuyard.target.transports import Local, Transport
@@ -31,13 +31,14 @@ _DRIVER = "programs.local_scheduler.main"
 _NO_DRIVER = re.compile(r"^its work folder is gone|it has not been started$")
 
 
-class Driven:
+class Driven(OnHost):
     """What the backends docker and local have in common."""
 
     _machine_command = "machine"
+    _held_files = "shell.json"
 
     def __init__(self, transport: Transport, target: Target) -> None:
-        self._transport = transport
+        super().__init__(transport, target)
         # Shell text that sets $_python. On this machine, the Python that runs us will do.
         self._finder = f"_python={shell.word(sys.executable)}" if isinstance(transport, Local) else python.finder()
 
@@ -75,12 +76,6 @@ class Driven:
             fi
             echo"""
 
-    def read_log(self, record: Record, task: TaskKey, offset: int) -> bytes:
-        return work_folder.read_log(self._transport, record, task, offset)
-
-    def output(self, record: Record, job: str) -> Iterator[bytes]:
-        return work_folder.output(self._transport, record, job)
-
     def cancel(self, record: Record, jobs: Sequence[str]) -> None:
         # All names in one write, so that no job starts in the place of one that was just cancelled.
         work = shell.word(record.work)
@@ -98,10 +93,6 @@ class Driven:
         """Ends what is left of a run whose work folder is gone, and with it the driver."""
         return ":"
 
-    def release(self, record: Record) -> None:
-        script = f"cd {shell.word(record.work)} && rm -f shell.json jobs/*/secrets.sh storage/*/secrets.sh"
-        work_folder.checked(self._transport.execute(script), "tidy the work folder")
-
     def nodes(self) -> Sequence[Node]:
         script = f"""
             {self._finder}
@@ -112,9 +103,6 @@ class Driven:
         machine = json.loads(work_folder.checked(reply, "look at the machine"))
         types, trouble = machine["types"], machine["trouble"]
         return [Node(machine["name"], not trouble, trouble or "up", len(types), (), (), list(dict.fromkeys(types)))]
-
-    def drain(self, node: str, reason: str) -> None:
-        raise GpuyardError(f"There is no scheduler that could keep jobs off {node}, so it cannot be drained.")
 
 
 def job_plan(job: Job, **more: Any) -> dict[str, object]:
@@ -129,7 +117,7 @@ def job_plan(job: Job, **more: Any) -> dict[str, object]:
         numbers=list(job.array.numbers) if job.array else [],
         gpus=wanted.gpus_per_node,
         gpu_type=wanted.gpu_type,
-        gpu_vendor=unhonoured.gpu_vendor(job),
+        gpu_vendor=wanted.gpu_vendor,
         gpu_choice=list(job.placement.gpus),
         time_limit_s=wanted.time_limit_s,
         checkpoint_signal=checkpoint.signal if checkpoint else None,

@@ -20,6 +20,8 @@ BACKENDS: dict[str, Capabilities] = {
     "argo": argo.CAPABILITIES,
     "gce": gce.CAPABILITIES,
 }
+# Where a command goes by default, which backend runs this machine's own processes, and which its containers.
+DEFAULT_BACKEND, THIS_MACHINE, DEFAULT_ENGINE = Target.backend, "local", "docker"
 
 # These are reached through a kubeconfig, and their work folder is on this machine.
 ON_KUBERNETES = ("k8s", "argo")
@@ -31,6 +33,11 @@ def capabilities(backend: str) -> Capabilities:
     if backend not in BACKENDS:
         raise GpuyardError(f'There is no backend "{backend}". Choose from: {", ".join(BACKENDS)}.')
     return BACKENDS[backend]
+
+
+def has(backend: str, name: str) -> bool:
+    """Capabilities.has for a record's backend, which may be none of ours, as that of an imported run is."""
+    return backend in BACKENDS and BACKENDS[backend].has(name)
 
 
 def load(transport: Transport, target: Target) -> Backend:

@@ -1,13 +1,13 @@
 """`gpuyard vms`: what gpuyard has on Compute Engine, and so may still be paying for."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.gce import gcloud
 from gpuyard.cli.common.options import filled_in, format_option
 from gpuyard.cli.common.output import echo_json, echo_table, new_client
+from gpuyard.client.backends import backends_taking
 from gpuyard.client.client import Client
 from gpuyard.core.run import Target
 from gpuyard.log import logger
@@ -20,15 +20,15 @@ from gpuyard.log import logger
 @format_option
 def vms(project: str | None, delete_leftovers: bool, names: tuple[str, ...], style: str) -> None:
     """List the VMs that gpuyard has made in a project, in every zone and from every machine."""
-    project = gcloud.pinned(filled_in(Target("gce", project=project)), ["project"]).project
-    found = gcloud.listed(project)
+    client, target = new_client(), filled_in(Target(backends_taking("project")[0], project=project))
+    project, found = client.vms(target)
     if unknown := sorted(set(names) - {vm.name for vm in found}):
         raise GpuyardError(f"gpuyard has no VM {', '.join(unknown)} in {project}. Nothing was deleted.")
-    ended = _ended(new_client(), {vm.run for vm in found})
+    ended = _ended(client, {vm.run for vm in found})
     # One that is stopping is on its way out, and may still be uploading.
     left = [vm for vm in found if vm.state in ("TERMINATED", "SUSPENDED") or (vm.alive and vm.run in ended)]
     doomed = [vm for vm in found if vm.name in names or (delete_leftovers and vm in left)]
-    gcloud.delete(project, doomed)
+    client.delete_vms(replace(target, project=project), doomed)
     if style == "json":
         echo_json({"vms": [{**asdict(vm), "leftover": vm in left, "deleted": vm in doomed} for vm in found]})
         return

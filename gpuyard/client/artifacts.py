@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.registry import WITH_WORK_FOLDER
+from gpuyard.backends.registry import has
 from gpuyard.core import shell
 from gpuyard.core.records import Record
 from gpuyard.target import work_folder
@@ -50,7 +50,7 @@ def as_tar(transport: Transport, record: Record, name: str) -> Iterator[bytes]:
     known = sorted({each.name for job in record.run.jobs for each in (*job.inputs, *job.outputs)})
     if name not in known:
         raise GpuyardError(f'Run {record.id} has no artifact "{name}". It has: {", ".join(known) or "none"}.')
-    if record.target.backend not in WITH_WORK_FOLDER:
+    if not has(record.target.backend, "work_folder"):
         raise GpuyardError(f"The backend {record.target.backend} keeps artifacts in the cluster. Get it from there.")
     if not has_artifacts(transport, record.work, [name]):
         raise GpuyardError(

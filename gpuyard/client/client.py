@@ -4,16 +4,16 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.base import Backend, LimitsArrays, Node, RecoversLogs, Submitted
-from gpuyard.backends.registry import ON_KUBERNETES, capabilities, load
-from gpuyard.backends.slurm.commands import with_cluster
+from gpuyard.backends import base, refusals
+from gpuyard.backends.base import Backend, Node, Submitted
+from gpuyard.backends.registry import BACKENDS, capabilities, has, load
 from gpuyard.client import origin, polling, readiness, shared_folders, targets
 from gpuyard.client.interruption import withdrawn_if_stopped
 from gpuyard.client.snapshots import retrieval
@@ -33,6 +33,7 @@ from gpuyard.target.transports import Transport, transport_to
 
 if TYPE_CHECKING:
     from gpuyard.client.logs import Logs
+    from gpuyard.core.cluster_state import Cluster, RentedVm
 
 # How long a wait outlasts a target that does not answer.
 _PATIENCE_S = 600
@@ -54,7 +55,7 @@ class Client:
         # Those of the runs that it has submitted, which a backup has to keep out.
         self.secret_values: dict[str, str] = {}
         self._folders: dict[Target, str] = {}
-        self._with_cluster: dict[tuple[Target, bool], Target] = {}
+        self._resolved: dict[tuple[Target, bool], Target] = {}
         self.records = Records(self._home)
         # For every run that it submits.
         self.labels = {"purpose": purpose} if (purpose := os.environ.get("GPUYARD_PURPOSE")) else {}
@@ -116,11 +117,10 @@ class Client:
         run = targets.with_proxies(run, targets.proxies(target, self.settings))
         backend, folder, run_id = self._backend(target), self.folder(target, ask), new_id()
         record = Record(run_id, run, target, f"{folder}/work/{run_id}", self.records.folder(run_id))
-        validate(run, backend.faults(run, record.work), capabilities(target.backend).containers)
-        if ask and target.backend in ON_KUBERNETES:
-            from gpuyard.backends.kubernetes import preflight
-
-            record = preflight.checked(record)
+        faults, warnings = refusals.review(run, target.backend)
+        validate(run, [*faults, *backend.faults(run, record.work)], capabilities(target.backend).containers)
+        if ask and isinstance(backend, base.Preflight):
+            record = backend.preflight(record)
         uris = [job.image for job in run.jobs if job.image and not is_image_file(job.image)]
         files = {}
         if uris and self.imports_images(target):
@@ -128,24 +128,18 @@ class Client:
             from gpuyard.client.images import importing
 
             files = {uri: importing.image_file(uri, folder) for uri in uris}
-        return record, backend.render(replace(record, run=snapshot_precedence.with_hook(record.run)), files), files
+        request = backend.render(replace(record, run=snapshot_precedence.with_hook(record.run)), files)
+        return record, replace(request, warnings=[*warnings, *request.warnings]), files
 
     def resolved(self, target: Target, ask: bool = True) -> Target:
         """With the cluster, or the kubeconfig, context and namespace, that it means now. `ask` needs them to exist."""
-        if (target, ask) not in self._with_cluster:
-            login_node = self.transport(target) if ask and target.host else None
-            self._with_cluster[target, ask] = with_cluster(target, login_node)
-        target = self._with_cluster[target, ask]
-        if target.backend not in ON_KUBERNETES:
-            if target.kubeconfig or target.kube_context or target.namespace:
-                raise GpuyardError(
-                    f"The backend {target.backend} takes no kubeconfig, context or namespace. "
-                    "Leave that out, or choose a backend on Kubernetes."
-                )
-            return targets.pinned(target) if ask else target
-        from gpuyard.backends.kubernetes import kubeconfig
-
-        return kubeconfig.resolved(target, needed=ask)
+        if (target, ask) not in self._resolved:
+            refusals.check_target(target)
+            backend = self._backend(target)
+            self._resolved[target, ask] = (
+                backend.resolve_target(ask) if isinstance(backend, base.ResolvesTarget) else target
+            )
+        return self._resolved[target, ask]
 
     def _warn(self, run: Run, request: Request, reword: Reword | None) -> None:
         def plain(job: str, field: str, words: str) -> str:
@@ -187,7 +181,8 @@ class Client:
 
         record, request, values = self._put_in_place(run, target, secrets)
         try:
-            argv = self._backend(target).interactive(record, request, values)
+            # `prepare` has refused a backend that is not interactive.
+            argv = cast(base.Interactive, self._backend(record.target)).interactive(record, request, values)
             logger.info(f"Starting {record.id}.")
             code = run_on_terminal(self.transport(target), argv)
         except GpuyardError as error:
@@ -216,7 +211,8 @@ class Client:
         if broken := [name for name, value in values.items() if "\0" in value]:
             raise GpuyardError(f"The secret {', '.join(broken)} holds a NUL character, which no variable can.")
         self.secret_values |= values
-        readiness.check_environments(run, transport, target.backend)
+        if has(target.backend, "host_files"):
+            readiness.check_environments(run, transport)
         has_files = run.continues or any(job.code for job in run.jobs)
         try:
             # Ahead of an import, during which the user may well go on editing.
@@ -315,7 +311,7 @@ class Client:
         self, record: Record, tasks: Sequence[TaskKey], follow: bool = False, heard: set[TaskKey] | None = None
     ) -> Iterator[bytes]:
         """Yield the tasks' output, each of several under a heading. `heard` gains those that have any."""
-        if isinstance(backend := self._reaching(record), RecoversLogs):
+        if isinstance(backend := self._reaching(record), base.RecoversLogs):
             for name in dict.fromkeys(name for name, _ in tasks):
                 try:
                     backend.recover_logs(record, name)
@@ -397,15 +393,53 @@ class Client:
         return status
 
     def nodes(self, target: Target) -> list[Node]:
-        return list(self._backend(self.resolved(target)).nodes())
+        if not isinstance(self._backend(target), base.ListsNodes):
+            declared = capabilities(target.backend)
+            raise GpuyardError(f"{declared.title} has no standing nodes. {declared.advice['lists_nodes']}")
+        return list(cast(base.ListsNodes, self._backend(self.resolved(target))).nodes())
+
+    def survey(self, target: Target) -> "Cluster | None":
+        """The nodes with what they have in use, and everyone's jobs. None where `nodes` is all that can be had."""
+        backend = self._backend(self.resolved(target))
+        return backend.survey() if isinstance(backend, base.Surveys) else None
+
+    def reservation_nodes(self, target: Target, name: str) -> frozenset[str]:
+        backend = self._backend(self.resolved(target))
+        return backend.reservation_nodes(name) if isinstance(backend, base.Reserves) else frozenset()
+
+    def present_artifacts(self, target: Target, work: str, names: Collection[str]) -> set[str]:
+        """Those of these artifacts that a later run can take from the run with this work folder."""
+        from gpuyard.client import artifacts
+
+        if isinstance(backend := self._backend(target), base.KeepsArtifacts):
+            return set(names).intersection(backend.usable_artifacts(work))
+        return artifacts.whole_artifacts(self.transport(target), work, names)
+
+    def has_leftovers(self, record: Record) -> bool:
+        """Whether tasks go on that the run's status may not show, as after its work folder was damaged."""
+        backend = self._backend(record.target)
+        return isinstance(backend, base.FindsLeftovers) and backend.has_leftovers(record)
+
+    def vms(self, target: Target) -> "tuple[str | None, Sequence[RentedVm]]":
+        """Return the target's project, and all the VMs that gpuyard has made in it."""
+        backend = self._backend(target)
+        return backend.vms() if isinstance(backend, base.RentsVms) else (None, ())
+
+    def delete_vms(self, target: Target, vms: "Sequence[RentedVm]") -> None:
+        if isinstance(backend := self._backend(target), base.RentsVms):
+            backend.delete_vms(vms)
 
     def array_limit(self, target: Target, ask: bool = True) -> int | None:
         """The most tasks that one array may have, if there is a limit. Without `ask`, the scheduler's default."""
         backend = self._backend(self.resolved(target, ask))
-        return backend.array_limit(ask) if isinstance(backend, LimitsArrays) else None
+        return backend.array_limit(ask) if isinstance(backend, base.LimitsArrays) else None
 
     def drain(self, target: Target, node: str, reason: str) -> None:
-        self._backend(target).drain(node, reason)
+        if not isinstance(backend := self._backend(target), base.Drains):
+            declared = capabilities(target.backend)
+            advice = declared.advice.get("drain", "").replace("NODE", node)
+            raise GpuyardError(f"{declared.title} gives gpuyard no way to drain {node}. {advice}".strip())
+        backend.drain(node, reason)
 
     def imports_images(self, target: Target) -> bool:
         return capabilities(target.backend).images == Images.FILE
@@ -429,7 +463,7 @@ class Client:
         """Return False if the target did not answer."""
         self.key_file(record).unlink(missing_ok=True)
         holds = any(job.secrets or (job.image and not is_image_file(job.image)) for job in record.run.jobs)
-        if holds or record.target.backend in ON_KUBERNETES:
+        if holds or (record.target.backend in BACKENDS and BACKENDS[record.target.backend].always_releases):
             try:
                 self._backend(record.target).release(record)
             except GpuyardError as error:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from gpuyard.backends.base import Backend
-from gpuyard.backends.registry import WITH_WORK_FOLDER
+from gpuyard.backends.registry import has
 from gpuyard.core.history import History
 from gpuyard.core.records import Record
 from gpuyard.core.request import NotAnswered
@@ -19,7 +19,7 @@ class Logs:
         self, record: Record, backend: Backend, transport: Transport, watch: Callable[[], Iterable[RunStatus]]
     ) -> None:
         self._record, self._backend, self._watch = record, backend, watch
-        streams = record.target.backend in WITH_WORK_FOLDER
+        streams = has(record.target.backend, "work_folder")
         self._stream = transport if streams and isinstance(transport, Streaming) else None
 
     def of_task(self, task: TaskKey, follow: bool, offset: int = 0) -> Iterator[bytes]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from gpuyard.backends.registry import BACKENDS
 from gpuyard.core.records import Record
 from gpuyard.core.run import Job, Run
 
@@ -31,7 +32,9 @@ def out_of_reach(record: Record) -> str | None:
         return "it was imported from mle-toolbox's protocol"
     machine = record.run.labels.get("machine", here := os.uname().nodename)
     # The work folder tells another login node of the same cluster, and a laptop that has changed its name.
-    if machine == here or record.target.host or record.target.backend == "gce" or os.path.isdir(record.work):
+    if machine == here or record.target.host or os.path.isdir(record.work):
+        return None
+    if record.target.backend in BACKENDS and BACKENDS[record.target.backend].reached_from_anywhere:
         return None
     return f"it was submitted on {machine}, and only that machine can ask after it"
 

@@ -18,10 +18,8 @@ def check_image_files(files: Iterable[str], transport: Transport) -> None:
             logger.warning(f"there is no {file} where the job is submitted. It fails unless its nodes have it.")
 
 
-def check_environments(run: Run, transport: Transport, backend: str = "") -> None:
-    """An image's or a VM's own environment, or one that a module brings, can be seen only once the job runs."""
-    if backend == "gce":
-        return
+def check_environments(run: Run, transport: Transport) -> None:
+    """An image's own environment, or one that a module brings, can be seen only once the job runs."""
     wanted = (job for job in run.jobs if (job.venv or job.conda) and not (job.image or job.modules))
     # The job's own activation, so that the two cannot disagree.
     probes = (

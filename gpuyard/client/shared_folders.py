@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.registry import WITH_WORK_FOLDER
+from gpuyard.backends.registry import has
 from gpuyard.core import shell
 from gpuyard.core.records import Record
 from gpuyard.core.run import Run
@@ -67,7 +67,7 @@ def take_over(record: Record, transport: Transport, code_paths: Iterable[str]) -
 
 def _copies(record: Record) -> list[tuple[str, str]]:
     earlier, first = record.run.continues, record.run.jobs[0]
-    if not earlier or record.target.backend not in WITH_WORK_FOLDER:
+    if not earlier or not has(record.target.backend, "work_folder"):
         return []
     copies = [(f"{earlier.work}/results/{earlier.job}", work_folder.output_folder(record, first.name))]
     if first.code:

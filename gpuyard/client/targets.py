@@ -6,50 +6,46 @@ from dataclasses import replace
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.backends.registry import BACKENDS, DEFAULT_BACKEND, THIS_MACHINE, capabilities
 from gpuyard.config.settings import Cluster, Settings
+from gpuyard.core.capabilities import FOR_SSH
 from gpuyard.core.run import Job, Run, Target
-
-FOR_SSH = ("jump_host", "ssh_port", "ssh_key")
-FOR_VMS = ("project", "zone", "bucket", "max_vms")
-
-_SUBMITS_WITH = {"slurm": "sbatch", "sge": "qsub"}
 
 
 def default_backend(settings: Settings, host: str | None) -> str:
     """The one cluster that the file describes, else this machine's own processes."""
-    clusters = {name: _cluster(settings, name) for name in _SUBMITS_WITH}
+    # Of the backends that share a table, the first stands for it.
+    tables = {each.config_table: name for name, each in reversed(BACKENDS.items()) if each.is_batch}
+    clusters = {name: _cluster(settings, name) for name in BACKENDS if name in tables.values()}
     if host:
-        return next((name for name, cluster in clusters.items() if _is_server(cluster, host)), "slurm")
+        return next((name for name, cluster in clusters.items() if _is_server(cluster, host)), DEFAULT_BACKEND)
     filled = [name for name, cluster in clusters.items() if cluster.server or cluster.partitions or cluster.user]
     # Slurm comes first, since it may bring a qsub of its own.
-    if here := [name for name in filled if shutil.which(_SUBMITS_WITH[name])]:
+    if here := [name for name in filled if is_login_node(name)]:
         return here[0]
     remote = [name for name in filled if clusters[name].server]
     if len(remote) > 1:
-        raise GpuyardError(f"{settings.path} names two clusters. Choose with --backend slurm or --backend sge.")
-    return remote[0] if remote else "local"
+        choice = " or ".join(f"--backend {name}" for name in remote)
+        raise GpuyardError(f"{settings.path} names two clusters. Choose with {choice}.")
+    return remote[0] if remote else THIS_MACHINE
+
+
+def is_login_node(backend: str) -> bool:
+    """Whether this machine has the program that submits to that batch scheduler."""
+    program = capabilities(backend).submits_with
+    return bool(program and shutil.which(program))
 
 
 def filled_in(target: Target, settings: Settings) -> Target:
     """What the target says itself comes first."""
     target = _filled_in(target, settings)
-    for names, fits, advice in ((FOR_SSH, target.host, "--host"), (FOR_VMS, target.backend == "gce", "--backend gce")):
-        if given := [f"--{name.replace('_', '-')}" for name in names if getattr(target, name) and not fits]:
-            raise GpuyardError(f"{' and '.join(given)} would have no effect. Leave that out, or add {advice}.")
+    if given := [f"--{name.replace('_', '-')}" for name in FOR_SSH if getattr(target, name) and not target.host]:
+        raise GpuyardError(f"{' and '.join(given)} would have no effect. Leave that out, or add --host.")
     return target
 
 
-def pinned(target: Target) -> Target:
-    """With the project and zone that it means now, if it is on Compute Engine."""
-    if target.backend != "gce":
-        return target
-    from gpuyard.backends.gce import gcloud
-
-    return gcloud.pinned(target)
-
-
 def _filled_in(target: Target, settings: Settings) -> Target:
-    if target.backend == "gce":
+    if capabilities(target.backend).config_table == "gcp":
         cloud = settings.gcp
         return replace(
             target,
@@ -61,7 +57,7 @@ def _filled_in(target: Target, settings: Settings) -> Target:
     cluster = _cluster(settings, target.backend)
     if not cluster.server or not _is_meant(cluster, target):
         return target
-    if not target.host and shutil.which(_SUBMITS_WITH[target.backend]):
+    if not target.host and is_login_node(target.backend):
         return target
     jump = cluster.jump_server and _with_user(cluster.jump_server, cluster.user)
     if jump and cluster.ssh_port and ":" not in jump:
@@ -102,7 +98,8 @@ def with_proxies(run: Run, variables: Mapping[str, str]) -> Run:
 
 
 def _cluster(settings: Settings, backend: str) -> Cluster:
-    return {"slurm": settings.slurm, "sge": settings.sge}.get(backend, Cluster())
+    table = backend in BACKENDS and BACKENDS[backend].is_batch and BACKENDS[backend].config_table
+    return getattr(settings, table) if table else Cluster()
 
 
 def _is_meant(cluster: Cluster, target: Target) -> bool:

@@ -1,6 +1,6 @@
 """What a backend can do, and what a format needs of one. Plain data, so that reading it loads no backend."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from enum import Enum
 from operator import attrgetter
@@ -42,8 +42,8 @@ def _options_for(program: str) -> Option:
 
 def _fields_of(part: str, defaults: Pod | Vm, owner: str) -> dict[str, Option]:
     def option(name: str) -> Option:
-        value = attrgetter(f"{part}.{name}")
-        return Option(f"{owner} {name.replace('_', ' ')}", lambda job: value(job) != getattr(defaults, name))
+        value, default = attrgetter(f"{part}.{name}"), getattr(defaults, name)
+        return Option(f"{owner} {name}", lambda job: value(job) != default)
 
     return {f"{part}.{each.name}": option(each.name) for each in fields(defaults)}
 
@@ -58,6 +58,10 @@ OPTIONS: Mapping[str, Option] = {
         "several tasks on a node (--tasks-per-node)", lambda job: job.resources.tasks_per_node > 1
     ),
     "resources.gpu_type": Option("a GPU type (--gpus TYPE:N)"),
+    "resources.gpu_resource": Option(
+        "GPUs other than nvidia.com/gpu and amd.com/gpu",
+        lambda job: job.resources.gpus_per_node and job.resources.gpu_resource and not job.resources.gpu_vendor,
+    ),
     "resources.memory_mib": Option("an amount of memory (--memory)"),
     "resources.memory_limit_mib": Option("a limit on memory"),
     "resources.exclusive": Option("an exclusive node (--exclusive)"),
@@ -101,12 +105,13 @@ GRAPH_OPTIONS = frozenset({"after", "after_any", "shares"})
 
 # The flags of Capabilities, as a message names them.
 TRAITS = {
-    "containers": "containers",
+    "containers": "containers (--image)",
     "host_files": "jobs outside a container that see the target's files",
     "work_folder": "a work folder that jobs write to",
     "shared_queue": "a queue that is shared with other users",
     "lists_nodes": "nodes to list",
     "interactive": "interactive jobs (--interactive)",
+    "continues": "a run that continues an earlier one",
     "all_memory": "all of a node's memory (--mem=0)",
 }
 
@@ -131,7 +136,7 @@ class Capabilities:
     honours: frozenset[str]
     # Options that cannot change what a job gets here, each with the reason. They pass with a warning.
     ignores: Mapping[str, str] = field(default_factory=dict)
-    # What to do in place of an option or a trait that is refused.
+    # What to do in place of an option or a trait that is refused, or of "drain", with no full stop.
     advice: Mapping[str, str] = field(default_factory=dict)
     # Whether every job has to have an image.
     needs_image: bool = False
@@ -142,6 +147,10 @@ class Capabilities:
     lists_nodes: bool = True
     interactive: bool = False
     all_memory: bool = False
+    # Whether any machine can ask after a run, and not only the one that submitted it.
+    reached_from_anywhere: bool = False
+    # Whether every run leaves something that Backend.release has to remove.
+    always_releases: bool = False
     # Its table in the config file, and that table's word for a partition.
     config_table: str | None = None
     partition_word: str = "partition"
@@ -151,6 +160,10 @@ class Capabilities:
     @property
     def containers(self) -> bool:
         return self.images != Images.NONE
+
+    @property
+    def continues(self) -> bool:
+        return "shares" in self.honours
 
     @property
     def is_batch(self) -> bool:
@@ -187,6 +200,6 @@ def describe(name: str) -> str:
     return TRAITS.get(name) or OPTIONS[name].what
 
 
-def asked_for(job: Job) -> list[str]:
-    """The keys of OPTIONS that the job uses."""
-    return [name for name, option in OPTIONS.items() if (option.asked or attrgetter(name))(job)]
+def asked_for(job: Job, names: Iterable[str]) -> list[str]:
+    """Those of these keys of OPTIONS that the job uses."""
+    return [name for name in names if (OPTIONS[name].asked or attrgetter(name))(job)]

@@ -73,7 +73,8 @@ class Record:
         return "{}-{}-{}T{}:{}:{}Z".format(*re.findall(r"^....|\d\d", self.id[:15]))
 
     def create(self) -> None:
-        content = {"id": self.id, "run": asdict(self.run), "target": asdict(self.target), "work": self.work}
+        run = {name: value for name, value in asdict(self.run).items() if name not in ("needs", "hints")}
+        content = {"id": self.id, "run": run, "target": asdict(self.target), "work": self.work}
         _write(self.folder / "run.json", content)
 
     def add_event(self, kind: str, **details: Any) -> None:

@@ -13,6 +13,8 @@ JOB_FILES = "\0job-files\0"
 JOB_OUTPUT = "\0job-output\0"
 # A run with this label has one job, which gets the user's terminal.
 INTERACTIVE = "interactive"
+# By the start of Kubernetes's name for a GPU.
+GPU_VENDORS = {"nvidia.com": "nvidia", "amd.com": "amd"}
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,10 @@ class Resources:
     other_limits: Mapping[str, str] = field(default_factory=dict)
     # Whether memory_mib is only a request, which a task may exceed where there is no memory_limit_mib.
     memory_is_request: bool = False
+
+    @property
+    def gpu_vendor(self) -> str | None:
+        return GPU_VENDORS.get((self.gpu_resource or "").partition("/")[0])
 
 
 @dataclass(frozen=True)
@@ -282,6 +288,12 @@ class Run:
     at_once: int | None = None
     # The first job starts with a copy of that job's JOB_OUTPUT, and its code is laid over a copy of that job's.
     continues: Earlier | None = None
+    # These two serve only the checks before submission, and are not recorded.
+    # Its format's Needs.names, so that a refusal suggests no backend that the format would refuse.
+    needs: tuple[str, ...] = field(default=(), compare=False)
+    # Keys of OPTIONS that come from a file which was written for other targets too. A backend that cannot honour one
+    # warns, where it would refuse the user's own flag.
+    hints: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def is_interactive(self) -> bool:

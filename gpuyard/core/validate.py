@@ -1,7 +1,7 @@
 """What no backend could run as it was meant. Pure."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
@@ -33,9 +33,8 @@ def validate(run: Run, more: Sequence[str] = (), has_containers: bool = True) ->
     faults = [] if run.jobs else ["The run has no job."]
     earlier: dict[str, Job] = {}
     for job in run.jobs:
-        prefix = f"{job.name}: " if len(run.jobs) > 1 else ""
         own = (*_faults(job), *_container_faults(job, has_containers), *_graph_faults(job, earlier))
-        faults += [prefix + fault for fault in own]
+        faults += [job_prefix(run, job) + fault for fault in own]
         earlier[job.name] = job
     if (size := sum(job.array.size if job.array else 1 for job in run.jobs)) > LIMIT:
         faults.append(f"The run has {size:,} jobs, and the limit is {LIMIT:,}. Split it.")
@@ -45,6 +44,15 @@ def validate(run: Run, more: Sequence[str] = (), has_containers: bool = True) ->
         faults.append(f"The run cannot continue {past.job!r} of {past.work!r}. Give a job's name, and a full path.")
     if faults or more:
         raise GpuyardError("\n".join([*faults, *more]))
+
+
+def job_prefix(run: Run, job: Job) -> str:
+    """Starts a message about one job of several."""
+    return f"{job.name}: " if len(run.jobs) > 1 else ""
+
+
+def job_faults(run: Run, *checks: Callable[[Job], Iterable[str]]) -> list[str]:
+    return [job_prefix(run, job) + fault for job in run.jobs for check in checks for fault in check(job)]
 
 
 def path_faults(what: str, path: str) -> Iterator[str]:

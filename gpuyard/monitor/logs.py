@@ -6,8 +6,8 @@ from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.registry import WITH_WORK_FOLDER
 from gpuyard.client import origin
+from gpuyard.client.backends import has
 from gpuyard.client.client import Client
 from gpuyard.core import shell
 from gpuyard.core.records import Record
@@ -48,7 +48,7 @@ class Logs:
         return {"text": _as_shown(part.data), "cut": cut, "behind": part.behind, "error": part.error}
 
     def _read(self, record: Record, task: TaskKey, earlier: _Part) -> _Part:
-        if record.target.backend in WITH_WORK_FOLDER and not origin.out_of_reach(record):
+        if has(record.target.backend, "work_folder") and not origin.out_of_reach(record):
             log = shell.word(f"{record.work}/{work_folder.log_name(task)}")
             script = f"""
                 [ -d {shell.word(record.work)} ] || {{ echo The work folder is gone. >&2; exit 2; }}

@@ -8,7 +8,7 @@ from typing import Any
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.experiments.survey import id_in
 
-from gpuyard.backends.registry import WITH_WORK_FOLDER
+from gpuyard.client.backends import has
 from gpuyard.client.client import Client
 from gpuyard.core.history import History
 from gpuyard.core.records import Record
@@ -32,7 +32,7 @@ class Sweeps:
             try:
                 plan = Experiment.of_record(record)
                 plots, why = _plots(plan, self._series(record, plan)), None
-                if not plots and record.target.backend not in WITH_WORK_FOLDER:
+                if not plots and not has(record.target.backend, "work_folder"):
                     why = f"On this backend, metrics show once they are fetched: gpuyard experiment report {record.id}"
                 return {"plots": plots, "trials": len(plan.trials), "error": why}
             except (GpuyardError, OSError) as error:

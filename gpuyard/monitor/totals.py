@@ -8,8 +8,7 @@ from typing import Any
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.gres_text import Gpus
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.hostlist import natural_order
 
-from gpuyard.monitor.cluster_state import Cluster, Node, QueuedJob
-from gpuyard.monitor.use import mean_percent
+from gpuyard.core.cluster_state import Cluster, Node, QueuedJob, mean_percent
 
 # Each GPU is in exactly one of the last four.
 _COUNTS = ("total", "used", "free", "unavailable", "unknown")

@@ -4,7 +4,8 @@ import time
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.release import Release
 
-from gpuyard.monitor import slurm, totals
+from gpuyard.backends.slurm import survey
+from gpuyard.monitor import totals
 from gpuyard.target.transports import CommandResult
 
 CONF = """\
@@ -62,7 +63,7 @@ def test_gpus_are_counted_once_and_only_free_where_they_can_be_had(slurm_box):
         while slurm_box.run("squeue", "-h", "-tR", "-o%i")[1].count("\n") < 3:
             assert time.monotonic() < deadline, slurm_box.run("squeue")
             time.sleep(0.1)
-        seen = totals.describe(slurm.read(InBox(slurm_box)))
+        seen = totals.describe(survey.read(InBox(slurm_box)))
     finally:
         slurm_box.run("scancel", "--me")
 

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.gres_text import Gpus
 
+from gpuyard.core.cluster_state import Cluster, GpuUse, IdleGpu, Node, QueuedJob
 from gpuyard.monitor import totals
-from gpuyard.monitor.cluster_state import Cluster, GpuUse, IdleGpu, Node, QueuedJob
 from gpuyard.monitor.server import Server
 from tests.support.chromium import chromium
 from tests.support.monitored import Site, job, node

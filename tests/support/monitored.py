@@ -5,11 +5,11 @@ import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from gpuyard.backends.slurm.survey import JOB_FIELDS, NODE_FIELDS
 from gpuyard.core.records import Record, Records, new_id
 from gpuyard.core.run import Array, Job, Run, Target
 from gpuyard.core.status import State, TaskStatus
 from gpuyard.formats.experiments.experiment import Candidate, Experiment, Rules
-from gpuyard.monitor.slurm import JOB_FIELDS, NODE_FIELDS
 from gpuyard.target.work_folder import log_name
 
 MARK = "|MARK|"

@@ -16,6 +16,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worke
 
 from gpuyard.backends.gce import backend, gcloud, render
 from gpuyard.buckets import Missing
+from gpuyard.core.cluster_state import RentedVm
 
 
 class Project:
@@ -53,7 +54,7 @@ class Project:
         self.vms |= {name: items for name in arguments if not name.startswith("-")}
 
     def listed(self, *_):
-        return [gcloud.Vm(name, "zone", "RUNNING", items["gpuyard-run"]) for name, items in self.vms.copy().items()]
+        return [RentedVm(name, "zone", "RUNNING", items["gpuyard-run"]) for name, items in self.vms.copy().items()]
 
     @contextlib.contextmanager
     def booted(self, name):

@@ -16,4 +16,5 @@ CAPABILITIES = Capabilities(
     advice=KUBERNETES_ADVICE,
     needs_image=True,
     shared_queue=True,
+    always_releases=True,
 )

@@ -4,26 +4,25 @@ import contextlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 import yaml
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.argo import artifacts, refusals, workflow
+from gpuyard.backends.argo import artifacts, checks, workflow
 from gpuyard.backends.argo.logs import Log
 from gpuyard.backends.argo.nodes import Progress
 from gpuyard.backends.argo.text import task_names, workflow_name
-from gpuyard.backends.base import Node, PollRequest, PollResult, unknown_tasks
+from gpuyard.backends.base import PollRequest, PollResult, unanswered, unknown_tasks
 from gpuyard.backends.kubernetes import cluster, objects, pods
-from gpuyard.backends.kubernetes.api import Api, Object, Refused, connect
+from gpuyard.backends.kubernetes.api import Object, Refused
 from gpuyard.backends.kubernetes.logs import write
+from gpuyard.backends.kubernetes.on_cluster import OnCluster
 from gpuyard.core.history import History
 from gpuyard.core.records import Record
 from gpuyard.core.request import NotAnswered, Request
-from gpuyard.core.run import Run, Target
+from gpuyard.core.run import Run
 from gpuyard.core.status import State, TaskKey, TaskStatus
-from gpuyard.target.transports import Transport
 
 # So that a selector stays a URL that any proxy takes.
 _RUNS_AT_ONCE = 100
@@ -31,16 +30,9 @@ _RUNS_AT_ONCE = 100
 _PODS_TO_EXPLAIN = 5
 
 
-class Argo:
-    def __init__(self, transport: Transport, target: Target) -> None:
-        self._target = target
-
-    @cached_property
-    def _api(self) -> Api:
-        return connect(self._target)
-
+class Argo(OnCluster):
     def faults(self, run: Run, work: str) -> Sequence[str]:
-        return list(refusals.faults(run))
+        return checks.faults(run)
 
     def render(self, record: Record, images: Mapping[str, str]) -> Request:
         return workflow.render(record)
@@ -86,9 +78,6 @@ class Argo:
                 "Install Argo there, or choose another cluster with --kube-context."
             ) from None
 
-    def interactive(self, record: Record, request: Request, secrets: Mapping[str, str]) -> Sequence[str]:
-        raise GpuyardError("Argo cannot give a job a terminal. Use Docker or Slurm.")
-
     def poll(self, polls: Sequence[PollRequest]) -> PollResult:
         ids, found = [polled.record.id for polled in polls], dict[str, Object]()
         try:
@@ -96,7 +85,7 @@ class Argo:
                 selector = f"{objects.RUN_LABEL} in ({','.join(ids[start : start + _RUNS_AT_ONCE])})"
                 found |= {each["metadata"]["name"]: each for each in self._api.find("workflows", selector)}
         except GpuyardError as error:
-            return PollResult({each.record.id: _all(each, State.UNKNOWN, str(error)) for each in polls}, reached=False)
+            return unanswered(polls, str(error))
         tasks = {each.record.id: self._answer(each, found.get(workflow_name(each.record.id))) for each in polls}
         going = {name for name, workflow in found.items() if not Progress(workflow, time.time()).ended}
         over = {run: each for run, each in tasks.items() if workflow_name(run) not in going}
@@ -171,11 +160,8 @@ class Argo:
                     if log.is_complete:
                         self._api.delete("pods", pod)
 
-    def nodes(self) -> Sequence[Node]:
-        return cluster.nodes(self._api)
-
-    def drain(self, node: str, reason: str) -> None:
-        raise GpuyardError(f"Argo does not manage nodes. Use: kubectl cordon {node}")
+    def usable_artifacts(self, work: str) -> frozenset[str]:
+        return artifacts.usable(work)
 
 
 def _all(polled: PollRequest, state: State, reason: str) -> list[TaskStatus]:

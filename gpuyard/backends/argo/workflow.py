@@ -8,7 +8,7 @@ from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.argo import artifacts, blobs, refusals
+from gpuyard.backends.argo import artifacts, blobs, checks
 from gpuyard.backends.argo.text import BRACE, as_yaml, literal, task_names, workflow_name
 from gpuyard.backends.kubernetes import objects, patch
 from gpuyard.backends.kubernetes.api import Object
@@ -60,7 +60,7 @@ def render(record: Record) -> Request:
             f"Argo's limit is {_SIZE_LIMIT:,} (1 MiB), so that it fits in etcd. Split the run, or shorten its commands "
             "and variables."
         )
-    warnings = [(job.name, field, words) for job in run.jobs for field, words in refusals.warnings(job)]
+    warnings = [(job.name, field, words) for job in run.jobs for field, words in checks.warnings(job)]
     if len(run.jobs) > MOST_JOBS:
         warnings.append((run.jobs[MOST_JOBS].name, "", TOO_MANY))
     assumptions = [*objects.gpu_assumptions(run.jobs), *_assumptions(record)]
@@ -245,13 +245,13 @@ def _volumes(job: Job, accounts: Mapping[str, str]) -> list[tuple[Object, Object
     if (
         job.resources.gpus_per_node
         and not job.pod.host_ipc
-        and not any(refusals.is_within(_SHARED_MEMORY, path) for path in taken)
+        and not any(checks.is_within(_SHARED_MEMORY, path) for path in taken)
     ):
         found.append(({"emptyDir": {"medium": "Memory"}}, at(_SHARED_MEMORY)))
     # A mount in a folder makes that folder, and hides nothing of the image's.
     in_use = (*taken, *(each.path for each in job.outputs), *_KERNELS_FOLDERS)
     for folder in _top_folders(job):
-        if not any(refusals.is_within(folder, path) for path in in_use):
+        if not any(checks.is_within(folder, path) for path in in_use):
             found.append(({"emptyDir": {}}, at(f"{folder}/.gpuyard")))
     return found
 

@@ -5,11 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from gpuyard.backends.base import PollRequest, PollResult
 from gpuyard.core import shell
 from gpuyard.core.records import Record
 from gpuyard.core.request import NotAnswered
-from gpuyard.core.status import State, TaskKey, TaskStatus
+from gpuyard.core.status import TaskKey
 from gpuyard.core.task_script import ENDPOINT_FILE
 from gpuyard.target.transports import Transport
 
@@ -55,13 +54,6 @@ def ask(transport: Transport, script: str) -> defaultdict[str, list[str]]:
         elif line:
             lines.append(line[1:])
     return sections
-
-
-def unanswered(polls: Sequence[PollRequest], reason: str) -> PollResult:
-    unknown = {
-        each.record.id: [TaskStatus(*task, State.UNKNOWN, None, reason) for task in each.tasks] for each in polls
-    }
-    return PollResult(unknown, reached=False)
 
 
 def folder_lines(records: Iterable[Record]) -> list[str]:

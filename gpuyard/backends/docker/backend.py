@@ -3,18 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gpuyard.backends.docker import refusals, render
+from gpuyard.backends.docker import checks, render
 from gpuyard.backends.one_machine import Driven
 from gpuyard.core.records import Record
 from gpuyard.core.request import Request
 from gpuyard.core.run import Run
+from gpuyard.target.work_folder import checked
 
 
 class Docker(Driven):
     _machine_command = "engine"
 
     def faults(self, run: Run, work: str) -> Sequence[str]:
-        return list(refusals.faults(run, work))
+        return list(checks.faults(run, work))
 
     def render(self, record: Record, images: Mapping[str, str]) -> Request:
         return render.render(record, self._finder)
@@ -23,6 +24,10 @@ class Docker(Driven):
         """Put the files in place, and return the command that runs the job on the target's terminal."""
         self.submit(record, replace(request, script=render.preparation(record, self._finder)), secrets)
         return ["sh", "-c", f'{self._finder}\nexec "$_python" -IS "$0/driver.pyz" interactive "$0"', record.work]
+
+    def has_leftovers(self, record: Record) -> bool:
+        listed = self._transport.execute(f"docker ps --quiet --filter=label=gpuyard.run={record.id}")
+        return bool(checked(listed, f"see whether run {record.id} is still active").strip())
 
     def _leftovers_script(self, record: Record) -> str:
         return f"""

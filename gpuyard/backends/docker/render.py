@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_scheduler.plan import JobPlan, task_name
 
-from gpuyard.backends import one_machine, unhonoured
+from gpuyard.backends import one_machine
 from gpuyard.backends.docker.options import last_values
 from gpuyard.core import shell
 from gpuyard.core.image_names import image_name
@@ -38,19 +38,12 @@ def render(record: Record, finder: str) -> Request:
     if any(job.resources.gpus_per_node for job in run.jobs):
         assumptions.append("it has the GPUs; the driver adds --gpus (NVIDIA) or --device (AMD) for the free ones")
     start = one_machine.start_line("interactive" if interactive else "start")
-    warnings = [warning for job in run.jobs for warning in _warnings(job)]
-    return Request(files, preparation(record, finder) + start, assumptions, artifacts.secrets(run), warnings=warnings)
+    return Request(files, preparation(record, finder) + start, assumptions, artifacts.secrets(run))
 
 
 def memory_limit(job: Job) -> int | None:
     wanted = job.resources
     return wanted.memory_limit_mib or (None if wanted.memory_is_request else wanted.memory_mib)
-
-
-def _warnings(job: Job) -> Iterator[tuple[str, str, str]]:
-    if job.placement.selector:
-        yield job.name, "placement.selector", "Docker has only one machine, so the node selector is ignored."
-    yield from unhonoured.warnings(job, "Docker")
 
 
 def preparation(record: Record, finder: str) -> str:

@@ -16,9 +16,10 @@ CAPABILITIES = Capabilities(
         "placement.exclude": "every VM is new",
     },
     advice={
-        "interactive": "Use `gcloud compute ssh` on a VM of your own.",
+        "interactive": "Use `gcloud compute ssh` on a VM of your own",
         "lists_nodes": "For its VMs, see: gpuyard vms",
     },
     lists_nodes=False,
+    reached_from_anywhere=True,
     config_table="gcp",
 )

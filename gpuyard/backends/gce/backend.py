@@ -21,13 +21,14 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worker import plan
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils import packing
 
-from gpuyard.backends.base import Node, PollRequest, PollResult, unknown_tasks
-from gpuyard.backends.gce import gcloud, preflight, refusals, render
+from gpuyard.backends.base import PollRequest, PollResult, unknown_tasks
+from gpuyard.backends.gce import checks, gcloud, preflight, render
 from gpuyard.backends.gce.layout import DEFAULT_MAX_VMS, layout
-from gpuyard.backends.gce.states import Evidence, states
+from gpuyard.backends.gce.states import Evidence, lacks_output, states
 from gpuyard.buckets import Missing, Store, Unreachable, open_store, read
 from gpuyard.config import load_quietly
 from gpuyard.core import shell
+from gpuyard.core.cluster_state import RentedVm
 from gpuyard.core.history import History
 from gpuyard.core.records import Record
 from gpuyard.core.request import NotAnswered, Request
@@ -48,10 +49,13 @@ class Gce:
 
     @functools.cached_property
     def _store(self) -> Store:
-        return open_store(f"gs://{refusals.bucket_name(self._target)}", load_quietly().gcp.credentials)
+        return open_store(f"gs://{checks.bucket_name(self._target)}", load_quietly().gcp.credentials)
+
+    def resolve_target(self, ask: bool) -> Target:
+        return gcloud.pinned(self._target) if ask else self._target
 
     def faults(self, run: Run, work: str) -> Sequence[str]:
-        return [*refusals.target_faults(self._target), *refusals.faults(run)]
+        return [*checks.target_faults(self._target), *checks.faults(run)]
 
     def render(self, record: Record, images: Mapping[str, str]) -> Request:
         return render.render(record)
@@ -86,7 +90,7 @@ class Gce:
         _forget_pads(record)
         return {job.name: job.vms[0].rpartition("-")[0] for job in jobs}
 
-    def _check_cap(self, vms: Sequence[gcloud.Vm], needed: int) -> None:
+    def _check_cap(self, vms: Sequence[RentedVm], needed: int) -> None:
         cap, running = self._target.max_vms or DEFAULT_MAX_VMS, sum(vm.alive for vm in vms)
         if running + needed > cap:
             raise GpuyardError(
@@ -169,9 +173,6 @@ class Gce:
         if failures:
             return f"Tidying up failed too ({'; '.join(failures)}). See what is left: gpuyard vms"
         return "Nothing was left behind."
-
-    def interactive(self, record: Record, request: Request, secrets: Mapping[str, str]) -> Sequence[str]:
-        raise GpuyardError("Compute Engine has no interactive jobs.")
 
     def poll(self, polls: Sequence[PollRequest]) -> PollResult:
         try:
@@ -257,13 +258,17 @@ class Gce:
         _forget_pads(record)
         self._remove(record, plan.SECRETS)
 
-    def nodes(self) -> Sequence[Node]:
-        raise GpuyardError("Compute Engine has no standing nodes. For its VMs, see: gpuyard vms")
+    def lacks_output(self, task: TaskStatus) -> bool:
+        return lacks_output(task)
 
-    def drain(self, node: str, reason: str) -> None:
-        raise GpuyardError("Compute Engine has no nodes to drain.")
+    def vms(self) -> tuple[str | None, list[RentedVm]]:
+        project = gcloud.pinned(self._target, ["project"]).project
+        return project, gcloud.listed(project)
 
-    def _listed(self) -> list[gcloud.Vm]:
+    def delete_vms(self, vms: Sequence[RentedVm]) -> None:
+        gcloud.delete(self._target.project, vms)
+
+    def _listed(self) -> list[RentedVm]:
         return gcloud.listed(self._target.project, self._target.zone)
 
     def _delete_vms(self, record: Record) -> None:

@@ -4,15 +4,15 @@ import json
 import re
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common import process
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worker.plan import ALIVE
 
+from gpuyard.backends.gce.checks import target_faults
 from gpuyard.backends.gce.layout import LABEL
-from gpuyard.backends.gce.refusals import target_faults
+from gpuyard.core.cluster_state import RentedVm
 from gpuyard.core.request import NotAnswered
 from gpuyard.core.run import Target
 
@@ -25,20 +25,6 @@ _UNANSWERED = re.compile(
 )
 # Which may well name a network or a connection.
 _REFUSED = re.compile(r"quota|resource_pool|enough resources|was not found|invalid value|permission|constraint", re.I)
-
-
-@dataclass(frozen=True)
-class Vm:
-    name: str
-    zone: str
-    state: str
-    run: str
-    machine_type: str = ""
-    created: str = ""
-
-    @property
-    def alive(self) -> bool:
-        return self.state in ALIVE
 
 
 def pinned(target: Target, needed: Sequence[str] = ("project", "zone", "bucket")) -> Target:
@@ -57,7 +43,7 @@ def pinned(target: Target, needed: Sequence[str] = ("project", "zone", "bucket")
     return target
 
 
-def listed(project: str | None, zone: str | None = None) -> list[Vm]:
+def listed(project: str | None, zone: str | None = None) -> list[RentedVm]:
     """The VMs that gpuyard has made. Of all zones, gcloud leaves out those that do not answer, and still succeeds."""
     shown = "name,zone,status,labels,machineType,creationTimestamp"
     words = [f"--project={project}", *([f"--zones={zone}"] if zone else []), f"--filter=labels.{LABEL}:*"]
@@ -65,7 +51,7 @@ def listed(project: str | None, zone: str | None = None) -> list[Vm]:
     if _PARTIAL in outcome.stderr:
         raise NotAnswered(f"gcloud could not list all VMs: {outcome.complaint}")
     return [
-        Vm(
+        RentedVm(
             each["name"],
             each["zone"].rpartition("/")[2],
             each["status"],
@@ -96,7 +82,7 @@ def create(arguments: Sequence[str], folder: str) -> None:
         raise
 
 
-def delete(project: str | None, vms: Sequence[Vm]) -> None:
+def delete(project: str | None, vms: Sequence[RentedVm]) -> None:
     for zone in sorted({vm.zone for vm in vms}):
         names = [vm.name for vm in vms if vm.zone == zone]
         try:

@@ -6,8 +6,8 @@ Only evidence refuses. What the user may not look at is taken to be in order.
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.backends.gce import gcloud
+from gpuyard.backends.gce.checks import bucket_name
 from gpuyard.backends.gce.layout import region_of
-from gpuyard.backends.gce.refusals import bucket_name
 from gpuyard.core.records import Record
 from gpuyard.core.run import Job, Target
 

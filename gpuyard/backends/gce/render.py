@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worker import plan
 
-from gpuyard.backends.gce import refusals
+from gpuyard.backends.gce import checks
 from gpuyard.backends.gce.layout import flags, layout, resource
 from gpuyard.backends.gce.machines import machine_for
 from gpuyard.core import shell
@@ -60,7 +60,7 @@ def render(record: Record) -> Request:
             check = "_has_toolkit\n" if job.resources.gpus_per_node else ""
             files[f"jobs/{job.name}/get-docker.sh"] = f"{_script('get-docker.sh')}\n{check}_get_docker\n"
         files |= {f"jobs/{job.name}/files/{name}": text for name, text in job.files.items()}
-    url = f"gs://{refusals.bucket_name(target) or 'BUCKET'}/{plan.prefix(record.id)}"
+    url = f"gs://{checks.bucket_name(target) or 'BUCKET'}/{plan.prefix(record.id)}"
     assumptions = [
         f"the plan, the jobs' files and the code are uploaded to {url} first",
         f"{WORKER} in {START_UP} stands for the VM's worker, which is not shown",
@@ -77,7 +77,7 @@ def render(record: Record) -> Request:
         f"#!/bin/sh\n{command}\n",
         assumptions,
         {f"{plan.SECRETS}{job.name}": job.secrets for job in run.jobs if job.secrets},
-        [warning for job in run.jobs for warning in refusals.warnings(job)],
+        [warning for job in run.jobs for warning in checks.warnings(job)],
     )
 
 
@@ -85,7 +85,7 @@ def creation(record: Record, names: Iterable[str]) -> list[str]:
     """The arguments that create VMs of the first job, in the work folder."""
     target = record.target
     jobs, instances = layout(record.id, record.run, target.max_vms)
-    bucket = refusals.bucket_name(target) or "BUCKET"
+    bucket = checks.bucket_name(target) or "BUCKET"
     pads = f",{plan.PADS}={PADS_FILE}" if _has_secrets(record) else ""
     return [
         *names,

@@ -10,7 +10,8 @@ CAPABILITIES = Capabilities(
     target_fields=FOR_KUBERNETES,
     honours=KUBERNETES_OPTIONS | POD_OPTIONS | TASK_OPTIONS | {"resources.nodes", "resources.tasks_per_node"},
     ignores=NOT_BATCH,
-    advice={**KUBERNETES_ADVICE, "interactive": "Submit `sleep 3600`, and use `kubectl exec -it` on its pod."},
+    advice={**KUBERNETES_ADVICE, "interactive": "Submit `sleep 3600`, and use `kubectl exec -it` on its pod"},
     needs_image=True,
     shared_queue=True,
+    always_releases=True,
 )

@@ -4,12 +4,12 @@ import contextlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.base import Node, OutputIncomplete, PollRequest, PollResult, unknown_tasks
+from gpuyard.backends.base import OutputIncomplete, PollRequest, PollResult, unanswered, unknown_tasks
 from gpuyard.backends.kubernetes import (
+    checks,
     claims,
     cleanup,
     cluster,
@@ -18,16 +18,17 @@ from gpuyard.backends.kubernetes import (
     objects,
     output,
     pods,
-    refusals,
     render,
     states,
 )
-from gpuyard.backends.kubernetes.api import Api, Object, connect
+from gpuyard.backends.kubernetes.api import Object
 from gpuyard.backends.kubernetes.local_copy import Attempts, Kept
+from gpuyard.backends.kubernetes.on_cluster import OnCluster
 from gpuyard.core.records import Record
 from gpuyard.core.request import Request
 from gpuyard.core.run import Job, Run, Target
 from gpuyard.core.status import State, TaskKey, TaskStatus
+from gpuyard.log import logger
 from gpuyard.target import work_folder
 from gpuyard.target.transports import Transport
 
@@ -36,20 +37,23 @@ _EXPLAINED = 3
 _GONE = "its Job is not in the cluster: it was never made, someone deleted it, or it ended over 14 days ago"
 
 
-class Kubernetes:
+class Kubernetes(OnCluster):
     def __init__(self, transport: Transport, target: Target) -> None:
-        self._transport = transport
-        self._target = target
+        super().__init__(transport, target)
         self._read_at: dict[TaskKey, float] = {}
         # The tasks whose log is being read from the claim's copy.
         self._reads_whole: set[TaskKey] = set()
 
-    @cached_property
-    def _api(self) -> Api:
-        return connect(self._target)
+    def preflight(self, record: Record) -> Record:
+        record = super().preflight(record)
+        if any(render.own_claim(record, job) for job in record.run.jobs):
+            for words in claims.unfetched(self._api):
+                logger.warning(words)
+            claims.require_storage(self._api, record)
+        return record
 
     def faults(self, run: Run, work: str) -> Sequence[str]:
-        return list(refusals.faults(run))
+        return checks.faults(run)
 
     def render(self, record: Record, images: Mapping[str, str]) -> Request:
         return render.render(record)
@@ -58,18 +62,11 @@ class Kubernetes:
         creation.submit(self._api, record, request, secrets)
         return {job.name: render.name_of(record, job) for job in record.run.jobs}
 
-    def interactive(self, record: Record, request: Request, secrets: Mapping[str, str]) -> Sequence[str]:
-        raise GpuyardError("Kubernetes jobs cannot be interactive.")
-
     def poll(self, polls: Sequence[PollRequest]) -> PollResult:
         try:
             made, found = self._look([polled.record for polled in polls])
         except GpuyardError as error:
-            why = str(error)
-            unknown = {
-                each.record.id: [TaskStatus(*task, State.UNKNOWN, None, why) for task in each.tasks] for each in polls
-            }
-            return PollResult(unknown, reached=False)
+            return unanswered(polls, str(error))
         tasks: dict[str, list[TaskStatus]] = {}
         for polled in polls:
             tasks[polled.record.id] = []
@@ -289,12 +286,6 @@ class Kubernetes:
             cleanup.tidy(self._api, kept)
         for kept in jobs:
             cleanup.fetch_if_small(self._api, kept)
-
-    def nodes(self) -> Sequence[Node]:
-        return cluster.nodes(self._api)
-
-    def drain(self, node: str, reason: str) -> None:
-        raise GpuyardError(f"gpuyard does not change the nodes of Kubernetes. An admin can run: kubectl cordon {node}")
 
 
 class _Pods:

@@ -12,8 +12,8 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 
 from gpuyard.backends.kubernetes import claims, logs, objects, render
 from gpuyard.backends.kubernetes.api import Api, Object, Refused
+from gpuyard.backends.kubernetes.checks import OBJECT_LIMIT
 from gpuyard.backends.kubernetes.local_copy import Kept
-from gpuyard.backends.kubernetes.refusals import OBJECT_LIMIT
 from gpuyard.core.records import Record
 from gpuyard.core.request import NotAnswered, Request
 from gpuyard.core.run import Job

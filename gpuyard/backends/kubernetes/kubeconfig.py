@@ -19,11 +19,6 @@ def resolved(target: Target, needed: bool) -> Target:
 
     Unless a cluster is `needed`, a kubeconfig may be missing. One that stays None means the cluster that we run in.
     """
-    if target.host:
-        raise GpuyardError(
-            f"The backend {target.backend} reaches its cluster through a kubeconfig, not through {target.host}. "
-            "Leave out --host, and unset GPUYARD_HOST."
-        )
     if target.namespace is not None and not is_dns_label(target.namespace):
         raise GpuyardError(f"{target.namespace!r} cannot be a namespace. Use up to 63 of a-z, 0-9 and hyphens.")
     named = target.kubeconfig or os.environ.get("KUBECONFIG")

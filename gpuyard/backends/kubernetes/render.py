@@ -5,7 +5,7 @@ import bisect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from gpuyard.backends.kubernetes import objects, patch, refusals
+from gpuyard.backends.kubernetes import checks, objects, patch
 from gpuyard.backends.kubernetes.logs import FIRST_LINE
 from gpuyard.backends.kubernetes.merge import merged
 from gpuyard.backends.kubernetes.objects import NO_GPUS, pruned
@@ -55,7 +55,8 @@ def render(record: Record) -> Request:
     if any(job.code for job in jobs):
         assumptions.append(f"the packed code fits Secrets of 900 kB, which are not shown and join the volume {MAIN}")
     files = {f"jobs/{job.name}/manifests.yaml": objects.as_yaml(manifests(record, job)) for job in jobs}
-    return Request(files, "", assumptions, warnings=[each for job in jobs for each in refusals.warnings(job)])
+    warnings = [(job.name, "pod.patch", words) for job in jobs for words in patch.warnings(job)]
+    return Request(files, "", assumptions, warnings=warnings)
 
 
 def name_of(record: Record, job: Job) -> str:
@@ -282,7 +283,7 @@ def _volumes(record: Record, job: Job, sources: list[Manifest]) -> Iterator[tupl
     """The name, the source, the mount point, and whether it is read-only."""
     name = name_of(record, job)
     yield MAIN, {"projected": {"defaultMode": 0o555, "sources": sources}}, INSIDE, True
-    taken = {path.rstrip("/") for path in refusals.mount_points(job)}
+    taken = {path.rstrip("/") for path in checks.mount_points(job)}
     # The usual 64 MB are too few for PyTorch's data loaders and NCCL. With the host's IPC comes its /dev/shm.
     if "/dev/shm" not in taken and not job.pod.host_ipc:
         yield "shm", {"emptyDir": {"medium": "Memory"}}, "/dev/shm", False
@@ -319,7 +320,7 @@ def _files(record: Record, job: Job) -> dict[str, str]:
         "limit": wanted.time_limit_s or "",
         "grace": _GRACE_S,
         "gather": job.pod.gather_s,
-        "least": int(job.environment.get(refusals.DNS_CACHE) or _DNS_CACHE_S) if wanted.nodes > 1 else 0,
+        "least": int(job.environment.get(checks.DNS_CACHE) or _DNS_CACHE_S) if wanted.nodes > 1 else 0,
         "endpoint": f"{OUTPUT_INSIDE}/{ENDPOINT_FILE}",
         "first_line": FIRST_LINE,
         "timed_out_line": TIMED_OUT_LINE,

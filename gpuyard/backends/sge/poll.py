@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gpuyard.backends.base import PollRequest, PollResult, unknown_tasks
+from gpuyard.backends.base import PollRequest, PollResult, unanswered, unknown_tasks
 from gpuyard.backends.batch import crashes, polling
 from gpuyard.backends.batch.polling import MARKED
 from gpuyard.backends.sge import evidence, site
@@ -40,7 +40,7 @@ def poll(transport: Transport, polls: Sequence[PollRequest]) -> PollResult:
         for start in range(0, len(doubtful), _AT_ONCE):
             _look_closer(transport, doubtful[start : start + _AT_ONCE])
     except NotAnswered as error:
-        return polling.unanswered(polls, f"Grid Engine could not be asked: {error}")
+        return unanswered(polls, f"Grid Engine could not be asked: {error}")
     answers = defaultdict(list)
     for record, case in cases:
         status = evidence.judge(case)

@@ -9,19 +9,18 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends import batch, unhonoured
+from gpuyard.backends import batch
 from gpuyard.core import shell
 from gpuyard.core.launchers import LAUNCHERS
 from gpuyard.core.records import Record
 from gpuyard.core.request import Request
 from gpuyard.core.run import Job, Run
 from gpuyard.core.task_script import ENDPOINT_FILE, task_script
-from gpuyard.core.validate import path_faults
+from gpuyard.core.validate import job_faults, path_faults
 from gpuyard.target import artifacts, runtimes
 
 # What batch.sh exits with where it cannot write to its folder.
 NO_FOLDER = 97
-NOT_INTERACTIVE = "Grid Engine jobs cannot be interactive here. Use qlogin, or another backend."
 # Each would part a job from its record, its log or its state file, or change what it waits for.
 _OURS = {"-N", "-t", "-tc", "-b", "-S", "-C", "-wd", "-cwd", "-o", "-e", "-sync", "-verify", "-clear", "-help", "-@"}
 _NAME = re.compile(r"\w[\w.+-]*", re.ASCII)
@@ -62,30 +61,20 @@ def _gpu_complex(job: Job) -> str:
 
 
 def faults(run: Run, work: str) -> Iterator[str]:
-    if run.is_interactive:
-        yield NOT_INTERACTIVE
     if any(job.image for job in run.jobs):
         yield from path_faults("The work folder", work)
     yield from artifacts.faults(run)
-    for job in run.jobs:
-        prefix = f"{job.name}: " if len(run.jobs) > 1 else ""
-        yield from (prefix + fault for fault in (*_faults(job), *_option_faults(job), *batch.faults(job)))
+    yield from job_faults(run, _faults, _option_faults, batch.faults)
 
 
 def _faults(job: Job) -> Iterator[str]:
     wanted, place = job.resources, job.placement
-    if not _gpu_complex(job):
-        yield from unhonoured.gpu_faults(job)
-    if wanted.nodes > 1:
-        yield f"A job on Grid Engine has one node here, and this one asks for {wanted.nodes} nodes. Use Slurm."
+    if wanted.gpus_per_node and wanted.gpu_resource and not (_gpu_complex(job) or wanted.gpu_vendor):
+        yield f"Only Kubernetes can hand out {wanted.gpu_resource}. Ask for nvidia.com/gpu or amd.com/gpu."
     if job.launcher in LAUNCHERS and LAUNCHERS[job.launcher].mpi:
         yield f"Grid Engine has no PMI for the launcher {job.launcher}. Make mpirun the command, with enough CPUs."
-    if job.checkpoint:
-        yield "A job on Grid Engine is not warned and requeued. Leave the checkpoint out, or use Slurm."
     if job.runtime == "pyxis":
         yield "The runtime pyxis is part of Slurm. Choose enroot or apptainer."
-    if place.gpus or place.cpus:
-        yield "Grid Engine chooses a job's GPUs and CPUs itself. Ask for how many, and leave their numbers out."
     names: dict[str, Sequence[str | None]] = {
         "a GPU type": [wanted.gpu_type],
         "a complex": [_gpu_complex(job)],
@@ -99,8 +88,6 @@ def _faults(job: Job) -> Iterator[str]:
 
 
 def _option_faults(job: Job) -> Iterator[str]:
-    for program in job.options.keys() - {"qsub"}:
-        yield f"Grid Engine cannot honour options for {program}. Leave them out."
     words = _own_options(job)
     if words and not words[0].startswith("-"):
         yield f"{words[0]!r} is not an option of qsub. Write it as --qsub='-NAME VALUE'."
@@ -137,9 +124,8 @@ def render(record: Record, images: Mapping[str, str]) -> Request:
         hold = f'-hold_jid "{held}"' if held else ""
         call = " ".join(filter(None, [f"_submit {named} $_site{number}", hold, options]))
         submissions.append(f"({call}) || _do_without {job.name} $?" if job.incidental else call)
-    warnings = [warning for job in run.jobs for warning in _warnings(job)]
     script = "\n".join(["# shellcheck disable=SC2086", *lines, *submissions, ""])
-    return Request(files, script, list(_assumptions(record)), artifacts.secrets(run), warnings)
+    return Request(files, script, list(_assumptions(record)), artifacts.secrets(run))
 
 
 def _slots(job: Job) -> int:
@@ -202,14 +188,6 @@ def _assumptions(record: Record) -> Iterator[str]:
         yield "the hosts have enroot or Apptainer; the job looks for one as it starts"
     if any(job.blobs for job in jobs):
         yield "the hosts have Python 3.9 or newer for blobs.pyz, which is not shown, and reach the blobs"
-
-
-def _warnings(job: Job) -> Iterator[tuple[str, str, str]]:
-    if job.placement.qos:
-        yield job.name, "placement.qos", "Grid Engine has no QOS, so that is ignored."
-    if job.stage_image:
-        yield job.name, "stage_image", "On Grid Engine an image is not staged, but read where it is."
-    yield from unhonoured.warnings(job, "Grid Engine")
 
 
 def _batch_script(record: Record, job: Job, image: str | None) -> str:

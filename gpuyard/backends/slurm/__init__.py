@@ -11,7 +11,7 @@ CAPABILITIES = Capabilities(
     honours=BATCH_OPTIONS
     | {"resources.nodes", "placement.qos", "stage_image", "checkpoint", "options.sbatch", "options.srun"},
     ignores=NOT_KUBERNETES,
-    advice=dict.fromkeys(("placement.gpus", "placement.cpus"), "Ask for how many: Slurm chooses them."),
+    advice=dict.fromkeys(("placement.gpus", "placement.cpus"), "Ask only for how many"),
     host_files=True,
     work_folder=True,
     shared_queue=True,

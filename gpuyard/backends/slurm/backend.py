@@ -1,32 +1,38 @@
 """Slurm holds the queue and the dependencies, so no process of ours has to stay alive."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm import hostlist
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import NodeState, parse_nodes
 
 from gpuyard.backends.base import Node, PollRequest, PollResult, Submitted
-from gpuyard.backends.slurm import limits, poll, refusals, render
-from gpuyard.backends.slurm.commands import Commands
+from gpuyard.backends.batch.backend import BatchBackend
+from gpuyard.backends.slurm import limits, poll, rejections, render
+from gpuyard.backends.slurm.commands import Commands, with_cluster
 from gpuyard.backends.slurm.limits import Limits
 from gpuyard.core import shell
 from gpuyard.core.records import Record
 from gpuyard.core.request import NotAnswered, Request
 from gpuyard.core.run import Run, Target
-from gpuyard.core.status import TaskKey
-from gpuyard.target import artifacts, work_folder
-from gpuyard.target.transports import Transport
+from gpuyard.target import work_folder
 from gpuyard.target.work_folder import checked
 
-_MAYBE_QUEUED = 75
+if TYPE_CHECKING:
+    from gpuyard.core.cluster_state import Cluster
+
 _TAKES_NO_JOBS = {"DOWN", "DRAIN", "FAIL", "FUTURE", "INVALID_REG", "MAINTENANCE", "NOT_RESPONDING", "UNKNOWN"}
 
 
-class Slurm:
-    def __init__(self, transport: Transport, target: Target) -> None:
-        self._transport, self._commands = transport, Commands(transport, target.cluster)
+class Slurm(BatchBackend):
+    @property
+    def _commands(self) -> Commands:
+        return Commands(self._transport, self._target.cluster)
+
+    def resolve_target(self, ask: bool) -> Target:
+        return with_cluster(self._target, self._transport if ask else None)
 
     def faults(self, run: Run, work: str) -> Sequence[str]:
         return list(render.faults(run, work))
@@ -37,15 +43,11 @@ class Slurm:
     def submit(self, record: Record, request: Request, secrets: Mapping[str, str]) -> Mapping[str, str]:
         run = record.run
         limits.check_size(self._commands, run)
-        request = replace(request, files={**request.files, **artifacts.programs(run)})
-        reply = work_folder.unpack_and_submit(self._transport, record, request, secrets)
-        ids = dict(re.findall(r"^(\S+) (\d+)$", reply.text, re.MULTILINE))
-        if reply.code in (None, _MAYBE_QUEUED):
-            raise NotAnswered(reply.complaint)
+        ids, reply = self._queue(record, request, secrets)
         missing = [job for job in run.jobs if job.name not in ids]
         if reply.code != 0 and not (ids and all(job.incidental for job in missing)):
             self._withdraw(record, ids)
-            raise GpuyardError(refusals.explain(self._commands, self.nodes, run, (missing or run.jobs)[0], reply))
+            raise GpuyardError(rejections.explain(self._commands, self.nodes, run, (missing or run.jobs)[0], reply))
         if fault := limits.too_many_nodes(self._commands, run, ids):
             self._withdraw(record, ids)
             raise GpuyardError(fault)
@@ -54,14 +56,6 @@ class Slurm:
         notes = [f"Slurm says: {line}" for line in dict.fromkeys(said)]
         return Submitted({job.name: ids.get(job.name, "") for job in run.jobs}, notes)
 
-    def _withdraw(self, record: Record, ids: Mapping[str, str]) -> None:
-        try:
-            if ids:
-                self.cancel(record, list(ids))
-        except GpuyardError as error:
-            # Any other error would be recorded as the run's end, although some of its jobs are queued.
-            raise NotAnswered(f"a part of the run was refused, and the rest could not be withdrawn. {error}") from None
-
     def interactive(self, record: Record, request: Request, secrets: Mapping[str, str]) -> list[str]:
         """Put an interactive run's files on the target, and return the command to run there in a terminal."""
         checked(work_folder.unpack_and_submit(self._transport, record, request, secrets), "prepare the job")
@@ -69,12 +63,6 @@ class Slurm:
 
     def poll(self, polls: Sequence[PollRequest]) -> PollResult:
         return poll.poll(self._commands, polls)
-
-    def read_log(self, record: Record, task: TaskKey, offset: int) -> bytes:
-        return work_folder.read_log(self._transport, record, task, offset)
-
-    def output(self, record: Record, job: str) -> Iterator[bytes]:
-        return work_folder.output(self._transport, record, job)
 
     def cancel(self, record: Record, jobs: Sequence[str]) -> None:
         work = shell.word(record.work)
@@ -96,10 +84,6 @@ class Slurm:
                 lines.append(f"scancel --quiet {each} || ! {still_there} || _failed=1")
         self._commands.run("\n".join(["_failed=0", *lines, "exit $_failed"]), "cancel the run")
 
-    def release(self, record: Record) -> None:
-        script = f"cd {shell.word(record.work)} && rm -f jobs/*/secrets.sh storage/*/secrets.sh images/*.sqsh"
-        checked(self._transport.execute(script), "tidy the work folder")
-
     def array_limit(self, ask: bool) -> int:
         if not (limit := (Limits.read(self._commands) if ask else Limits()).tasks_per_array):
             raise GpuyardError("This cluster takes no job arrays. Ask your admin to raise MaxArraySize from 0.")
@@ -109,6 +93,19 @@ class Slurm:
         text = self._commands.run("sinfo --noheader --format=%P && scontrol show node", "list the nodes")
         default = set(re.findall(r"^(\S+)\*$", text, re.MULTILINE))
         return [_node(name, state, default) for name, state in parse_nodes(text).items()]
+
+    def survey(self) -> "Cluster":
+        # Imported here, so that a submission does not wait for it to load.
+        from gpuyard.backends.slurm import survey
+
+        return survey.read(self._transport, self._target.cluster)
+
+    def reservation_nodes(self, name: str) -> frozenset[str]:
+        # scontrol says on its standard output that it has no such reservation.
+        script = f'_shown=$(scontrol show reservation {shell.word(name)}) || {{ echo "$_shown" >&2; exit 1; }}'
+        shown = self._commands.run(f'{script}\necho "$_shown"', f"read the reservation {name}")
+        found = re.search(r"\sNodes=([^\s(]\S*)", shown)
+        return frozenset(hostlist.expand(found[1]) if found else ())
 
     def drain(self, node: str, reason: str) -> None:
         cluster = [f"--clusters={self._commands.cluster}"] if self._commands.cluster else []

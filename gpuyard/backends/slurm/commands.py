@@ -35,10 +35,6 @@ def with_cluster(target: Target, login_node: Transport | None) -> Target:
 
     Without `login_node`, another machine is not asked.
     """
-    if target.backend != "slurm":
-        if target.cluster:
-            raise GpuyardError(f"The backend {target.backend} takes no --clusters. Leave that out, or use Slurm.")
-        return target
     name, source = target.cluster, "--clusters"
     if not name:
         source = " or ".join(_VARIABLES)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gpuyard.backends.base import PollRequest, PollResult
+from gpuyard.backends.base import PollRequest, PollResult, unanswered
 from gpuyard.backends.batch import crashes, polling
 from gpuyard.backends.batch.polling import MARKED
 from gpuyard.backends.slurm import evidence, listing
@@ -72,7 +72,7 @@ def poll(commands: Commands, polls: Sequence[PollRequest]) -> PollResult:
         _remove_stranded(commands, [case for case in cases if case.is_stranded and not case.polled.look_only])
     except NotAnswered as error:
         # Not even a clean exit counts without the queue, where the job may be waiting for another attempt.
-        return polling.unanswered(polls, f"Slurm could not be asked: {error}")
+        return unanswered(polls, f"Slurm could not be asked: {error}")
     answers, reached = defaultdict(list), True
     absent: defaultdict[str, list[TaskKey]] = defaultdict(list)
     for case in cases:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
-from gpuyard.backends import batch, unhonoured
+from gpuyard.backends import batch
 from gpuyard.backends.slurm import batch_script, features, mpi
 from gpuyard.backends.slurm.commands import preamble
 from gpuyard.core import shell
@@ -54,9 +54,6 @@ def faults(run: Run, work: str) -> Iterator[str]:
         yield from path_faults("The work folder", work)
     yield from artifacts.faults(run)
     for job in run.jobs:
-        yield from unhonoured.gpu_faults(job)
-        for program in job.options.keys() - {"sbatch", "srun"}:
-            yield f"Slurm cannot honour options for {program}. Leave them out."
         if _is_script(job) and (job.image or job.checkpoint or job.options.get("srun")):
             yield "A batch script starts its own tasks, so it takes no image, checkpoint or options for srun."
         for option in _sbatch_options(job):
@@ -71,8 +68,6 @@ def faults(run: Run, work: str) -> Iterator[str]:
                 yield f"{options[0]!r} is not an option of {program}. Write it as --NAME=VALUE."
         if job.resources.gpu_type and not re.fullmatch(r"[\w.+-]+", job.resources.gpu_type):
             yield f"{job.resources.gpu_type!r} is not a GPU type. `sinfo -o %G` lists the cluster's."
-        if job.placement.gpus or job.placement.cpus:
-            yield "Slurm chooses a job's GPUs and CPUs itself. Ask for how many, and leave their numbers out."
         yield from batch.faults(job)
 
 
@@ -125,7 +120,6 @@ def _warnings(job: Job) -> Iterator[tuple[str, str, str]]:
     if (asked := batch.cpus(job)) != (given := _cpus(job)):
         words = f"The launcher starts {given} processes in one task, so that gets {given} CPUs in place of {asked}."
         yield job.name, "resources.cpus_per_task", words
-    yield from unhonoured.warnings(job, "Slurm")
 
 
 def _is_script(job: Job) -> bool:
@@ -160,7 +154,7 @@ def _slots(job: Job) -> int:
 
 
 def _vendor(job: Job) -> str | None:
-    return unhonoured.gpu_vendor(job) if job.resources.gpus_per_node else None
+    return job.resources.gpu_vendor if job.resources.gpus_per_node else None
 
 
 def _watch_lines(job: Job) -> list[str]:

@@ -13,6 +13,7 @@ from gpuyard import config
 from gpuyard.backends.registry import BACKENDS
 from gpuyard.cli.common.output import PURPOSE
 from gpuyard.client import targets
+from gpuyard.core.capabilities import FOR_SSH, FOR_VMS
 from gpuyard.core.run import Placement, Target
 from gpuyard.log import captured_warnings
 from gpuyard.target.runtimes import RUNTIMES
@@ -100,7 +101,7 @@ def target_options(
     )
     @functools.wraps(command)
     def with_target(*args: Any, backend: str | None, host: str | None, folder: str | None, **rest: Any) -> Any:
-        names = [*targets.FOR_SSH, *targets.FOR_VMS * ("gce" in backends), "kubeconfig", "kube_context", "namespace"]
+        names = [*FOR_SSH[1:], *FOR_VMS * ("gce" in backends), "kubeconfig", "kube_context", "namespace"]
         details = {name: rest.pop(name, None) for name in names} | {"cluster": rest.pop("clusters")}
         # A broken file must not send a run to another backend.
         with captured_warnings():

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from gpuyard.backends.gce.states import lacks_output
-from gpuyard.backends.registry import WITH_WORK_FOLDER
+from gpuyard.backends.base import UploadsOutput
+from gpuyard.backends.registry import BACKENDS, has, load
 from gpuyard.client import artifacts
 from gpuyard.core.history import History
 from gpuyard.core.records import Record
+from gpuyard.target.transports import Local
 
 
 @dataclass
@@ -33,10 +34,11 @@ def on_record(record: Record) -> list[str]:
     backend, omitted = record.target.backend, []
     own = {each.name for job in record.run.jobs for each in job.outputs}
     names = sorted(own.union(*artifacts.earlier(record).values()))
-    if names and backend not in WITH_WORK_FOLDER:
+    if names and not has(backend, "work_folder"):
         omitted.append(f"The artifacts are only in the cluster's artifact repository: {', '.join(names)}.")
     incidental = {job.name for job in record.run.jobs if job.incidental}
-    for task in History.of(record).ended.values() if backend == "gce" else ():
-        if task.job not in incidental and lacks_output(task):
-            omitted.append(f"The output of {task.label} may lack files: {task.reason.rstrip('.')}.")
+    if backend in BACKENDS and isinstance(loaded := load(Local(), record.target), UploadsOutput):
+        for task in History.of(record).ended.values():
+            if task.job not in incidental and loaded.lacks_output(task):
+                omitted.append(f"The output of {task.label} may lack files: {task.reason.rstrip('.')}.")
     return omitted

@@ -9,7 +9,7 @@ from pathlib import Path
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.backends.base import LOG_GAP_LINE, OutputIncomplete
-from gpuyard.backends.registry import WITH_WORK_FOLDER
+from gpuyard.backends.registry import has
 from gpuyard.client import artifacts, origin
 from gpuyard.client.backup.bucket import sha256
 from gpuyard.client.backup.gaps import Gaps, on_record
@@ -81,7 +81,7 @@ def gather(
         raise GpuyardError(f"The target of {record.id} cannot be asked: {why}.")
     folder.mkdir()
     gaps = Gaps(omitted=on_record(record))
-    if record.target.backend not in WITH_WORK_FOLDER:
+    if not has(record.target.backend, "work_folder"):
         _through_backend(client, record, folder, gaps)
         return gaps
     transport = client.transport(record.target)
@@ -154,7 +154,7 @@ def _artifacts(client: Client, record: Record, work: str, names: list[str], fold
 
 def _through_backend(client: Client, record: Record, folder: Path, gaps: Gaps) -> None:
     """Kubernetes and Compute Engine have no shell to ask once the job is over."""
-    for name, place in _outputs(record, folder).items() if record.target.backend != "argo" else ():
+    for name, place in _outputs(record, folder).items() if has(record.target.backend, "output") else ():
         try:
             client.fetch(record, name, place, gaps.left_out)
         except OutputIncomplete as error:

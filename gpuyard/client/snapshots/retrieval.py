@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
-from gpuyard.backends.registry import WITH_WORK_FOLDER
+from gpuyard.backends.registry import has
 from gpuyard.core.own_folder import WRITTEN
 from gpuyard.core.records import Record
 from gpuyard.target import work_folder
@@ -21,7 +21,7 @@ _TASKS = PurePosixPath(".gpuyard/tasks")
 def fed_to(transport: Transport, record: Record, job: str, program: Sequence[str]) -> Iterator[bytes]:
     """Yield what a program prints in the job's copy of the code, given the written paths, each ending with a NUL."""
     owner = work_folder.owner(record, job)
-    if record.target.backend in WITH_WORK_FOLDER and any(each.code for each in record.run.jobs if each.name == owner):
+    if has(record.target.backend, "work_folder") and any(each.code for each in record.run.jobs if each.name == owner):
         start = "." if is_fetched(record.run) else f"./{_TASKS}"
         feed = command("feed", ".", work_folder.checksums_file(record, job), start, *program)
         code = work_folder.code_folder(record, job)

@@ -105,6 +105,9 @@ def build_run(
     else:
         use = Use.BATCH_STEP if script and not why_one_task else Use.SLURM
     options, flags = _with_cluster_as_flag(options, flags)
+    # Nearly every batch script names its memory, and that must not keep it from a try on a laptop.
+    typed = options.get("memory") or any(each.name.startswith("mem") for each in flags)
+    hints = () if typed else ("resources.memory_mib",)
     lines = syntax.directives(script.text, script.path) if script else []
     options = with_sbatch_options(options | {"clusters": target.cluster}, flags, lines, use)
     target = replace(target, cluster=options.get("clusters"))
@@ -131,7 +134,7 @@ def build_run(
     if purpose := options.get("purpose"):
         labels["purpose"] = purpose
     is_here = not target.host and target.backend not in (*ON_KUBERNETES, "gce")
-    return Run(name, (_from_here(job) if is_here else job,), labels=labels), target
+    return Run(name, (_from_here(job) if is_here else job,), labels=labels, hints=hints), target
 
 
 def _why_one_task(options: Options, target: Target, interactive: bool) -> str:

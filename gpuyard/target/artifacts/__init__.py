@@ -23,6 +23,7 @@ from gpuyard.core.records import Record
 from gpuyard.core.run import Artifact, Job, Run
 from gpuyard.core.secrets.blobs import transfer_secrets
 from gpuyard.core.task_script import INSIDE as JOB_INSIDE
+from gpuyard.core.validate import job_prefix
 from gpuyard.target import python
 
 INSIDE = "/.gpuyard-storage"
@@ -47,7 +48,7 @@ def for_command(job: Job) -> Job:
 def faults(run: Run) -> Iterator[str]:
     origins: dict[str, str] = {}
     for job in run.jobs:
-        prefix = f"{job.name}: " if len(run.jobs) > 1 else ""
+        prefix = job_prefix(run, job)
         yield from (prefix + fault for fault in _faults(job))
         if run.is_interactive and is_used(job):
             yield "An interactive job has no artifacts and no blobs. Leave them out, or use mounts."

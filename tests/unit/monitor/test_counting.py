@@ -10,14 +10,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuyard.backends.sge import site
-from gpuyard.monitor import grid_engine, slurm, totals
-from gpuyard.monitor.cluster_state import Cluster, Node
+from gpuyard.backends.sge import survey as sge_survey
+from gpuyard.backends.slurm import survey
+from gpuyard.core.cluster_state import Cluster, Node
+from gpuyard.monitor import totals
 from gpuyard.monitor.sweeps import thinned
 from tests.support.monitored import MARK, job, node
 
 
 def seen(nodes=(), jobs=(), details=""):
-    return totals.describe(slurm.parse("".join(f"{''.join(part)}@{MARK}@\n" for part in (nodes, jobs, details)), MARK))
+    return totals.describe(survey.parse("".join(f"{''.join(part)}@{MARK}@\n" for part in (nodes, jobs, details)), MARK))
 
 
 @pytest.mark.parametrize(
@@ -86,7 +88,7 @@ def test_a_job_holds_what_it_was_given_unless_another_imitates_its_line():
 @pytest.mark.parametrize("text", ["", f"@{MARK}@\n", "a1 idle\n" + f"@{MARK}@\n" * 3])
 def test_a_broken_answer_is_no_empty_cluster(text):
     with pytest.raises(GpuyardError, match="Slurm's answer"):
-        slurm.parse(text, MARK)
+        survey.parse(text, MARK)
 
 
 @settings(max_examples=40)
@@ -113,7 +115,7 @@ def test_grid_engine(monkeypatch):
     ]
     monkeypatch.setattr(site, "survey", lambda _: site.Survey(hosts, jobs))
 
-    found = totals.describe(grid_engine.read(None))
+    found = totals.describe(sge_survey.read(None))
 
     assert found["gpus"] == {"total": 8, "used": 1, "free": 3, "unavailable": 4, "unknown": 0}
     assert [(each["id"], each["reason"][:10]) for each in found["queue"]] == [("1.1", ""), ("1.2-3", "it is held")]
@@ -129,7 +131,7 @@ def test_a_closed_queue_or_partition_has_no_free_gpus_on_a_node_that_another_can
     monkeypatch.setattr(site, "survey", lambda _: site.Survey(list(site.parse_hosts(xml, [], "gpu", "")), []))
     on_slurm = seen([node("a"), node("a", PartitionName="broken", Available="down")])
 
-    for found in (totals.describe(grid_engine.read(None)), on_slurm):
+    for found in (totals.describe(sge_survey.read(None)), on_slurm):
         rows = [(each["name"], each["free"], each["unavailable"]) for each in found["partitions"]]
         assert (rows, found["gpus"]["free"]) == ([("broken", 0, 8), ("gpu", 8, 0)], 8)
 

@@ -5,8 +5,9 @@ import re
 
 import pytest
 
+from gpuyard.backends.slurm import survey
 from gpuyard.cli.monitor import view
-from gpuyard.monitor import slurm, totals
+from gpuyard.monitor import totals
 from tests.support.monitored import MARK, job, node
 
 
@@ -26,7 +27,7 @@ def seen(use, state="RUNNING", time="2:00:00"):
     )
     jobs = job(1, NodeList="a1", TimeUsed="2:00:00") + job(2, state, NodeList="a1", TimeUsed=time)
     parts = [node("a1", 3, Gres="gpu:h100:4"), jobs, details, use]
-    return totals.describe(slurm.parse(f"@{MARK}@\n".join(parts), MARK))
+    return totals.describe(survey.parse(f"@{MARK}@\n".join(parts), MARK))
 
 
 def shown(data, capsys):

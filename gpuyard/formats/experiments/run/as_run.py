@@ -33,6 +33,8 @@ from gpuyard.formats.experiments.run.data import Layout
 _SCRIPT, _TABLE = "run.sh", "trials"
 _OUTPUT = re.compile(r"\$(?:GPUYARD_OUTPUT(?![A-Za-z0-9_])|\{GPUYARD_OUTPUT\})")
 _EVALUATION = "b_[0-9]*_eval_[0-9]*"
+# mle-toolbox passes over these on a machine that has no scheduler, so its files have them wherever they run.
+_HINTS = ("resources.memory_mib", "placement.nodes", "placement.exclude")
 
 
 def split(places: Sequence[int], limit: int | None) -> dict[str, tuple[int, ...]]:
@@ -67,7 +69,7 @@ def as_run(spec: Spec, plan: Experiment, templates: Mapping[str, Template], layo
         post = _step(POST, spec.post, spec, layout, [*_gathering(layout), *_entering(STEP_FOLDERS[POST], layout)])
         jobs.append(replace(post, after=tuple(job.name for job in jobs)))
     first = replace(jobs[0], code=layout.code, files={**jobs[0].files, PLAN_FILE: plan.as_text(), COPY_FILE: spec.text})
-    return Run(plan.name, (first, *(replace(job, shares=first.name) for job in jobs[1:])), KIND)
+    return Run(plan.name, (first, *(replace(job, shares=first.name) for job in jobs[1:])), KIND, hints=_HINTS)
 
 
 def _job(name: str, step: Step, files: Mapping[str, str]) -> Job:

@@ -17,6 +17,8 @@ BUILD_TIME_S = 30 * 60
 _ONLY_IN_NCCL_TESTS = ("hypercube", "avg", "mulsum", "uint32", "uint64", "f8e4m3", "f8e5m2")
 # On two nodes NCCL's other algorithms send half as much over the network, and so hide a weak link.
 _RING = {"NCCL_ALGO": "Ring"}
+# A test takes whole nodes by default, which only a batch scheduler can grant.
+_HINTS = ("resources.exclusive",)
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Plan:
 
 def collective_run(plan: Plan) -> Run:
     job = _test_job(plan)
-    return Run(f"nccl {job.name}", (job,), kind="nccl")
+    return Run(f"nccl {job.name}", (job,), kind="nccl", hints=_HINTS)
 
 
 def pairs_run(plan: Plan, number: int, pairs: Sequence[Group]) -> Run:
@@ -57,7 +59,7 @@ def pairs_run(plan: Plan, number: int, pairs: Sequence[Group]) -> Run:
         replace(job, name=f"{kind}-{position}", placement=replace(job.placement, nodes=pair))
         for position, pair in enumerate(pairs, 1)
     )
-    return Run(f"nccl {job.name}, round {number}", jobs, kind="nccl")
+    return Run(f"nccl {job.name}, round {number}", jobs, kind="nccl", hints=_HINTS)
 
 
 def build_run(request: BuildRequest, folder: str) -> Run:
@@ -77,7 +79,7 @@ def build_run(request: BuildRequest, folder: str) -> Run:
     )
     # Slurm would give the job every node that is listed.
     job = replace(job, placement=replace(job.placement, nodes=job.placement.nodes[:1]))
-    return Run("nccl build", (job,), kind="nccl")
+    return Run("nccl build", (job,), kind="nccl", hints=_HINTS)
 
 
 def _test_job(plan: Plan) -> Job:

@@ -27,6 +27,8 @@ from gpuyard.formats.pipelines.run.report import as_json, some
 from gpuyard.formats.pipelines.run.resume import Earlier
 from gpuyard.log import logger
 
+# One file serves Kubernetes and a laptop, so these only warn where they cannot be honoured.
+_HINTS = ("placement.selector", "resources.memory_mib", "resources.memory_limit_mib")
 # The file's key for each of a Job's fields.
 _KEYS = {
     "placement.selector": "node_selector",
@@ -167,7 +169,7 @@ class Starter:
         works = {name: entry.work for name, entry in kept.items()}
         stages = (stage for stage in pipeline.stages if stage.name not in kept)
         jobs = (self._mapper.job(stage, image.name, works, image.code) for stage in stages)
-        return Run(pipeline.name, tuple(jobs), KIND, ledger.labels)
+        return Run(pipeline.name, tuple(jobs), KIND, ledger.labels, hints=_HINTS)
 
     def _gone(self, earlier: Earlier) -> Iterator[str]:
         wanted: defaultdict[str, dict[str, str]] = defaultdict(dict)

@@ -1,18 +1,15 @@
-"""What Docker cannot run as it was asked. Pure."""
+"""The values that Docker cannot take. Pure."""
 
 import re
 from collections.abc import Iterator
 
-from gpuyard.backends import unhonoured
 from gpuyard.backends.docker.options import read_options
 from gpuyard.backends.docker.render import memory_limit
-from gpuyard.core.image_names import is_image_name
 from gpuyard.core.launchers import LAUNCHERS
 from gpuyard.core.run import Job, Run
 from gpuyard.core.task_script import INSIDE, OUTPUT_INSIDE
-from gpuyard.core.validate import path_faults
+from gpuyard.core.validate import job_faults, path_faults
 from gpuyard.target import artifacts
-from gpuyard.target.runtimes import is_image_file
 
 _LEAST_MEMORY_MIB = 6
 # Each would part a container from its record, its log or its signals.
@@ -27,50 +24,17 @@ def faults(run: Run, work: str) -> Iterator[str]:
     yield from artifacts.faults(run)
     if run.is_interactive and any(job.resources.tasks_per_node > 1 for job in run.jobs):
         yield "On Docker an interactive job is one task. Ask for one, and start the others from its shell."
-    for job in run.jobs:
-        prefix = f"{job.name}: " if len(run.jobs) > 1 else ""
-        for check in (_image_faults, _size_faults, unhonoured.gpu_faults, _slurm_faults, _mount_faults, _option_faults):
-            yield from (prefix + fault for fault in check(job))
-
-
-def _image_faults(job: Job) -> Iterator[str]:
-    if not job.image:
-        yield "Docker runs every job in a container. Give an image."
-    elif is_image_file(job.image):
-        yield f"Docker cannot run the file {job.image}. Give the image's name, as `docker run` takes it."
-    elif not is_image_name(job.image):
-        yield f"{job.image!r} is not the name of a Docker image. Write it as [REGISTRY/]NAME[:TAG]."
+    yield from job_faults(run, _size_faults, _mount_faults, _option_faults)
 
 
 def _size_faults(job: Job) -> Iterator[str]:
     wanted = job.resources
-    if wanted.nodes > 1:
-        yield f"Docker runs on one machine, but {wanted.nodes} nodes were asked for. Ask for one, or use Slurm."
     if wanted.tasks_per_node > 1 and job.launcher in LAUNCHERS and LAUNCHERS[job.launcher].mpi:
         yield f'Docker cannot start the tasks of the launcher "{job.launcher}". Run mpirun as the one task\'s command.'
     if (memory := memory_limit(job)) and 0 < memory < _LEAST_MEMORY_MIB:
         yield f"{memory} MiB of memory were asked for. Docker needs at least {_LEAST_MEMORY_MIB}."
     if any(number < 0 for number in (*job.placement.gpus, *job.placement.cpus)):
         yield "GPUs and CPUs are numbered from 0. Leave out the negative number."
-
-
-def _slurm_faults(job: Job) -> Iterator[str]:
-    place = job.placement
-    given = {
-        "a partition": place.partition,
-        "an account": place.account,
-        "a QOS": place.qos,
-        "node features": place.features,
-        "a list of nodes": place.nodes,
-        "nodes to exclude": place.exclude,
-        "an exclusive node": job.resources.exclusive,
-        "a container runtime": job.runtime,
-        "a staged image": job.stage_image,
-        "environment modules": job.modules,
-        **{f"options for {program}": words for program, words in job.options.items() if program != "docker"},
-    }
-    if named := [what for what, value in given.items() if value]:
-        yield f"Docker cannot honour {', '.join(named)}. Leave that out, or use Slurm."
 
 
 def _mount_faults(job: Job) -> Iterator[str]:

@@ -9,7 +9,6 @@ from gpuyard.backends.base import Node
 from gpuyard.backends.slurm import features, limits
 from gpuyard.backends.slurm.commands import Commands
 from gpuyard.backends.slurm.limits import Limits
-from gpuyard.backends.unhonoured import gpu_vendor
 from gpuyard.core.run import Job, Run
 from gpuyard.target.transports import CommandResult
 
@@ -65,7 +64,7 @@ def _lacking_hardware(job: Job, known: Sequence[Node]) -> str:
 
 
 def _lacking_features(job: Job, nodes: Sequence[Node]) -> str:
-    wanted, vendor = features.wanted(job), job.resources.gpus_per_node and gpu_vendor(job)
+    wanted, vendor = features.wanted(job), job.resources.gpus_per_node and job.resources.gpu_vendor
     if not wanted and not vendor:
         return ""
     offered = [set(node.features) for node in nodes]

@@ -7,7 +7,7 @@ from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.metrics.polling import FORMAT
 
-from gpuyard.monitor.cluster_state import Cluster, GpuUse, IdleGpu, Node, QueuedJob
+from gpuyard.core.cluster_state import Cluster, GpuUse, IdleGpu, Node, QueuedJob, mean_percent
 
 # For the end of the script that asks Slurm. Whatever becomes of it, the rest of the answer stands.
 COMMAND = "[ ! -x /usr/local/libexec/gpuyard-metrics ] || /usr/local/libexec/gpuyard-metrics use 2>&1 || true"
@@ -33,12 +33,6 @@ def added(cluster: Cluster, text: str) -> Cluster:
         idle_after=idle_after,
         simulated=any(isinstance(each, dict) and each.get("simulated") for each in answers.values()),
     )
-
-
-def mean_percent(gpus: Sequence[GpuUse | None]) -> int | None:
-    """None unless all are known: the mean of some would pass for that of all."""
-    known = [gpu.percent for gpu in gpus if gpu and gpu.percent is not None]
-    return round(sum(known) / len(known)) if gpus and len(known) == len(gpus) else None
 
 
 def _measured(node: Node, answer: Any) -> list[GpuUse | None]:

@@ -1,20 +1,18 @@
-"""What Argo cannot run as it was asked, and what it runs without honouring. Pure."""
+"""The values that Argo cannot take. Pure."""
 
 import json
 import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import partial
 
-from gpuyard.backends import unhonoured
 from gpuyard.backends.argo import artifacts, blobs
 from gpuyard.backends.argo.text import BRACE
 from gpuyard.backends.kubernetes import objects, patch
-from gpuyard.core.image_names import is_image_name
 from gpuyard.core.pod_patch import patch_faults
 from gpuyard.core.run import Job, Run
-from gpuyard.core.shell import STAND_IN
-from gpuyard.target.runtimes import is_image_file
+from gpuyard.core.validate import job_faults
 
 _OBJECT_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
@@ -25,71 +23,19 @@ _TAKEN_VARIABLES = re.compile(
 _EXECUTOR_FOLDER = "/var/run/argo"
 
 
-def faults(run: Run) -> Iterator[str]:
-    if run.is_interactive:
-        yield "Argo cannot give a job a terminal. Use Docker or Slurm."
-    yield from unhonoured.graph_faults(run, "Argo")
-    jobs = {job.name: job for job in run.jobs}
-    for job in run.jobs:
-        prefix = f"{job.name}: " if len(run.jobs) > 1 else ""
-        for check in (_kind_faults, _text_faults, _path_faults, objects.placement_faults, blobs.faults, patch_faults):
-            yield from (prefix + fault for fault in check(job))
-        yield from (prefix + fault for fault in _artifact_faults(job, jobs))
+def faults(run: Run) -> list[str]:
+    of_artifacts = partial(_artifact_faults, jobs=run.by_name)
+    return job_faults(
+        run, _text_faults, _path_faults, objects.placement_faults, blobs.faults, patch_faults, of_artifacts
+    )
 
 
 def warnings(job: Job) -> Iterator[tuple[str, str]]:
     """Yield the field, and the words."""
-    place, wanted, pod = job.placement, job.resources, job.pod
-    ignored = {
-        "placement.partition": ("a partition", place.partition),
-        "placement.account": ("an account", place.account),
-        "placement.qos": ("a QOS", place.qos),
-        "placement.features": ("node features", place.features),
-        "placement.gpus": ("GPUs by their numbers", place.gpus),
-        "placement.cpus": ("CPUs by their numbers", place.cpus),
-        "resources.gpu_type": ("a GPU type other than by a selector", wanted.gpu_type),
-        "resources.exclusive": ("an exclusive node", wanted.exclusive),
-        "runtime": ("a container runtime", job.runtime),
-        "stage_image": ("a staged image", job.stage_image),
-        "options": (f"options for {', '.join(job.options)}", any(job.options.values())),
-        "parallel.serve_port": ("a port to publish", job.parallel.serve_port),
-        "pod.output_storage_class": ("a storage class for the output", pod.output_storage_class),
-        "pod.output_mib": ("a size for the output", pod.output_mib),
-        "pod.output_in_log": ("output through the log", pod.output_in_log),
-        "pod.output_claim": ("a claim for the output", pod.output_claim),
-    }
-    for field, (what, value) in ignored.items():
-        if value:
-            yield field, f"Argo cannot honour {what}, and runs the job without."
     if unset := [name for name, value in job.environment.items() if value is None]:
         yield "environment", f"Argo cannot unset {', '.join(unset)}. The image's value, if it has one, stays."
     yield from (("pod.patch", words) for words in patch.warnings(job))
     yield from (("blobs", words) for words in blobs.warnings(job))
-
-
-def _kind_faults(job: Job) -> Iterator[str]:
-    if not job.image:
-        yield "Argo runs every job in a container. Give an image."
-    elif is_image_file(job.image):
-        yield f"Argo cannot run the file {job.image}. Give the image's name in a registry."
-    elif not is_image_name(job.image):
-        yield f"{job.image!r} is not the name of an image. Write it as [REGISTRY/]NAME[:TAG]."
-    texts = (*job.command, *job.environment.values(), job.workdir, *_paths(job))
-    given = {
-        "several nodes": job.resources.nodes > 1,
-        "several tasks per node": job.resources.tasks_per_node > 1,
-        f'the launcher "{job.launcher}"': job.launcher != "direct",
-        "an array": job.array,
-        "a checkpoint signal": job.checkpoint,
-        "a code snapshot": job.code,
-        "files of its own": job.files,
-        "environment modules": job.modules,
-        "a virtual or conda environment": job.venv or job.conda,
-        f"folders in front of {', '.join(job.prepend)}": job.prepend,
-        "its own id, files or output folder in a text": any(STAND_IN.search(text or "") for text in texts),
-    }
-    if named := [what for what, value in given.items() if value]:
-        yield f"Argo runs one command in one container, so a job cannot have {', '.join(named)}. Use another backend."
 
 
 def _text_faults(job: Job) -> Iterator[str]:

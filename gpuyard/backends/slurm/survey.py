@@ -9,10 +9,9 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common import dura
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm import allocations, gres_text
 
-from gpuyard.backends.slurm import evidence
+from gpuyard.backends.slurm import evidence, gpu_use
 from gpuyard.backends.slurm.commands import preamble
-from gpuyard.monitor import use
-from gpuyard.monitor.cluster_state import Cluster, Holding, Node, QueuedJob
+from gpuyard.core.cluster_state import Cluster, Holding, Node, QueuedJob
 from gpuyard.target.transports import Transport
 from gpuyard.target.work_folder import checked
 
@@ -40,7 +39,7 @@ def read(transport: Transport, cluster: str | None = None) -> Cluster:
         _jobs=$(scontrol --all --details --oneliner show job) || exit
         printf '%s\\n' "$_jobs" | grep -a '^JobId=.* JOB_GRES=[^(]'
         echo '@{mark}@'
-        {use.COMMAND}"""
+        {gpu_use.COMMAND}"""
     output = checked(transport.execute(preamble(cluster) + script, timeout=60), "ask Slurm")
     return parse(output.decode(errors="replace"), mark)
 
@@ -52,7 +51,7 @@ def parse(text: str, mark: str) -> Cluster:
     held = allocations.by_job(sections[2])
     nodes = _nodes(list(_rows(sections[0], mark, NODE_FIELDS)))
     jobs = [_job(row, held.get(row["JobID"])) for row in _rows(sections[1], mark, JOB_FIELDS)]
-    return use.added(Cluster(nodes, jobs), sections[3])
+    return gpu_use.added(Cluster(nodes, jobs), sections[3])
 
 
 def _rows(text: str, mark: str, fields: Sequence[str]) -> Iterator[Row]:

@@ -1,16 +1,14 @@
-"""What Kubernetes cannot run as it was asked, and what it runs without. Pure."""
+"""The values that Kubernetes cannot take. Pure."""
 
 import re
 from collections.abc import Iterator
 
-from gpuyard.backends import unhonoured
-from gpuyard.backends.kubernetes import objects, patch
-from gpuyard.core.image_names import is_image_name
+from gpuyard.backends.kubernetes import objects
 from gpuyard.core.launchers import LAUNCHERS
 from gpuyard.core.pod_patch import patch_faults
 from gpuyard.core.run import JOB_FILES, JOB_OUTPUT, Job, Run
 from gpuyard.core.task_script import INSIDE
-from gpuyard.target.runtimes import is_image_file
+from gpuyard.core.validate import job_faults
 
 # A variable of the job: how long each of several pods stays at least, so that its peers get to see its name.
 DNS_CACHE = "GPUYARD_DNS_CACHE_S"
@@ -20,34 +18,8 @@ OBJECT_LIMIT = 900_000
 _PULL_POLICIES = ("Always", "IfNotPresent", "Never")
 
 
-def faults(run: Run) -> Iterator[str]:
-    yield from unhonoured.graph_faults(run, "Kubernetes")
-    if run.is_interactive:
-        yield "Kubernetes jobs cannot be interactive. Submit `sleep 3600`, and use `kubectl exec -it` on its pod."
-    for job in run.jobs:
-        prefix = f"{job.name}: " if len(run.jobs) > 1 else ""
-        for check in (_image_faults, _shape_faults, _pod_faults, _mount_faults, objects.placement_faults, patch_faults):
-            yield from (prefix + fault for fault in check(job))
-
-
-def warnings(job: Job) -> Iterator[tuple[str, str, str]]:
-    place = job.placement
-    given = {
-        "placement.partition": (place.partition, "a partition"),
-        "placement.account": (place.account, "an account"),
-        "placement.qos": (place.qos, "a QOS"),
-        "placement.features": (place.features, "node features (a selector does their work)"),
-        "placement.gpus": (place.gpus, "a choice of GPUs by number"),
-        "placement.cpus": (place.cpus, "a choice of CPUs by number"),
-        "resources.exclusive": (job.resources.exclusive, "an exclusive node"),
-        "runtime": (job.runtime, "a container runtime"),
-        "stage_image": (job.stage_image, "a staged image"),
-        "options": (any(job.options.values()), f"options for {' and '.join(job.options)}"),
-    }
-    for field, (value, what) in given.items():
-        if value:
-            yield job.name, field, f"Kubernetes cannot honour {what}, and runs the job without."
-    yield from ((job.name, "pod.patch", words) for words in patch.warnings(job))
+def faults(run: Run) -> list[str]:
+    return job_faults(run, _shape_faults, _pod_faults, _mount_faults, objects.placement_faults, patch_faults)
 
 
 def mount_points(job: Job) -> list[str]:
@@ -55,21 +27,8 @@ def mount_points(job: Job) -> list[str]:
     return [*(mount.target for mount in job.mounts), *(claim.path for claim in job.pod.claims), *code]
 
 
-def _image_faults(job: Job) -> Iterator[str]:
-    if not job.image:
-        yield "Kubernetes runs every job in a container. Give an image."
-    elif is_image_file(job.image):
-        yield f"Kubernetes cannot run the file {job.image}. Push the image to a registry, and give its name."
-    elif not is_image_name(job.image):
-        yield f"{job.image!r} is not the name of an image in a registry. Write it as [REGISTRY/]NAME[:TAG]."
-
-
 def _shape_faults(job: Job) -> Iterator[str]:
     wanted = job.resources
-    if job.after or job.inputs or job.outputs or job.blobs:
-        yield "The backend k8s has no jobs that wait for others, artifacts or blob storage. Use the backend argo."
-    if job.checkpoint:
-        yield "Kubernetes cannot queue a job again after a checkpoint. Leave the checkpoint out, or use Slurm."
     if job.array and wanted.nodes > 1:
         yield "On Kubernetes each task of an array has one node. Submit the jobs of several nodes one by one."
     if wanted.nodes * wanted.tasks_per_node > 1 and job.launcher in LAUNCHERS and LAUNCHERS[job.launcher].mpi:
@@ -78,13 +37,6 @@ def _shape_faults(job: Job) -> Iterator[str]:
         yield (
             f'The launcher "{job.launcher}" leaves it to srun to start several tasks, and Kubernetes has no srun. '
             "Ask for one node and one task, or choose ranks or torchrun."
-        )
-    if job.modules:
-        yield f"A pod has no environment modules. Leave out --module, and put {', '.join(job.modules)} in the image."
-    if wanted.gpu_type:
-        yield (
-            f"Kubernetes has no GPU type {wanted.gpu_type!r}. Give only the number of GPUs, and a selector for the "
-            "nodes' label, such as nvidia.com/gpu.product=NAME."
         )
     texts = (*job.command, *(value or "" for value in job.environment.values()), *job.files.values())
     if (size := sum(len(text.encode(errors="replace")) for text in texts)) > OBJECT_LIMIT:

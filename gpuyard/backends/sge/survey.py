@@ -3,7 +3,7 @@
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.gres_text import Gpus
 
 from gpuyard.backends.sge import site
-from gpuyard.monitor.cluster_state import Cluster, Node, QueuedJob
+from gpuyard.core.cluster_state import Cluster, Node, QueuedJob
 from gpuyard.target.transports import Transport
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worker.plan import ALIVE
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.gres_text import Gpus
 
 
@@ -15,6 +16,12 @@ class GpuUse:
     total_mib: int | None
     watts: int | None
     idle_s: int
+
+
+def mean_percent(gpus: Sequence[GpuUse | None]) -> int | None:
+    """None unless all are known: the mean of some would pass for that of all."""
+    known = [gpu.percent for gpu in gpus if gpu and gpu.percent is not None]
+    return round(sum(known) / len(known)) if gpus and len(known) == len(gpus) else None
 
 
 @dataclass(frozen=True)
@@ -83,3 +90,17 @@ class Cluster:
     idle_after: int | None = None
     simulated: bool = False
     use_problem: str | None = None
+
+
+@dataclass(frozen=True)
+class RentedVm:
+    name: str
+    zone: str
+    state: str
+    run: str
+    machine_type: str = ""
+    created: str = ""
+
+    @property
+    def alive(self) -> bool:
+        return self.state in ALIVE
