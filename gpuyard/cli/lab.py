@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-# Docker's client and pydantic are slow to import, and `gpuyard --help` needs neither.
+# Docker's client is slow to import, and `gpuyard --help` does not need it.
 if TYPE_CHECKING:
     from gpuyard.lab.cluster import Lab
 
@@ -49,13 +49,12 @@ def up(file: Path | None, name: str | None, inventory: Path, dry_run: bool) -> N
     """
     import yaml
 
-    from gpuyard import yaml_input
     from gpuyard.lab.cluster import Lab
-    from gpuyard.lab.description import Description
+    from gpuyard.lab.description import Description, read_description
 
-    description = yaml_input.load(file, Description) if file else Description()
+    description = read_description(file) if file else Description()
     if dry_run:
-        understood = description.model_dump(mode="json", exclude_none=True) | {"name": name or description.name}
+        understood = description.as_file() | {"name": name or description.name}
         click.echo(yaml.safe_dump(understood, sort_keys=False), nl=False)
         return
     # Being told to stop is a failure like any other, and is cleaned up after.

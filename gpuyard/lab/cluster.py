@@ -37,7 +37,7 @@ class Lab:
     def __init__(self, name: str) -> None:
         try:
             self.name = check_name(name)
-        except ValueError as error:
+        except GpuyardError as error:
             raise GpuyardError(f"The lab's name: {error}") from error
         self.folder = data_folder() / name
         self._docker = containers.Containers(connect(), name)

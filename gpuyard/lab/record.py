@@ -1,31 +1,34 @@
 """What a lab remembers between commands, in its own private folder."""
 
+import json
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import pydantic
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic, versioned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.lab.simulation import Machine
+from gpuyard.lab.simulation import Card, Machine
 
 FORMAT = 1
 
 
-class NodeRecord(pydantic.BaseModel):
+@dataclass(kw_only=True)
+class NodeRecord:
     groups: tuple[str, ...]
     machine: Machine
     address: str
     # An offline lab's network publishes no ports, so its nodes are reached at their own addresses.
     port: int | None
-    vars: dict[str, Any] = {}
+    vars: dict[str, Any] = field(default_factory=dict)
 
     @property
     def ssh_endpoint(self) -> tuple[str, int]:
         return ("127.0.0.1", self.port) if self.port else (self.address, 22)
 
 
-class Record(pydantic.BaseModel):
-    format: int = FORMAT
+@dataclass(kw_only=True)
+class Record:
     system: str
     image: str
     custom_image: bool
@@ -34,17 +37,12 @@ class Record(pydantic.BaseModel):
     major: int
     subnet: str
     inventory: Path
-    vars: dict[str, Any] = {}
-    nodes: dict[str, NodeRecord] = {}
+    vars: dict[str, Any] = field(default_factory=dict)
+    nodes: dict[str, NodeRecord] = field(default_factory=dict)
 
     def save(self, folder: Path) -> None:
-        staged = folder / "lab.json.new"
-        staged.write_text(self.model_dump_json(indent=1), encoding="utf-8")
-        staged.replace(folder / "lab.json")
-
-
-class _Header(pydantic.BaseModel):
-    format: int
+        text = json.dumps({"format": FORMAT, **asdict(self)}, indent=1, default=str)
+        atomic.write(folder / "lab.json", text.encode())
 
 
 def read_record(folder: Path) -> Record | None:
@@ -52,8 +50,19 @@ def read_record(folder: Path) -> Record | None:
     if not path.exists():
         return None
     try:
-        if _Header.model_validate_json(path.read_bytes()).format > FORMAT:
-            raise GpuyardError(f"{path}: was written by a newer gpuyard. Upgrade, or remove the lab with `lab down`.")
-        return Record.model_validate_json(path.read_bytes())
-    except (pydantic.ValidationError, OSError) as error:
+        stored = versioned.loads(path.read_bytes(), FORMAT, path, "Upgrade gpuyard, or remove the lab with `lab down`.")
+        nodes = {name: _node(node) for name, node in stored.get("nodes", {}).items()}
+        stored.update(inventory=Path(stored["inventory"]), nodes=nodes)
+        return Record(**stored)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise GpuyardError(f"{path}: is damaged. Run `gpuyard lab down --name {folder.name}`, then `up`.") from error
+
+
+def _node(stored: dict[str, Any]) -> NodeRecord:
+    machine = _with_tuples(stored["machine"])
+    machine["cards"] = tuple(Card(**_with_tuples(card)) for card in machine["cards"])
+    return NodeRecord(**_with_tuples({**stored, "machine": Machine(**machine)}))
+
+
+def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}

@@ -10,7 +10,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 
 from gpuyard.lab.cluster import Lab
 from gpuyard.lab.containers import PROCESS_LIMIT, Containers
-from gpuyard.lab.description import Description, Node
+from gpuyard.lab.description import Description, Gpus, Node
 from gpuyard.lab.engine import connect as connect_to_docker
 
 pytestmark = pytest.mark.first
@@ -118,7 +118,7 @@ def leftovers(lab):
 
 @pytest.mark.slow
 def test_up_again_keeps_nodes_and_adds_new_ones_and_down_leaves_nothing(lab, spare, tmp_path):
-    first, second = Node(name="first", gpus="t4"), Node(name="second", gpus="mi210")
+    first, second = Node("first", gpus=(Gpus("t4"),)), Node("second", gpus=(Gpus("mi210"),))
     spare.up(Description(image=lab.record.image, nodes=(first,)), tmp_path)
     spare.run("first", "touch /run/kept")
 

@@ -13,7 +13,7 @@ import functools
 import math
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from ...module_utils.common.errors import GpuyardError
@@ -73,6 +73,13 @@ class Field:
 
     def __getitem__(self, key: str | int) -> "Field":
         return Field(self.document, self.on_warning, self.comments, (*self.place, key))
+
+    def holding(self, value: Any) -> "Field":
+        """Return this place with another value, such as one word of its text, whose errors are still the file's."""
+        for step in reversed(self.place):
+            value = {step: value}
+        root = replace(self.document.root, value=value)
+        return replace(self, document=replace(self.document, root=root))
 
     def warn(self, message: str) -> None:
         self.on_warning(f"{self.where}: {message}")

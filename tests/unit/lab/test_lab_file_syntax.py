@@ -1,5 +1,4 @@
 import json
-from typing import Any
 
 import pytest
 import yaml
@@ -8,17 +7,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils import documents
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuyard import yaml_input
-
-
-class Part(yaml_input.Schema):
-    label: str
-    size: int = 1
-
-
-class Whole(yaml_input.Schema):
-    parts: tuple[Part, ...] = ()
-    free: dict[str, Any] | None = None
+from gpuyard.lab.description import Node, read_description
 
 
 @pytest.fixture
@@ -26,20 +15,20 @@ def load(tmp_path):
     def read(content):
         path = tmp_path / "in.yml"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return yaml_input.load(path, Whole)
+        return read_description(path)
 
     return read
 
 
 @pytest.mark.parametrize("text", ["12:00:00", "NO", "on", "1.10", "007", "0x1f", "1_000", "1e3", "2024-01-02", "-0"])
 def test_yamls_traps_stay_text(load, text):
-    whole = load(f"parts: [{{label: {text}}}]\nfree:\n  {text}: {text}\n")
+    lab = load(f"vars:\n  {text}: {text}\n  list: [{text}]\n")
 
-    assert (whole.parts[0].label, whole.free) == (text, {text: text})
+    assert lab.vars == {text: text, "list": [text]}
 
 
 def test_plain_numbers_and_switches_keep_their_type_and_quoted_ones_are_text(load):
-    assert load("free: {a: 7, b: 1.5, c: TRUE, d: ~, e: '7', f: !!str true}").free == {
+    assert load("vars: {a: 7, b: 1.5, c: TRUE, d: ~, e: '7', f: !!str true}").vars == {
         "a": 7,
         "b": 1.5,
         "c": True,
@@ -50,35 +39,35 @@ def test_plain_numbers_and_switches_keep_their_type_and_quoted_ones_are_text(loa
 
 
 def test_a_number_may_be_text_and_text_a_number(load):
-    assert load("parts: [{label: 12, size: '3'}]").parts == (Part(label="12", size=3),)
+    assert load("nodes: [{name: 12, cores: '3'}]").nodes == (Node("12", cores=3),)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
 def test_a_file_saved_on_windows_reads_the_same(load, encoding):
-    assert load("parts:  \r\n  - label: é \r\n".encode(encoding)).parts == (Part(label="é"),)
+    assert load("vars:  \r\n  label: é \r\n".encode(encoding)).vars == {"label": "é"}
 
 
 def test_own_keys_beat_merged_ones(load):
-    whole = load("parts:\n- &first {label: a, size: 2}\n- {label: b, <<: *first}\n")
+    lab = load("nodes:\n- &first {name: a, cores: 2}\n- {name: b, <<: *first}\n")
 
-    assert whole.parts[1] == Part(label="b", size=2)
+    assert lab.nodes[1] == Node("b", cores=2)
 
 
 def test_all_errors_come_at_once_each_with_its_line(load):
     with pytest.raises(GpuyardError) as raised:
-        load("parts:\n- label: a\n  label: b\n- size: many\n")
+        load("nodes:\n- name: a\n  name: b\n- cores: many\n")
 
     assert [line.partition("in.yml:")[2].split(". ")[0] for line in str(raised.value).splitlines()] == [
-        '3: "label" is given twice (also line 2)',
-        "4: parts[1].label: is missing",
-        "4: parts[1].size: found 'many'",
+        '3: "name" is given twice (also line 2)',
+        "4: nodes[1].name: is missing",
+        "4: nodes[1].cores: found 'many'",
     ]
 
 
 def test_an_unknown_key_is_warned_of_with_the_nearest_known_one(load, caplog):
-    load("parts:\n- label: a\n  sise: 2\n")
+    load("nodes:\n- name: a\n  coers: 2\n")
 
-    assert 'in.yml:3: parts[0].sise: unknown key, ignored. The nearest known one is "size"' in caplog.text
+    assert 'in.yml:3: nodes[0].coers: unknown key, ignored. The nearest known one is "cores"' in caplog.text
 
 
 LAUGHS = "a0: &a0 [ha]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 10}]\n" for n in range(12))
@@ -92,14 +81,14 @@ CHAIN = "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range
         pytest.param(LAUGHS, "20 MB, the limit, as its aliases expand", id="aliases"),
         pytest.param("[" * 5000, "more than 100 deep", id="deep"),
         pytest.param(CHAIN, "more than 100 deep", id="deep by aliases"),
-        ("free: &self {a: *self}", "no finished &self"),
-        ("free: {a: !!python/name:os.getcwd ''}", "is not supported"),
-        ("free: {}\n---\nparts: []", "in.yml:3: a second YAML document"),
-        ("free:\n\ta: 1", "in.yml:2: not valid YAML: line 2 is indented with a tab"),
-        ("parts:\u00a0[]\nfree: {}", "line 1 has a no-break space"),
-        ("```yaml\nfree: {}\n```", "line 1 is a Markdown fence"),
+        ("vars: &self {a: *self}", "no finished &self"),
+        ("vars: {a: !!python/name:os.getcwd ''}", "is not supported"),
+        ("vars: {}\n---\nnodes: []", "in.yml:3: a second YAML document"),
+        ("vars:\n\ta: 1", "in.yml:2: not valid YAML: line 2 is indented with a tab"),
+        ("nodes:\u00a0[]\nvars: {}", "line 1 has a no-break space"),
+        ("```yaml\nvars: {}\n```", "line 1 is a Markdown fence"),
         ("# nothing yet", "is empty"),
-        ("free:\n  a: {{ b }}", "Put quotes around"),
+        ("vars:\n  a: {{ b }}", "Put quotes around"),
         ("just words", "in.yml:1: found 'just words'"),
     ],
 )
