@@ -91,7 +91,7 @@ class Laptop:
         """The first word of each message, and whether it came from here."""
         first, *replies = self.slack.messages
         assert "thread_ts" not in first and all(each["thread_ts"] == first["ts"] for each in replies)
-        return [(each["text"].partition(":")[0], each["by_sdk"]) for each in self.slack.messages]
+        return [(each["text"].partition(":")[0], each["from_client"]) for each in self.slack.messages]
 
     def holding_the_token(self):
         files = [path for path in self.home.rglob("*") if path.is_file()]
@@ -131,7 +131,7 @@ def test_the_end_is_posted_once_with_the_client_killed(laptop):
 
 
 def test_the_client_posts_the_failure_that_the_target_could_not(laptop):
-    laptop.slack.trouble = lambda _, is_sdk: None if is_sdk else 503
+    laptop.slack.trouble = lambda _, from_client: None if from_client else 503
     laptop.write("")
     (laptop.project / "out").mkdir()
     (laptop.project / "out/ranking.csv").write_text("earlier")
@@ -146,7 +146,7 @@ def test_the_client_posts_the_failure_that_the_target_could_not(laptop):
 
 @pytest.mark.slow
 def test_the_target_starts_the_thread_where_slack_hangs_for_the_client(laptop):
-    laptop.slack.trouble = lambda _, is_sdk: "hang" if is_sdk else None
+    laptop.slack.trouble = lambda _, from_client: "hang" if from_client else None
 
     assert "did not take the start message" in laptop.run("experiment", "run", "sweep.yaml")
     laptop.until_notified()
@@ -156,7 +156,7 @@ def test_the_target_starts_the_thread_where_slack_hangs_for_the_client(laptop):
 
 @pytest.mark.slow
 def test_a_run_succeeds_while_its_notify_job_hangs(laptop):
-    laptop.slack.trouble = lambda _, is_sdk: None if is_sdk else "hang"
+    laptop.slack.trouble = lambda _, from_client: None if from_client else "hang"
 
     laptop.run("experiment", "run", "sweep.yaml")
     assert "(sweep): succeeded" in laptop.run("status") and laptop.thread() == [("Started", True)]
@@ -200,4 +200,4 @@ def test_the_files_of_the_real_mle_logging_are_read_here_and_on_the_target(lapto
 
     for folder, scores in (("out", {"acc": 0.9, "twice": 1.8}), ("one", {"acc": 0.5, "twice": 1})):
         assert json.loads((laptop.project / folder / "ranking.json").read_text())["evaluations"][0]["scores"] == scores
-    assert "acc 0.9" in laptop.slack.messages[1]["text"] and not laptop.slack.messages[1]["by_sdk"]
+    assert "acc 0.9" in laptop.slack.messages[1]["text"] and not laptop.slack.messages[1]["from_client"]

@@ -111,7 +111,7 @@ def test_a_sweep_goes_through_a_jump_host_and_the_cluster_tells_slack(client, gr
 
     record, (start, end) = client.records.find(None), slack.messages
     assert (record.target.backend, record.target.host, record.target.jump_host) == ("sge", "inner", HOST)
-    assert (end["thread_ts"], end["by_sdk"]) == (start["ts"], False) and "6 trials: 6 ok" in end["text"]
+    assert (end["thread_ts"], end["from_client"]) == (start["ts"], False) and "6 trials: 6 ok" in end["text"]
     assert grid.run(f"grep -rl {SLACK_TOKEN} {record.work}; true") == ""
     assert client.status(record).state == "succeeded"
 

@@ -15,10 +15,10 @@ class Slack(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/api/"
         self.messages, self.calls, self.closing = [], [], threading.Event()
-        # Takes a method and whether the SDK asks. Gives an HTTP status, "hang", "lose the answer" or None.
-        self.trouble = lambda method, is_sdk: None
+        # Takes a method and whether the client asks. Gives a status, "hang", "lose the answer" or None.
+        self.trouble = lambda method, from_client: None
 
-    def answer(self, method, given, is_sdk):
+    def answer(self, method, given, from_client):
         if method == "users.list" and not given.get("cursor"):
             return {"members": [{"id": "U1", "name": "bob"}], "response_metadata": {"next_cursor": "2"}}
         if method == "users.list":
@@ -26,7 +26,7 @@ class Slack(ThreadingHTTPServer):
         if method == "conversations.open":
             return {"channel": {"id": f"D-{given['users']}"}}
         if method == "chat.postMessage":
-            self.messages.append({**given, "ts": f"{len(self.messages) + 1}.0", "by_sdk": is_sdk})
+            self.messages.append({**given, "ts": f"{len(self.messages) + 1}.0", "from_client": from_client})
             return {"channel": given["channel"], "ts": self.messages[-1]["ts"]}
         if method == "chat.update":
             next(each for each in self.messages if each["ts"] == given["ts"]).update(given)
@@ -37,9 +37,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         slack, method = self.server, self.path.rpartition("/")[2]
         given = dict(parse_qsl(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()))
-        is_sdk = "slackclient" in self.headers["User-Agent"]
+        from_client = self.headers["User-Agent"] == "gpuyard"
         slack.calls.append((self.path, time.monotonic()))
-        trouble = slack.trouble(method, is_sdk)
+        trouble = slack.trouble(method, from_client)
         if trouble == "hang":
             slack.closing.wait()
             return
@@ -48,7 +48,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif self.headers["Authorization"] != f"Bearer {TOKEN}":
             answer = {"ok": False, "error": "invalid_auth"}
         else:
-            answer = {"ok": True, **slack.answer(method, given, is_sdk)}
+            answer = {"ok": True, **slack.answer(method, given, from_client)}
         if trouble != "lose the answer":
             self.send_response(trouble or 200)
             self.send_header("Content-Type", "application/json")

@@ -6,12 +6,10 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.experimen
     Poster,
     Thread,
     as_text,
-    plain_call,
 )
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuyard.formats.experiments.run.slack import _sdk_call
 from tests.support.slack import TOKEN, running_slack
 
 
@@ -23,13 +21,8 @@ def slack(monkeypatch):
         yield server
 
 
-@pytest.fixture(params=["sdk", "plain"])
-def caller(request, slack):
-    return plain_call if request.param == "plain" else lambda token: _sdk_call(token)
-
-
-def test_a_user_gets_one_thread_in_which_text_stays_text(slack, caller):
-    poster = Poster(caller(TOKEN), Thread(user="alice"), 30)
+def test_a_user_gets_one_thread_in_which_text_stays_text(slack):
+    poster = Poster(TOKEN, Thread(user="alice"), 30)
 
     assert [poster.post(["<!channel> & <a|b>\n"]), poster.post(["end"])] == [POSTED, POSTED]
 
@@ -48,43 +41,43 @@ def test_a_rate_limit_is_waited_out(slack):
     limits = [429]
     slack.trouble = lambda method, _: limits.pop() if method == "chat.postMessage" and limits else None
 
-    assert Poster(_sdk_call(TOKEN), Thread(channel="C1"), 30).post(["x"]) == POSTED
+    assert Poster(TOKEN, Thread(channel="C1"), 30).post(["x"]) == POSTED
 
-    assert len(slack.messages) == 1 and slack.messages[0]["by_sdk"]
+    assert len(slack.messages) == 1
     assert slack.calls[-1][1] - slack.calls[-2][1] >= 1
 
 
 @pytest.mark.parametrize(("trouble", "seconds"), [(429, 0.9), ("hang", 0.1), (503, 30)])
-def test_trouble_ends_in_nothing_posted(slack, caller, trouble, seconds):
+def test_trouble_ends_in_nothing_posted(slack, trouble, seconds):
     slack.trouble = lambda *_: trouble
-    poster = Poster(caller(TOKEN), Thread(channel="C1"), seconds)
+    poster = Poster(TOKEN, Thread(channel="C1"), seconds)
 
     assert poster.post(["x"]) == NOT_POSTED
     assert poster.why and len(slack.calls) <= 1
 
 
-def test_a_message_whose_answer_was_lost_is_not_sent_again(slack, caller):
+def test_a_message_whose_answer_was_lost_is_not_sent_again(slack):
     slack.trouble = lambda method, _: "lose the answer" if method == "chat.postMessage" else None
 
-    assert Poster(caller(TOKEN), Thread(channel="C1"), 30).post(["x"]) == UNSURE
+    assert Poster(TOKEN, Thread(channel="C1"), 30).post(["x"]) == UNSURE
     assert len(slack.messages) == 1
 
 
 @pytest.mark.parametrize("token", ["xoxb-wrong", "xoxb-wr\nong"])
-def test_a_bad_token_is_not_quoted(slack, caller, token, caplog):
-    poster = Poster(caller(token), Thread(channel="C1"), 30)
+def test_a_bad_token_is_not_quoted(slack, token, caplog):
+    poster = Poster(token, Thread(channel="C1"), 30)
 
     assert poster.post(["x"]) == NOT_POSTED
     assert poster.why and "xoxb" not in poster.why + caplog.text
 
 
-def test_the_proxy_variables_are_honoured(slack, caller, monkeypatch):
+def test_the_proxy_variables_are_honoured(slack, monkeypatch):
     with running_slack() as proxy:
         monkeypatch.setenv("http_proxy", proxy.url.removesuffix("api/"))
         monkeypatch.setenv("no_proxy", "")
         monkeypatch.setattr("urllib.request._opener", None)
 
-        assert Poster(caller(TOKEN), Thread(channel="C1"), 30).post(["x"]) == POSTED
+        assert Poster(TOKEN, Thread(channel="C1"), 30).post(["x"]) == POSTED
         assert proxy.calls[-1][0] == f"{slack.url}chat.postMessage" and not slack.calls
 
 

@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import json
-import logging
 import os
 import textwrap
 import time
@@ -20,7 +19,6 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.experimen
     POSTED,
     UNSURE,
     URL_VARIABLE,
-    Call,
     Poster,
     Thread,
     base_url,
@@ -102,15 +100,14 @@ def submit(
     if not settings.slack or not (job := _notify_job(run)):
         return client.submit(run, target, reword=reword)
     token, order, thread = settings.slack.token, json.loads(job.files[notify.ORDER_FILE]), _given_thread(job)
-    if call := _sdk_call(token):
-        poster = Poster(call, thread, _START_S)
-        thread.start = poster.post(notify.started(order["title"], "", order["details"]))
-        if thread.start != POSTED:
-            logger.warning(f"Slack did not take the start message ({poster.why}). It is tried again at the end.")
+    poster = Poster(token, thread, _START_S)
+    thread.start = poster.post(notify.started(order["title"], "", order["details"]))
+    if thread.start != POSTED:
+        logger.warning(f"Slack did not take the start message ({poster.why}). It is tried again at the end.")
 
     def amend(lines: list[str]) -> None:
-        if call and thread.start == POSTED:
-            Poster(call, thread, _START_S).reword(lines)
+        if thread.start == POSTED:
+            Poster(token, thread, _START_S).reword(lines)
 
     job = replace(job, environment={**job.environment, notify.THREAD_VARIABLE: json.dumps(asdict(thread))})
     run = replace(run, jobs=tuple(job if each.name == NOTIFY else each for each in run.jobs))
@@ -134,10 +131,10 @@ def conclude(
         history = History.of(record)
         # Of a submission that failed, the first message has told.
         thread = _present_thread(client, record, job, 0 if ranking is None else _JOB_S) if history.ids else None
-        if thread and thread.end == NOT_POSTED and (call := _sdk_call(settings.slack.token)):
+        if thread and thread.end == NOT_POSTED:
             order = json.loads(job.files[notify.ORDER_FILE])
             lines = _last_words(order["title"], record, status, ranking, history.cancelled)
-            _post_end(record, Poster(call, thread, _END_S), order, lines)
+            _post_end(record, Poster(settings.slack.token, thread, _END_S), order, lines)
     except (GpuyardError, OSError) as error:
         logger.warning(f"Slack was not told of the end of {record.id}: {error}")
 
@@ -202,27 +199,3 @@ def _notify_job(run: Run) -> Job | None:
 
 def _given_thread(job: Job) -> Thread:
     return Thread(**json.loads(job.environment[notify.THREAD_VARIABLE] or "{}"))
-
-
-def _sdk_call(token: str) -> Call | None:
-    try:
-        from slack_sdk import WebClient
-        from slack_sdk.errors import SlackApiError
-    except ImportError:
-        logger.warning("only the target posts to Slack. For this machine too: pip install 'gpuyard[slack]'")
-        return None
-    silent = logging.Logger("slack", logging.CRITICAL)
-
-    def call(method: str, arguments: Mapping[str, str], seconds: float) -> tuple[int, str, Mapping[str, Any]]:
-        # The SDK's own retries would send again what may have arrived.
-        web = WebClient(token, base_url(), int(seconds) + 1, retry_handlers=[], logger=silent)
-        # It has taken HTTPS_PROXY for every URL. Without one of its own, urllib chooses, and heeds no_proxy.
-        web.proxy = None
-        try:
-            reply: Any = web.api_call(method, params=dict(arguments))
-        except SlackApiError as error:
-            reply = error.response
-        pause = next((value for name, value in reply.headers.items() if name.lower() == "retry-after"), "")
-        return reply.status_code, str(pause), reply.data if isinstance(reply.data, dict) else {}
-
-    return call

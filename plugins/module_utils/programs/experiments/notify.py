@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .ranking import Ranking, Rules
 from .series import NoReader
-from .slack import NOT_POSTED, UNSURE, Poster, Thread, plain_call
+from .slack import NOT_POSTED, UNSURE, Poster, Thread
 from .survey import Layout, id_in, survey
 
 TOKEN_VARIABLE, THREAD_VARIABLE = "GPUYARD_SLACK_TOKEN", "GPUYARD_SLACK_THREAD"
@@ -43,7 +43,7 @@ def main() -> int:
         lines.append("The metrics were not read, since python3 there has no h5py. See: gpuyard experiment report")
     run_id = id_in(results / layout.id_file)
     thread = Thread(**json.loads(os.environ[THREAD_VARIABLE]))
-    poster = Poster(plain_call(os.environ[TOKEN_VARIABLE]), thread, _PATIENCE_S)
+    poster = Poster(os.environ[TOKEN_VARIABLE], thread, _PATIENCE_S, "gpuyard-notify")
     if thread.start == NOT_POSTED:
         thread.start = poster.post(started(title, run_id, order["details"]), lambda: _tell(thread, start=UNSURE))
     if thread.start != NOT_POSTED:

@@ -21,9 +21,6 @@ URL_VARIABLE = "GPUYARD_SLACK_URL"
 POSTED, NOT_POSTED, UNSURE = "posted", "not posted", "perhaps posted"
 _MOST_CHARACTERS = 900
 
-# Takes a method, its arguments and a time limit. Gives the HTTP status, Retry-After and the answer.
-Call = Callable[[str, Mapping[str, str], float], tuple[int, str, Mapping[str, Any]]]
-
 
 class _Refused(Exception):
     """Slack has not acted on the request."""
@@ -51,28 +48,13 @@ def as_text(lines: Iterable[str]) -> str:
     return html.escape(text, quote=False)
 
 
-def plain_call(token: str) -> Call:
-    """For a host without Slack's SDK. It honours the proxy variables."""
-
-    def call(method: str, arguments: Mapping[str, str], seconds: float) -> tuple[int, str, Mapping[str, Any]]:
-        request = urllib.request.Request(base_url() + method, urllib.parse.urlencode(arguments).encode())
-        request.add_unredirected_header("Authorization", f"Bearer {token}")
-        try:
-            with urllib.request.urlopen(request, timeout=seconds) as reply:
-                return reply.status, "", json.load(reply)
-        except urllib.error.HTTPError as error:
-            with error:
-                return error.code, error.headers.get("Retry-After", ""), {}
-
-    return call
-
-
 class Poster:
     """All that it does shares one time limit. Nothing raises: `why` says what went wrong."""
 
-    def __init__(self, call: Call, thread: Thread, seconds: float) -> None:
+    def __init__(self, token: str, thread: Thread, seconds: float, agent: str = "gpuyard") -> None:
+        """`agent` is the User-Agent, by which a proxy's log tells the user's machine from the notify job."""
         self.thread, self.why = thread, ""
-        self._call, self._deadline = call, time.monotonic() + seconds
+        self._token, self._agent, self._deadline = token, agent, time.monotonic() + seconds
         self._reached = False
 
     def post(self, lines: Iterable[str], before: Callable[[], None] = lambda: None) -> str:
@@ -150,7 +132,7 @@ class Poster:
 
         def work() -> None:
             try:
-                outcome.append(self._call(method, arguments, left))
+                outcome.append(self._send(method, arguments, left))
             except Exception as error:
                 outcome.append(error)
 
@@ -161,6 +143,18 @@ class Poster:
         if isinstance(result, Exception):
             raise result
         return result[0], result[1], result[2]
+
+    def _send(self, method: str, arguments: Mapping[str, str], seconds: float) -> tuple[int, str, Mapping[str, Any]]:
+        """Return the HTTP status, Retry-After and the response. The proxy variables apply."""
+        body = urllib.parse.urlencode(arguments).encode()
+        request = urllib.request.Request(base_url() + method, body, {"User-Agent": self._agent})
+        request.add_unredirected_header("Authorization", f"Bearer {self._token}")
+        try:
+            with urllib.request.urlopen(request, timeout=seconds) as response:
+                return response.status, "", json.load(response)
+        except urllib.error.HTTPError as error:
+            with error:
+                return error.code, error.headers.get("Retry-After", ""), {}
 
 
 def _message(lines: Iterable[str]) -> dict[str, str]:
