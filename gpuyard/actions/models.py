@@ -89,10 +89,12 @@ def _path(text: str | None) -> Path | None:
 def _options(root: Path, given: Mapping[str, Any]) -> RunOptions:
     return RunOptions(
         root,
-        tuple(given["tags"] or ()),
-        _path(given["manifest"]),
+        tags=tuple(given["tags"] or ()),
+        manifest_file=_path(given["manifest"]),
         build=BuildOptions(
-            given["registry"] or None, bool(given["clean_docker_cache"]), context_file=_path(given["context_file"])
+            registry=given["registry"] or None,
+            clean_cache=bool(given["clean_docker_cache"]),
+            context_file=_path(given["context_file"]),
         ),
         output=Path(given["output"] or "perf.csv"),
         timeout_s=given["timeout"],

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.hostlist import compress
 
-from gpuyard.backends.base import Node
 from gpuyard.burn_in.request import Request
 from gpuyard.burn_in.results import FAILED, INCOMPLETE, PASSED, BurnIn, NodeResult
 from gpuyard.client import readiness
+from gpuyard.client.backends import Node
 from gpuyard.client.images import importing
 from gpuyard.formats.nccl.report.search import SearchReport
 from gpuyard.formats.nccl.run import runner

@@ -6,9 +6,9 @@ from dataclasses import replace
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm import hostlist
 
-from gpuyard.backends.base import Node
 from gpuyard.backends.slurm.commands import preamble
 from gpuyard.burn_in.request import Request
+from gpuyard.client.backends import Node
 from gpuyard.core import shell
 from gpuyard.formats.nccl.request import Request as Collective
 from gpuyard.formats.nccl.run import nodes
@@ -31,7 +31,7 @@ def reserved_nodes(cluster: Cluster, request: Request) -> frozenset[str]:
 def choose(cluster: Cluster, request: Request) -> tuple[list[Node], list[str]]:
     """Return the nodes that have to pass, whether or not they take jobs at present, and notes on the others."""
     place, known = request.placement, cluster.nodes()
-    if cluster.target.backend != "slurm":
+    if not cluster.capabilities.is_batch:
         return known, []
     if cluster.reserved:
         if outside := set(place.nodes) - cluster.reserved:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common import versioned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.base import Node
+from gpuyard.client.backends import Node
 from gpuyard.core.records import Record
 
 KIND = "burn-in"

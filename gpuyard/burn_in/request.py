@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 
+from gpuyard.client.backends import Needs, capabilities
 from gpuyard.core.run import Placement, Target
 from gpuyard.formats.nccl.request import Request as Collective
 from gpuyard.formats.nccl.request import Setting
 
+NEEDS = Needs("a burn-in", ("host_files", "work_folder", "lists_nodes", "runs_once"))
 _LONGEST_S = 30 * 86400
 _FOR_THE_SEARCH = ("env", "fabric", "min_busbw", "tolerance")
 
@@ -55,7 +57,7 @@ class Request(Setting):
 
     def misfits(self, target: Target) -> list[str]:
         """Say what the target would have to ignore."""
-        if target.backend == "slurm":
+        if capabilities(target.backend).is_batch:
             return []
         given = [self.spell(name) for name in ("image", "reservation", "sbatch") if getattr(self, name)]
         given += ["a choice of nodes, partition, account or QOS"] * (self.placement != Placement())

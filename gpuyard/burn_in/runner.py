@@ -6,15 +6,15 @@ from dataclasses import replace
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.hostlist import compress
 
-from gpuyard.backends.base import Node
 from gpuyard.burn_in import fabric, verdict
 from gpuyard.burn_in import nodes as choice
 from gpuyard.burn_in.log import NodeLog, parse_log
 from gpuyard.burn_in.plan import Plan
 from gpuyard.burn_in.progress import Watcher
-from gpuyard.burn_in.request import Request
+from gpuyard.burn_in.request import NEEDS, Request
 from gpuyard.burn_in.results import BurnIn
 from gpuyard.burn_in.runs import Programs, load_run
+from gpuyard.client.backends import Node, require
 from gpuyard.core.records import Record
 from gpuyard.core.status import RunStatus, State, TaskStatus
 from gpuyard.formats.nccl.run import runner
@@ -27,7 +27,7 @@ def describe(cluster: Cluster, request: Request) -> str:
     """The dry run, which asks the cluster nothing."""
     _validate(cluster, request)
     place, target = request.placement, cluster.target
-    every = place.nodes or (runner.ASSUMED_NODES if target.backend == "slurm" else ("localhost",))
+    every = place.nodes or (runner.ASSUMED_NODES if cluster.capabilities.is_batch else ("localhost",))
     names = tuple(name for name in every if name not in place.exclude)
     if not names:
         raise GpuyardError(f"{request.spell('exclude')} leaves no node to test.")
@@ -80,7 +80,7 @@ def _begin(cluster: Cluster, request: Request) -> Cluster:
 
 def _plan(cluster: Cluster, request: Request, nodes: list[Node], notes: list[str]) -> Plan:
     expect = {node.name: request.options_of(node.name).expect for node in nodes}
-    return Plan(request.duration_s, nodes, expect, notes, cluster.target.backend == "slurm")
+    return Plan(request.duration_s, nodes, expect, notes, cluster.capabilities.is_batch)
 
 
 def _queue_time_s(request: Request) -> int:
@@ -99,6 +99,7 @@ def _conclude(cluster: Cluster, request: Request, plan: Plan, record: Record, st
 
 
 def _validate(cluster: Cluster, request: Request) -> None:
+    require(NEEDS, cluster.target.backend)
     request.validate()
     if misfits := request.misfits(cluster.target):
         raise GpuyardError("\n".join(misfits))

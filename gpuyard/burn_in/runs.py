@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils import packing
 
-from gpuyard.backends.base import Node
 from gpuyard.burn_in.plan import KIND, Plan
 from gpuyard.burn_in.request import Request
+from gpuyard.client.backends import Node, capabilities
 from gpuyard.core.run import Job, Resources, Run, Target
 from gpuyard.core.validate import job_name
 
@@ -41,7 +41,7 @@ def load_run(request: Request, target: Target, plan: Plan, programs: Programs) -
 
 
 def _job(request: Request, target: Target, node: Node, programs: Programs) -> Job:
-    on_slurm = target.backend == "slurm"
+    on_slurm = capabilities(target.backend).is_batch
     # This machine's python3 may be older than the one that runs us.
     python = "python3" if on_slurm or target.host else sys.executable
     command = [python, "-I", f"{programs.folder}/burn-in.pyz", "--load", f"{programs.folder}/load.pyz"]

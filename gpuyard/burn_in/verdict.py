@@ -18,10 +18,10 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.burn_in.e
     Start,
 )
 
-from gpuyard.backends.base import Node
 from gpuyard.burn_in.log import NodeLog
 from gpuyard.burn_in.plan import Plan
 from gpuyard.burn_in.results import Card, Judged, NodeResult
+from gpuyard.client.backends import Node
 from gpuyard.core.status import State, TaskStatus
 from gpuyard.formats.nccl.request import Spelling
 from gpuyard.formats.nccl.results import counted

@@ -8,7 +8,7 @@ from click.core import ParameterSource
 
 from gpuyard.burn_in import report, runner
 from gpuyard.burn_in.report import files
-from gpuyard.burn_in.request import NodeOptions, Request
+from gpuyard.burn_in.request import NEEDS, NodeOptions, Request
 from gpuyard.cli.common.cluster_tests import absolute, begin, print_dry_run, resolved
 from gpuyard.cli.common.options import (
     image_options,
@@ -19,6 +19,7 @@ from gpuyard.cli.common.options import (
     target_options,
 )
 from gpuyard.cli.common.output import copy_out, new_client
+from gpuyard.client.backends import backends_for
 from gpuyard.core import units
 from gpuyard.core.records import Record
 from gpuyard.core.run import Target
@@ -79,7 +80,7 @@ _SETTLED = (
 )
 @click.option("--resume", metavar="RUN", help="Wait for an earlier burn-in's load, or report on it again.")
 @purpose_option
-@(lambda command: target_options(command, ["slurm", "local"]))
+@(lambda command: target_options(command, backends_for(NEEDS)))
 @click.option("--dry-run", is_flag=True, help="Print what would be submitted.")
 def burn_in(
     target: Target,

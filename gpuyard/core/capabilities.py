@@ -110,6 +110,7 @@ TRAITS = {
     "work_folder": "a work folder that jobs write to",
     "shared_queue": "a queue that is shared with other users",
     "lists_nodes": "nodes to list",
+    "runs_once": "a job that gets no second try after its node has crashed",
     "interactive": "interactive jobs (--interactive)",
     "continues": "a run that continues an earlier one",
     "all_memory": "all of a node's memory (--mem=0)",
@@ -164,6 +165,11 @@ class Capabilities:
     @property
     def continues(self) -> bool:
         return "shares" in self.honours
+
+    @property
+    def runs_once(self) -> bool:
+        """Of the schedulers, only sbatch can be told not to queue a job again."""
+        return not self.shared_queue or "options.sbatch" in self.honours
 
     @property
     def is_batch(self) -> bool:

@@ -8,21 +8,21 @@ from typing import Any
 import click
 
 from gpuyard import config
-from gpuyard.backends.registry import BACKENDS, ON_KUBERNETES
 from gpuyard.cli.common.options import Command, format_option, target_options
 from gpuyard.cli.common.output import as_json, copy_out, echo_json, new_client
+from gpuyard.client.backends import backends_for
 from gpuyard.client.backup import automatic
 from gpuyard.client.client import Client
 from gpuyard.config import Settings
 from gpuyard.core import shell
 from gpuyard.core.records import Record
 from gpuyard.core.run import Target
+from gpuyard.formats.experiments.experiment import NEEDS
 from gpuyard.formats.experiments.run import resume as resuming
 from gpuyard.formats.experiments.run import runner
 from gpuyard.log import logger
 
 _RESOURCES = {"local": "local", "slurm-cluster": "slurm", "sge-cluster": "sge", "gcp-cloud": "gce"}
-_BACKENDS = tuple(name for name in BACKENDS if name not in ON_KUBERNETES)
 
 
 class _Commands(click.Group):
@@ -96,7 +96,7 @@ def _check_resume(earlier: Record, backend: str | None, given: dict[str, Any]) -
 @click.option("--image", metavar="URI|FILE", help="Run every job in this container.")
 @format_option
 @_target_or_earlier
-@functools.partial(target_options, backends=_BACKENDS, default=None)
+@functools.partial(target_options, backends=backends_for(NEEDS), default=None)
 @click.option("-train_fname", "--base_train_fname", metavar="FILE", help="In place of the file's script.")
 @click.option("-train_config", "--base_train_config", metavar="FILE", help="In place of the file's configs.")
 @click.option("-exp_dir", "--experiment_dir", metavar="DIR", help="In place of the file's folder for results.")
@@ -126,12 +126,12 @@ def run(
         settings = replace(settings, slack=None, backup=replace(settings.backup, url=None))
     options = runner.Options(
         # mle-toolbox takes a purpose without quotes.
-        " ".join([purpose or "", *more_words]),
-        {name: value for name, value in overrides.items() if value is not None},
-        seed,
-        max_running,
-        image,
-        dry_run,
+        purpose=" ".join([purpose or "", *more_words]),
+        overrides={name: value for name, value in overrides.items() if value is not None},
+        seed=seed,
+        max_running=max_running,
+        image=image,
+        dry_run=dry_run,
     )
     target = earlier.target if earlier else target
     prepared = runner.prepare(file, options, target, earlier, client, settings)
@@ -180,7 +180,7 @@ def _show(client: Client, record: Record, settings: Settings, wait: bool, style:
     # As it is stored, since a resume may have ranked it by other rules.
     automatic(client, settings, [client.records.load(record.id)])
     if not outcome.passed:
-        logger.info(
-            f"{record.id}: {status}\nTo run only what is left, give the same command with: --resume {record.id}"
-        )
+        logger.info(f"{record.id}: {status}")
+        if runner.can_resume(record.target):
+            logger.info(f"To run only what is left, give the same command with: --resume {record.id}")
         raise SystemExit(1)

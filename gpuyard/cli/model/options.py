@@ -18,6 +18,7 @@ from gpuyard.formats.models.build.options import BuildOptions
 from gpuyard.formats.models.context.explain import as_text
 from gpuyard.formats.models.context.merge import Context, read_context
 from gpuyard.formats.models.model import Machine, Model
+from gpuyard.formats.models.run.options import check_backend
 
 FAILED, BUILD_FAILED, RUN_FAILED, BAD_ARGUMENTS = 1, 2, 3, 4
 
@@ -62,8 +63,8 @@ class Shared:
     def build_options(self, **more: Any) -> BuildOptions:
         with bad_arguments():
             return BuildOptions(
-                self.registry or None,
-                self.clean_docker_cache,
+                registry=self.registry or None,
+                clean_cache=self.clean_docker_cache,
                 platform=self.platform,
                 live_output=self.live_output,
                 verbose=self.verbose,
@@ -103,18 +104,8 @@ def target_for(context: Context, target: Target) -> Target:
     """`target` is what job_options.target_options gave. For a model it is the context that names the backend."""
     source = click.get_current_context().get_parameter_source("backend")
     asked = target.backend if source == click.core.ParameterSource.COMMANDLINE else context.target
-    if asked in ("local", "gce"):
-        raise BadArguments(
-            f"--backend is {asked}, which cannot run a model's container with its mounts. "
-            "Leave --backend out for Docker on this machine, and add --host for Docker on another, such as a VM."
-        )
-    if asked == "sge" and context.target != "slurm":
-        raise BadArguments('--backend sge takes its queue and resources from a "slurm" block. Add one to the context.')
-    if asked != context.backend_for(asked):
-        raise BadArguments(
-            f"--backend is {target.backend}, but the context is for {context.target}. "
-            'A "slurm" or "k8s" block chooses that, and a context with neither is for Docker. Leave --backend out.'
-        )
+    with bad_arguments():
+        check_backend(asked, context.target)
     return filled_in(replace(target, backend=asked))
 
 

@@ -27,6 +27,7 @@ from gpuyard.cli.model.options import (
     shared_options,
     target_for,
 )
+from gpuyard.client.backends import capabilities
 from gpuyard.client.client import Client
 from gpuyard.core import shell
 from gpuyard.core.records import Record
@@ -129,19 +130,19 @@ def run(
         logger.warning("--cleanup-perf has nothing to do, since no intermediate result files are written.")
     options = RunOptions(
         discover.project_root(),
-        shared.tags,
-        manifest_file,
-        shared.manifest_output,
-        shared.build_options(),
-        output,
-        None if timeout == -1 else timeout,
-        data_config,
-        tools_config,
-        keep_model_dir or keep_alive,
-        skip_model_run,
-        not disable_skip_gpu_arch,
-        ignore_deprecated,
-        tuple(filter(None, [shared.summary_output])),
+        tags=shared.tags,
+        manifest_file=manifest_file,
+        manifest_output=shared.manifest_output,
+        build=shared.build_options(),
+        output=output,
+        timeout_s=None if timeout == -1 else timeout,
+        data_config=data_config,
+        tools_config=tools_config,
+        keep_model_dir=keep_model_dir or keep_alive,
+        skip_model_run=skip_model_run,
+        skip_gpu_arch=not disable_skip_gpu_arch,
+        run_deprecated=ignore_deprecated,
+        own_files=tuple(filter(None, [shared.summary_output])),
     )
     client = new_client()
     with bad_arguments():
@@ -165,7 +166,7 @@ def run(
         logger.error(error)
         raise SystemExit(RUN_FAILED) from None
     record = started.record
-    if record and keep_alive and record.target.backend != "k8s":
+    if record and keep_alive and capabilities(record.target.backend).interactive:
         _offer_shells(record)
     if record and wait:
         logger.info(

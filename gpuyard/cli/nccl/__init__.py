@@ -21,6 +21,7 @@ from gpuyard.cli.common.options import (
 )
 from gpuyard.cli.common.output import echo_json
 from gpuyard.cli.nccl.report import expectation_from, print_verdict, report, verdict_options
+from gpuyard.client.backends import backends_for
 from gpuyard.core import units
 from gpuyard.core.run import Target
 from gpuyard.formats.command.options import parse_mount
@@ -74,8 +75,7 @@ _setting_options = _options(
     click.option("--sbatch", metavar="OPTION", multiple=True, help="One more for sbatch."),
     placement_options,
     purpose_option,
-    # Two pods may share a node, and would then pass without having used the fabric.
-    lambda command: target_options(command, ["slurm", "sge", "local"]),
+    lambda command: target_options(command, backends_for(requests.NEEDS)),
     click.option("--dry-run", is_flag=True, help="Print what would be submitted."),
 )
 
@@ -83,7 +83,7 @@ _benchmark_options = _options(
     click.option("--min-bytes", "-b", metavar="SIZE", help="The first size.  [default: 1M; on CPUs 1K]"),
     click.option("--max-bytes", "-e", metavar="SIZE", help="The last size.  [default: 8G; on CPUs 16M]"),
     _number("--factor", "-f", default=Request.factor, help="From one size to the next."),
-    _number("--gpus-per-task", "-g", default=Request.gpus_per_task, help="For nccl-tests."),
+    _number("--gpus-per-task", "-g", help="For nccl-tests.  [default: 1; without a scheduler, all]"),
     _number("--warmup-iters", "-w", default=Request.warmup_iters, help="Untimed calls for each size."),
     _number("--iters", "-n", default=Request.iters, help="Timed calls for each size."),
     _number("--check", "-c", default=Request.check, help="Checked calls for each size; 0 checks nothing."),
@@ -146,7 +146,9 @@ def build(source: str, target: Target, dry_run: bool, style: str, **options: Any
 @click.option("--cpu-bind", metavar="TYPE", help="For srun.")
 @click.option("--export", metavar="ALL[,...]", help="For srun. ALL lets this shell's variables into the container.")
 @click.option("--srun", metavar="OPTION", multiple=True, help="One more for srun, as in --srun=--label.")
-@click.option("--exclusive/--no-exclusive", default=True, show_default=True, help="Share no node with other jobs.")
+@click.option(
+    "--exclusive/--no-exclusive", default=None, help="Share no node with other jobs.  [default: on a cluster]"
+)
 @_setting_options
 def run(
     target: Target,
@@ -162,7 +164,7 @@ def run(
     COLLECTIVE is all_reduce (the default), all_gather, reduce_scatter, broadcast, reduce, alltoall, sendrecv, gather,
     scatter or hypercube. With --find-bad-node, --tolerance is how far a pair may fall behind the best (default 20).
     The exit status is 1 unless the verdict is good. Ctrl-C cancels the job. Several nodes need Slurm: the backends sge
-    (with --nodes 1) and local test one.
+    (with --nodes 1), docker and local test one.
     """
     try:
         options["test_option"] = requests.words(options["test_option"], "--test-option")

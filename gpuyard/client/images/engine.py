@@ -66,6 +66,25 @@ def id_there(name: str, transport: Transport) -> str:
     return work_folder.checked(reply, "ask Docker for it").decode().strip()
 
 
+def present(name: str, folder: str, transport: Transport) -> str:
+    """Return the image's id in the target's engine, after pulling or sending it if need be."""
+    there = id_there(name, transport)
+    here = None if isinstance(transport, Local) else inspect_if_running(name)
+    # Only what was built here is sent. For the rest, a registry is nearer.
+    if here and not there and not here.digest_as(name):
+        return send_to_engine(name, here.id, folder, transport)
+    if there:
+        return there
+    logger.info(f"Pulling {name}")
+    reply = transport.execute(f"docker pull --quiet -- {shell.word(name)}", timeout=None)
+    if reply.code == 0 and (there := id_there(name, transport)):
+        return there
+    if here:
+        logger.warning(f"using this machine's copy, since {name} could not be pulled: {reply.complaint}")
+        return send_to_engine(name, here.id, folder, transport)
+    raise GpuyardError(f"Could not pull {name}: {reply.complaint}\nBuild it, log in, or name another with --image.")
+
+
 def send_to_engine(name: str, image_id: str, folder: str, transport: Transport) -> str:
     """Return the id by which the target's engine knows the image. `name` is for messages."""
     if found := id_there(image_id, transport):

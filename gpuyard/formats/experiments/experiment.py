@@ -5,7 +5,7 @@ It is the file experiment.json, which the run's record and its results folder bo
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,13 @@ from typing import Any
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common import versioned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.client.backends import Needs
 from gpuyard.core.records import Record
 
 # In format 1, `maximize` is never null.
 FORMAT = 2
 KIND = "experiment"
+NEEDS = Needs("an experiment", ("array", "code", "output"))
 
 # In the results folder.
 PLAN_FILE = "experiment.json"
@@ -161,3 +163,11 @@ class Experiment:
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise GpuyardError(f"{name} is damaged ({error!r}). Retrieve the results again.") from None
         return experiment
+
+
+def ranked_by(rules: Rules, record: Record) -> Record:
+    """Return the record with these rules, so that a corrected metric's name reruns nothing. It is not stored."""
+    first, *others = record.run.jobs
+    plan = replace(Experiment.of_record(record), rules=rules)
+    first = replace(first, files={**first.files, PLAN_FILE: plan.as_text()})
+    return replace(record, run=replace(record.run, jobs=(first, *others)))

@@ -8,9 +8,12 @@ from pathlib import PurePosixPath
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.client.backends import Needs
 from gpuyard.core.run import Mount, Placement
 from gpuyard.formats.nccl.run.fabrics import FABRICS
 
+# Kubernetes lacks the first. Two of its pods may share a node, and would then pass without having used the fabric.
+NEEDS = Needs("a collective test", ("work_folder", "lists_nodes", "resources.tasks_per_node", "files"))
 COLLECTIVES = (
     "all_reduce",
     "all_gather",
@@ -112,14 +115,16 @@ class Request(Setting):
     python: str = "python3"
     nodes: int | None = None
     tasks_per_node: int | None = None
-    exclusive: bool = True
+    # None asks for it wherever a backend has it.
+    exclusive: bool | None = None
     fabric: str = "auto"
 
     # None is what suits the device.
     min_bytes: str | None = None
     max_bytes: str | None = None
     factor: int = 2
-    gpus_per_task: int = 1
+    # None is one, except that on a single machine one task of nccl-tests gets all.
+    gpus_per_task: int | None = None
     warmup_iters: int = 5
     iters: int = 20
     check: int = 1

@@ -232,7 +232,7 @@ def test_on_slurm_a_signal_to_the_first_process_reaches_the_script(node, step):
     node.write("project/post.sh", "echo tidied")
     keys = {"slurm": {"gpus_per_node": 0}, "pre_scripts": [{"path": "pre.sh"}], "post_scripts": [{"path": "post.sh"}]}
 
-    done = node.run(waits if step == "model" else GOOD, keys)
+    done = node.run(waits if step == "model" else GOOD, keys, env={"SLURM_JOB_ID": "7", "GPUYARD_JOB_ID": "7"})
 
     assert done.returncode == 143 and "told\n" in done.stdout and "tidied\n" in done.stdout
     assert "performance" not in done.stdout

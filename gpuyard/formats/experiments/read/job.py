@@ -7,7 +7,9 @@ from dataclasses import replace
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Document, Field
 
+from gpuyard.client.backends import capabilities
 from gpuyard.config import Settings
+from gpuyard.config.settings import Cluster
 from gpuyard.core import units
 from gpuyard.core.run import Placement, Resources, Vm
 from gpuyard.formats.experiments.read.keys import CodeFiles, either, unused
@@ -68,10 +70,11 @@ def _mebibytes(text: str) -> int:
 class JobReader:
     def __init__(self, settings: Settings, backend: str, files: CodeFiles, root: Field) -> None:
         self._settings, self._backend, self._files = settings, backend, files
-        self._cluster = {"slurm": settings.slurm, "sge": settings.sge}.get(backend)
-        table = "gcp" if backend == "gce" else backend
-        defaults = settings.gcp.job_defaults if backend == "gce" else self._cluster and self._cluster.job_defaults
-        document = Document.of({table: {"default_job_arguments": dict(defaults or {})}}, str(settings.path))
+        declared = capabilities(backend)
+        self._has, table = declared.has, declared.config_table or backend
+        section = getattr(settings, table) if declared.config_table else Cluster()
+        self._cluster = section if declared.is_batch else None
+        document = Document.of({table: {"default_job_arguments": dict(section.job_defaults)}}, str(settings.path))
         # One list, so that the faults of both files come at once.
         document.errors = root.document.errors
         self._defaults = Field(document, root.on_warning)[table]["default_job_arguments"]
@@ -86,7 +89,7 @@ class JobReader:
 
         unused(key("time_between_launch"), "the trials are one array, which the scheduler starts")
         resources = _resources(key, block)
-        if self._backend == "sge":
+        if self._has("options.qsub"):
             resources = replace(resources, gpu_resource=key("gpu_prefix").text())
         else:
             unused(key("gpu_prefix"), f"it is for Grid Engine, and the backend is {self._backend}")
@@ -128,7 +131,7 @@ class JobReader:
                 wants_conda, wants_venv, asked_by = bool(conda), bool(venv), fields[bool(venv)]
             else:
                 wants_conda, wants_venv = wants_conda and conda is None, wants_venv and venv is None
-        if self._backend == "gce":
+        if self._has("vm.spot"):
             unused(name_field, "a new VM has no such environment. Install what it needs with extra_install_fname")
             return None, None
         if not (wants_conda or wants_venv):
@@ -140,7 +143,7 @@ class JobReader:
         return (None, name) if wants_venv else (name, None)
 
     def _vm(self, key: Callable[[str], Field]) -> Vm:
-        if self._backend != "gce":
+        if not self._has("vm.spot"):
             for field in map(key, _FOR_VMS):
                 if field.value is not False:
                     unused(field, f"it is for Compute Engine, and the backend is {self._backend}")

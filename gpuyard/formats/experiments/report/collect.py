@@ -16,13 +16,14 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.experimen
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.experiments.survey import id_in
 
 from gpuyard.client.client import Client
+from gpuyard.client.origin import IMPORTED
 from gpuyard.config import Settings
 from gpuyard.core.history import History
 from gpuyard.core.records import Record, Records, default_home
 from gpuyard.core.status import RunStatus, State
-from gpuyard.formats.experiments.experiment import KIND, NO_METRIC_REASON, PLAN_FILE, RUN_ID_FILE, Experiment
+from gpuyard.formats.experiments.experiment import KIND, NO_METRIC_REASON, PLAN_FILE, RUN_ID_FILE, Experiment, ranked_by
 from gpuyard.formats.experiments.report import destination, failures, forms, metrics, verdict
-from gpuyard.formats.experiments.run import resume, slack
+from gpuyard.formats.experiments.run import slack
 from gpuyard.log import logger
 
 _PAGE = "report.html"
@@ -72,7 +73,7 @@ def finish(
 
 def again(client: Client, record: Record, folder: Path | None = None, always_page: bool = False) -> Outcome:
     """By the rules of its newest ranking."""
-    return finish(client, resume.ranked_by(verdict.rules(record), record), client.settings, folder, always_page)
+    return finish(client, ranked_by(verdict.rules(record), record), client.settings, folder, always_page)
 
 
 def of_folder(folder: Path) -> Outcome:
@@ -100,7 +101,7 @@ def _usual_folder(record: Record) -> Path:
 
 def newest(client: Client) -> Record:
     for record in map(client.records.load, client.records.ids()):
-        if record.run.kind == KIND and record.target.backend != "imported":
+        if record.run.kind == KIND and record.target.backend != IMPORTED:
             return record
     raise GpuyardError("There is no experiment on record. `gpuyard experiment run FILE` starts one.")
 

@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.client.backends import capabilities
 from gpuyard.core import own_folder, shell
 from gpuyard.core.run import Code, Target
 from gpuyard.core.secrets import files
@@ -21,7 +22,6 @@ _MOST_FILES = 5_000
 _MOST_LINKS = 200
 _CODE_SUFFIXES = (".py", ".sh")
 _JUNK = ("__pycache__", ".pyc", "_cache", ".DS_Store", ".hypothesis", ".ipynb_checkpoints")
-_SEE_FILES = ("local", "slurm", "sge")
 # A trial's own results, where the experiment_dir has no place in its copy of the code.
 _SPARE_RESULTS = "gpuyard_output"
 
@@ -46,7 +46,7 @@ def layout(spec: Spec, target: Target, contained: bool) -> Layout:
     earlier = list(_earlier_results(spec, needed))
     listed = set(_ignored(spec.root, [*ours, *shared])) - set(earlier)
     ignored = sorted(listed, key=lambda path: (not os.path.isdir(spec.root / path), path.count("/"), path))
-    sees_files = target.backend in _SEE_FILES and not contained
+    sees_files = capabilities(target.backend).host_files and not contained
     remote = spec.remote_dir if sees_files and target.host else None
     staying = list(_staying(spec.root, [*ours, *shared], ignored, bool(target.host))) if sees_files else []
     outside = [*staying, *ignored] if sees_files else []

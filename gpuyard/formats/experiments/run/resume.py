@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
@@ -11,7 +11,7 @@ from gpuyard.client.client import Client
 from gpuyard.core.records import Record
 from gpuyard.core.run import Earlier
 from gpuyard.core.status import State
-from gpuyard.formats.experiments.experiment import KIND, NO_METRIC_REASON, PLAN_FILE, POST, PRE, Experiment, Rules
+from gpuyard.formats.experiments.experiment import KIND, NO_METRIC_REASON, POST, PRE, Experiment
 from gpuyard.log import logger
 
 FILE_LABEL, RESUMES_LABEL = "config_path", "resumes"
@@ -54,14 +54,6 @@ def _is_of(labels: Mapping[str, str], file: Path, experiment_dir: str | None) ->
     roots = Path.cwd(), os.path.realpath(file.parent)
     wanted = [os.path.normpath(Path(root, os.path.expanduser(experiment_dir or ""))) for root in roots]
     return not experiment_dir or labels.get("results_dir") in wanted
-
-
-def ranked_by(rules: Rules, record: Record) -> Record:
-    """The record as if it had these rules, so that a corrected metric's name reruns nothing. It is not stored."""
-    first, *others = record.run.jobs
-    plan = replace(Experiment.of_record(record), rules=rules)
-    first = replace(first, files={**first.files, PLAN_FILE: plan.as_text()})
-    return replace(record, run=replace(record.run, jobs=(first, *others)))
 
 
 def left(client: Client, record: Record, fingerprint: str, fetch: bool) -> Left:

@@ -10,24 +10,26 @@ from pathlib import Path
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import load
 
+from gpuyard.client.backends import Needs, backends_for, capabilities
 from gpuyard.client.client import Client
 from gpuyard.config import Settings
 from gpuyard.core.records import Record
-from gpuyard.core.run import Run, Target
-from gpuyard.formats.experiments.experiment import POST, PRE, Experiment
+from gpuyard.core.run import Pod, Run, Target
+from gpuyard.formats.experiments.experiment import POST, PRE, Experiment, ranked_by
 from gpuyard.formats.experiments.read.reader import read
 from gpuyard.formats.experiments.read.spec import Spec, Step
 from gpuyard.formats.experiments.run import configs, data, resume, schedule
 from gpuyard.formats.experiments.run.as_run import as_run, split
 from gpuyard.log import logger
 
+_SHARED_FOLDERS = Needs("jobs that go on from each other's files", ("after", "after_any", "shares"))
 # A script that ssh starts has read no profile, which is where WORKON_HOME is usually set.
 _WORKON_HOME = """
     _home=${WORKON_HOME:-$(bash -lic 'printf "\\n=%s\\n" "$WORKON_HOME"' < /dev/null 2> /dev/null | sed -n 's/^=//p')}
     printf '\\n%s' "${_home:-$HOME/.virtualenvs}" """
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
     purpose: str | None = None
     # For keys of meta_job_args.
@@ -36,6 +38,7 @@ class Options:
     max_running: int | None = None
     image: str | None = None
     dry_run: bool = False
+    pod: Pod = Pod()  # noqa: RUF009
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,8 @@ class Prepared:
     def __str__(self) -> str:
         count, total = sum(map(len, self.plan.arrays.values())), len(self.plan.trials)
         trials = f"{count:,} of {total:,}" if count < total else f"{total:,}"
-        where = f"at {self.target.host}" if self.target.host else "from this machine"
-        where = "(this machine)" if self.target.backend == "local" and not self.target.host else where
+        here = "from this machine" if capabilities(self.target.backend).containers else "(this machine)"
+        where = f"at {self.target.host}" if self.target.host else here
         return f"{self.plan.name}: {trials} trial{'s' * (total != 1)} on {self.target.backend} {where}."
 
     def describe(self, client: Client) -> str:
@@ -80,9 +83,10 @@ def prepare(
             image=options.image or earlier.run.jobs[0].image,
         )
     spec = read(file, settings, target.backend, options.overrides, must_exist=not options.dry_run)
+    _check_backend(spec, options, target, bool(earlier), settings)
     templates = _templates(spec)
     seed = settings.random_seed if options.seed is None else options.seed
-    earlier = earlier and resume.ranked_by(spec.rules, earlier)
+    earlier = earlier and ranked_by(spec.rules, earlier)
     left = earlier and resume.left(client, earlier, schedule.fingerprint(spec), fetch=not options.dry_run)
     if earlier and left and not left.trials and not left.steps:
         return earlier
@@ -124,7 +128,7 @@ def prepare(
     }
     run = replace(
         run,
-        jobs=tuple(replace(job, image=options.image) for job in run.jobs),
+        jobs=tuple(replace(job, image=options.image, pod=options.pod) for job in run.jobs),
         labels={name: value for name, value in labels.items() if value},
         continues=left.continues if left else None,
     )
@@ -134,6 +138,25 @@ def prepare(
 
         run = slack.with_notify(run, settings, plan)
     return Prepared(run, plan, target)
+
+
+def can_resume(target: Target) -> bool:
+    return not _SHARED_FOLDERS.lacking(capabilities(target.backend))
+
+
+def _check_backend(spec: Spec, options: Options, target: Target, resumes: bool, settings: Settings) -> None:
+    """Refuse, by the user's own names for them, the features that need more than one array."""
+    if options.pod.output_in_log:
+        raise GpuyardError("The trials need one folder for their results, so leave out --output-in-log.")
+    asked = {
+        "pre-processing (pre_processing_args). Remove that": spec.pre,
+        "post-processing (post_processing_args). Remove that": spec.post,
+        "--resume. Run the experiment afresh": resumes,
+        "the job that posts to Slack. Give --no_protocol": settings.slack,
+    }
+    if (refused := [what for what, value in asked.items() if value]) and not can_resume(target):
+        title, others = capabilities(target.backend).title, ", ".join(backends_for(_SHARED_FOLDERS))
+        raise GpuyardError("\n".join(f"{title} cannot run {what}, or choose from: {others}." for what in refused))
 
 
 def _templates(spec: Spec) -> dict[str, configs.Template]:

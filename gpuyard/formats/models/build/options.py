@@ -21,7 +21,7 @@ class BatchEntry:
     registry_image: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class BuildOptions:
     registry: str | None = None
     clean_cache: bool = False

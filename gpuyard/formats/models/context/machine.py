@@ -10,7 +10,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.detect import detect
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import take_snapshot
 
-from gpuyard.backends.base import Node
+from gpuyard.client.backends import Node
 from gpuyard.client.client import Client
 from gpuyard.core.run import Target
 from gpuyard.formats.models.context.k8s import vendor_of

@@ -89,10 +89,6 @@ class Context:
         level = read_level(Document.of(flags, "command line"), Rank.FLAG)
         return _checked(replace(self, _levels=(*self._levels, level)))
 
-    def backend_for(self, asked: str) -> str:
-        """Grid Engine has no block of its own, and takes Slurm's."""
-        return asked if (asked, self.target) == ("sge", "slurm") else self.target
-
     def settings(self, model: Model | None, machine: Machine) -> Settings:
         return _settings(self._final(model, machine))
 

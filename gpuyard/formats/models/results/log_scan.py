@@ -13,7 +13,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.performance
     PERFORMANCE,
 )
 
-from gpuyard.backends.base import LOG_GAP_LINE
+from gpuyard.client.backends import LOG_GAP_LINE
 from gpuyard.formats.models.context.settings import LogRules
 
 # Lines that the job prints around the model, so that the output of other scripts is not taken for the model's.

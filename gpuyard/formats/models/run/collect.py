@@ -11,7 +11,7 @@ from typing import Any
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.base import OutputIncomplete
+from gpuyard.client.backends import OutputIncomplete, capabilities
 from gpuyard.client.client import Client
 from gpuyard.core import shell
 from gpuyard.core.records import Record, new_id
@@ -21,13 +21,14 @@ from gpuyard.formats.models.results import compare, log_scan, perf_csv
 from gpuyard.formats.models.results import verdict as results
 from gpuyard.formats.models.results.verdict import Result
 from gpuyard.formats.models.run.ledger import Entry, Ledger
+from gpuyard.formats.models.run.options import block_of
 from gpuyard.formats.models.run.script import FACTS, LEFT
 from gpuyard.formats.models.tools import chain
 from gpuyard.log import logger
 from gpuyard.target import work_folder
 
 _FOUND_BY_A_POD = ("git_commit", "data_provider_type", "data_size", "data_download_duration")
-_MEMORY_KEYS = {"slurm": "slurm.mem", "sge": "slurm.mem", "k8s": "k8s.memory_limit"}
+_MEMORY_KEYS = {"slurm": "slurm.mem", "k8s": "k8s.memory_limit"}
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,7 @@ def _collect_one(client: Client, record: Record, task: TaskStatus, ledger: Ledge
     left = LEFT in _facts(folder)
     if left:
         kept = f"They stay on the target, in {work_folder.code_folder(record, task.job)}"
-        fate = "They went with its pod" if record.target.backend == "k8s" else kept
+        fate = kept if capabilities(record.target.backend).work_folder else "They went with its pod"
         logger.warning(f"{entry.columns['model']}: some files that it wrote were not fetched. {fate}")
     try:
         if task.state == State.SUCCEEDED and verdict.status == results.FAILURE and not rejected:
@@ -183,15 +184,15 @@ def _judge(entry: Entry, task: TaskStatus, folder: Path, log: Path, record: Reco
         logger.warning(f"{columns['model']}: lines of its log were lost, and with them any earlier metric or error.")
     if task.state == State.FAILED and task.exit_code:
         findings = log_scan.with_last_words(findings, log)
-    if task.state == State.OUT_OF_MEMORY and record.target.backend in _MEMORY_KEYS:
-        task = replace(task, reason=f"{task.reason} with {_MEMORY_KEYS[record.target.backend]}")
+    if task.state == State.OUT_OF_MEMORY and (key := _MEMORY_KEYS.get(block_of(record.target.backend))):
+        task = replace(task, reason=f"{task.reason} with {key}")
     return results.judge(columns, task, findings, several, entry.needs_metric)
 
 
 def _tidy_target(
     client: Client, record: Record, task: TaskStatus, entry: Entry, found: Sequence[Result], left: bool
 ) -> None:
-    if record.target.backend == "k8s":
+    if not capabilities(record.target.backend).work_folder:
         # The pods took their files with them, and the backend removes the rest.
         return
     transport = client.transport(record.target)

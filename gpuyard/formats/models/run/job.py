@@ -30,6 +30,7 @@ _SERVERS = ("vllm", "sglang")
 class Placed:
     """What has been put on the target for one model."""
 
+    # "" on a backend without containers.
     image: str
     data: Staged = Staged()  # noqa: RUF009
     checkout: str = ""
@@ -155,7 +156,7 @@ def as_job(planned: Planned, name: str, placed: Placed, secrets: Mapping[str, st
     job = Job(
         name,
         ("sh", f"{JOB_FILES}/{run_script.first_file(settings)}"),
-        image=placed.image,
+        image=placed.image or None,
         resources=Resources(nodes=settings.nodes, gpus_per_node=planned.gpus_per_node),
         environment={key: value for key, value in environment.items() if key not in secrets},
         secrets=tuple(secrets.values()),
@@ -164,18 +165,20 @@ def as_job(planned: Planned, name: str, placed: Placed, secrets: Mapping[str, st
         checkpoint=settings.checkpoint,
         code=_code(planned),
     )
+    job = replace(job, resources=replace(job.resources, time_limit_s=_outer_limit(planned)))
     if settings.target == "docker":
-        return _for_docker(job, planned)
+        job = replace(job, placement=Placement(gpus=settings.docker_gpus, cpus=settings.docker_cpus))
+        if job.image:
+            return replace(job, options={"docker": tuple(_docker_words(planned.model))})
     more, variables = _as_far_as_possible(planned, local)
     job = replace(
         job,
-        resources=replace(job.resources, time_limit_s=_outer_limit(planned)),
         environment={**variables, **job.environment},
         mounts=tuple({mount.target: mount for mount in (*job.mounts, *more)}.values()),
     )
     if settings.target == "k8s":
         return k8s.for_k8s(job, settings.k8s, placed.image_only_here, placed.pull_login)
-    return _for_slurm(job, settings.slurm)
+    return _for_slurm(job, settings.slurm) if settings.target == "slurm" else job
 
 
 def results_folder(settings: Settings) -> Path:
@@ -225,16 +228,6 @@ def _outer_limit(planned: Planned) -> int | None:
     return limit + 3600 + run_script.SCRIPT_LIMIT_S * (len(settings.pre_scripts) + len(settings.post_scripts))
 
 
-def _for_docker(job: Job, planned: Planned) -> Job:
-    settings = planned.settings
-    return replace(
-        job,
-        resources=replace(job.resources, time_limit_s=_outer_limit(planned)),
-        placement=Placement(gpus=settings.docker_gpus, cpus=settings.docker_cpus),
-        options={"docker": tuple(_docker_words(planned.model))},
-    )
-
-
 def _for_slurm(job: Job, slurm: SlurmSettings) -> Job:
     limits = [slurm.time_s, job.resources.time_limit_s]
     return replace(
@@ -273,8 +266,8 @@ def _docker_words(model: Model) -> list[str]:
 
 
 def _as_far_as_possible(planned: Planned, local: bool) -> tuple[list[Mount], dict[str, str]]:
-    """Of Docker's options, mounts and variables mean the same on a cluster."""
-    model, cluster = planned.model, "Slurm" if planned.settings.target == "slurm" else "Kubernetes"
+    """Of Docker's options, mounts and variables mean the same without Docker."""
+    model, cluster = planned.model, {"slurm": "Slurm", "k8s": "Kubernetes"}.get(planned.settings.target, "a process")
     mounts, variables, rest = [], {}, []
     words = iter(_docker_words(model))
     for word in words:

@@ -35,7 +35,7 @@ class PodImage:
 def target_for(k8s: K8sSettings, target: Target) -> Target:
     """What `target` names, as from a flag, stands."""
     kubeconfig = target.kubeconfig or (k8s.kubeconfig and os.path.abspath(os.path.expanduser(k8s.kubeconfig)))
-    return replace(target, backend="k8s", host=None, kubeconfig=kubeconfig, namespace=target.namespace or k8s.namespace)
+    return replace(target, host=None, kubeconfig=kubeconfig, namespace=target.namespace or k8s.namespace)
 
 
 def image_for(built: Built, k8s: K8sSettings, credentials: Credentials, dry_run: bool) -> PodImage:

@@ -1,14 +1,37 @@
 """What a run of models is asked for, beyond its context. The command and the playbook both fill it in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+
+from gpuyard.client.backends import Needs, capabilities, require
 from gpuyard.formats.models.build.options import BuildOptions
 
+NEEDS = Needs("a model", ("mounts", "code", "output"))
 
-@dataclass(frozen=True)
+
+def block_of(backend: str) -> str:
+    """Return madengine's name for this kind of backend, which says which block of a context it takes."""
+    declared = capabilities(backend)
+    return "slurm" if declared.is_batch else "k8s" if declared.has("pod.patch") else "docker"
+
+
+def check_backend(backend: str, context_target: str) -> None:
+    """Refuse a backend that the user has named, if it cannot run what the context asks for."""
+    require(NEEDS, backend)
+    if (block := block_of(backend)) != context_target:
+        advice = "Take that block out" if block == "docker" else f'Give it a "{block}" block'
+        raise GpuyardError(
+            f"--backend is {backend}, but the context is for {context_target}. "
+            f'A "slurm" or "k8s" block chooses that, and a context with neither is for Docker. '
+            f"{advice}, or leave --backend out."
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    root: Path
+    root: Path = field(kw_only=False)
     tags: tuple[str, ...] = ()
     # Run what this manifest lists, and build nothing.
     manifest_file: Path | None = None

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.client.backends import Images, capabilities
 from gpuyard.client.client import Client
 from gpuyard.core.records import Record
 from gpuyard.core.run import Job, Run, Target
@@ -28,12 +29,14 @@ from gpuyard.formats.models.run import image as placing
 from gpuyard.formats.models.run import k8s
 from gpuyard.formats.models.run.job import Placed, Planned, as_job, results_folder
 from gpuyard.formats.models.run.ledger import KIND, Entry, Ledger
-from gpuyard.formats.models.run.options import RunOptions
+from gpuyard.formats.models.run.options import RunOptions, block_of
 from gpuyard.formats.models.run.script import file_name
 from gpuyard.log import logger
 from gpuyard.target.transports import Local
 
 _ASSUMED_GPUS = 8
+# For checking a job before its image exists.
+_STAND_IN_IMAGES = {Images.FILE: "/image.sqsh", Images.NONE: ""}
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,9 @@ class Starter:
         dry_run: bool = False,
     ) -> None:
         common = context.settings(None, Machine())
-        backend = context.backend_for(target.backend)
-        self._target = replace(target, backend=backend, folder=target.folder or common.slurm.shared_workspace)
+        backend = target.backend if block_of(target.backend) == context.target else context.target
+        target, self._declared = replace(target, backend=backend), capabilities(backend)
+        self._target = replace(target, folder=target.folder or common.slurm.shared_workspace)
         if context.target == "k8s":
             if target.host:
                 logger.warning(f"the host {target.host} has no effect: Kubernetes is reached through its kubeconfig.")
@@ -85,7 +89,7 @@ class Starter:
                 self._sources(planned)
                 self._require_one_cluster(planned)
                 self._require_vendor(planned)
-                job = self._job(planned, "model", Placed("/image.sqsh" if self._on_slurm else "image"))
+                job = self._job(planned, "model", Placed(_STAND_IN_IMAGES.get(self._declared.images, "image")))
                 self._client.prepare(Run("model", (job,)), self._target, ask=False)
             except GpuyardError as error:
                 faults += [(model.name, line) for line in str(error).splitlines()]
@@ -118,12 +122,8 @@ class Starter:
             raise GpuyardError(f"No model was started. {error}") from None
 
     @property
-    def _on_slurm(self) -> bool:
-        return self._context.target == "slurm"
-
-    @property
     def _on_k8s(self) -> bool:
-        return self._target.backend == "k8s"
+        return self._context.target == "k8s"
 
     def _require_one_cluster(self, planned: Planned) -> None:
         if self._on_k8s and k8s.target_for(planned.settings.k8s, self._given_target) != self._target:
@@ -154,6 +154,12 @@ class Starter:
 
     def _built(self) -> Manifest:
         options, models = self._options, self._runnable()
+        if not self._declared.containers:
+            logger.warning(
+                f"{self._declared.title} runs no containers, so no image is built, pushed or used. The scripts run as "
+                "you, in a copy of the project, with the programs that the machine has."
+            )
+            return Manifest([Built(model, "") for model in models])
         # An image that the context names now takes the place of the manifest's.
         if self._manifest and self._context.given.get("MAD_CONTAINER_IMAGE") == self._manifest.context.get(
             "MAD_CONTAINER_IMAGE"
@@ -272,12 +278,14 @@ class Starter:
         client, target, model, dry_run = self._client, self._target, planned.model, self._dry_run
         transport, folder = client.transport(target), client.folder(target, ask=not dry_run)
         modules = planned.settings.slurm.modules
-        image = placing.image_for(planned.built, client, target, self._credentials, self._notes, dry_run, modules)
+        image = self._declared.containers and placing.image_for(
+            planned.built, client, target, self._credentials, self._notes, dry_run, modules
+        )
         checkout = check_out(model, self._credentials, transport, folder, dry_run) if model.url else None
         sources, root, mirror = self._sources(planned), self._options.root, planned.settings.mirror
         staged = staging.stage(model.data, sources, root, mirror, self._credentials, transport, folder, dry_run)
         self._notes += staged.notes
-        return Placed(image, staged, checkout.path if checkout else "", checkout.commit if checkout else "")
+        return Placed(image or "", staged, checkout.path if checkout else "", checkout.commit if checkout else "")
 
     def _job(self, planned: Planned, name: str, placed: Placed) -> Job:
         settings = planned.settings

@@ -22,6 +22,13 @@ CHECKOUT = "/.gpuyard-checkout"
 SCRIPT_LIMIT_S = 600
 # The fact that the job's copy of the project holds written files that its output lacks.
 LEFT = "left"
+_FORWARD = """\
+#!/bin/sh
+# shellcheck disable=SC2034
+{supervise}
+supervise sh "$GPUYARD_FILES/run.sh"
+exit "$code"
+"""
 _PARTS = ("probe.sh", "written.sh")
 
 
@@ -61,7 +68,8 @@ def files(steps: Steps) -> dict[str, str]:
     """Return the job's files. It starts with the one that `first_file` names."""
     own = {"run.sh": _run_script(steps), "model.sh": _model_script(steps), "keep-exit.sh": _fragment("keep_exit.sh")}
     if first_file(steps.settings) == "forward.sh":
-        own["forward.sh"] = _fragment("forward.sh")
+        supervise = shell.fragments_beside(own_folder.__file__)("supervise.sh")
+        own["forward.sh"] = _FORWARD.format(supervise=supervise)
     return {**steps.tooling.files, **steps.in_pod.files, **own}
 
 

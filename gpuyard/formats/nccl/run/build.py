@@ -13,8 +13,11 @@ from dataclasses import dataclass
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.client.images import importing
+from gpuyard.client.backends import Images
+from gpuyard.client.images import engine, importing
 from gpuyard.core import shell
+from gpuyard.core.image_names import image_name
+from gpuyard.core.run import Run
 from gpuyard.core.status import State
 from gpuyard.formats.nccl.request import BuildRequest
 from gpuyard.formats.nccl.run.runs import build_run
@@ -49,7 +52,7 @@ def describe_build(cluster: Cluster, request: BuildRequest) -> str:
     return (
         "# Assumed: this source has not been built for this image yet.\n"
         f"# First, the source is fetched on the target:\n{fetching}"
-        + cluster.client.dry_run(build_run(request, draft), cluster.target)
+        + cluster.client.dry_run(_run(cluster, request, draft), cluster.target)
     )
 
 
@@ -57,7 +60,7 @@ def build(cluster: Cluster, request: BuildRequest) -> Build:
     request.validate()
     home = _home(cluster.client.folder(cluster.target), request.image)
     draft = _draft(home)
-    run = build_run(request, draft)
+    run = _run(cluster, request, draft)
     # Bad options are refused before anything is fetched.
     cluster.client.prepare(run, cluster.target, ask=True)
     try:
@@ -78,6 +81,10 @@ def build(cluster: Cluster, request: BuildRequest) -> Build:
         with contextlib.suppress(GpuyardError):
             cluster.shell(f"rm -rf {shell.word(draft)}", "tidy up")
     return Build(f"{home}/{name}", needed)
+
+
+def _run(cluster: Cluster, request: BuildRequest, draft: str) -> Run:
+    return build_run(request, draft, cluster.capabilities.has("resources.exclusive"))
 
 
 def _home(folder: str, image: str | None) -> str:
@@ -123,12 +130,14 @@ def _fetching(request: BuildRequest, draft: str) -> str:
 
 def _image_stamp(cluster: Cluster, request: BuildRequest) -> str:
     """Changes when the image does. An import leaves the file alone while the digest stays the same."""
-    file = request.image
+    file, transport = request.image, cluster.client.transport(cluster.target)
     if not file:
         return ""
+    if cluster.capabilities.images == Images.ENGINE:
+        return engine.present(image_name(file), cluster.client.folder(cluster.target), transport)
     if not is_image_file(file):
         uri, file = file, importing.image_file(file, cluster.client.folder(cluster.target))
-        importing.fetch(uri, file, cluster.client.transport(cluster.target))
+        importing.fetch(uri, file, transport)
     return cluster.shell(f"stat -L -c '%s %Y' {shell.path(file)}", "read the image")
 
 

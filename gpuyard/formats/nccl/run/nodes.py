@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.hostlist import compress, natural_order
 
-from gpuyard.backends.base import Node
+from gpuyard.client.backends import Node
 from gpuyard.core.run import Placement
 from gpuyard.formats.nccl.request import Request
 
@@ -15,7 +15,9 @@ def candidates(request: Request, nodes: Sequence[Node]) -> list[Node]:
     """The nodes that the request allows, whether or not they take jobs at present."""
     place, spell = request.placement, request.spell
     if unknown := {*place.nodes, *place.exclude} - {node.name for node in nodes}:
-        raise GpuyardError(f"Slurm has no node {compress(unknown)}. It has {compress(node.name for node in nodes)}.")
+        raise GpuyardError(
+            f"The target has no node {compress(unknown)}. It has {compress(node.name for node in nodes)}."
+        )
     allowed = [node for node in nodes if _fits(node, place)]
     where = f'partition "{place.partition}"' if place.partition else "the default partition"
     misfit = f"in {where} and fits {spell('constraint')} and {spell('exclude')}. See: sinfo -o '%P %N %f'"

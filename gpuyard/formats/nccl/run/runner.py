@@ -59,7 +59,8 @@ def describe_test(cluster: Cluster, request: Request, expectation: Expectation |
             if plan
         ]
     else:
-        runs = [collective_run(Plan(request, request.nodes or len(named) or 2, gpus, build))]
+        count = request.nodes or len(named) or (2 if cluster.capabilities.is_batch else 1)
+        runs = [collective_run(_plan(cluster, request, count, gpus, build))]
     scripts = "\n".join(cluster.client.dry_run(run, cluster.target) for run in runs)
     return "".join(f"# Assumed: {text}.\n" for text in assumed) + scripts
 
@@ -68,7 +69,7 @@ def run_test(cluster: Cluster, request: Request, expectation: Expectation) -> Ve
     request.validate()
     request = shaped(request, expectation)
     count, gpus = nodes.shape(request, nodes.candidates(request, cluster.nodes()))
-    plan = Plan(request, count, gpus, _build_to_use(cluster, request))
+    plan = _plan(cluster, request, count, gpus, _build_to_use(cluster, request))
     record, status = cluster.complete(collective_run(plan), request.queue_time_s)
     verdict = _judge_job(cluster, plan, expectation, record, status.tasks[0])
     verdict.notes.append(f"The log is kept in {cluster.place(record.work)}. To read it: gpuyard logs {record.id}")
@@ -99,6 +100,16 @@ def find_bad_node(cluster: Cluster, request: Request, expectation: Expectation) 
         # A node that was asked for by name and not tested keeps the search from passing.
         (doubts if node.name in request.placement.nodes else notes).append(f"{node.name} was left out: {node.state}.")
     return replace(report, finding=replace(report.finding, doubts=doubts), notes=notes)
+
+
+def _plan(cluster: Cluster, request: Request, count: int, gpus: int, build: str | None) -> Plan:
+    """Fill in the defaults that depend on the backend."""
+    if request.exclusive is None:
+        request = replace(request, exclusive=cluster.capabilities.has("resources.exclusive"))
+    # Without a scheduler nothing starts MPI's tasks, and nccl-tests can drive all GPUs from one.
+    if (request.binary or build) and not cluster.capabilities.is_batch:
+        request = replace(request, gpus_per_task=request.gpus_per_task or gpus)
+    return Plan(request, count, gpus, build)
 
 
 def _search_plans(request: Request, expectation: Expectation, gpus: int, build: str | None) -> tuple[Plan | None, Plan]:

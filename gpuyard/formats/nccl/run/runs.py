@@ -39,8 +39,12 @@ class Plan:
         return self.request.binary or (self.build and f"{self.build}/build/{self.request.operation}_perf")
 
     @property
+    def gpus_per_task(self) -> int:
+        return self.request.gpus_per_task or 1
+
+    @property
     def tasks_per_node(self) -> int:
-        return self.gpus_per_node // self.request.gpus_per_task or self.request.tasks_per_node or 1
+        return self.gpus_per_node // self.gpus_per_task or self.request.tasks_per_node or 1
 
     @property
     def ranks(self) -> int:
@@ -62,7 +66,7 @@ def pairs_run(plan: Plan, number: int, pairs: Sequence[Group]) -> Run:
     return Run(f"nccl {job.name}, round {number}", jobs, kind="nccl", hints=_HINTS)
 
 
-def build_run(request: BuildRequest, folder: str) -> Run:
+def build_run(request: BuildRequest, folder: str, has_exclusive: bool = True) -> Run:
     """Run make in `folder`, which holds the source."""
     job = replace(
         _job(request, "build", ("sh", f"{JOB_FILES}/make.sh", folder, *request.make_option)),
@@ -72,7 +76,7 @@ def build_run(request: BuildRequest, folder: str) -> Run:
             memory_mib=request.memory_mib,
             time_limit_s=request.time_limit_s or BUILD_TIME_S,
             # A job that names no CPUs would get a single one.
-            exclusive=request.cpus is None,
+            exclusive=has_exclusive and request.cpus is None,
         ),
         mounts=_mounts(request, Mount(folder, folder)),
         files=_files("make.sh"),
@@ -106,7 +110,7 @@ def _test_job(plan: Plan) -> Job:
             cpus_per_task=request.cpus,
             memory_mib=request.memory_mib,
             time_limit_s=request.time_limit_s or TEST_TIME_S,
-            exclusive=request.exclusive,
+            exclusive=request.exclusive is not False,
         ),
         launcher="mpi" if binary else "ranks",
         environment={**algorithm, **fabric.environment, **request.env, **_debug(request.env)},
@@ -138,9 +142,9 @@ def _check(plan: Plan) -> None:
     for asked in (request.operation, request.op, request.datatype):
         if not plan.binary and asked in _ONLY_IN_NCCL_TESTS:
             raise GpuyardError(f"gpuyard's own test has no {asked}. {needs_build}")
-    if not plan.binary and request.gpus_per_task != 1:
+    if not plan.binary and plan.gpus_per_task != 1:
         raise GpuyardError(f"{spell('gpus_per_task')}: gpuyard's own test has one GPU for each task. {needs_build}")
-    if plan.gpus_per_node % request.gpus_per_task:
+    if plan.gpus_per_node % plan.gpus_per_task:
         raise GpuyardError(
             f"{spell('gpus_per_task')}: {plan.gpus_per_node} GPUs on a node cannot be shared out in "
             f"{request.gpus_per_task}s. Choose a number that divides {spell('gpus_per_node')}."
@@ -156,7 +160,7 @@ def _arguments(plan: Plan) -> list[str]:
         "-b": _size(smallest),
         "-e": _size(largest),
         "-f": request.factor,
-        "-g": request.gpus_per_task,
+        "-g": plan.gpus_per_task,
         "-w": request.warmup_iters,
         "--iters": request.iters,
         "-c": request.check,

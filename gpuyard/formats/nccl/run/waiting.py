@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.base import Node
+from gpuyard.client.backends import Node, capabilities
 from gpuyard.client.client import Client
+from gpuyard.core.capabilities import Capabilities
 from gpuyard.core.records import Record
 from gpuyard.core.run import Run, Target
 from gpuyard.core.status import RunStatus, State, TaskStatus
@@ -30,6 +31,10 @@ class Cluster:
     submitted: list[Record] = field(default_factory=list, compare=False)
     # The nodes of the reservation that the jobs are submitted to.
     reserved: frozenset[str] = frozenset()
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return capabilities(self.target.backend)
 
     def nodes(self) -> list[Node]:
         return [

@@ -49,7 +49,7 @@ def place(named: Placed, client: Client, target: Target) -> Placed:
         return _by_digest(image_name(image))
     transport = client.transport(target)
     if images == Images.ENGINE:
-        found = _in_engine(image_name(image), client.folder(target), transport)
+        found = engine.present(image_name(image), client.folder(target), transport)
         return Placed(found, found)
     if is_image_file(image):
         reply = transport.execute(f"stat -L -c '%n %s %Y' -- {shell.path(image)}")
@@ -91,24 +91,6 @@ def _by_digest(name: str) -> Placed:
         )
         return Placed(name)
     return Placed(f"{name}@{digest}", digest)
-
-
-def _in_engine(name: str, folder: str, transport: Transport) -> str:
-    there = engine.id_there(name, transport)
-    here = None if isinstance(transport, Local) else engine.inspect_if_running(name)
-    # Only what was built here is sent. For the rest, a registry is nearer.
-    if here and not there and not here.digest_as(name):
-        return engine.send_to_engine(name, here.id, folder, transport)
-    if there:
-        return there
-    logger.info(f"Pulling {name}")
-    reply = transport.execute(f"docker pull --quiet -- {shell.word(name)}", timeout=None)
-    if reply.code == 0 and (there := engine.id_there(name, transport)):
-        return there
-    if here:
-        logger.warning(f"using this machine's copy, since {name} could not be pulled: {reply.complaint}")
-        return engine.send_to_engine(name, here.id, folder, transport)
-    raise GpuyardError(f"Could not pull {name}: {reply.complaint}\nBuild it, log in, or name another with --image.")
 
 
 def _as_file(image: str, folder: str, transport: Transport) -> str:
