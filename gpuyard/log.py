@@ -1,6 +1,8 @@
 """The logger for progress and warnings. The command and the Ansible actions each attach a handler; the API does not."""
 
 import logging
+import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -35,11 +37,11 @@ class Handler(logging.Handler):
 
 
 @contextmanager
-def handled_by(handler: logging.Handler, level: int = logging.INFO) -> Iterator[None]:
+def handled_by(handler: logging.Handler, debug: bool = False) -> Iterator[None]:
     """Send the messages of all threads to `handler`, and to no handler of the root logger."""
     before = logger.level, logger.propagate
     logger.addHandler(handler)
-    logger.setLevel(level)
+    logger.setLevel(logging.DEBUG if debug else logging.INFO)
     logger.propagate = False
     try:
         yield
@@ -58,6 +60,18 @@ def captured_warnings() -> Iterator[list[str]]:
         yield warnings
     finally:
         _captured.reset(token)
+
+
+def debug_traceback() -> None:
+    """Log where the exception that is being handled was raised, and its causes.
+
+    Their messages are left out, since a library's may quote a secret that our own error hides.
+    """
+    error = sys.exception()
+    while error and logger.isEnabledFor(logging.DEBUG):
+        frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+        logger.debug(f"Traceback of {type(error).__name__}:\n{frames}")
+        error = error.__cause__ or error.__context__
 
 
 def relay(line: str) -> None:

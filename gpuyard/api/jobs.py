@@ -15,10 +15,11 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 
 from gpuyard.client.client import Client
 from gpuyard.core import run as model
+from gpuyard.core.options import PathText
 from gpuyard.core.records import Record
 from gpuyard.core.status import RunStatus, State, TaskStatus
 from gpuyard.formats.command.build import build_run, build_target
-from gpuyard.formats.command.options import Options, PathText
+from gpuyard.formats.command.options import Options
 
 __all__ = ["GpuyardError", "Run", "State", "Status", "attach", "dry_run", "submit"]
 

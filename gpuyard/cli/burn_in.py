@@ -9,21 +9,15 @@ from click.core import ParameterSource
 from gpuyard.burn_in import report, runner
 from gpuyard.burn_in.report import files
 from gpuyard.burn_in.request import NEEDS, NodeOptions, Request
-from gpuyard.cli.common.cluster_tests import absolute, begin, print_dry_run, resolved
-from gpuyard.cli.common.options import (
-    image_options,
-    parse_variable,
-    placement_options,
-    purpose_option,
-    read_with,
-    target_options,
-)
+from gpuyard.cli.common.cluster_tests import begin, container_options, print_dry_run, resolved
+from gpuyard.cli.common.commands import command
+from gpuyard.cli.common.flags import complete_runs, dry_run_option, format_option, read_with
+from gpuyard.cli.common.options import option, placement_options, purpose_option, target_options
 from gpuyard.cli.common.output import copy_out, new_client
-from gpuyard.client.backends import backends_for
 from gpuyard.core import units
+from gpuyard.core.options import absolute
 from gpuyard.core.records import Record
 from gpuyard.core.run import Target
-from gpuyard.formats.command.options import parse_mount
 from gpuyard.formats.nccl.run.fabrics import FABRICS
 from gpuyard.target.runtimes import is_image_file
 
@@ -34,7 +28,7 @@ _SETTLED = (
 )
 
 
-@click.command("burn-in")
+@command("burn-in", example="gpuyard burn-in --nodelist gpu01 --duration 1h")
 @click.option(
     "--duration",
     "duration_s",
@@ -49,7 +43,7 @@ _SETTLED = (
 @click.option("--load-test-image", metavar="FILE", help="For AMD cards: an image with PyTorch, on the nodes.")
 @click.option("--reservation", metavar="NAME", help="Run in this Slurm reservation, by default on all of its nodes.")
 @placement_options
-@click.option("--sbatch", metavar="OPTION", multiple=True, help="One more for sbatch.")
+@option("sbatch")
 @click.option(
     "--queue-time",
     "queue_time_s",
@@ -57,19 +51,11 @@ _SETTLED = (
     callback=read_with(units.seconds),
     help="Give up on waiting jobs once none has run for this long.  [default: 30m]",
 )
-@image_options
-@click.option("--mount", metavar="SOURCE[:TARGET][:ro]", multiple=True, callback=read_with(parse_mount))
-@click.option("--env", metavar="NAME[=VALUE]", multiple=True, callback=read_with(parse_variable), help="For NCCL.")
+@container_options
 @click.option("--fabric", type=click.Choice(list(FABRICS), case_sensitive=False), help="[default: auto]")
 @click.option("--min-busbw", type=float, metavar="GB/S", help="Fail a pair of nodes below this bus bandwidth.")
 @click.option("--tolerance", type=float, metavar="PERCENT", help="How far a pair may trail the best.  [default: 20]")
-@click.option(
-    "--format",
-    "style",
-    type=click.Choice(["table", "json", "html"], case_sensitive=False),
-    default="table",
-    show_default=True,
-)
+@format_option("html")
 @click.option(
     "--report",
     "reports",
@@ -78,10 +64,15 @@ _SETTLED = (
     callback=read_with(files.writable),
     help="Also write the report to this file: .html, .json, or else text.",
 )
-@click.option("--resume", metavar="RUN", help="Wait for an earlier burn-in's load, or report on it again.")
+@click.option(
+    "--resume",
+    metavar="RUN",
+    shell_complete=complete_runs("burn-in"),
+    help="Wait for an earlier burn-in's load, or report on it again.",
+)
 @purpose_option
-@(lambda command: target_options(command, backends_for(NEEDS)))
-@click.option("--dry-run", is_flag=True, help="Print what would be submitted.")
+@target_options(NEEDS)
+@dry_run_option
 def burn_in(
     target: Target,
     dry_run: bool,
@@ -120,7 +111,7 @@ def burn_in(
 
 def _earlier_run(run_id: str) -> Record:
     context = click.get_current_context()
-    for option in context.command.params:
-        if option.name in _SETTLED and context.get_parameter_source(option.name) == ParameterSource.COMMANDLINE:
-            raise click.UsageError(f"{option.opts[0]} has no effect with --resume. Leave it out.")
+    for each in context.command.params:
+        if each.name in _SETTLED and context.get_parameter_source(each.name) == ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"{each.opts[0]} has no effect with --resume. Leave it out.")
     return new_client().records.find(run_id)

@@ -4,12 +4,14 @@ import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 
+from gpuyard.cli.common.commands import command
+from gpuyard.cli.common.flags import complete_runs
 from gpuyard.cli.common.output import new_client
 from gpuyard.cli.experiment.report import tell_slack
 
 
-@click.command()
-@click.argument("run_ids", metavar="RUN...", nargs=-1, required=True)
+@command(example="gpuyard cancel knqh6")
+@click.argument("run_ids", metavar="RUN...", nargs=-1, required=True, shell_complete=complete_runs())
 def cancel(run_ids: tuple[str, ...]) -> None:
     """Stop the jobs of each RUN, which is an id or its start or end. A job that has ended keeps its state.
 

@@ -19,6 +19,9 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.release impo
 )
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster import check as checker
 
+from gpuyard.cli.common.commands import command
+from gpuyard.cli.common.flags import format_option
+
 
 def _given_release(ctx: click.Context, param: click.Parameter, text: str | None) -> Release | None:
     if text is None:
@@ -32,7 +35,7 @@ def _given_release(ctx: click.Context, param: click.Parameter, text: str | None)
     return release
 
 
-@click.command()
+@command(example="gpuyard check /etc/slurm")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @click.option(
     "--slurm-version",
@@ -41,9 +44,7 @@ def _given_release(ctx: click.Context, param: click.Parameter, text: str | None)
     callback=_given_release,
     help=f"The release to check for, {OLDEST} to {NEWEST}.  [default: the installed one, else {NEWEST}]",
 )
-@click.option(
-    "--format", "style", type=click.Choice(["text", "json"], case_sensitive=False), default="text", show_default=True
-)
+@format_option()
 def check(folder: Path, release: Release | None, style: str) -> None:
     """Find faults in DIR's slurm.conf, gres.conf, cgroup.conf and topology.conf.
 

@@ -12,8 +12,11 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.sizes import size_text
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 
-from gpuyard.cli.common.options import format_option, read_with, target_options
+from gpuyard.cli.common.commands import command
+from gpuyard.cli.common.flags import format_option, read_with
+from gpuyard.cli.common.options import target_options
 from gpuyard.cli.common.output import echo_json, echo_table, new_client
+from gpuyard.client.backends import Needs
 from gpuyard.core.run import Target
 from gpuyard.log import logger
 from gpuyard.target import program
@@ -26,7 +29,7 @@ def _age(text: str) -> int:
     return seconds
 
 
-@click.command()
+@command(example="gpuyard clean --older-than 7d")
 @click.option(
     "--older-than",
     metavar="AGE",
@@ -38,8 +41,8 @@ def _age(text: str) -> int:
 @click.option("--last-copies", is_flag=True, help="Also images that came from an engine or an archive, not a registry.")
 @click.option("--yes", "-y", is_flag=True, help="Remove without asking.")
 @click.option("--dry-run", is_flag=True, help="Only show.")
-@format_option
-@functools.partial(target_options, backends=("local", "docker", "slurm", "sge"))
+@format_option()
+@target_options(Needs("cleaning", ("work_folder",)))
 def clean(older_than: int, last_copies: bool, yes: bool, dry_run: bool, style: str, target: Target) -> None:
     """Remove old imported images, code snapshots and git checkouts, after showing them.
 

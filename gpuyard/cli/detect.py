@@ -9,31 +9,29 @@ import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.judge import assess
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.reading import read_node
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.tables import aligned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.model import Gpu, Hardware, Port
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import Snapshot
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot_file import SIZE_LIMIT, load_snapshot
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.gres import by_type, gres_lines
 
+from gpuyard.cli.common.commands import command
+from gpuyard.cli.common.flags import format_option
 from gpuyard.cli.snapshot import root_option, timeout_option
 from gpuyard.log import logger
 
 
-@click.command()
+@command(example="gpuyard detect --format json")
 @root_option
-@click.option("--snapshot", "saved", metavar="FILE", help="Replay a file from `gpuyard snapshot`.")
-@click.option(
-    "--format",
-    "style",
-    type=click.Choice(["table", "json", "gres"], case_sensitive=False),
-    default="table",
-    show_default=True,
-    help="gres prints lines for gres.conf.",
-)
+@click.option("--replay", "saved", metavar="FILE", help="Read a file from `gpuyard snapshot` instead.")
+# The earlier spelling. In `submit`, --snapshot is a copy of the code.
+@click.option("--snapshot", "saved", hidden=True)
+@format_option("gres", help="gres prints lines for gres.conf.")
 @timeout_option
 def detect(root: Path | None, saved: str | None, style: str, timeout: float) -> None:
     """List this machine's GPUs and RDMA ports. Exits with 1 if a GPU cannot be used, or has a fault."""
     if root is not None and saved is not None:
-        raise click.UsageError("Give --root or --snapshot, not both.")
+        raise click.UsageError("Give --root or --replay, not both.")
     snapshot = read_node(root or Path("/"), timeout, ports=True) if saved is None else _replay(saved)
     hardware = assess(snapshot)
     if style == "json":
@@ -59,13 +57,15 @@ def _replay(path: str) -> Snapshot:
 
 def _table(hardware: Hardware) -> Iterator[str]:
     if hardware.gpus:
-        yield from _aligned(("GPU", "TYPE", "MODEL", "MEMORY", "SOCKET", "PEERS", "DEVICES"), *map(_row, hardware.gpus))
+        yield from aligned(
+            [("GPU", "TYPE", "MODEL", "MEMORY", "SOCKET", "PEERS", "DEVICES"), *map(_row, hardware.gpus)]
+        )
     else:
         yield "No GPU can be used." if hardware.problems else "No GPUs."
     if hardware.ports:
         yield ""
         heads = ("PORT", "PCI", "LINK", "STATE", "PHYSICAL", "RATE", "NEAREST GPU", "USE")
-        yield from _aligned(heads, *map(_port_row, hardware.ports))
+        yield from aligned([heads, *map(_port_row, hardware.ports)])
     facts = []
     if cpus := hardware.cpus:
         facts.append(f"CPUs: {cpus.sockets} x {cpus.cores_per_socket} cores x {cpus.threads_per_core} threads.")
@@ -77,12 +77,6 @@ def _table(hardware: Hardware) -> Iterator[str]:
         facts.append("This hardware is SIMULATED.")
     if facts:
         yield "\n" + " ".join(facts)
-
-
-def _aligned(*rows: tuple[str, ...]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
 
 
 def _port_row(port: Port) -> tuple[str, ...]:

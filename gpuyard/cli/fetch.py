@@ -6,15 +6,16 @@ import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 
-from gpuyard.cli.common.options import run_argument
+from gpuyard.cli.common.commands import command
+from gpuyard.cli.common.flags import run_argument
 from gpuyard.cli.common.output import find_artifact, find_job, new_client
 from gpuyard.client.client import NothingToFetch
 from gpuyard.core.records import Record
 from gpuyard.log import logger
 
 
-@click.command()
-@run_argument
+@command(example="gpuyard fetch knqh6 results")
+@run_argument()
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path(file_okay=False, path_type=Path))
 @click.option("--job", "job_name", metavar="NAME", help="Only this job of the run.")
 @click.option("--artifact", "artifacts", metavar="NAME", multiple=True, help="Copy this artifact instead, as DIR/NAME.")

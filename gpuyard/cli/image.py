@@ -25,15 +25,19 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.images.record impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.reference import Reference, parse_reference
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.settings import Settings, settle
 
+from gpuyard.cli.common.commands import Group, command
+from gpuyard.cli.common.flags import format_option
 from gpuyard.log import logger
 
+_COMMANDS = (("import", "image", "Make a file of a container image."),)
 
-@click.group()
+
+@click.group(cls=Group, sections={"Commands": _COMMANDS}, example="gpuyard image import docker://ubuntu:24.04")
 def image() -> None:
     """Turn container images into files that Slurm jobs can run."""
 
 
-@image.command("import")
+@command("import", example="gpuyard image import docker://ubuntu:24.04")
 @click.argument("uri")
 @click.option(
     "-o", "--output", metavar="FILE", default=".", help="The file, or a folder.  [default: enroot's name, here]"
@@ -62,9 +66,7 @@ def image() -> None:
     help="Where to unpack.  [env: GPUYARD_IMAGE_TEMP_DIR; default: a local folder with room]",
 )
 @click.option("--dry-run", is_flag=True, help="Say what would be done. Needs no network and no credentials.")
-@click.option(
-    "--format", "style", type=click.Choice(["text", "json"], case_sensitive=False), default="text", show_default=True
-)
+@format_option()
 def import_(
     uri: str,
     output: str,

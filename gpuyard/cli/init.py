@@ -10,11 +10,16 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import
 
 from gpuyard import config
 from gpuyard.buckets import bucket_of
+from gpuyard.cli.common.commands import command, flag
+from gpuyard.cli.common.options import option, options_for
 from gpuyard.client import targets
+from gpuyard.client.backends import BACKENDS, DEFAULT_BACKEND, THIS_MACHINE, capabilities
 from gpuyard.config import read, write
+from gpuyard.core.options import absolute
 from gpuyard.core.run import Target
 
-_SCHEDULERS = click.Choice(["local", "slurm", "sge"], case_sensitive=False)
+_CLUSTERS = [name for name, each in BACKENDS.items() if each.is_batch]
+_SCHEDULERS = click.Choice([THIS_MACHINE, *_CLUSTERS], case_sensitive=False)
 _PORT = click.IntRange(1, 65535)
 
 
@@ -38,21 +43,21 @@ class _Answers:
     slack_token: str | None = field(default=None, repr=False)
 
 
-@click.command()
-@click.option("--backend", type=_SCHEDULERS, help="Where experiments run.  [default: slurm with --host, else local]")
-@click.option("--host", help="The cluster's login node.")
-@click.option("--user", metavar="NAME", help="Your name there.")
-@click.option("--jump-host", metavar="[USER@]NAME[:PORT]")
-@click.option("--ssh-port", type=_PORT, metavar="PORT")
-@click.option("--ssh-key", type=click.Path(exists=True, dir_okay=False))
-@click.option("--partition", metavar="NAME", help="The default partition or queue.")
+@command(example="gpuyard init --host login.example.org --user ada")
+@option(
+    "backend", type=_SCHEDULERS, metavar=None, help=f"[default: {DEFAULT_BACKEND} with --host, else {THIS_MACHINE}]"
+)
+@option("host", envvar=None, help="The cluster's login node.")
+@flag("--user", metavar="NAME", help="Your name there.", heading="Target")
+@options_for(_CLUSTERS, "jump_host", "ssh_port", "ssh_key")
+@option("partition", help="The default partition or queue.", heading="Target")
 @click.option("--proxy", metavar="URL", help="For jobs on the cluster.")
 @click.option("--conda", metavar="NAME", help="The default conda environment.")
 @click.option("--venv", metavar="NAME", help="The default virtual environment, below $WORKON_HOME.")
 @click.option("--backup", metavar="URL|DIR", help="Keep runs and results in gs://BUCKET, s3://BUCKET or a folder.")
-@click.option("--project", metavar="NAME", help="For Compute Engine.")
-@click.option("--zone", metavar="NAME", help="For Compute Engine.")
-@click.option("--bucket", metavar="NAME", help="For Compute Engine.")
+@option("project", help="For VMs in a cloud.")
+@option("zone", help="For VMs in a cloud.")
+@option("bucket", help="For VMs in a cloud.")
 @click.option("--slack", metavar="USER|#CHANNEL", help="Post there, with the token in SLACK_BOT_TOKEN.")
 @click.option("--force", is_flag=True, help="Replace the file, and keep a copy of it.")
 @click.option("--dry-run", is_flag=True, help="Print the file. Alone, it prints the commented template.")
@@ -90,15 +95,15 @@ def _ask() -> _Answers:
         return str(click.prompt(question, default="", show_default=False, hide_input=hidden)).strip() or None
 
     click.echo("Enter skips a question.")
-    answers = _Answers(click.prompt("Where do experiments run", type=_SCHEDULERS, default="local"))
-    if answers.backend != "local":
+    answers = _Answers(click.prompt("Where do experiments run", type=_SCHEDULERS, default=THIS_MACHINE))
+    if answers.backend in _CLUSTERS:
         answers.host = ask("Login node (skip if this is it)")
         answers.user = ask("Your user name there") if answers.host else None
         if answers.host:
             answers.jump_host = ask("Jump host")
             answers.ssh_port = click.prompt("SSH port", type=_PORT, default=22)
             answers.ssh_key = ask("SSH key file")
-        answers.partition = ask("Partition" if answers.backend == "slurm" else "Queue")
+        answers.partition = ask(capabilities(answers.backend).partition_word.capitalize())
         answers.proxy = ask("HTTP proxy for jobs")
     answers.conda = ask("conda environment")
     answers.venv = None if answers.conda else ask("Virtual environment, below $WORKON_HOME")
@@ -111,11 +116,11 @@ def _ask() -> _Answers:
 
 
 def _as_keys(answers: _Answers) -> dict[str, write.Value]:
-    cluster = answers.backend or ("slurm" if answers.host or answers.partition else "local")
-    place = "queue" if cluster == "sge" else "partition"
+    cluster = answers.backend or (DEFAULT_BACKEND if answers.host or answers.partition else THIS_MACHINE)
+    place, table = capabilities(cluster).partition_word, capabilities(cluster).config_table
     for_cluster: dict[str, write.Value | None] = {
         # The name marks the cluster as set up, where nothing else does.
-        "credentials.user_name": answers.user or (None if answers.host or cluster == "local" else _own_name()),
+        "credentials.user_name": answers.user or (None if answers.host or cluster == THIS_MACHINE else _own_name()),
         "info.main_server_name": answers.host,
         "info.jump_server_name": answers.jump_host,
         "info.ssh_port": answers.ssh_port,
@@ -123,8 +128,10 @@ def _as_keys(answers: _Answers) -> dict[str, write.Value]:
         "info.http_proxy": answers.proxy,
         "info.https_proxy": answers.proxy,
     }
-    if cluster == "local" and any(for_cluster.values()):
-        raise click.UsageError("Some of these options are for a cluster. Add --backend slurm or --backend sge.")
+    if cluster == THIS_MACHINE and any(for_cluster.values()):
+        raise click.UsageError(
+            f"Some of these options are for a cluster. Add --backend {' or --backend '.join(_CLUSTERS)}."
+        )
     if (answers.jump_host or answers.ssh_port) and not answers.host:
         raise click.UsageError("--jump-host and --ssh-port lead to a login node. Add --host.")
     if answers.conda and answers.venv:
@@ -132,8 +139,8 @@ def _as_keys(answers: _Answers) -> dict[str, write.Value]:
     if answers.slack and not answers.slack_token:
         raise GpuyardError("--slack needs the bot's token. Export it as SLACK_BOT_TOKEN, and try again.")
     keys: dict[str, write.Value | None] = {
-        **{f"{cluster}.{key}": value for key, value in for_cluster.items()},
-        "general.pkey_path": answers.ssh_key and _absolute(answers.ssh_key),
+        **{f"{table}.{key}": value for key, value in for_cluster.items()},
+        "general.pkey_path": answers.ssh_key and absolute(answers.ssh_key),
         "general.use_conda_venv": bool(answers.conda),
         "general.use_venv_venv": bool(answers.venv),
         "general.remote_env_name": answers.conda or answers.venv,
@@ -151,21 +158,17 @@ def _as_keys(answers: _Answers) -> dict[str, write.Value]:
 
 
 def _place(url: str) -> str:
-    return url if bucket_of(url) else _absolute(url.removeprefix("file://"))
+    return url if bucket_of(url) else absolute(url.removeprefix("file://"))
 
 
 def _own_name() -> str:
     return os.environ.get("USER") or str(os.getuid())
 
 
-def _absolute(path: str) -> str:
-    return os.path.abspath(os.path.expanduser(path))
-
-
 def _describe(found: config.Settings) -> None:
     try:
         target = targets.filled_in(Target(targets.default_backend(found, None)), found)
-        where = "as processes on this machine" if target.backend == "local" else f"on {target.backend}"
+        where = "as processes on this machine" if target.backend == THIS_MACHINE else f"on {target.backend}"
         where += f" at {target.host}" * bool(target.host) + f", through {target.jump_host}" * bool(target.jump_host)
     except GpuyardError:
         where = "where --backend says, since there are two clusters"

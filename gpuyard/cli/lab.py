@@ -11,6 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.tables import aligned
+
+from gpuyard.cli.common.commands import Command, Group, command
+from gpuyard.cli.common.flags import format_option
 
 # Docker's client is slow to import, and `gpuyard --help` does not need it.
 if TYPE_CHECKING:
@@ -26,12 +30,20 @@ _name_option = click.option(
 )
 
 
-@click.group()
+_COMMANDS = (
+    ("up", "lab", "Start the bare nodes."),
+    ("status", "lab", "List the nodes."),
+    ("shell", "lab", "Log in to a node, or run a command there."),
+    ("down", "lab", "Remove the lab."),
+)
+
+
+@click.group(cls=Group, sections={"Commands": _COMMANDS}, example="gpuyard lab up")
 def lab() -> None:
     """Try a cluster on this machine: real Slurm, simulated GPUs."""
 
 
-@lab.command()
+@command(example="gpuyard lab up")
 @click.argument("file", required=False, type=click.Path(path_type=Path, readable=False))
 @click.option("--name", envvar="GPUYARD_LAB", show_envvar=True, help="Call the lab this, whatever FILE says.")
 @click.option(
@@ -66,7 +78,7 @@ def up(file: Path | None, name: str | None, inventory: Path, dry_run: bool) -> N
     click.echo(f"Provision it with: ansible-playbook -i {shlex.quote(str(inventory))} {playbook}")
 
 
-@lab.command()
+@command(example="gpuyard lab down")
 @_name_option
 def down(name: str | None) -> None:
     """Remove the lab's nodes, network, /home, keys and inventory."""
@@ -80,16 +92,14 @@ def down(name: str | None) -> None:
     click.echo(f'Removed the lab "{chosen.name}".')
 
 
-@lab.command()
+@command(example="gpuyard lab status")
 @_name_option
-@click.option(
-    "--format", "output", type=click.Choice(["table", "json"], case_sensitive=False), default="table", show_default=True
-)
-def status(name: str | None, output: str) -> None:
+@format_option()
+def status(name: str | None, style: str) -> None:
     """List the nodes. Exits 1 unless the lab is up and all of them run."""
     chosen = _choose(name)
     report = _status(chosen) if chosen and chosen.exists else {"name": name, "running": False, "nodes": []}
-    if output == "json":
+    if style == "json":
         click.echo(json.dumps(report, indent=2))
     elif report["nodes"]:
         _print_status(report)
@@ -99,7 +109,7 @@ def status(name: str | None, output: str) -> None:
     sys.exit(0 if report["running"] else 1)
 
 
-class _CommandAfterDashes(click.Command):
+class _CommandAfterDashes(Command):
     """Click drops `--`, which is all that tells `shell -- hostname` from `shell compute-01`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -112,7 +122,7 @@ class _CommandAfterDashes(click.Command):
         return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
 
 
-@lab.command(cls=_CommandAfterDashes)
+@click.command(cls=_CommandAfterDashes, example="gpuyard lab shell -- sinfo")
 @click.argument("node", required=False)
 @_name_option
 @click.option("--user", default="alice", show_default=True, help="Who to log in as; root works too.")
@@ -176,8 +186,6 @@ def _print_status(report: dict[str, Any]) -> None:
         gpus = ", ".join(f"{count} x {model}" for model, count in node["gpus"].items()) or "-"
         endpoint = f"{node['ssh_host']}:{node['ssh_port']}"
         rows.append((node["name"], node["state"], gpus, endpoint, ", ".join(node["groups"])))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     click.echo(f'Lab "{report["name"]}", from {report["image"]}{", offline" if report["offline"] else ""}')
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    click.echo("\n".join(aligned(rows)))
     click.echo(_SIMULATED)

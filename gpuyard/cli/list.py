@@ -1,19 +1,20 @@
 """`gpuyard list`: the protocol of all runs."""
 
-import re
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 import click
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common import durations
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.registry import BACKENDS
-from gpuyard.cli.common.options import Command, format_option, read_with
+from gpuyard.cli.common.commands import Decorator, command, flag, heading
+from gpuyard.cli.common.flags import format_option, read_with
 from gpuyard.cli.common.output import as_json, echo_json, echo_table, new_client
 from gpuyard.client import query
+from gpuyard.client.backends import BACKENDS
 from gpuyard.client.backup import mle_protocol
 from gpuyard.client.origin import IMPORTED
 from gpuyard.core.records import Record
@@ -21,13 +22,12 @@ from gpuyard.core.status import RunStatus, State
 from gpuyard.log import logger
 
 _KINDS = ("burn-in", "command", "experiment", "model", "nccl", "pipeline")
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def _moment(text: str) -> datetime:
     try:
-        if ago := re.fullmatch(r"([0-9]{1,6})([mhdw])", text.strip().lower()):
-            moment = datetime.now() - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
+        if (ago := durations.unit_seconds(text)) is not None:
+            moment = datetime.now() - timedelta(seconds=ago)
         else:
             moment = datetime.fromisoformat(text.strip())
         if 1970 <= moment.year < 9999:
@@ -37,32 +37,35 @@ def _moment(text: str) -> datetime:
     raise GpuyardError(f'"{text}" is not a time since 1970. Write 2026-03-01, "2026-03-01 14:30", or 30m, 12h, 7d, 2w.')
 
 
-def _any_of(flag: str, name: str, choices: Sequence[str]) -> Callable[[Command], Command]:
-    return click.option(flag, name, type=click.Choice(choices, case_sensitive=False), multiple=True)
+def _any_of(flag: str, name: str, choices: Sequence[str]) -> Decorator:
+    return click.option(flag, name, type=click.Choice(choices, case_sensitive=False), multiple=True, help="Repeatable.")
 
 
-@click.command()
+@command(example="gpuyard list --state failed --since 7d")
 @click.option("--limit", "-n", type=click.IntRange(0), default=20, show_default=True, help="0 lists all.")
+@heading("Filters")
 @_any_of("--state", "states", [state.value for state in State])
 @_any_of("--kind", "kinds", _KINDS)
 @_any_of("--backend", "backends", [*BACKENDS, IMPORTED])
-@click.option("--name", metavar="TEXT")
-@click.option("--purpose", metavar="TEXT")
-@click.option("--project", metavar="TEXT")
-@click.option("--config", metavar="TEXT")
-@click.option("--host", metavar="TEXT")
+@click.option("--name", metavar="TEXT", help="The run's name.")
+@click.option("--purpose", metavar="TEXT", help="What the run was for.")
+@click.option("--project-name", "project", metavar="TEXT", help="The project that the run belongs to.")
+# The earlier spelling. Elsewhere, --project is a cloud's.
+@click.option("--project", hidden=True)
+@click.option("--config", metavar="TEXT", help="The experiment's or pipeline's file.")
+@click.option("--host", metavar="TEXT", help="The login node.")
 @click.option("--commit", metavar="HASH", help="Its start is enough.")
-@click.option("--seed", type=int, metavar="N")
+@click.option("--seed", type=int, metavar="N", help="One of an experiment's seeds.")
 @click.option("--since", metavar="WHEN", callback=read_with(_moment), help="Such as 2026-03-01, or 7d for days ago.")
 @click.option("--until", metavar="WHEN", callback=read_with(_moment), help="Only runs from before then.")
-@click.option("--long", "-l", is_flag=True, help="Show the config and the seeds too, and shorten nothing.")
-@click.option(
+@flag("--long", "-l", is_flag=True, help="Show the config and the seeds too, and shorten nothing.")
+@flag(
     "--import",
     "mle_file",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="First add the runs of this mle-toolbox protocol.  [default: the config's]",
 )
-@format_option
+@format_option()
 def list(limit: int, long: bool, mle_file: Path | None, style: str, **filters: Any) -> None:
     """List runs, newest first, with their present state.
 

@@ -3,7 +3,8 @@
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.cli.common.options import run_argument
+from gpuyard.cli.common.commands import command
+from gpuyard.cli.common.flags import run_argument
 from gpuyard.cli.common.output import copy_out, find_job, new_client
 from gpuyard.client.client import Client
 from gpuyard.core.records import Record
@@ -12,8 +13,8 @@ from gpuyard.core.status import State, TaskKey, TaskStatus
 from gpuyard.log import logger
 
 
-@click.command()
-@run_argument
+@command(example="gpuyard logs --follow")
+@run_argument()
 @click.option("--job", "job_name", metavar="NAME", help="Only this job or stage of the run.")
 @click.option("--index", type=click.IntRange(0), metavar="N", help="Only this task of an array.")
 @click.option("--follow", "-f", is_flag=True, help="Go on until the job ends. Ctrl-C leaves it running.")

@@ -8,16 +8,25 @@ import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 
-from gpuyard.cli.common.options import format_option
+from gpuyard.cli.common.commands import command
+from gpuyard.cli.common.flags import complete_runs, format_option
 from gpuyard.cli.common.output import echo_json, new_client
 from gpuyard.client.backup.retrieve import BUCKET, CLUSTER, Retriever, Wanted
 from gpuyard.config import load
 from gpuyard.log import logger
 
 
-@click.command()
-@click.argument("which", metavar="[ID|HASH]", required=False)
-@click.option("--experiment-id", "--experiment_id", "-e_id", "e_id", metavar="ID", help="The same as ID.")
+@command(example="gpuyard retrieve --all-new -o results")
+@click.argument("which", metavar="[ID|HASH]", required=False, shell_complete=complete_runs())
+@click.option(
+    "--experiment-id",
+    "--experiment_id",
+    "-e_id",
+    "e_id",
+    metavar="ID",
+    shell_complete=complete_runs(),
+    help="The same as ID.",
+)
 @click.option(
     "--all-new", "--retrieve_all_new", "-all_new", "all_new", is_flag=True, help="Each ended run that is not here yet."
 )
@@ -38,7 +47,7 @@ from gpuyard.log import logger
     type=click.Path(file_okay=False, path_type=Path),
     help="With --all-new, each run gets a folder in it.  [default: ./ID]",
 )
-@format_option
+@format_option()
 def retrieve(
     which: str | None, e_id: str | None, all_new: bool, source: str | None, local: bool, output: Path | None, style: str
 ) -> None:

@@ -8,6 +8,8 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import DEFAULT_TIMEOUT
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot_file import dump_snapshot
 
+from gpuyard.cli.common.commands import command
+
 root_option = click.option(
     "--root", type=click.Path(path_type=Path), metavar="DIR", help="Read sys, proc and dev below DIR.  [default: /]"
 )
@@ -21,12 +23,12 @@ timeout_option = click.option(
 )
 
 
-@click.command()
+@command(example="gpuyard snapshot -o node.json")
 @root_option
 @timeout_option
 @click.option("-o", "--output", metavar="FILE", default="-", help="Write to FILE instead of standard output.")
 def snapshot(root: Path | None, timeout: float, output: str) -> None:
-    """Save what detection reads, for `gpuyard detect --snapshot FILE` to replay."""
+    """Save what detection reads, for `gpuyard detect --replay FILE` to replay."""
     text = dump_snapshot(read_node(root or Path("/"), timeout, ports=True))
     if output == "-":
         click.echo(text, nl=False)

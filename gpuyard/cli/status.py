@@ -6,9 +6,11 @@ import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 
-from gpuyard.cli.common.options import format_option, run_argument
+from gpuyard.cli.common.commands import command
+from gpuyard.cli.common.flags import format_option, run_argument
 from gpuyard.cli.common.output import as_json, echo_json, echo_status, exit_unless_good, new_client
 from gpuyard.cli.experiment.report import tell_slack
+from gpuyard.client.backends import capabilities
 from gpuyard.client.client import Client
 from gpuyard.core.records import Record
 from gpuyard.core.status import RunStatus
@@ -17,10 +19,10 @@ from gpuyard.log import logger
 from gpuyard.target.work_folder import output_folder
 
 
-@click.command()
-@run_argument
+@command(example="gpuyard status --wait")
+@run_argument()
 @click.option("--wait", is_flag=True, help="First wait for the run to end.")
-@format_option
+@format_option()
 def status(run_id: str | None, wait: bool, style: str) -> None:
     """Show a run's state, its exit code, and why it waits or failed.
 
@@ -85,7 +87,7 @@ def _details(record: Record, found: RunStatus) -> Iterator[str]:
     if commit := record.run.labels.get("git_commit"):
         yield f"Code: commit {commit[:12]}{', with changes' if record.run.labels.get('git_dirty') == 'true' else ''}"
     if record.run.kind == "pipeline":
-        if any(job.outputs for job in record.run.jobs) and record.target.backend != "argo":
+        if any(job.outputs for job in record.run.jobs) and capabilities(record.target.backend).work_folder:
             yield f"For an artifact: gpuyard fetch {record.id} --artifact NAME"
         return
     owners = [job.name for job in record.run.jobs if not job.shares]

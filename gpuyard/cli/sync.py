@@ -5,17 +5,18 @@ from dataclasses import asdict, replace
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 
-from gpuyard.cli.common.options import format_option
+from gpuyard.cli.common.commands import command
+from gpuyard.cli.common.flags import format_option
 from gpuyard.cli.common.output import echo_json, new_client
 from gpuyard.client.backup import sync as syncing
 from gpuyard.config import load
 from gpuyard.log import logger
 
 
-@click.command()
+@command(example="gpuyard sync --to s3://my-bucket")
 @click.option("--to", "url", metavar="URL", help="gs://BUCKET, s3://BUCKET or a folder.  [default: the config's]")
 @click.option("--dry-run", is_flag=True, help="Print what would be copied.")
-@format_option
+@format_option()
 def sync(url: str | None, dry_run: bool, style: str) -> None:
     """Bring the runs' states up to date, and merge their records with the bucket's, in both directions.
 

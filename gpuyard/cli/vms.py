@@ -5,7 +5,9 @@ from dataclasses import asdict, replace
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.cli.common.options import filled_in, format_option
+from gpuyard.cli.common.commands import command
+from gpuyard.cli.common.flags import format_option
+from gpuyard.cli.common.options import filled_in
 from gpuyard.cli.common.output import echo_json, echo_table, new_client
 from gpuyard.client.backends import backends_taking
 from gpuyard.client.client import Client
@@ -13,11 +15,11 @@ from gpuyard.core.run import Target
 from gpuyard.log import logger
 
 
-@click.command()
+@command(example="gpuyard vms --delete-leftovers")
 @click.option("--project", metavar="NAME", help="[default: the config's, else gcloud's]")
 @click.option("--delete-leftovers", is_flag=True, help="Delete the VMs that have stopped, or whose run has ended.")
 @click.option("--delete", "names", metavar="NAME", multiple=True, help="Delete this VM, even if it is at work.")
-@format_option
+@format_option()
 def vms(project: str | None, delete_leftovers: bool, names: tuple[str, ...], style: str) -> None:
     """List the VMs that gpuyard has made in a project, in every zone and from every machine."""
     client, target = new_client(), filled_in(Target(backends_taking("project")[0], project=project))

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from gpuyard.backends.gce.layout import LABEL
 from gpuyard.core.cluster_state import RentedVm
 from gpuyard.core.request import NotAnswered
 from gpuyard.core.run import Target
+from gpuyard.log import logger
 
 _CHANGE_S = 900
 # What gcloud says of a list that lacks a part, although it exits with 0.
@@ -96,6 +98,7 @@ def delete(project: str | None, vms: Sequence[RentedVm]) -> None:
 def _call(words: Sequence[str], timeout: float = 120, folder: str = ".") -> process.Outcome:
     if not (program := shutil.which("gcloud")):
         raise GpuyardError("Compute Engine needs gcloud, which is not on PATH. Install the Google Cloud CLI.")
+    logger.debug(f"Running gcloud {shlex.join(words)}")
     outcome = process.run(["sh", "-c", 'cd "$0" && exec "$@"', folder, program, *words, "--quiet"], timeout)
     if outcome.ok:
         return outcome

@@ -15,6 +15,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from gpuyard.backends.kubernetes.credentials import client_for
 from gpuyard.core.request import NotAnswered
 from gpuyard.core.run import Target
+from gpuyard.log import logger
 
 Object = dict[str, Any]
 
@@ -192,6 +193,7 @@ class Api:
                 retries=False,
                 timeout=urllib3.Timeout(connect=_CONNECT_S, read=_READ_S),
             )
+            logger.debug(f"{method} {self._url(kind, name)}: {response.status}")
             with contextlib.suppress(KeyError, ValueError):
                 self.now = parsedate_to_datetime(response.headers["Date"]).timestamp()
             if 200 <= response.status < 300:

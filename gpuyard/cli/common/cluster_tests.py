@@ -1,6 +1,5 @@
 """What `gpuyard nccl` and `gpuyard burn-in` do alike before they submit."""
 
-import os
 import signal
 from dataclasses import replace
 from typing import Any
@@ -8,16 +7,22 @@ from typing import Any
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.cli.common.commands import stacked
+from gpuyard.cli.common.options import option
 from gpuyard.cli.common.output import copy_out, echo_json, new_client
 from gpuyard.core import shell
+from gpuyard.core.options import absolute
 from gpuyard.core.run import Target
 from gpuyard.formats.nccl.request import Setting
 from gpuyard.formats.nccl.run.waiting import Cluster
 from gpuyard.target.runtimes import is_image_file
 
-
-def absolute(path: str) -> str:
-    return os.path.abspath(os.path.expanduser(path))
+container_options = stacked(
+    *map(option, ("image", "runtime", "stage_image")),
+    option("mounts", "mount"),
+    # -e is nccl-tests' last size.
+    option("env", flags="--env"),
+)
 
 
 def resolved(options: dict[str, Any], target: Target) -> dict[str, Any]:

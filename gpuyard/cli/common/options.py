@@ -1,116 +1,117 @@
-"""Options that every command which submits or shows runs has in common."""
+"""The flags that several commands have. Those of a job and its target are made from their declarations."""
 
 import functools
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm import hostlist
 
 from gpuyard import config
-from gpuyard.backends.registry import BACKENDS
+from gpuyard.cli.common.commands import Decorator, Function, flag, stacked
+from gpuyard.cli.common.flags import read_with
 from gpuyard.cli.common.output import PURPOSE
 from gpuyard.client import targets
-from gpuyard.core.capabilities import FOR_SSH, FOR_VMS
-from gpuyard.core.run import Placement, Target
+from gpuyard.client.backends import BACKENDS, DEFAULT_BACKEND, Needs, backends_for, require
+from gpuyard.core.capabilities import OPTIONS
+from gpuyard.core.options import TargetOptions, declared, first_type, placement_from, target_from
+from gpuyard.core.run import Target
+from gpuyard.formats.command.options import HEADINGS, Options
 from gpuyard.log import captured_warnings
-from gpuyard.target.runtimes import RUNTIMES
 
-Command = Callable[..., Any]
-
-format_option = click.option(
-    "--format", "style", type=click.Choice(["table", "json"], case_sensitive=False), default="table", show_default=True
-)
-run_argument = click.argument("run_id", metavar="[RUN]", required=False)
+_NOTHING = Needs("a command")
+_DECLARED = declared(Options)
+_HEADING_OF = {name: title for title, options in HEADINGS.items() for name in options.__annotations__}
+# Fields that backends declare under another's name.
+_GOES_WITH = {"checkpoint": "checkpoint", "parallel": "launcher", "resources.gpu_resource": "pod.patch"}
 
 
-def read_with(parse: Callable[[str], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
-    """Return an option's callback that turns `parse`'s complaint into a usage error."""
+def option(name: str, into: str | None = None, **changes: Any) -> Decorator:
+    """Return the flag of a declared option. With `into`, the command gets the parsed value, under that name.
 
-    def callback(ctx: click.Context, param: click.Parameter, given: str | tuple[str, ...] | None) -> Any:
-        try:
-            return tuple(map(parse, given)) if isinstance(given, tuple) else None if given is None else parse(given)
-        except GpuyardError as error:
-            raise click.BadParameter(str(error)) from None
-
-    return callback
-
-
-def parse_variable(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals and name not in os.environ:
-        raise GpuyardError(f'"{name}" is not set here. Write {name}=VALUE.')
-    return name, value if equals else os.environ[name]
-
-
-def image_options(command: Command) -> Command:
-    """Gives the command `image`, `runtime` and `stage_image`."""
-    image = click.option(
-        "--image", metavar="URI|FILE", help="Run in this container: a .sqsh or .sif, or an image to import."
-    )
-    runtime = click.option(
-        "--runtime", type=click.Choice(list(RUNTIMES), case_sensitive=False), help="[default: the node's]"
-    )
-    stage = click.option("--stage-image", is_flag=True, help="Copy the image to the nodes' own disks first.")
-    return image(runtime(stage(command)))
+    Otherwise it gets the text, but a mistake in that is wrong usage. `changes` are arguments of click's Option.
+    """
+    declaration, kind = _DECLARED[name], first_type(Options, name)
+    settings: dict[str, Any] = {"help": declaration.help, "heading": _HEADING_OF[name], "takes": _takes(name)}
+    if kind is bool:
+        settings["is_flag"] = True
+    elif declaration.choices:
+        settings["type"] = click.Choice(list(declaration.choices), case_sensitive=False)
+    else:
+        settings |= {"metavar": declaration.metavar, "multiple": kind in (Sequence, Mapping)}
+        if declaration.limits:
+            settings["type"] = click.IntRange(*declaration.limits)
+        if declaration.parse:
+            settings["callback"] = read_with(declaration.parse, keep_text=not into and kind is not Mapping)
+    if name == "ssh_key":
+        settings["type"] = click.Path(exists=True, dir_okay=False, resolve_path=True)
+    if declaration.variable:
+        settings |= {"envvar": declaration.variable, "show_envvar": True}
+    flags = changes.pop("flags", declaration.flags) or f"--{name.replace('_', '-')}"
+    return flag(*flags.split(), into or name, **settings | changes)
 
 
-def kubernetes_options(command: Command) -> Command:
-    """Gives the command `kubeconfig`, `kube_context` and `namespace`."""
-    kubeconfig = click.option("--kubeconfig", metavar="FILE", help="For Kubernetes.  [default: kubectl's]")
-    context = click.option("--kube-context", metavar="NAME", help="[default: the kubeconfig's current one]")
-    namespace = click.option("--namespace", metavar="NAME", help="[default: the context's]")
-    return kubeconfig(context(namespace(command)))
+def _takes(name: str) -> Callable[[str], bool] | None:
+    """Return a test of whether a backend honours an option, or None if all do."""
+    field = _DECLARED[name].field
+    part, _, rest = field.partition(".")
+    field = _GOES_WITH.get(field) or _GOES_WITH.get(part, field)
+    if part == "target" and rest not in ("backend", "folder"):
+        return lambda backend: backend in BACKENDS and rest in BACKENDS[backend].target_fields
+    return (lambda backend: backend in BACKENDS and BACKENDS[backend].has(field)) if field in OPTIONS else None
 
 
-def ssh_options(command: Command) -> Command:
-    """Gives the command `jump_host`, `ssh_port` and `ssh_key`."""
-    jump = click.option("--jump-host", metavar="[USER@]NAME[:PORT]", help="Reach --host through this one.")
-    port = click.option("--ssh-port", type=click.IntRange(1, 65535), metavar="PORT", help="Of --host.")
-    key = click.option(
-        "--ssh-key", type=click.Path(exists=True, dir_okay=False, resolve_path=True), help="For both hosts."
-    )
-    return jump(port(key(command)))
+def options_for(backends: Sequence[str], *names: str) -> Decorator:
+    """Return the flags of those of the options that one of the backends takes."""
+    taken = (name for name in names if not (takes := _takes(name)) or any(map(takes, backends)))
+    return stacked(*map(option, taken))
 
 
-def cloud_options(command: Command) -> Command:
-    """Gives the command `project`, `zone`, `bucket` and `max_vms`."""
-    project = click.option("--project", metavar="NAME", help="For Compute Engine.  [default: the config's]")
-    zone = click.option("--zone", metavar="NAME", help="For Compute Engine.  [default: the config's]")
-    bucket = click.option("--bucket", metavar="NAME", help="For the VMs' code and results.  [default: the config's]")
-    cap = click.option("--max-vms", type=click.IntRange(1), metavar="N", help="How many VMs may run at once.")
-    return project(zone(bucket(cap(command))))
+class _BackendChoice(click.Choice):  # type: ignore[type-arg]
+    """Says why a backend is not among the choices."""
+
+    def __init__(self, needs: Needs, backends: Sequence[str]) -> None:
+        super().__init__(backends, case_sensitive=False)
+        self._needs = needs
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value.lower() in BACKENDS:
+            try:
+                require(self._needs, value.lower())
+            except GpuyardError as error:
+                self.fail(str(error), param, ctx)
+        return super().convert(value, param, ctx)
+
+
+def backend_option(needs: Needs, backends: Sequence[str], default: str | None, **changes: Any) -> Decorator:
+    shown = default or "the config's cluster, else this machine"
+    changes.setdefault("help", f"{_DECLARED['backend'].help}  [default: {shown}]")
+    return option("backend", type=_BackendChoice(needs, backends), metavar=None, default=default, **changes)
 
 
 def target_options(
-    command: Command, backends: Sequence[str] = tuple(BACKENDS), default: str | None = "slurm", fill: bool = True
-) -> Command:
-    """Gives the command `target`. Without a `default` backend the config chooses, and with `fill` it fills the gaps."""
+    needs: Needs = _NOTHING, default: str | None = DEFAULT_BACKEND, fill: bool = True, **changes: Any
+) -> Decorator:
+    """Give the command `target`. Without a `default` backend the config chooses, and with `fill` it fills the gaps."""
+    backends = backends_for(needs)
+    names = [name for name in TargetOptions.__annotations__ if name != "backend"]
 
-    @click.option("--backend", type=click.Choice(backends, case_sensitive=False), default=default)
-    @click.option("--host", envvar="GPUYARD_HOST", help="Submit on this login node, over SSH.  [env: GPUYARD_HOST]")
-    @ssh_options
-    @click.option("--clusters", metavar="NAME", help="One of several Slurm clusters behind the login node.")
-    @click.option(
-        "--folder",
-        metavar="DIR",
-        envvar="GPUYARD_FOLDER",
-        help="For logs and images; every node must see it.  [env: GPUYARD_FOLDER; default: ~/.local/share/gpuyard]",
-    )
-    @functools.wraps(command)
-    def with_target(*args: Any, backend: str | None, host: str | None, folder: str | None, **rest: Any) -> Any:
-        names = [*FOR_SSH[1:], *FOR_VMS * ("gce" in backends), "kubeconfig", "kube_context", "namespace"]
-        details = {name: rest.pop(name, None) for name in names} | {"cluster": rest.pop("clusters")}
-        # A broken file must not send a run to another backend.
-        with captured_warnings():
-            backend = backend or targets.default_backend(config.load(), host)
-        target = Target(backend, host or None, folder or None, **details)
-        return command(*args, target=filled_in(target) if fill else target, **rest)
+    def decorate(command: Function) -> Function:
+        @backend_option(needs, backends, default, **changes)
+        @options_for(backends, *names)
+        @functools.wraps(command)
+        def with_target(*args: Any, backend: str | None, **rest: Any) -> Any:
+            given = {name: rest.pop(name, None) for name in names}
+            if fill and not backend:
+                # A broken file raises, since it must not send a run to another backend.
+                with captured_warnings():
+                    backend = targets.default_backend(config.load(), given["host"])
+            target = target_from({**given, "backend": backend})
+            return command(*args, target=filled_in(target) if fill else target, **rest)
 
-    decorated = kubernetes_options(with_target) if "k8s" in backends else with_target
-    return cloud_options(decorated) if "gce" in backends else decorated
+        return with_target
+
+    return decorate
 
 
 def filled_in(target: Target) -> Target:
@@ -118,33 +119,22 @@ def filled_in(target: Target) -> Target:
     return targets.filled_in(target, config.load_quietly())
 
 
+def placement_options(command: Function) -> Function:
+    """Give the command `placement`, for a batch scheduler."""
+    names = ("partition", "account", "qos", "constraints", "nodelist", "exclude")
+
+    @stacked(*map(option, names))
+    @functools.wraps(command)
+    def with_placement(*args: Any, **rest: Any) -> Any:
+        placement = placement_from({name: rest.pop(name) for name in names})
+        return command(*args, placement=placement, **rest)
+
+    return with_placement
+
+
 def _keep_purpose(ctx: click.Context, param: click.Parameter, purpose: str | None) -> None:
     if purpose:
         ctx.meta[PURPOSE] = purpose
 
 
-purpose_option = click.option(
-    "--purpose",
-    metavar="TEXT",
-    expose_value=False,
-    callback=_keep_purpose,
-    help="What the run is for, for `gpuyard list`.  [env: GPUYARD_PURPOSE]",
-)
-
-
-def placement_options(command: Command) -> Command:
-    """Gives the command `placement`."""
-
-    @click.option("--partition", "-p", metavar="NAME")
-    @click.option("--account", metavar="NAME")
-    @click.option("--qos", metavar="NAME")
-    @click.option("--constraint", "features", metavar="FEATURE", multiple=True, help="A feature that the nodes need.")
-    @click.option("--nodelist", metavar="NODES", callback=read_with(hostlist.expand), help="Such as gpu[01-04].")
-    @click.option("--exclude", metavar="NODES", callback=read_with(hostlist.expand))
-    @functools.wraps(command)
-    def with_placement(*args: Any, **rest: Any) -> Any:
-        named = {name: rest.pop(name) for name in ("partition", "account", "qos", "features")}
-        nodes, exclude = (tuple(dict.fromkeys(rest.pop(name) or ())) for name in ("nodelist", "exclude"))
-        return command(*args, placement=Placement(**named, nodes=nodes, exclude=exclude), **rest)
-
-    return with_placement
+purpose_option = option("purpose", expose_value=False, callback=_keep_purpose)

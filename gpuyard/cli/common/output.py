@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 import click
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.tables import aligned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 
 from gpuyard.cli.common import status_rows
@@ -27,10 +28,8 @@ def new_client() -> Client:
 
 
 def echo_table(rows: Sequence[Sequence[str]]) -> None:
-    cells = [list(map(printable, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    for line in aligned(rows):
+        click.echo(line)
 
 
 def echo_status(record: Record, status: RunStatus) -> None:

@@ -8,7 +8,9 @@ from typing import Any
 import click
 
 from gpuyard import config
-from gpuyard.cli.common.options import Command, format_option, target_options
+from gpuyard.cli.common.commands import DEBUG_FLAG, Function, Group, command, flag, heading
+from gpuyard.cli.common.flags import complete_runs, dry_run_option, format_option
+from gpuyard.cli.common.options import option, options_for, target_options
 from gpuyard.cli.common.output import as_json, copy_out, echo_json, new_client
 from gpuyard.client.backends import backends_for
 from gpuyard.client.backup import automatic
@@ -17,47 +19,47 @@ from gpuyard.config import Settings
 from gpuyard.core import shell
 from gpuyard.core.records import Record
 from gpuyard.core.run import Target
+from gpuyard.formats.command.build import pod_from
+from gpuyard.formats.command.options import PodOptions
 from gpuyard.formats.experiments.experiment import NEEDS
 from gpuyard.formats.experiments.run import resume as resuming
 from gpuyard.formats.experiments.run import runner
 from gpuyard.log import logger
 
 _RESOURCES = {"local": "local", "slurm-cluster": "slurm", "sge-cluster": "sge", "gcp-cloud": "gce"}
+_OVERRIDES = ("base_train_fname", "base_train_config", "experiment_dir")
+_POD_OPTIONS = [name for name in PodOptions.__annotations__ if name not in ("gpu_resource", "gather")]
+
+_COMMANDS = (
+    ("run", "experiment", "Run the experiment in a file."),
+    ("report", "experiment.report", "Fetch an experiment's results, and rank its trials."),
+)
 
 
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return ["run", "report"]
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name != "report":
-            return run if cmd_name == "run" else None
-        # Imported here, so that a submission does not wait for it to load.
-        from gpuyard.cli.experiment.report import report
-
-        return report
-
-
-@click.group(cls=_Commands)
+@click.group(
+    cls=Group, sections={"Commands": _COMMANDS}, example='gpuyard experiment run grid.yaml --purpose "first try"'
+)
 def experiment() -> None:
     """Run a config, several seeds or a search, and rank the trials."""
 
 
-def _target_or_earlier(command: Command) -> Command:
+def _target_or_earlier(command: Function) -> Function:
     """Gives the command `target`, and `earlier`: the run to resume, whose target that is."""
 
-    @click.option(
+    @flag(
         "-resource",
         "--resource_to_run",
         "resource",
         type=click.Choice(list(_RESOURCES), case_sensitive=False),
         help="mle-toolbox's spelling of --backend.",
+        heading="As in mle-toolbox",
     )
     @click.option(
         "--resume",
         metavar="[RUN]",
         is_flag=False,
         flag_value="",
+        shell_complete=complete_runs("experiment"),
         help="Run only what failed or never ran in RUN, on its target.  [default: the file's newest run]",
     )
     @functools.wraps(command)
@@ -85,24 +87,35 @@ def _check_resume(earlier: Record, backend: str | None, given: dict[str, Any]) -
         raise click.UsageError("--resume keeps the earlier run's trials and seeds. Leave out --seed.")
 
 
-@click.command()
+def _refuse_p(ctx: click.Context, param: click.Parameter, given: str | None) -> None:
+    if given is not None:
+        raise click.UsageError(
+            "-p is the partition in other commands, and an experiment has that in its file. "
+            "For mle-toolbox's -p, write --purpose."
+        )
+
+
+@command(example='gpuyard experiment run grid.yaml --purpose "first try"')
 @click.argument("file", type=click.Path(path_type=Path, readable=False))
 @click.argument("more_words", metavar="", nargs=-1)
-@click.option("-p", "--purpose", metavar="TEXT", help="What the run is for, for `gpuyard list`.")
+@option("purpose")
+@click.option("-p", hidden=True, expose_value=False, callback=_refuse_p)
 @click.option("--wait/--detach", default=True, help="Fetch and rank the results at the end.  [default: wait]")
-@click.option("--dry-run", is_flag=True, help="Print what would be submitted.")
+@dry_run_option
 @click.option("--max-running", type=click.IntRange(1), metavar="N", help="Trials at once.  [default: the file's]")
 @click.option("--seed", type=int, metavar="N", help="For a Random search and drawn seeds.  [default: random_seed]")
 @click.option("--image", metavar="URI|FILE", help="Run every job in this container.")
-@format_option
+@format_option()
 @_target_or_earlier
-@functools.partial(target_options, backends=backends_for(NEEDS), default=None)
+@target_options(NEEDS, default=None)
+@options_for(backends_for(NEEDS), *_POD_OPTIONS)
+@heading("As in mle-toolbox")
 @click.option("-train_fname", "--base_train_fname", metavar="FILE", help="In place of the file's script.")
 @click.option("-train_config", "--base_train_config", metavar="FILE", help="In place of the file's configs.")
 @click.option("-exp_dir", "--experiment_dir", metavar="DIR", help="In place of the file's folder for results.")
 @click.option("-np", "--no_protocol", is_flag=True, help="No Slack and no backup. The run is still on record here.")
 @click.option("-nw", "--no_welcome", is_flag=True, expose_value=False, help="Accepted. There is no banner.")
-@click.option("-d", "--debug", is_flag=True, expose_value=False, help="Accepted. Scripts and logs are always kept.")
+@flag("--debug", "-d", **DEBUG_FLAG)
 def run(
     file: Path,
     more_words: tuple[str, ...],
@@ -116,7 +129,7 @@ def run(
     target: Target,
     earlier: Record | None,
     no_protocol: bool,
-    **overrides: str | None,
+    **given: Any,
 ) -> None:
     """Run the experiment in FILE. Ctrl-C leaves it running."""
     if more_words and purpose is None:
@@ -127,11 +140,12 @@ def run(
     options = runner.Options(
         # mle-toolbox takes a purpose without quotes.
         purpose=" ".join([purpose or "", *more_words]),
-        overrides={name: value for name, value in overrides.items() if value is not None},
+        overrides={name: given[name] for name in _OVERRIDES if given[name] is not None},
         seed=seed,
         max_running=max_running,
         image=image,
         dry_run=dry_run,
+        pod=pod_from(given),
     )
     target = earlier.target if earlier else target
     prepared = runner.prepare(file, options, target, earlier, client, settings)

@@ -4,23 +4,29 @@ import os
 from pathlib import Path
 
 import click
+from click.shell_completion import CompletionItem
 
-from gpuyard.cli.common.options import format_option
+from gpuyard.cli.common.commands import command
+from gpuyard.cli.common.flags import complete_runs, format_option
 from gpuyard.cli.common.output import echo_json, new_client
 from gpuyard.client.client import Client
 from gpuyard.core.records import Record
 from gpuyard.core.status import RunStatus
 
 
-@click.command()
-@click.argument("source", metavar="[RUN|FOLDER]", required=False)
+def _complete_source(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
+    return complete_runs("experiment")(ctx, param, typed) or [CompletionItem(typed, type="dir")]
+
+
+@command(example="gpuyard experiment report -o results")
+@click.argument("source", metavar="[RUN|FOLDER]", required=False, shell_complete=_complete_source)
 @click.option(
     "-o",
     "--output",
     type=click.Path(file_okay=False, path_type=Path),
     help="Fetch a run here, not to its usual folder.",
 )
-@format_option
+@format_option()
 def report(source: str | None, output: Path | None, style: str) -> None:
     """Fetch an experiment's results, rank its trials, and write report.html, ranking.json and ranking.csv.
 

@@ -1,20 +1,13 @@
 """`gpuyard model`: find, build and run the models of a madengine project."""
 
 import contextlib
-import importlib
 from collections.abc import Iterator
 from typing import Any
 
 import click
 
-# Each is the function of that name in that module, imported only when it is asked for.
-_COMMANDS = {
-    "discover": "build",
-    "build": "build",
-    "run": "run",
-    "results": "run",
-    "compare": "compare",
-}
+from gpuyard.cli.common.commands import Group
+
 _NOT_OFFERED = {
     "report": "perf.csv has madengine's columns, so its `report` reads ours. See also `gpuyard model compare`.",
     "database": "perf.csv has madengine's columns, so its `database` reads ours.",
@@ -33,17 +26,11 @@ def _usage_errors_as_madengine() -> Iterator[None]:
         raise
 
 
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
+class _ModelGroup(Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _NOT_OFFERED and not ctx.resilient_parsing:
             ctx.fail(f"madengine's `{cmd_name}` is not part of gpuyard. {_NOT_OFFERED[cmd_name]}")
-        if cmd_name not in _COMMANDS:
-            return None
-        command: click.Command = getattr(importlib.import_module(f".{_COMMANDS[cmd_name]}", __package__), cmd_name)
-        return command
+        return super().get_command(ctx, cmd_name)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with _usage_errors_as_madengine():
@@ -54,7 +41,18 @@ class _Commands(click.Group):
             return super().invoke(ctx)
 
 
-@click.group(cls=_Commands)
+_COMMANDS = (
+    ("discover", "model.build", "List the models of this folder."),
+    ("build", "model.build", "Build the models' images, and write a manifest."),
+    ("run", "model.run", "Build and run models, and add their results to perf.csv."),
+    ("results", "model.run", "Attach to a run of models, and collect its results."),
+    ("compare", "model.compare", "Compare a perf.csv with a baseline."),
+)
+
+
+@click.group(
+    cls=_ModelGroup, sections={"Commands": _COMMANDS}, example="gpuyard model run --tags my-model --live-output"
+)
 def model() -> None:
     """Build and run the models of a models.json, on Docker, Slurm or Kubernetes.
 

@@ -1,12 +1,12 @@
 """`gpuyard model discover` and `gpuyard model build`."""
 
 import shlex
-from functools import partial
 from pathlib import Path
 
 import click
 
-from gpuyard.cli.common.options import format_option, target_options
+from gpuyard.cli.common.commands import command
+from gpuyard.cli.common.flags import format_option
 from gpuyard.cli.common.output import echo_json, echo_table, new_client
 from gpuyard.cli.model.options import (
     BUILD_FAILED,
@@ -15,6 +15,7 @@ from gpuyard.cli.model.options import (
     Shared,
     bad_arguments,
     echo_explanation,
+    model_target_options,
     shared_options,
     tags_option,
     target_for,
@@ -29,10 +30,10 @@ from gpuyard.formats.models.discovery import discover as discovery
 from gpuyard.log import logger
 
 
-@click.command()
+@command(example="gpuyard model discover --tags all")
 @tags_option
 @click.option("--verbose", "-v", is_flag=True, help="Also show each model's Dockerfile, script and arguments.")
-@format_option
+@format_option()
 def discover(tags: tuple[str, ...], verbose: bool, style: str) -> None:
     """List the models of this folder, or of $MODEL_DIR."""
     models = discovery.discover(discovery.project_root())
@@ -52,15 +53,15 @@ def discover(tags: tuple[str, ...], verbose: bool, style: str) -> None:
     echo_table([row if verbose else row[:3] for row in rows])
 
 
-@click.command()
+@command(example="gpuyard model build --tags my-model")
 @shared_options("-m")
 @click.option("--batch-manifest", type=FILE, help="Which models to build, and where each goes. In place of --tags.")
 @click.option("--target-archs", "-a", metavar="ARCH", multiple=True, help="An image for each, as in gfx90a,gfx942.")
 @click.option("--use-image", metavar="IMAGE|auto", help="Build nothing. auto is each model's DOCKER_IMAGE_NAME.")
 @click.option("--build-on-compute", is_flag=True, hidden=True)
 @click.option("--dry-run", is_flag=True, help="Print the commands. Needs no Docker, credentials or GPUs.")
-@format_option
-@partial(target_options, fill=False)
+@format_option()
+@model_target_options
 def build(
     shared: Shared,
     target: Target,

@@ -6,19 +6,22 @@ from pathlib import Path
 
 import click
 
-from gpuyard.cli.common.options import Command, read_with
+from gpuyard.cli.common.commands import command, flag, stacked
+from gpuyard.cli.common.flags import format_option, read_with
 from gpuyard.core import units
 from gpuyard.formats.models.results import compare as comparing
 
+direction_options = stacked(
+    *(
+        flag(
+            name, multiple=True, metavar="METRIC", help="Whatever its name suggests. Repeatable.", heading="Comparison"
+        )
+        for name in ("--lower-is-better", "--higher-is-better")
+    )
+)
 
-def direction_options(command: Command) -> Command:
-    for flag in ("--higher-is-better", "--lower-is-better"):
-        option = click.option(flag, multiple=True, metavar="METRIC", help="Whatever its name suggests. Repeatable.")
-        command = option(command)
-    return command
 
-
-@click.command()
+@command(example="gpuyard model compare perf.csv old.csv --tolerance 3")
 @click.argument("current", type=click.Path(path_type=Path, readable=False))
 @click.argument("baseline", type=click.Path(path_type=Path, readable=False))
 @click.option(
@@ -36,9 +39,7 @@ def direction_options(command: Command) -> Command:
     callback=read_with(units.seconds),
     help="How long before the latest run in CURRENT a row may have been submitted.  [default: 12h]",
 )
-@click.option(
-    "--format", "style", type=click.Choice(["table", "json"], case_sensitive=False), default="table", show_default=True
-)
+@format_option()
 def compare(
     current: Path,
     baseline: Path,

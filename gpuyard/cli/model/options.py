@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -11,14 +11,15 @@ import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 
-from gpuyard.cli.common.options import Command, filled_in
+from gpuyard.cli.common.commands import Decorator, Function
+from gpuyard.cli.common.options import filled_in, target_options
 from gpuyard.cli.common.output import echo_json
 from gpuyard.core.run import Target
 from gpuyard.formats.models.build.options import BuildOptions
 from gpuyard.formats.models.context.explain import as_text
 from gpuyard.formats.models.context.merge import Context, read_context
 from gpuyard.formats.models.model import Machine, Model
-from gpuyard.formats.models.run.options import check_backend
+from gpuyard.formats.models.run.options import NEEDS, check_backend
 
 FAILED, BUILD_FAILED, RUN_FAILED, BAD_ARGUMENTS = 1, 2, 3, 4
 
@@ -26,6 +27,9 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 
 tags_option = click.option(
     "--tags", "-t", metavar="TAG", multiple=True, help="A model's name, a tag or all. Repeat it, or use commas."
+)
+model_target_options = target_options(
+    NEEDS, default=None, fill=False, help="What runs the jobs.  [default: what the context is for]"
 )
 
 
@@ -73,10 +77,10 @@ class Shared:
             )
 
 
-def shared_options(*manifest_output_flags: str) -> Callable[[Command], Command]:
+def shared_options(*manifest_output_flags: str) -> Decorator:
     """Gives the command `shared`. -m is the manifest to write for `build`, and the one to read for `run`."""
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: Function) -> Function:
         @tags_option
         @click.option("--registry", "-r", metavar="HOST[/PATH]", help="Push the images there.")
         @click.option("--additional-context", "-c", metavar="JSON", help="A context. It overrides the file's keys.")
@@ -84,7 +88,12 @@ def shared_options(*manifest_output_flags: str) -> Callable[[Command], Command]:
         @click.option("--clean-docker-cache", is_flag=True, help="Build without Docker's cache.")
         @click.option("--platform", metavar="linux/ARCH", help="What to build for.  [default: the target's CPU]")
         @click.option(
-            "--manifest-output", *manifest_output_flags, type=FILE, default="build_manifest.json", show_default=True
+            "--manifest-output",
+            *manifest_output_flags,
+            type=FILE,
+            default="build_manifest.json",
+            show_default=True,
+            help="The manifest to write.",
         )
         @click.option("--summary-output", "-s", type=FILE, help="Write a summary as JSON.")
         @click.option("--live-output", "-l", is_flag=True, help="Show the output as it comes.")

@@ -4,7 +4,6 @@ import functools
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,9 @@ import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.cli.common.backup import back_up
-from gpuyard.cli.common.options import Command, format_option, purpose_option, run_argument, target_options
+from gpuyard.cli.common.commands import Function, command, flag
+from gpuyard.cli.common.flags import format_option, run_argument
+from gpuyard.cli.common.options import purpose_option
 from gpuyard.cli.common.output import as_json, copy_out, echo_json, new_client
 from gpuyard.cli.model.compare import direction_options
 from gpuyard.cli.model.options import (
@@ -24,6 +25,7 @@ from gpuyard.cli.model.options import (
     Shared,
     bad_arguments,
     echo_explanation,
+    model_target_options,
     shared_options,
     target_for,
 )
@@ -51,12 +53,23 @@ class _Baseline:
     directions: compare.Directions
 
 
-def _baseline_options(command: Command) -> Command:
+def _baseline_options(command: Function) -> Function:
     """Gives the command `baseline`, read before this run adds to what may be the same file."""
 
-    @click.option("--baseline", type=FILE, help="Compare with this earlier perf.csv, and exit with 1 on a regression.")
-    @click.option(
-        "--tolerance", type=click.FloatRange(0, 1e6), default=compare.TOLERANCE, metavar="PERCENT", show_default=True
+    @flag(
+        "--baseline",
+        type=FILE,
+        help="Compare with this earlier perf.csv, and exit with 1 on a regression.",
+        heading="Comparison",
+    )
+    @flag(
+        "--tolerance",
+        type=click.FloatRange(0, 1e6),
+        default=compare.TOLERANCE,
+        metavar="PERCENT",
+        show_default=True,
+        help="How much worse than the baseline a result may be.",
+        heading="Comparison",
     )
     @direction_options
     @functools.wraps(command)
@@ -73,7 +86,7 @@ def _baseline_options(command: Command) -> Command:
     return with_baseline
 
 
-@click.command()
+@command(example="gpuyard model run --tags my-model --live-output")
 @shared_options()
 @click.option("--manifest-file", "-m", type=FILE, help="Run the images of this manifest, and build nothing.")
 @click.option("--timeout", type=click.IntRange(-1), default=-1, metavar="SECONDS", help="-1: the model's. 0: none.")
@@ -91,8 +104,8 @@ def _baseline_options(command: Command) -> Command:
 @click.option("--wait/--detach", default=True, help="--detach prints the run's id, for `gpuyard model results`.")
 @click.option("--dry-run", is_flag=True, help="Print what would be built and submitted.")
 @_baseline_options
-@format_option
-@partial(target_options, fill=False)
+@format_option()
+@model_target_options
 @purpose_option
 def run(
     shared: Shared,
@@ -184,14 +197,14 @@ def run(
         _report(outcome, baseline, shared.summary_output, style)
 
 
-@click.command()
-@run_argument
+@command(example="gpuyard model results --baseline old.csv")
+@run_argument("model")
 @click.option("--wait/--no-wait", default=True, help="--no-wait collects only the models that have ended.")
 @click.option("--live-output", "-l", is_flag=True, help="Show the output, from its start.")
 @click.option("--output", "-o", type=FILE, help="[default: the perf.csv that the run was started with]")
 @click.option("--summary-output", "-s", type=FILE, help="Write a summary as JSON.")
 @_baseline_options
-@format_option
+@format_option()
 def results(
     run_id: str | None,
     wait: bool,

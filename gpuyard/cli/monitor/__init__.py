@@ -2,15 +2,17 @@
 
 import contextlib
 import logging
-import shutil
 import sys
-from functools import partial
 
 import click
 
-from gpuyard.cli.common.options import filled_in, format_option, target_options
+from gpuyard.cli.common.commands import command
+from gpuyard.cli.common.flags import format_option
+from gpuyard.cli.common.options import filled_in, target_options
 from gpuyard.cli.common.output import echo_json
+from gpuyard.client.backends import BACKENDS, THIS_MACHINE
 from gpuyard.client.client import Client
+from gpuyard.client.targets import is_login_node
 from gpuyard.core.run import Target
 from gpuyard.log import logger
 
@@ -21,8 +23,8 @@ def _seconds(ctx: click.Context, param: click.Parameter, value: float) -> float:
     return value
 
 
-@click.command()
-@partial(target_options, default=None)
+@command(example="gpuyard monitor --web")
+@target_options(default=None)
 @click.option("--web", is_flag=True, help="Serve a page on 127.0.0.1, with logs and plots, and print its address.")
 @click.option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="For --web.  [default: a free one]")
 @click.option(
@@ -30,7 +32,7 @@ def _seconds(ctx: click.Context, param: click.Parameter, value: float) -> float:
 )
 @click.option("--limit", "-n", type=click.IntRange(1), default=20, show_default=True, help="How many runs to show.")
 @click.option("--once", is_flag=True, help="Print it once. So it is for JSON, and where the output is no terminal.")
-@format_option
+@format_option()
 def monitor(target: Target, web: bool, port: int | None, interval: float, limit: int, once: bool, style: str) -> None:
     """Watch GPUs, the queue and your runs. Ctrl-C quits."""
     from gpuyard.cli.monitor import view as monitor_view
@@ -63,7 +65,7 @@ def monitor(target: Target, web: bool, port: int | None, interval: float, limit:
 
 def _worth_watching(target: Target) -> Target:
     """With no config, jobs run locally. On a login node, though, it is the cluster that one wants to see."""
-    if target.backend != "local" or click.get_current_context().params["backend"]:
+    if target.backend != THIS_MACHINE or click.get_current_context().params["backend"]:
         return target
-    found = next((name for name, tool in (("slurm", "sinfo"), ("sge", "qhost")) if shutil.which(tool)), None)
+    found = next(filter(is_login_node, BACKENDS), None)
     return filled_in(Target(found)) if found else target

@@ -1,6 +1,5 @@
 """`gpuyard nccl`: build and run collective tests, and judge them."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -8,23 +7,15 @@ import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.cli.common.backup import back_up
-from gpuyard.cli.common.cluster_tests import absolute, begin, print_dry_run, resolved
-from gpuyard.cli.common.options import (
-    Command,
-    format_option,
-    image_options,
-    parse_variable,
-    placement_options,
-    purpose_option,
-    read_with,
-    target_options,
-)
+from gpuyard.cli.common.cluster_tests import begin, container_options, print_dry_run, resolved
+from gpuyard.cli.common.commands import Decorator, Group, command, flag, heading, stacked
+from gpuyard.cli.common.flags import dry_run_option, format_option, read_with
+from gpuyard.cli.common.options import option, placement_options, purpose_option, target_options
 from gpuyard.cli.common.output import echo_json
-from gpuyard.cli.nccl.report import expectation_from, print_verdict, report, verdict_options
-from gpuyard.client.backends import backends_for
+from gpuyard.cli.nccl.report import expectation_from, print_verdict, verdict_options
 from gpuyard.core import units
+from gpuyard.core.options import absolute
 from gpuyard.core.run import Target
-from gpuyard.formats.command.options import parse_mount
 from gpuyard.formats.nccl import request as requests
 from gpuyard.formats.nccl.report.search import SearchReport
 from gpuyard.formats.nccl.request import BuildRequest, Request
@@ -39,29 +30,17 @@ def _choice(names: Any) -> click.Choice:  # type: ignore[type-arg]
     return click.Choice(list(names), case_sensitive=False)
 
 
-def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
-
-
-def _number(*names: str, help: str, default: int | None = None) -> Callable[[Command], Command]:
+def _number(*names: str, help: str, default: int | None = None) -> Decorator:
     return click.option(*names, type=int, metavar="N", default=default, show_default=True, help=help)
 
 
-_setting_options = _options(
-    image_options,
-    click.option("--mount", metavar="SOURCE[:TARGET][:ro]", multiple=True, callback=read_with(parse_mount)),
-    click.option("--env", metavar="NAME[=VALUE]", multiple=True, callback=read_with(parse_variable)),
-    _number("--cpus", help="For each task.  [default: the whole node]"),
-    click.option("--memory", "memory_mib", metavar="SIZE", callback=read_with(units.mebibytes), help="On each node."),
-    click.option(
-        "--time",
+_setting_options = stacked(
+    container_options,
+    option("cpus", help="For each task.  [default: the whole node]"),
+    option("memory", "memory_mib"),
+    option(
+        "time",
         "time_limit_s",
-        metavar="TIME",
         callback=read_with(units.seconds),
         help="Each job's limit.  [default: 15m for a test, 30m for a build]",
     ),
@@ -72,14 +51,15 @@ _setting_options = _options(
         callback=read_with(units.seconds),
         help="Give up on jobs that wait this long.  [default: 30m in a search, else never]",
     ),
-    click.option("--sbatch", metavar="OPTION", multiple=True, help="One more for sbatch."),
+    option("sbatch"),
     placement_options,
     purpose_option,
-    lambda command: target_options(command, backends_for(requests.NEEDS)),
-    click.option("--dry-run", is_flag=True, help="Print what would be submitted."),
+    target_options(requests.NEEDS),
+    dry_run_option,
 )
 
-_benchmark_options = _options(
+_benchmark_options = stacked(
+    heading("As in nccl-tests"),
     click.option("--min-bytes", "-b", metavar="SIZE", help="The first size.  [default: 1M; on CPUs 1K]"),
     click.option("--max-bytes", "-e", metavar="SIZE", help="The last size.  [default: 8G; on CPUs 16M]"),
     _number("--factor", "-f", default=Request.factor, help="From one size to the next."),
@@ -87,25 +67,34 @@ _benchmark_options = _options(
     _number("--warmup-iters", "-w", default=Request.warmup_iters, help="Untimed calls for each size."),
     _number("--iters", "-n", default=Request.iters, help="Timed calls for each size."),
     _number("--check", "-c", default=Request.check, help="Checked calls for each size; 0 checks nothing."),
-    click.option("--op", "-o", type=_choice(requests.OPS)),
+    click.option("--op", "-o", type=_choice(requests.OPS), help="For reductions.  [default: sum]"),
     click.option("--datatype", "-d", type=_choice(requests.DATATYPES), metavar="TYPE", help="Such as float or half."),
     _number("--root", "-r", help="For broadcast, reduce, gather and scatter."),
     click.option("--test-option", metavar="WORDS", multiple=True, help='More for the program, such as "-T 60".'),
 )
 
 
-@click.group(commands=[report])
+_COMMANDS = (
+    ("run", "nccl", "Run a collective, and print the verdict."),
+    ("build", "nccl", "Build nccl-tests in an image."),
+    ("report", "nccl.report", "Judge a log of nccl-tests."),
+)
+
+
+@click.group(
+    cls=Group, sections={"Commands": _COMMANDS}, example="gpuyard nccl run all_reduce --nodes 2 --image pytorch.sqsh"
+)
 def nccl() -> None:
     """Test the fabric with collectives, and find a bad node."""
 
 
-@nccl.command()
+@command(example="gpuyard nccl build ./nccl-tests --image pytorch.sqsh")
 @click.argument("source", metavar="URL|FOLDER")
 @click.option("--tag", metavar="NAME", help="The git tag, branch or full commit id. A URL needs one.")
 @click.option("--make-option", metavar="WORD", multiple=True, help="One more for make, such as MPI_HOME=/opt/mpi.")
 @_number("--gpus-per-node", help="For a partition that takes no job without GPUs.")
 @_setting_options
-@format_option
+@format_option()
 def build(source: str, target: Target, dry_run: bool, style: str, **options: Any) -> None:
     """Build nccl-tests with MPI in the image, as a job, and print the build's folder.
 
@@ -124,12 +113,14 @@ def build(source: str, target: Target, dry_run: bool, style: str, **options: Any
     echo_json(vars(result)) if style == "json" else click.echo(result.folder)
 
 
-@nccl.command()
+@command(example="gpuyard nccl run all_reduce --nodes 2 --image pytorch.sqsh")
 @click.argument("collective", metavar="[COLLECTIVE]", type=_choice(requests.COLLECTIVES), required=False)
-@_number("--nodes", "-N", help="[default: 2, or those of --nodelist or --platform]")
+@option("nodes", help="[default: 2, or those of --nodelist or --platform]")
 @_number("--gpus-per-node", help="0 tests the CPUs, with gloo.  [default: all]")
-@_number("--tasks-per-node", help="On CPUs.  [default: 1]")
-@click.option("--fabric", type=_choice(FABRICS), default="auto", show_default=True)
+@option("tasks_per_node", help="On CPUs.  [default: 1]")
+@click.option(
+    "--fabric", type=_choice(FABRICS), default="auto", show_default=True, help="The network that NCCL has to use."
+)
 @click.option(
     "--program",
     type=_choice(requests.PROGRAMS),
@@ -142,10 +133,15 @@ def build(source: str, target: Target, dry_run: bool, style: str, **options: Any
 @click.option("--find-bad-node", is_flag=True, help="Test pairs of nodes, and name the one at fault.")
 @click.option("--drain", is_flag=True, help="Drain the node that is named. Needs a Slurm admin.")
 @verdict_options
-@click.option("--mpi", metavar="TYPE", help="For srun.  [default: as for the launcher mpi]")
-@click.option("--cpu-bind", metavar="TYPE", help="For srun.")
-@click.option("--export", metavar="ALL[,...]", help="For srun. ALL lets this shell's variables into the container.")
-@click.option("--srun", metavar="OPTION", multiple=True, help="One more for srun, as in --srun=--label.")
+@flag("--mpi", metavar="TYPE", help="For srun.  [default: as for the launcher mpi]", heading="Passed on")
+@flag("--cpu-bind", metavar="TYPE", help="For srun.", heading="Passed on")
+@flag(
+    "--export",
+    metavar="ALL[,...]",
+    help="For srun. ALL lets this shell's variables into the container.",
+    heading="Passed on",
+)
+@option("srun")
 @click.option(
     "--exclusive/--no-exclusive", default=None, help="Share no node with other jobs.  [default: on a cluster]"
 )
@@ -163,8 +159,8 @@ def run(
 
     COLLECTIVE is all_reduce (the default), all_gather, reduce_scatter, broadcast, reduce, alltoall, sendrecv, gather,
     scatter or hypercube. With --find-bad-node, --tolerance is how far a pair may fall behind the best (default 20).
-    The exit status is 1 unless the verdict is good. Ctrl-C cancels the job. Several nodes need Slurm: the backends sge
-    (with --nodes 1), docker and local test one.
+    The exit status is 1 unless the verdict is good. Ctrl-C cancels the job. A backend that has
+    no jobs of several nodes tests one.
     """
     try:
         options["test_option"] = requests.words(options["test_option"], "--test-option")

@@ -2,21 +2,22 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.cli.common.commands import command, stacked
+from gpuyard.cli.common.flags import format_option
 from gpuyard.formats.nccl.floors import PLATFORMS
 from gpuyard.formats.nccl.log.reader import parse_baseline, parse_log
 from gpuyard.formats.nccl.report import as_json, html_pieces, table_lines
 from gpuyard.formats.nccl.run.fabrics import FABRICS
 from gpuyard.formats.nccl.verdict import Expectation, Verdict, judge
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-
-_OPTIONS = (
+# `style` is for `print_verdict`, and the others for `expectation_from`.
+verdict_options = stacked(
     click.option("--min-busbw", type=float, metavar="GB/S", help="Fail below this bus bandwidth at the largest size."),
     click.option(
         "--platform",
@@ -31,21 +32,8 @@ _OPTIONS = (
         metavar="PERCENT",
         help=f"How much slower than --compare a run may be.  [default: {Expectation.tolerance:g}]",
     ),
-    click.option(
-        "--format",
-        "style",
-        type=click.Choice(["table", "json", "html"], case_sensitive=False),
-        default="table",
-        show_default=True,
-    ),
+    format_option("html"),
 )
-
-
-def verdict_options(command: _Command) -> _Command:
-    """Add `style` for `print_verdict`, and `min_busbw`, `platform`, `compare`, `tolerance` for `expectation_from`."""
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 def expectation_from(
@@ -84,7 +72,7 @@ def print_verdict(verdict: Verdict, style: str) -> None:
             click.echo(line)
 
 
-@click.command()
+@command(example="gpuyard nccl report all_reduce.log --platform h100")
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True)
 @click.option("--ranks", type=click.IntRange(min=1), metavar="N", help="Fail unless every run has this many ranks.")
 @click.option("--nodes", type=click.IntRange(min=1), metavar="N", help="Fail unless every run spans this many nodes.")

@@ -1,35 +1,28 @@
 """`gpuyard pipeline`, and its `validate`."""
 
-import importlib
 import shlex
 import sys
 from pathlib import Path
 
 import click
 
+from gpuyard.cli.common.commands import Group, command
+from gpuyard.cli.common.flags import format_option
 from gpuyard.formats.pipelines.fix import dependencies
 from gpuyard.formats.pipelines.read import reader, report
 
-
-class _Commands(click.Group):
-    """Imports `start`, and with it the backends, only when it is asked for."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return ["validate", "start"]
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name != "start":
-            return super().get_command(ctx, cmd_name)
-        command: click.Command = importlib.import_module(f"{__name__}.start").start
-        return command
+_COMMANDS = (
+    ("validate", "pipeline", "List a pipeline's errors and warnings, offline."),
+    ("start", "pipeline.start", "Validate a pipeline, and run it."),
+)
 
 
-@click.group(cls=_Commands)
+@click.group(cls=Group, sections={"Commands": _COMMANDS}, example="gpuyard pipeline start -f pipeline.yaml --resume")
 def pipeline() -> None:
     """Check and run pipelines of stages."""
 
 
-@pipeline.command(context_settings={"allow_extra_args": True})
+@command(context_settings={"allow_extra_args": True}, example="gpuyard pipeline validate -f pipeline.yaml")
 @click.option(
     "-f",
     "--file",
@@ -38,7 +31,7 @@ def pipeline() -> None:
     show_default=True,
     help="The pipeline.",
 )
-@click.option("--format", "form", type=click.Choice(["text", "json"], case_sensitive=False), default="text")
+@format_option()
 @click.option("--fix", "mend", is_flag=True, help="Add the stages that produce a stage's inputs to its depends_on.")
 @click.option(
     "-o",
@@ -46,7 +39,7 @@ def pipeline() -> None:
     type=click.Path(path_type=Path, readable=False),
     help="With --fix: write here, and leave the pipeline as it is.",
 )
-def validate(file: Path, form: str, mend: bool, output: Path | None) -> None:
+def validate(file: Path, style: str, mend: bool, output: Path | None) -> None:
     """List all of a pipeline's errors and warnings, offline. Exit with 1 if it has an error."""
     if extra := click.get_current_context().args:
         raise click.UsageError(f"Give the file with -f: gpuyard pipeline validate -f {shlex.quote(extra[0])}")
@@ -55,10 +48,10 @@ def validate(file: Path, form: str, mend: bool, output: Path | None) -> None:
     if mend:
         fixed = dependencies.fix(file, output)
         checked = fixed.checked
-        text = report.fix_as_json(fixed) if form == "json" else report.fix_as_text(fixed)
+        text = report.fix_as_json(fixed) if style == "json" else report.fix_as_text(fixed)
     else:
         checked = reader.check(file)
-        text = report.as_json(checked) if form == "json" else report.as_text(checked)
+        text = report.as_json(checked) if style == "json" else report.as_text(checked)
     click.echo(report.encodable(text, sys.stdout.encoding))
     if checked.errors:
         raise SystemExit(1)

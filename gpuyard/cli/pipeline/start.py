@@ -1,6 +1,7 @@
 """`gpuyard pipeline start`."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,9 @@ import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.cli.common.backup import back_up
-from gpuyard.cli.common.options import purpose_option, read_with, ssh_options
+from gpuyard.cli.common.commands import command, flag, stacked
+from gpuyard.cli.common.flags import complete_runs, dry_run_option, format_option, read_with
+from gpuyard.cli.common.options import backend_option, option, options_for, purpose_option
 from gpuyard.cli.common.output import as_json, copy_out, echo_json, echo_status, new_client
 from gpuyard.client.client import Client
 from gpuyard.core import shell, units
@@ -16,59 +19,49 @@ from gpuyard.core.records import Record
 from gpuyard.formats.pipelines.read import report
 from gpuyard.formats.pipelines.run import report as starting_report
 from gpuyard.formats.pipelines.run import runner
-from gpuyard.formats.pipelines.run.options import MODELHUB, Options, backends, taking
+from gpuyard.formats.pipelines.run.options import MODELHUB, NEEDS, Options, backends, taking
 from gpuyard.log import logger
 
 _FILE = click.Path(path_type=Path, readable=False)
 _FLAGS = {"cluster": "--clusters", "secrets": "--secret", "pull_secrets": "--pull-secret"}
+_modelhub_flag = partial(flag, heading="ModelHub", takes=lambda backend: backend == MODELHUB)
 
 
-@click.command()
+@command(example="gpuyard pipeline start -f pipeline.yaml --resume")
 @click.option("-f", "--file", type=_FILE, default="pipeline.yaml", show_default=True, help="The pipeline.")
-@click.option("--backend", metavar=f"[{'|'.join(backends())}]", default=backends()[0], show_default=True)
 @click.option("--image", metavar="NAME", help="In place of the file's image.")
 @click.option(
     "--resume",
     metavar="[RUN]",
     is_flag=False,
     flag_value="",
+    shell_complete=complete_runs("pipeline"),
     help="Run only what failed or changed since RUN.  [default: the pipeline's newest run on this target]",
 )
 @click.option("--wait/--detach", default=None, help="Exit with 1 unless every stage succeeds.  [default: wait]")
 @click.option("--quiet", "-q", is_flag=True, help="While waiting, leave out the stages' output.")
-@click.option("--dry-run", is_flag=True, help="Print what would be submitted.")
-@click.option("--format", "style", type=click.Choice(["text", "table", "json"], case_sensitive=False), default="text")
-@click.option("--secret", "secrets", metavar="NAME", multiple=True, help="A variable of this shell, for every stage.")
-@click.option("--time", metavar="T", callback=read_with(units.seconds), help="For each stage: 90 (minutes), 1h30m.")
-@click.option("--host", help="Go there over SSH.  [env: GPUYARD_HOST]")
-@ssh_options
+@dry_run_option
+@format_option()
 @purpose_option
-@click.option("--folder", metavar="DIR", help="For logs, images and artifacts.  [env: GPUYARD_FOLDER]")
-@click.option("--partition", "-p", metavar="NAME", help="Slurm.")
-@click.option("--account", metavar="NAME", help="Slurm.")
-@click.option("--qos", metavar="NAME", help="Slurm.")
-@click.option("--clusters", "cluster", metavar="NAME", help="Slurm: one of several clusters behind the login node.")
-@click.option("--namespace", "-n", metavar="NAME", help="Argo.  [default: the context's]")
-@click.option("--kubeconfig", metavar="FILE", help="Argo.  [default: kubectl's]")
-@click.option("--kube-context", metavar="NAME", help="Argo.  [default: the current one]")
-@click.option("--service-account", metavar="NAME", help="Argo: the stages run as this.")
-@click.option(
-    "--pull-secret", "pull_secrets", metavar="NAME", multiple=True, help="Argo: a Secret that pulls the image."
-)
-@click.option("--pod-patch", type=_FILE, help="Argo: lay this YAML over each pod, as `kubectl patch` would.")
-@click.option("--pyproject", type=_FILE, help="ModelHub: send this pyproject.toml along.")
-@click.option("--ca-file", type=_FILE, help="ModelHub: trust these certificates.")
-@click.option("--insecure", is_flag=True, help="ModelHub: do not check its certificate.")
-@click.option(
-    "--request-timeout", type=click.FloatRange(0.001, 86400), metavar="SECONDS", help="ModelHub.  [default: 30]"
-)
+@backend_option(NEEDS, backends(), backends()[0])
+@stacked(*(option(name, envvar=None) for name in ("host", "folder")))
+@options_for(backends(), "jump_host", "ssh_port", "ssh_key", "kubeconfig", "kube_context", "namespace")
+@option("clusters", "cluster")
+@options_for(backends(), "partition", "account", "qos", "service_account", "pull_secrets")
+@option("pod_patch", type=_FILE)
+@option("secrets", help="A variable of this shell, for every stage.", heading="Options")
+@option("time", "time", callback=read_with(units.seconds), help="For each stage, such as 1h30m.", heading="Options")
+@_modelhub_flag("--pyproject", type=_FILE, help="Send this pyproject.toml along.")
+@_modelhub_flag("--ca-file", type=_FILE, help="Trust these certificates.")
+@_modelhub_flag("--insecure", is_flag=True, help="Do not check its certificate.")
+@_modelhub_flag("--request-timeout", type=click.FloatRange(0.001, 86400), metavar="SECONDS", help="[default: 30]")
 @click.option("--validate", is_flag=True, expose_value=False, help="Accepted. The file is always validated first.")
 @click.option("--mode", type=click.Choice(["local", "cicd"], case_sensitive=False), help="Accepted. See --backend.")
 def start(
     file: Path, backend: str, image: str | None, quiet: bool, dry_run: bool, style: str, mode: str | None, **given: Any
 ) -> None:
     """Validate a pipeline, and run it. Ctrl-C leaves it running."""
-    options = _options(backend.lower(), given)
+    options = _options(backend, given)
     if mode:
         logger.warning(
             f"--mode {mode} has no effect, since --backend chooses where the stages run, "

@@ -7,12 +7,14 @@ import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.cli.common.backup import back_up
-from gpuyard.cli.common.options import format_option, purpose_option, target_options
+from gpuyard.cli.common.commands import command, stacked
+from gpuyard.cli.common.flags import dry_run_option, format_option
+from gpuyard.cli.common.options import option, target_options
 from gpuyard.cli.common.output import as_json, copy_out, echo_json, exit_unless_good, new_client
-from gpuyard.cli.submit.options import job_options
 from gpuyard.cli.submit.sbatch_flags import flags_given, with_sbatch_flags
 from gpuyard.client.client import Client
 from gpuyard.core import shell
+from gpuyard.core.options import TargetOptions
 from gpuyard.core.records import Record
 from gpuyard.core.run import Run, Target
 from gpuyard.formats.command.build import build_run
@@ -21,19 +23,21 @@ from gpuyard.log import logger
 
 
 @with_sbatch_flags
-@click.command(context_settings={"allow_interspersed_args": False})
+@command(
+    context_settings={"allow_interspersed_args": False},
+    example="gpuyard submit --gpus 2 --time 1h --wait -- python train.py",
+)
 @click.argument("command", metavar="[--] COMMAND...", nargs=-1)
-@job_options
-@target_options
-@purpose_option
+@target_options()
+@stacked(*(option(name) for name in Options.__annotations__ if name not in TargetOptions.__annotations__))
 @click.option(
     "--wait/--detach",
     default=None,
     help="Show the output until the job ends, and exit with 1 unless it succeeded.  [default: detach]",
 )
 @click.option("--interactive", is_flag=True, help="Give the job this terminal. COMMAND is a shell unless you give one.")
-@click.option("--dry-run", is_flag=True, help="Print what would be submitted.")
-@format_option
+@dry_run_option
+@format_option()
 def submit(
     command: tuple[str, ...],
     target: Target,

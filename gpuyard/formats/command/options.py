@@ -1,229 +1,170 @@
-"""The options of a job, as `gpuyard submit` and the Python API both take them, and how their text is read."""
+"""The options of a job, as `gpuyard submit` and the Python API both take them. core/options.py says how to add one."""
 
-import math
-import os
-import re
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import TypedDict
+from typing import Annotated, TypedDict
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.hostlist import LIMIT
+from gpuyard.core.launchers import LAUNCHERS
+from gpuyard.core.options import COUNT, PORT, Option, PathText, PlacementOptions, TargetOptions
+from gpuyard.core.run import Checkpoint
+from gpuyard.formats.command import values
+from gpuyard.target.runtimes import RUNTIMES
 
-from gpuyard.core import units
-from gpuyard.core.run import Array, Claim, Mount, Toleration
-from gpuyard.core.validate import CHECKPOINT_SIGNALS
-
-PathText = str | os.PathLike[str]
-
-# No Slurm can be set to take a higher one.
-_LAST_INDEX = 4_000_000
-# With so few MiB hardly a job starts, and so many GiB are usual.
-_DOUBTFUL_MEMORY = 64
+_Text = str | None
+_Texts = Sequence[str] | None
+_Number = int | None
+_Amount = int | str | None
+_Switch = bool | None
+_Path = PathText | None
+_Time = str | timedelta | None
 
 
-class Options(TypedDict, total=False):
+def _count(field: str, help: str, flags: str = "") -> Option:
+    return Option(field, "N", help, flags=flags, limits=COUNT)
+
+
+class ResourceOptions(TypedDict, total=False):
+    nodes: Annotated[_Number, _count("resources.nodes", "[default: 1, or those of --nodelist]", "--nodes -N")]
+    tasks_per_node: Annotated[_Number, _count("resources.tasks_per_node", "Copies of the command on each node.")]
+    gpus: Annotated[_Amount, Option("resources.gpus", "[TYPE:]N", "On each node.", values.parse_gpus)]
+    cpus: Annotated[_Number, _count("resources.cpus_per_task", "For each task.")]
+    memory: Annotated[_Amount, Option("resources.memory_mib", "SIZE", "On each node: 16G.", values.parse_memory)]
+    time: Annotated[
+        _Time,
+        Option("resources.time_limit_s", "TIME", "A limit: 1h30m, 1:30:00.", values.parse_time_limit, "--time -t"),
+    ]
+    exclusive: Annotated[_Switch, Option("resources.exclusive", "", "Share no node with other jobs.")]
+    array: Annotated[_Amount, Option("array", "N[%CAP]", "N copies, or a list such as 1,3,5-9.", values.parse_array)]
+
+
+class EnvironmentOptions(TypedDict, total=False):
+    image: Annotated[_Path, Option("image", "URI|FILE", "Run in this container: an image's name, a .sqsh or a .sif.")]
+    runtime: Annotated[_Text, Option("runtime", "", "[default: the node's]", values.parse_choice, choices=RUNTIMES)]
+    stage_image: Annotated[_Switch, Option("stage_image", "", "Copy the image to the nodes' own disks first.")]
+    mounts: Annotated[
+        _Texts, Option("mounts", "SOURCE[:TARGET][:ro]", "A path for the container.", values.parse_mount, "--mount")
+    ]
+    workdir: Annotated[_Path, Option("workdir", "DIR", "[default: this folder, which a container gets as a mount]")]
+    snapshot: Annotated[
+        bool | PathText | None,
+        Option("code", "", "Run in a copy of this folder, which later edits do not reach.", values.parse_snapshot),
+    ]
+    venv: Annotated[_Path, Option("venv", "DIR", "Run in this virtual environment.")]
+    conda: Annotated[_Path, Option("conda", "NAME|DIR", "Run in this conda environment.")]
+    modules: Annotated[_Texts, Option("modules", "NAME", "Load this environment module first.", flags="--module")]
+    env: Annotated[
+        Mapping[str, str] | None,
+        Option("environment", "NAME[=VALUE]", "Set a variable, or pass it on.", values.parse_variable, "--env -e"),
+    ]
+    secrets: Annotated[
+        Sequence[str] | Mapping[str, str] | None,
+        Option("secrets", "NAME", "Pass on a variable without recording it.", values.parse_secret, "--secret"),
+    ]
+
+
+class CheckpointOptions(TypedDict, total=False):
+    checkpoint: Annotated[
+        _Switch, Option("checkpoint.wanted", "", "Signal the job before its time limit or preemption, and requeue it.")
+    ]
+    checkpoint_signal: Annotated[
+        _Text, Option("checkpoint.signal", "NAME", f"[default: {Checkpoint.signal}]", values.parse_signal)
+    ]
+    checkpoint_before: Annotated[
+        _Time, Option("checkpoint.before_s", "TIME", f"[default: {Checkpoint.before_s}s]", values.parse_notice)
+    ]
+    requeues: Annotated[
+        _Number, Option("checkpoint.requeues", "N", f"At most.  [default: {Checkpoint.requeues}]", limits=(0, None))
+    ]
+
+
+class LauncherOptions(TypedDict, total=False):
+    launcher: Annotated[_Text, Option("launcher", "", "[default: direct]", values.parse_choice, choices=LAUNCHERS)]
+    processes: Annotated[_Number, _count("parallel.processes", "On each node.  [default: one for each GPU]")]
+    tensor_parallel: Annotated[_Number, _count("parallel.tensor", "A size for the launcher.")]
+    pipeline_parallel: Annotated[_Number, _count("parallel.pipeline", "A size for the launcher.")]
+    context_parallel: Annotated[_Number, _count("parallel.context", "A size for the launcher.")]
+    port: Annotated[_Number, Option("parallel.port", "PORT", "Where a server listens, or ranks meet.", limits=PORT)]
+
+
+class PassedOptions(TypedDict, total=False):
+    sbatch: Annotated[_Texts, Option("options.sbatch", "OPTION", "One more for sbatch: --sbatch=--reservation=x.")]
+    srun: Annotated[_Texts, Option("options.srun", "OPTION", "One more for srun: --srun=--label.")]
+    qsub: Annotated[_Texts, Option("options.qsub", "OPTION", "One more for qsub: --qsub='-l scratch=10G'.")]
+    docker: Annotated[_Texts, Option("options.docker", "OPTION", "One more for docker run.")]
+
+
+class PodOptions(TypedDict, total=False):
+    gpu_resource: Annotated[
+        _Text, Option("resources.gpu_resource", "NAME", "Such as amd.com/gpu.  [default: what the nodes offer]")
+    ]
+    service_account: Annotated[_Text, Option("pod.service_account", "NAME", "The pods run as this.")]
+    pull_secrets: Annotated[
+        _Texts, Option("pod.pull_secrets", "NAME", "A Secret with a registry's login.", flags="--pull-secret")
+    ]
+    claims: Annotated[_Texts, Option("pod.claims", "NAME:PATH[:ro]", "Mount a claim.", values.parse_claim, "--claim")]
+    output_claim: Annotated[_Text, Option("pod.output_claim", "NAME", "Keep the output on this claim.")]
+    output_storage_class: Annotated[
+        _Text, Option("pod.output_storage_class", "NAME", "Keep the output on a new claim of this class.")
+    ]
+    output_size: Annotated[
+        _Amount, Option("pod.output_mib", "SIZE", "Of a new claim.  [default: 100G]", values.parse_disk_size)
+    ]
+    output_in_log: Annotated[
+        _Switch, Option("pod.output_in_log", "", "Make no claim, and send up to 6 MiB of output through the log.")
+    ]
+    pod_patch: Annotated[_Path, Option("pod.patch", "FILE", "Lay this YAML over each pod, as `kubectl patch` would.")]
+    retries: Annotated[_Number, Option("pod.retries", "N", "After a lost pod.  [default: 0]", limits=(0, 1000))]
+    gather: Annotated[
+        _Time, Option("pod.gather_s", "TIME", "How long pods wait for the others.  [default: 10m]", values.parse_notice)
+    ]
+
+
+class VmOptions(TypedDict, total=False):
+    spot: Annotated[_Switch, Option("vm.spot", "", "Use spot VMs.")]
+    tpu: Annotated[_Text, Option("vm.tpu", "TYPE", "Such as v6e-4.")]
+    machine_type: Annotated[_Text, Option("vm.machine_type", "NAME", "[default: the smallest that fits]")]
+    disk_gb: Annotated[_Number, _count("vm.disk_gb", "Of the boot disk.  [default: 128]")]
+    disk_type: Annotated[_Text, Option("vm.disk_type", "NAME", "Of the boot disk, such as pd-ssd.")]
+    image_family: Annotated[
+        _Text, Option("vm.image_family", "PROJECT/FAMILY", "Of the boot disk.  [default: a Deep Learning VM]")
+    ]
+    vm_install: Annotated[_Path, Option("vm.install", "SCRIPT", "A script in the snapshot, which a new VM runs first.")]
+    vm_service_account: Annotated[_Text, Option("vm.service_account", "EMAIL", "[default: the project's]")]
+    subnet: Annotated[_Text, Option("vm.subnet", "NAME", "[default: that of the network default]")]
+    private_address: Annotated[_Switch, Option("vm.private_address", "", "Give the VMs no public address.")]
+
+
+class RunOptions(TypedDict, total=False):
+    name: Annotated[_Text, Option("run.name", "NAME", "For `gpuyard list`.  [default: the program's]")]
+    purpose: Annotated[_Text, Option("run.purpose", "TEXT", "What the run is for.  [env: GPUYARD_PURPOSE]")]
+
+
+class Options(
+    RunOptions,
+    TargetOptions,
+    ResourceOptions,
+    PlacementOptions,
+    EnvironmentOptions,
+    CheckpointOptions,
+    LauncherOptions,
+    PassedOptions,
+    PodOptions,
+    VmOptions,
+    total=False,
+):
     """None is the same as leaving one out."""
 
-    name: str | None
-    nodes: int | None
-    tasks_per_node: int | None
-    gpus: int | str | None
-    cpus: int | None
-    memory: int | str | None
-    time: str | timedelta | None
-    exclusive: bool | None
-    partition: str | None
-    account: str | None
-    qos: str | None
-    constraints: Sequence[str] | None
-    nodelist: str | Sequence[str] | None
-    exclude: str | Sequence[str] | None
-    image: PathText | None
-    runtime: str | None
-    stage_image: bool | None
-    mounts: Sequence[str] | None
-    workdir: PathText | None
-    snapshot: bool | PathText | None
-    venv: PathText | None
-    conda: PathText | None
-    modules: Sequence[str] | None
-    env: Mapping[str, str] | None
-    secrets: Sequence[str] | Mapping[str, str] | None
-    array: int | str | None
-    checkpoint: bool | None
-    checkpoint_signal: str | None
-    checkpoint_before: str | timedelta | None
-    requeues: int | None
-    launcher: str | None
-    processes: int | None
-    tensor_parallel: int | None
-    pipeline_parallel: int | None
-    context_parallel: int | None
-    port: int | None
-    sbatch: Sequence[str] | None
-    srun: Sequence[str] | None
-    qsub: Sequence[str] | None
-    docker: Sequence[str] | None
-    selector: Mapping[str, str] | None
-    tolerations: Sequence[str] | None
-    gpu_resource: str | None
-    service_account: str | None
-    pull_secrets: Sequence[str] | None
-    claims: Sequence[str] | None
-    output_claim: str | None
-    output_storage_class: str | None
-    output_size: int | str | None
-    output_in_log: bool | None
-    pod_patch: PathText | None
-    retries: int | None
-    gather: str | timedelta | None
-    spot: bool | None
-    tpu: str | None
-    machine_type: str | None
-    disk_gb: int | None
-    image_family: str | None
-    vm_install: PathText | None
-    vm_service_account: str | None
-    subnet: str | None
-    private_address: bool | None
-    disk_type: str | None
-    backend: str | None
-    host: str | None
-    folder: PathText | None
-    kubeconfig: PathText | None
-    kube_context: str | None
-    namespace: str | None
-    jump_host: str | None
-    ssh_port: int | None
-    ssh_key: PathText | None
-    project: str | None
-    zone: str | None
-    bucket: str | None
-    max_vms: int | None
-    clusters: str | None
-    purpose: str | None
 
-
-def parse_gpus(text: str) -> tuple[str | None, int]:
-    kind, _, count = text.strip().removeprefix("gpu:").rpartition(":")
-    if not (count.isascii() and count.isdigit() and len(count) < 7):
-        raise GpuyardError(f'"{text}" is not a number of GPUs. Write 2, or with a type a100:2.')
-    return kind or None, int(count)
-
-
-def parse_mount(text: str) -> Mount:
-    source, *rest = text.split(":")
-    mode = rest.pop().lower() if rest and rest[-1].lower() in ("ro", "rw") else "rw"
-    if not source or len(rest) > 1:
-        raise GpuyardError(f'"{text}" is not a mount. Write SOURCE, SOURCE:TARGET or SOURCE:TARGET:ro.')
-    return Mount(source, rest[0] if rest else source, mode == "ro")
-
-
-def parse_claim(text: str) -> Claim:
-    if not (found := re.fullmatch(r"([^:]+):(/[^:]*)(?::(ro|rw))?", text, re.IGNORECASE)):
-        raise GpuyardError(f'"{text}" is not a claim to mount. Write NAME:/PATH or NAME:/PATH:ro.')
-    return Claim(found[1], found[2], (found[3] or "").lower() == "ro")
-
-
-def parse_label(text: str) -> tuple[str, str]:
-    key, equals, value = text.strip().partition("=")
-    if not key or not equals:
-        raise GpuyardError(f'"{text}" is not a label. Write KEY=VALUE.')
-    return key, value
-
-
-def parse_toleration(text: str) -> Toleration:
-    """As kubectl writes a taint. Without a value, any is tolerated."""
-    effects = {each.lower(): each for each in ("", "NoSchedule", "PreferNoSchedule", "NoExecute")}
-    taint, _, effect = text.strip().partition(":")
-    key, equals, value = taint.partition("=")
-    if not key or effect.lower() not in effects:
-        raise GpuyardError(
-            f'"{text}" is not a taint. Write KEY[=VALUE][:EFFECT], with NoSchedule, PreferNoSchedule or NoExecute.'
-        )
-    return Toleration(key, "Equal" if equals else "Exists", value, effects[effect.lower()])
-
-
-def parse_secret(text: str) -> str:
-    if "=" in text:
-        name = text.partition("=")[0]
-        raise GpuyardError(f"A command line is public. Export {name} in your shell, and give only its name here.")
-    return text
-
-
-def parse_array(text: str) -> Array:
-    """A bare number is how many tasks there are. All else is sbatch's list of indices."""
-    if (count := re.fullmatch(r"([0-9]{1,18})(%.*)?", text.strip())) and int(count[1]):
-        return parse_indices(f"0-{int(count[1]) - 1}{count[2] or ''}", text)
-    if count:
-        raise _no_array(text)
-    return parse_indices(text)
-
-
-def parse_indices(text: str, written: str | None = None) -> Array:
-    """Read sbatch's --array, in which a bare number is one index."""
-    written = written or text
-    listed, capped, cap = text.strip().partition("%")
-    if capped and not re.fullmatch("0*[1-9][0-9]{0,8}", cap):
-        raise _no_array(written)
-    numbers: set[int] = set()
-    for part in listed.removeprefix("[").removesuffix("]").split(","):
-        found = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18})(?::(0*[1-9][0-9]{0,8}))?)?", part)
-        if not found or not (span := range(int(found[1]), int(found[2] or found[1]) + 1, int(found[3] or 1))):
-            raise _no_array(written)
-        numbers.update(span[: LIMIT + 1])
-        if len(numbers) > LIMIT:
-            raise GpuyardError(f'The array "{written}" has more tasks than the limit of {LIMIT:,} for a run. Split it.')
-    if (last := max(numbers)) > _LAST_INDEX:
-        raise GpuyardError(f'The array "{written}" has the index {last:,}, and the limit is {_LAST_INDEX:,}.')
-    return Array(len(numbers), int(cap) if cap else None, () if last < len(numbers) else tuple(sorted(numbers)))
-
-
-def _no_array(text: str) -> GpuyardError:
-    return GpuyardError(
-        f'"{text}" is not an array. Write 0-9 for ten tasks, 1,3,5 or 1-7:2 for some indices, '
-        "and 0-9%2 to run two at once."
-    )
-
-
-def parse_signal(text: str) -> str:
-    if (name := text.strip().upper().removeprefix("SIG")) not in CHECKPOINT_SIGNALS:
-        raise GpuyardError(f'"{text}" cannot be the checkpoint signal. Choose from: {", ".join(CHECKPOINT_SIGNALS)}.')
-    return name
-
-
-def parse_time(given: str | timedelta) -> int:
-    return math.ceil(given.total_seconds()) if isinstance(given, timedelta) else units.seconds(given)
-
-
-def parse_time_limit(given: str | timedelta) -> int | None:
-    """None is no limit, in any of sbatch's spellings."""
-    is_none = isinstance(given, str) and re.fullmatch("unlimited|infinite|-1|0+([-:]0+){0,3}", given.strip().lower())
-    return None if is_none else parse_time(given)
-
-
-def is_all_memory(text: str) -> bool:
-    return bool(re.fullmatch("0+([kmgt]b?)?", text.strip().lower()))
-
-
-def parse_disk_size(size: int | str) -> int:
-    """In MiB."""
-    if str(size).strip().isdecimal():
-        raise units.unit_in_doubt(str(size).strip())
-    return units.mebibytes(str(size))
-
-
-def parse_memory(given: str | int) -> int:
-    """In MiB. As for sbatch, 0 is all that a node has."""
-    if is_all_memory(str(given)):
-        return 0
-    size = units.mebibytes(str(given))
-    if isinstance(given, str) and given.strip().isdigit() and size <= _DOUBTFUL_MEMORY:
-        raise units.unit_in_doubt(given.strip())
-    return size
-
-
-def parse_notice(given: str | timedelta) -> int:
-    """A bare number is seconds here, as in sbatch's --signal."""
-    return parse_time(f"{given.strip()}s" if isinstance(given, str) and given.strip().isdigit() else given)
+# The command's help has them in this order.
+HEADINGS = {
+    "Options": RunOptions,
+    "Target": TargetOptions,
+    "Resources": ResourceOptions,
+    "Which nodes": PlacementOptions,
+    "Environment": EnvironmentOptions,
+    "Long jobs": CheckpointOptions,
+    "Distributed training and serving": LauncherOptions,
+    "Passed on": PassedOptions,
+    "Pods": PodOptions,
+    "VMs": VmOptions,
+}

@@ -3,10 +3,12 @@
 import contextlib
 import io
 import os
+import shlex
 import subprocess
 from collections.abc import Generator, Sequence
 
 from gpuyard.core.shell import encoded
+from gpuyard.log import logger
 from gpuyard.target.transports.base import CommandResult
 
 # The script comes ahead of its own input. So it is in no process listing, has no limit on its size, and is never parsed
@@ -33,8 +35,14 @@ class Local:
         return reply
 
 
+def _log(argv: Sequence[str], script: str, stdin: bytes = b"") -> None:
+    """Secrets travel only on standard input, so of that only the size is shown. argv ends with READER."""
+    logger.debug(f"Running with {shlex.join(argv[:-1])}, and {len(stdin)} bytes of input:\n{script.strip()}")
+
+
 def through(argv: Sequence[str], script: str, stdin: bytes, timeout: float | None, live: bool) -> CommandResult:
     """Have a program that runs READER run the script."""
+    _log(argv, script, stdin)
     try:
         done = subprocess.run(
             argv,
@@ -47,6 +55,7 @@ def through(argv: Sequence[str], script: str, stdin: bytes, timeout: float | Non
         return CommandResult(None, errors=f"no answer within {timeout:g} s")
     except OSError as error:
         return CommandResult(127, errors=f"{argv[0]}: {error.strerror}")
+    logger.debug(f"Exit status {done.returncode}")
     code = None if done.returncode < 0 else done.returncode
     return CommandResult(code, done.stdout, (done.stderr or b"").decode(errors="replace"))
 
@@ -57,6 +66,7 @@ def streamed(argv: Sequence[str], script: str) -> Generator[bytes, None, tuple[C
     import fcntl
     import tempfile
 
+    _log(argv, script)
     with contextlib.ExitStack() as stack:
         try:
             source, errors = (stack.enter_context(tempfile.TemporaryFile(buffering=0)) for _ in range(2))

@@ -267,7 +267,7 @@ pre_processing_args: {{processing_fname: pre.sh, extra_cmd_line_input: {{figures
 post_processing_args: {{processing_fname: post.sh}}"""
     results = project / "out/first"
 
-    failed = run(text, "--format=json", "-p", "a", "try")
+    failed = run(text, "--format=json", "--purpose", "a", "try")
     assert [task["state"] for task in json.loads(failed.stdout)["tasks"]] == ["succeeded"] * 2 + ["failed", "skipped"]
     assert (failed.exit_code, (results / "base/seed_2/exit_status").read_text()) == (1, "3\n")
     assert "other configs" in run(text.replace("[1, 2]", "[1, 3]"), "--resume").stderr

@@ -97,11 +97,19 @@ def test_the_command_and_the_api_build_the_same_run():
 
 def test_every_option_of_the_command_is_one_of_the_api_and_of_the_manual():
     parameters = [each for each in main.get_command(None, "submit").params if not getattr(each, "hidden", False)]
-    names = {each.name for each in parameters} - {"command", "wait", "interactive", "dry_run", "style"}
+    names = {each.name for each in parameters} - {
+        "command",
+        "wait",
+        "interactive",
+        "dry_run",
+        "style",
+        "debug",
+        "help_all",
+    }
     manual = Path(__file__).parents[3].joinpath("docs/user/jobs.md").read_text()
 
-    assert names ^ set(Options.__annotations__) == {"features", "constraints"}
-    assert [each.name for each in parameters[1:] if each.opts[0] not in manual] == []
+    assert names == set(Options.__annotations__)
+    assert [each.name for each in parameters if each.name in names and each.opts[0] not in manual] == []
 
 
 def test_a_servers_port_is_where_it_listens():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import gpuyard
 from gpuyard.core.run import Array
-from gpuyard.formats.command.options import parse_array, parse_indices
+from gpuyard.formats.command.values import parse_array, parse_indices
 
 
 @pytest.mark.parametrize(

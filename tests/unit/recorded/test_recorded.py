@@ -135,7 +135,7 @@ def flags(command, context):
     yield context.command_path
     for parameter in sorted(command.params, key=lambda each: max(each.opts, key=len)):
         words = [*parameter.opts, *parameter.secondary_opts]
-        if isinstance(parameter, click.Argument):
+        if isinstance(parameter, click.Argument) or parameter.opts == ["--debug"]:
             continue
         if isinstance(parameter.type, click.Choice):
             words.append("|".join(map(str, parameter.type.choices)))

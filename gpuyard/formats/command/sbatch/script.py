@@ -10,6 +10,7 @@ from pathlib import PurePath
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.client.backends import capabilities
 from gpuyard.core import script_steps, shell
 from gpuyard.core.run import JOB_FILES, JOB_ID, Job, Target
 from gpuyard.core.validate import job_name
@@ -46,6 +47,11 @@ class Script:
                 yield f"{self.path}:{number}", line
 
 
+def takes_batch_scripts(target: Target) -> bool:
+    """Whether the target has sbatch, and so can run a script in its batch step."""
+    return capabilities(target.backend).has("options.sbatch")
+
+
 def find(command: Sequence[str], options: Options, target: Target, ask: bool) -> Script | None:
     """Without `ask`, a file that is only on the target's host is not seen."""
     if not command:
@@ -63,7 +69,7 @@ def find(command: Sequence[str], options: Options, target: Target, ask: bool) ->
     if text is None or not (is_named_so or syntax.has_directives(text)):
         for words in syntax.passed_over(text or "", path):
             logger.warning(words)
-        if text and not launcher and target.backend == "slurm" and not options.get("image"):
+        if text and not launcher and takes_batch_scripts(target) and not options.get("image"):
             _refuse_nested_steps(text, path)
         for word in command[at + 1 :][:4]:
             # An argument may be any file.

@@ -10,15 +10,9 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm import hostlist
 
 from gpuyard.core import units
-from gpuyard.formats.command.options import (
-    Options,
-    is_all_memory,
-    parse_gpus,
-    parse_indices,
-    parse_memory,
-    parse_time_limit,
-)
+from gpuyard.formats.command.options import Options
 from gpuyard.formats.command.sbatch.syntax import Option
+from gpuyard.formats.command.values import is_all_memory, parse_gpus, parse_indices, parse_memory, parse_time_limit
 from gpuyard.log import logger
 
 

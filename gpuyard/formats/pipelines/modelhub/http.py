@@ -122,6 +122,7 @@ class Channel:
             request = client.build_request(method, url, headers=headers, content=content, data=form)
         except (httpx.InvalidURL, ValueError) as error:
             raise GpuyardError(f"{self.url}: {self._shown(str(error))}. Correct ModelHub's URL.") from None
+        logger.debug(self._secrets.hide(f"{method} {url}"))
         deadline = time.monotonic() + 2 * self._timeout_s
         try:
             with self._secrets.hidden_from_logs(), client, closing(client.send(request, stream=True)) as response:
