@@ -1,15 +1,12 @@
 """Choose the nodes to burn in."""
 
-import re
 from dataclasses import replace
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm import hostlist
 
-from gpuyard.backends.slurm.commands import preamble
 from gpuyard.burn_in.request import Request
 from gpuyard.client.backends import Node
-from gpuyard.core import shell
 from gpuyard.formats.nccl.request import Request as Collective
 from gpuyard.formats.nccl.run import nodes
 from gpuyard.formats.nccl.run.waiting import Cluster
@@ -18,14 +15,9 @@ from gpuyard.formats.nccl.run.waiting import Cluster
 def reserved_nodes(cluster: Cluster, request: Request) -> frozenset[str]:
     if not (name := request.reservation):
         return frozenset()
-    # scontrol says on its standard output that it has no such reservation.
-    script = f'_shown=$(scontrol show reservation {shell.word(name)}) || {{ echo "$_shown" >&2; exit 1; }}'
-    start = preamble(cluster.client.resolved(cluster.target).cluster)
-    shown = cluster.shell(f'{start}{script}\necho "$_shown"', f"read the reservation {name}")
-    found = re.search(r"\sNodes=([^\s(]\S*)", shown)
-    if not found:
+    if not (found := cluster.client.reservation_nodes(cluster.target, name)):
         raise GpuyardError(f"{request.spell('reservation')}: {name} has no nodes. See: scontrol show reservation")
-    return frozenset(hostlist.expand(found[1]))
+    return found
 
 
 def choose(cluster: Cluster, request: Request) -> tuple[list[Node], list[str]]:

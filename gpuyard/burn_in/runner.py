@@ -7,8 +7,8 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.hostlist import compress
 
 from gpuyard.burn_in import fabric, verdict
-from gpuyard.burn_in import nodes as choice
 from gpuyard.burn_in.log import NodeLog, parse_log
+from gpuyard.burn_in.nodes import choose, reserved_nodes
 from gpuyard.burn_in.plan import Plan
 from gpuyard.burn_in.progress import Watcher
 from gpuyard.burn_in.request import NEEDS, Request
@@ -49,7 +49,7 @@ def describe(cluster: Cluster, request: Request) -> str:
 
 def burn_in(cluster: Cluster, request: Request) -> BurnIn:
     cluster = _begin(cluster, request)
-    plan = _plan(cluster, request, *choice.choose(cluster, request))
+    plan = _plan(cluster, request, *choose(cluster, request))
     able = {node.name for node in plan.with_jobs}
     unable = [f"{node.name}: {verdict.why_no_job(node, request.spell)}" for node in plan.nodes if node.name not in able]
     if not able:
@@ -75,7 +75,7 @@ def resume(cluster: Cluster, request: Request, record: Record) -> BurnIn:
 
 def _begin(cluster: Cluster, request: Request) -> Cluster:
     _validate(cluster, request)
-    return replace(cluster, reserved=choice.reserved_nodes(cluster, request))
+    return replace(cluster, reserved=reserved_nodes(cluster, request))
 
 
 def _plan(cluster: Cluster, request: Request, nodes: list[Node], notes: list[str]) -> Plan:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils import packing
 
 from gpuyard.burn_in.plan import KIND, Plan
-from gpuyard.burn_in.request import Request
+from gpuyard.burn_in.request import NEEDS, Request
 from gpuyard.client.backends import Node, capabilities
 from gpuyard.core.run import Job, Resources, Run, Target
 from gpuyard.core.validate import job_name
@@ -37,7 +37,7 @@ class Programs:
 def load_run(request: Request, target: Target, plan: Plan, programs: Programs) -> Run:
     """The jobs are in the order of `plan.with_jobs`."""
     jobs = (_job(request, target, node, programs) for node in plan.with_jobs)
-    return Run("burn-in", tuple(jobs), kind=KIND, labels=plan.as_labels())
+    return Run("burn-in", tuple(jobs), kind=KIND, labels=plan.as_labels(), needs=NEEDS.names)
 
 
 def _job(request: Request, target: Target, node: Node, programs: Programs) -> Job:

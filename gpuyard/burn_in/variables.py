@@ -6,7 +6,7 @@ from typing import Any
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.burn_in.request import NodeOptions, Request
-from gpuyard.formats.nccl import variables as shared
+from gpuyard.formats.nccl.variables import filled
 
 PREFIX = "gpuyard_burn_in_"
 # They describe a node, and site.yml reads them too.
@@ -15,7 +15,7 @@ OF_A_NODE = ("gpuyard_expect", "gpuyard_load_test_image")
 
 def read_request(variables: Mapping[str, Any], of_nodes: Mapping[str, Mapping[str, Any]]) -> Request:
     """`of_nodes` has the variables OF_A_NODE of the nodes that the inventory knows."""
-    return shared.filled(
+    return filled(
         Request,
         {name: value for name, value in variables.items() if name.startswith(PREFIX)},
         PREFIX,

@@ -12,6 +12,28 @@ TOO_DEEP = f"is nested more than {DEPTH_LIMIT} deep, which is the limit. Flatten
 Place = tuple[str | int, ...]
 
 
+class Located(str):
+    """A message that starts with FILE:LINE, and keeps its line and the rest as data."""
+
+    line: int
+    detail: str
+
+
+def located(name: str, line: int, detail: str) -> Located:
+    """Line 0 stands for none."""
+    message = Located(f"{name}:{line}: {detail}" if line else f"{name}: {detail}")
+    message.line, message.detail = line, detail
+    return message
+
+
+class Unreadable(GpuyardError):
+    """The faults up to the one that stopped the reading."""
+
+    def __init__(self, *messages: str) -> None:
+        super().__init__("\n".join(messages))
+        self.messages = messages
+
+
 class Written(float):
     """A number such as 1.10 or 1e-3, whose `str` is the way that it was written."""
 
@@ -93,7 +115,7 @@ class Builder:
         self.errors: list[str] = []
 
     def refusal(self, line: int, message: str) -> GpuyardError:
-        return GpuyardError("\n".join([*self.errors, f"{self.name}:{line}: {message}"]))
+        return Unreadable(*self.errors, located(self.name, line, message))
 
     def check_depth(self, depth: int, line: int) -> None:
         if depth > DEPTH_LIMIT:
@@ -107,7 +129,8 @@ class Builder:
     def add(self, parent: Node, key: str | int, child: Node) -> None:
         first = parent.children.setdefault(key, child)
         if first is not child:
-            self.errors.append(f'{self.name}:{child.line}: "{key}" is given twice (also line {first.line}). Keep one.')
+            message = f'"{key}" is given twice (also line {first.line}). Keep one.'
+            self.errors.append(located(self.name, child.line, message))
 
     def close(self, node: Node, is_mapping: bool) -> Node:
         values = {key: child.value for key, child in node.children.items()}

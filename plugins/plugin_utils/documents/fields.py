@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from ...module_utils.common.errors import GpuyardError
-from .document import Document, Place
+from .document import Document, Place, dotted, located
 
 _Value = TypeVar("_Value")
 
@@ -82,10 +82,14 @@ class Field:
         return replace(self, document=replace(self.document, root=root))
 
     def warn(self, message: str) -> None:
-        self.on_warning(f"{self.where}: {message}")
+        self.on_warning(self._located(message))
 
     def error(self, message: str) -> None:
-        self.document.errors.append(f"{self.where}: {message}")
+        self.document.errors.append(self._located(message))
+
+    def _located(self, message: str) -> str:
+        key, line = dotted(self.place), self.document.node(self.place).line
+        return located(self.document.name, line, f"{key}: {message}" if key else message)
 
     def refuse(self, advice: str) -> None:
         """Record a fault that shows what was found."""

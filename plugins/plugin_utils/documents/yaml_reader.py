@@ -8,7 +8,7 @@ import yaml
 
 from ...module_utils.common.errors import GpuyardError
 from ...module_utils.common.text import SIZE_LIMIT
-from .document import TOO_DEEP, Builder, Document, Node
+from .document import TOO_DEEP, Builder, Document, Node, Unreadable, located
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
@@ -22,9 +22,9 @@ def read_yaml(text: str, name: str, longest: Mapping[str, int] | None = None) ->
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         # libyaml reads ahead within brackets, and may meet a limit of its own before the reader meets ours.
         if "nesting depth" in str(error.problem):
-            raise GpuyardError(f"{name}:{line}: {TOO_DEEP}") from error
+            raise Unreadable(located(name, line, TOO_DEEP)) from error
         cause = _likely_cause(text, line) or f"{error.problem}. Check the indentation, and quote text that holds `: `."
-        raise GpuyardError(f"{name}:{line}: not valid YAML: {cause}") from error
+        raise Unreadable(located(name, line, f"not valid YAML: {cause}")) from error
     except (yaml.YAMLError, UnicodeError) as error:
         raise GpuyardError(f"{name}: holds a character that YAML forbids ({error}). Save it as plain text.") from error
 
@@ -72,7 +72,7 @@ class _Reader(Builder):
             self.check_depth(depth + source.depth, line)
             return Node(source.value, line, source.size, source.depth, source.children, source.spelling)
         if event.tag not in (None, "tag:yaml.org,2002:str"):
-            self.errors.append(f"{self.name}:{line}: the tag {event.tag} is not supported. Remove or quote it.")
+            self.errors.append(located(self.name, line, f"the tag {event.tag} is not supported. Remove or quote it."))
         if isinstance(event, yaml.ScalarEvent):
             plain = event.tag is None and not event.style
             node = Node(_plain_value(event.value) if plain else event.value, line, len(event.value) + 1)

@@ -11,7 +11,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.experimen
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.experiments.series import from_hdf5, from_output
 
 from gpuyard.client import origin
-from gpuyard.client.backends import capabilities
+from gpuyard.client.backends import has
 from gpuyard.client.client import Client
 from gpuyard.core import shell
 from gpuyard.core.records import Record
@@ -56,7 +56,7 @@ def series(results: Path, trial: Trial) -> Series:
 def live(client: Client, record: Record, most: int = 24) -> dict[str, Series]:
     """The first trials' series by their folders, also while they run. One call to the target, none to its scheduler."""
     trials = Experiment.of_record(record).trials[:most]
-    if origin.out_of_reach(record) or not capabilities(record.target.backend).work_folder:
+    if origin.out_of_reach(record) or not has(record.target.backend, "work_folder"):
         return {}
     results = shell.word(work_folder.output_folder(record, record.run.jobs[0].name))
     script = f"cd {results} 2> /dev/null || exit 0\nset -- {shell.words(each.folder for each in trials)}\n{_GATHER}"

@@ -16,6 +16,7 @@ from gpuyard.core.run import JOB_FILES, JOB_OUTPUT, Array, Job, Run
 from gpuyard.formats.experiments.experiment import (
     COPY_FILE,
     KIND,
+    NEEDS,
     PLAN_FILE,
     POST,
     PRE,
@@ -69,7 +70,8 @@ def as_run(spec: Spec, plan: Experiment, templates: Mapping[str, Template], layo
         post = _step(POST, spec.post, spec, layout, [*_gathering(layout), *_entering(STEP_FOLDERS[POST], layout)])
         jobs.append(replace(post, after=tuple(job.name for job in jobs)))
     first = replace(jobs[0], code=layout.code, files={**jobs[0].files, PLAN_FILE: plan.as_text(), COPY_FILE: spec.text})
-    return Run(plan.name, (first, *(replace(job, shares=first.name) for job in jobs[1:])), KIND, hints=_HINTS)
+    others = (replace(job, shares=first.name) for job in jobs[1:])
+    return Run(plan.name, (first, *others), KIND, needs=NEEDS.names, hints=_HINTS)
 
 
 def _job(name: str, step: Step, files: Mapping[str, str]) -> Job:

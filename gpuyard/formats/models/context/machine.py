@@ -17,7 +17,7 @@ from gpuyard.formats.models.context.k8s import vendor_of
 from gpuyard.formats.models.context.merge import Context
 from gpuyard.formats.models.context.settings import K8sSettings
 from gpuyard.formats.models.model import Machine
-from gpuyard.formats.models.run import k8s as run_k8s
+from gpuyard.formats.models.run.k8s import target_for
 from gpuyard.log import logger
 
 _ARCHITECTURES = {
@@ -70,7 +70,7 @@ def _of_cluster(context: Context, client: Client, target: Target, dry_run: bool)
     k8s, found, reason = settings.k8s, Machine(context.vendor), "a dry run does not ask the nodes"
     if not dry_run:
         try:
-            found = _of_nodes(client.nodes(run_k8s.target_for(k8s, target)), k8s, context.vendor)
+            found = _of_nodes(client.nodes(target_for(k8s, target)), k8s, context.vendor)
             reason = "the nodes show no GPUs"
         except GpuyardError as error:
             reason = f"the nodes could not be listed ({' '.join(str(error).split())})"

@@ -13,8 +13,8 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import D
 
 from gpuyard.core.run import Checkpoint
 from gpuyard.core.secrets.names import hidden, is_secret
-from gpuyard.formats.models.context import counts as context_counts
 from gpuyard.formats.models.context import explain, k8s, presets
+from gpuyard.formats.models.context.counts import KEYS, Counts, reconcile
 from gpuyard.formats.models.context.keys import LAUNCHERS, SERVERS
 from gpuyard.formats.models.context.levels import Entry, Key, Level, Rank, merge, nested, read_level
 from gpuyard.formats.models.context.settings import Distributed, LogRules, Settings
@@ -106,7 +106,7 @@ class Context:
         errors = [error for level in levels for error in level.errors]
         target = _target(levels, errors)
         entries = _applicable(merge(levels), target.value, errors)
-        counts = context_counts.reconcile(entries, errors)
+        counts = reconcile(entries, errors)
         if errors:
             raise GpuyardError("\n".join(dict.fromkeys(errors)))
         vendor = _vendor(entries) or Entry(machine.vendor or None, machine.vendor, "detected", Rank.FALLBACK)
@@ -122,7 +122,7 @@ class Context:
         elif target.value == "k8s":
             with nullcontext() if model else captured_warnings():
                 entries = _on_k8s(entries, counts, vendor.value or "", machine)
-        final = {key: entry for key, entry in entries.items() if key not in context_counts.KEYS}
+        final = {key: entry for key, entry in entries.items() if key not in KEYS}
         final |= {("deploy",): target, ("gpu_vendor",): vendor, ("nodes",): counts.nodes}
         final[("gpus_per_node",)] = counts.gpus
         if counts.processes:
@@ -169,7 +169,7 @@ def _vendor(entries: Mapping[Key, Entry]) -> Entry | None:
 
 def _on_k8s(
     entries: Mapping[Key, Entry],
-    counts: context_counts.Counts,
+    counts: Counts,
     vendor: str,
     machine: Machine,
 ) -> dict[Key, Entry]:

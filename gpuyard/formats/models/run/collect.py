@@ -11,14 +11,13 @@ from typing import Any
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.client.backends import OutputIncomplete, capabilities
+from gpuyard.client.backends import OutputIncomplete, has
 from gpuyard.client.client import Client
 from gpuyard.core import shell
 from gpuyard.core.records import Record, new_id
 from gpuyard.core.status import State, TaskStatus
 from gpuyard.formats.models.data import staging
-from gpuyard.formats.models.results import compare, log_scan, perf_csv
-from gpuyard.formats.models.results import verdict as results
+from gpuyard.formats.models.results import compare, log_scan, perf_csv, verdict
 from gpuyard.formats.models.results.verdict import Result
 from gpuyard.formats.models.run.ledger import Entry, Ledger
 from gpuyard.formats.models.run.options import block_of
@@ -43,7 +42,7 @@ class Outcome:
 
     @property
     def ran_well(self) -> bool:
-        return not self.open and all(result.status != results.FAILURE for result in self.results)
+        return not self.open and all(result.status != verdict.FAILURE for result in self.results)
 
     @property
     def passed(self) -> bool:
@@ -66,7 +65,7 @@ class Outcome:
         return summary
 
     def table(self) -> str:
-        lines = [results.table(self.results), *(f"No result yet: {each}" for each in self.open)]
+        lines = [verdict.table(self.results), *(f"No result yet: {each}" for each in self.open)]
         if self.comparison:
             lines += ["", self.comparison if isinstance(self.comparison, str) else self.comparison.table()]
         return "\n".join(lines)
@@ -74,7 +73,7 @@ class Outcome:
 
 def without_jobs(ledger: Ledger, record: Record | None, output: Path | None = None) -> Outcome:
     """Record the models that got no job."""
-    when = {results.SUBMITTED: record.created} if record else {}
+    when = {verdict.SUBMITTED: record.created} if record else {}
     others = [Result({**columns, **when}, status, reason) for columns, status, reason in ledger.others]
     perf_csv.append(output or Path(ledger.output), others, record.id if record else new_id())
     return Outcome(record.id if record else None, others, ledger.build_failed)
@@ -131,16 +130,16 @@ def _collect_one(client: Client, record: Record, task: TaskStatus, ledger: Ledge
         _save_log(client, record, task, entry, log)
     found = _judge(entry, task, folder, log, record)
     perf_csv.append(perf, found, f"{record.id}/{task.job}")
-    verdict = next((result for result in found if result.status == results.FAILURE), found[0])
-    logger.info(f"{entry.columns['model']}: {verdict.status}. Its log and files are in {os.path.relpath(folder)}")
+    deciding = next((result for result in found if result.status == verdict.FAILURE), found[0])
+    logger.info(f"{entry.columns['model']}: {deciding.status}. Its log and files are in {os.path.relpath(folder)}")
     left = LEFT in _facts(folder)
     if left:
         kept = f"They stay on the target, in {work_folder.code_folder(record, task.job)}"
-        fate = kept if capabilities(record.target.backend).work_folder else "They went with its pod"
+        fate = kept if has(record.target.backend, "work_folder") else "They went with its pod"
         logger.warning(f"{entry.columns['model']}: some files that it wrote were not fetched. {fate}")
     try:
-        if task.state == State.SUCCEEDED and verdict.status == results.FAILURE and not rejected:
-            record.add_event("rejected", job=task.job, reason=verdict.reason)
+        if task.state == State.SUCCEEDED and deciding.status == verdict.FAILURE and not rejected:
+            record.add_event("rejected", job=task.job, reason=deciding.reason)
         _tidy_target(client, record, task, entry, found, left)
     except GpuyardError as error:
         logger.warning(error)
@@ -172,12 +171,12 @@ def _judge(entry: Entry, task: TaskStatus, folder: Path, log: Path, record: Reco
         **entry.columns,
         "machine_name": task.nodes or facts.get("host", ""),
         "gpu_architecture": facts.get("architecture") or entry.columns["gpu_architecture"],
-        results.SUBMITTED: record.created,
+        verdict.SUBMITTED: record.created,
         "test_duration": facts.get("seconds", ""),
         **{name: facts[name] for name in _FOUND_BY_A_POD if name in facts},
     }
     if task.state == State.SUCCEEDED and "skipped" in facts:
-        return [results.skipped(columns, facts["skipped"])]
+        return [verdict.skipped(columns, facts["skipped"])]
     several = folder / entry.multiple_results if entry.multiple_results else None
     findings = log_scan.scan(log, entry.log_rules)
     if findings.has_gap:
@@ -186,13 +185,13 @@ def _judge(entry: Entry, task: TaskStatus, folder: Path, log: Path, record: Reco
         findings = log_scan.with_last_words(findings, log)
     if task.state == State.OUT_OF_MEMORY and (key := _MEMORY_KEYS.get(block_of(record.target.backend))):
         task = replace(task, reason=f"{task.reason} with {key}")
-    return results.judge(columns, task, findings, several, entry.needs_metric)
+    return verdict.judge(columns, task, findings, several, entry.needs_metric)
 
 
 def _tidy_target(
     client: Client, record: Record, task: TaskStatus, entry: Entry, found: Sequence[Result], left: bool
 ) -> None:
-    if not capabilities(record.target.backend).work_folder:
+    if not has(record.target.backend, "work_folder"):
         # The pods took their files with them, and the backend removes the rest.
         return
     transport = client.transport(record.target)
@@ -211,7 +210,7 @@ def _tidy_target(
             [ ! -e {log} ] || cp {log} {place}"""
         work_folder.checked(transport.execute(script, rows, timeout=None), f"fill {entry.results_dir}")
     # What a failure has left may explain it, or be all that remains of its work.
-    if not entry.keep_model_dir and all(result.status != results.FAILURE for result in found):
+    if not entry.keep_model_dir and all(result.status != verdict.FAILURE for result in found):
         staging.release(entry.private_data, transport)
         if not left:
             transport.execute(f"rm -rf {shell.word(work_folder.code_folder(record, task.job))}", timeout=None)

@@ -14,8 +14,7 @@ from gpuyard.core.run import JOB_FILES, Code, Job, Mount, Placement, Resources
 from gpuyard.formats.models.context.settings import Settings, SlurmSettings
 from gpuyard.formats.models.data.staging import Staged
 from gpuyard.formats.models.model import Built, Machine, Model
-from gpuyard.formats.models.run import k8s
-from gpuyard.formats.models.run import script as run_script
+from gpuyard.formats.models.run import k8s, script
 from gpuyard.formats.models.run.distributed import plan_launch
 from gpuyard.formats.models.run.options import RunOptions
 from gpuyard.formats.models.run.script import PROJECT, InPod
@@ -129,7 +128,7 @@ def as_job(planned: Planned, name: str, placed: Placed, secrets: Mapping[str, st
     launch = plan_launch(settings, planned.gpus_per_node, planned.script, planned.args)
     # With checkpoints the limit has to be the backend's, which sends the signal ahead of it.
     own_limit = 0 if settings.checkpoint else planned.timeout_s
-    steps = run_script.Steps(
+    steps = script.Steps(
         planned.model,
         settings,
         planned.machine,
@@ -152,16 +151,16 @@ def as_job(planned: Planned, name: str, placed: Placed, secrets: Mapping[str, st
         **tooling.environment,
     }
     mounts = [_mount(source, target, local) for target, source in settings.mounts.items()]
-    mounts += [*placed.data.mounts, *([Mount(placed.checkout, run_script.CHECKOUT, True)] if placed.checkout else [])]
+    mounts += [*placed.data.mounts, *([Mount(placed.checkout, script.CHECKOUT, True)] if placed.checkout else [])]
     job = Job(
         name,
-        ("sh", f"{JOB_FILES}/{run_script.first_file(settings)}"),
+        ("sh", f"{JOB_FILES}/{script.first_file(settings)}"),
         image=placed.image or None,
         resources=Resources(nodes=settings.nodes, gpus_per_node=planned.gpus_per_node),
         environment={key: value for key, value in environment.items() if key not in secrets},
         secrets=tuple(secrets.values()),
         mounts=tuple(mounts),
-        files=run_script.files(steps),
+        files=script.files(steps),
         checkpoint=settings.checkpoint,
         code=_code(planned),
     )
@@ -225,7 +224,7 @@ def _outer_limit(planned: Planned) -> int | None:
     if planned.model.data:
         # A custom provider, or any in a pod, downloads within the job, for however long that takes.
         return None
-    return limit + 3600 + run_script.SCRIPT_LIMIT_S * (len(settings.pre_scripts) + len(settings.post_scripts))
+    return limit + 3600 + script.SCRIPT_LIMIT_S * (len(settings.pre_scripts) + len(settings.post_scripts))
 
 
 def _for_slurm(job: Job, slurm: SlurmSettings) -> Job:

@@ -25,11 +25,11 @@ from gpuyard.formats.models.data.checkout import check_out
 from gpuyard.formats.models.discovery import discover
 from gpuyard.formats.models.model import Built, Machine, Model
 from gpuyard.formats.models.results import perf_csv, verdict
-from gpuyard.formats.models.run import image as placing
 from gpuyard.formats.models.run import k8s
+from gpuyard.formats.models.run.image import image_for, is_for
 from gpuyard.formats.models.run.job import Placed, Planned, as_job, results_folder
 from gpuyard.formats.models.run.ledger import KIND, Entry, Ledger
-from gpuyard.formats.models.run.options import RunOptions, block_of
+from gpuyard.formats.models.run.options import NEEDS, RunOptions, block_of
 from gpuyard.formats.models.run.script import file_name
 from gpuyard.log import logger
 from gpuyard.target.transports import Local
@@ -90,7 +90,7 @@ class Starter:
                 self._require_one_cluster(planned)
                 self._require_vendor(planned)
                 job = self._job(planned, "model", Placed(_STAND_IN_IMAGES.get(self._declared.images, "image")))
-                self._client.prepare(Run("model", (job,)), self._target, ask=False)
+                self._client.prepare(Run("model", (job,), needs=NEEDS.names), self._target, ask=False)
             except GpuyardError as error:
                 faults += [(model.name, line) for line in str(error).splitlines()]
         self._secrets.clear()
@@ -183,7 +183,7 @@ class Starter:
             if model not in self._runnable()
         ]
         outcomes += [verdict.failed(self._columns(model), f"not built: {why}") for model, why in manifest.failed]
-        fitting = [built for built in manifest.built if placing.is_for(built, self.machine)]
+        fitting = [built for built in manifest.built if is_for(built, self.machine)]
         for model in (built.model for built in manifest.built if all(built.model != each.model for each in fitting)):
             outcomes.append(verdict.failed(self._columns(model), f"no image is for {self.machine.architecture}"))
         jobs: dict[str, Job] = {}
@@ -204,7 +204,7 @@ class Starter:
         ledger = Ledger(os.path.abspath(self._options.output), entries, others, bool(manifest.failed))
         name = ",".join(self._options.tags) or _some([model.name for model in self.models])
         # On one machine, models that ran side by side would spoil each other's figures.
-        return Run(name, tuple(jobs.values()), KIND, ledger.as_labels(), at_once=1), ledger
+        return Run(name, tuple(jobs.values()), KIND, ledger.as_labels(), at_once=1, needs=NEEDS.names), ledger
 
     def _planned(self, built: Built, assume_gpus: bool) -> Planned:
         machine, settings = self.machine, self._context.settings(built.model, self.machine)
@@ -278,7 +278,7 @@ class Starter:
         client, target, model, dry_run = self._client, self._target, planned.model, self._dry_run
         transport, folder = client.transport(target), client.folder(target, ask=not dry_run)
         modules = planned.settings.slurm.modules
-        image = self._declared.containers and placing.image_for(
+        image = self._declared.containers and image_for(
             planned.built, client, target, self._credentials, self._notes, dry_run, modules
         )
         checkout = check_out(model, self._credentials, transport, folder, dry_run) if model.url else None

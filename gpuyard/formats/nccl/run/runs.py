@@ -7,7 +7,7 @@ from pathlib import Path
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.core.run import JOB_FILES, Job, Mount, Resources, Run
-from gpuyard.formats.nccl.request import BuildRequest, Request, Setting
+from gpuyard.formats.nccl.request import NEEDS, BuildRequest, Request, Setting
 from gpuyard.formats.nccl.run.fabrics import profile
 from gpuyard.formats.nccl.run.search import Group
 
@@ -53,7 +53,7 @@ class Plan:
 
 def collective_run(plan: Plan) -> Run:
     job = _test_job(plan)
-    return Run(f"nccl {job.name}", (job,), kind="nccl", hints=_HINTS)
+    return Run(f"nccl {job.name}", (job,), kind="nccl", needs=NEEDS.names, hints=_HINTS)
 
 
 def pairs_run(plan: Plan, number: int, pairs: Sequence[Group]) -> Run:
@@ -63,7 +63,7 @@ def pairs_run(plan: Plan, number: int, pairs: Sequence[Group]) -> Run:
         replace(job, name=f"{kind}-{position}", placement=replace(job.placement, nodes=pair))
         for position, pair in enumerate(pairs, 1)
     )
-    return Run(f"nccl {job.name}, round {number}", jobs, kind="nccl", hints=_HINTS)
+    return Run(f"nccl {job.name}, round {number}", jobs, kind="nccl", needs=NEEDS.names, hints=_HINTS)
 
 
 def build_run(request: BuildRequest, folder: str, has_exclusive: bool = True) -> Run:
@@ -83,7 +83,7 @@ def build_run(request: BuildRequest, folder: str, has_exclusive: bool = True) ->
     )
     # Slurm would give the job every node that is listed.
     job = replace(job, placement=replace(job.placement, nodes=job.placement.nodes[:1]))
-    return Run("nccl build", (job,), kind="nccl", hints=_HINTS)
+    return Run("nccl build", (job,), kind="nccl", needs=NEEDS.names, hints=_HINTS)
 
 
 def _test_job(plan: Plan) -> Job:

@@ -133,7 +133,6 @@ class Tail:
     def lines(self, count: int) -> list[str]:
         """Less NCCL's chatter and the scheduler's lines, which the job's state has told already."""
         lines = b"".join(self._ends).decode(errors="replace").splitlines()
-        told = ("srun: ", "slurmstepd", "gpuyard: attempt", "#")
-        return [line[:300] for line in lines if line.strip() and not line.startswith(told) and "NCCL INFO" not in line][
-            -count:
-        ]
+        noise = ("srun: ", "slurmstepd", "gpuyard: attempt", "#")
+        kept = [line[:300] for line in lines if line.strip() and not line.startswith(noise) and "NCCL INFO" not in line]
+        return kept[-count:]

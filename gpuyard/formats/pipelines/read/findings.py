@@ -1,11 +1,9 @@
-"""What a check has to say, and on which line."""
+"""A check's errors and warnings, each with its line."""
 
-import re
 from dataclasses import dataclass
 
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Field
-
-_LINE = re.compile(r"(?::([0-9]+))?: ")
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents.document import Located
 
 
 @dataclass(frozen=True)
@@ -18,8 +16,7 @@ class Finding:
 class Findings:
     """Gathers whole sentences, such as the guide's, beside the FILE:LINE: KEY messages of a Field."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self) -> None:
         self.errors: list[Finding] = []
         self.warnings: list[Finding] = []
 
@@ -30,18 +27,14 @@ class Findings:
         self.warnings.append(Finding(message, line_of(at)))
 
     def located_error(self, text: str) -> None:
-        self.errors.append(self._located(text))
+        self.errors.append(_finding(text))
 
     def located_warning(self, text: str) -> None:
-        self.warnings.append(self._located(text))
+        self.warnings.append(_finding(text))
 
-    def _located(self, text: str) -> Finding:
-        found = _LINE.match(text, len(self._name)) if text.startswith(self._name) else None
-        if not found:
-            return Finding(text)
-        if found[1]:
-            return Finding(text[found.end() :], int(found[1]))
-        return Finding(text)
+
+def _finding(text: str) -> Finding:
+    return Finding(text.detail, text.line) if isinstance(text, Located) and text.line else Finding(str(text))
 
 
 def line_of(at: Field) -> int | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Field, load_bytes, read_bytes
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents.document import Unreadable
 
 from gpuyard.formats.pipelines import graph
 from gpuyard.formats.pipelines.pipeline import Pipeline, Stage
@@ -48,7 +49,7 @@ def check(path: Path) -> Checked:
 
 
 def check_bytes(data: bytes, path: Path) -> Checked:
-    findings = Findings(str(path))
+    findings = Findings()
     with _no_garbage_collection():
         pipeline, links = _read(data, path, findings)
     return Checked(pipeline, in_order(findings.errors), in_order(findings.warnings), str(path), links)
@@ -71,7 +72,8 @@ def _read(data: bytes, path: Path, findings: Findings) -> tuple[Pipeline | None,
         document = load_bytes(data, path, findings.located_warning, defer_errors=True, longest={"stages": STAGE_LIMIT})
     except GpuyardError as error:
         # A Workflow often shares its file with other objects, which the loader refuses.
-        for message in [_IS_ARGO] if _ARGO.search(data) else re.split(f"\n(?={re.escape(str(path))}:)", str(error)):
+        messages = error.messages if isinstance(error, Unreadable) else [str(error)]
+        for message in [_IS_ARGO] if _ARGO.search(data) else messages:
             findings.located_error(message)
         return None, Links()
     root = Field(document, findings.located_warning)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Field
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents.document import located
 
 from gpuyard.core.run import Artifact, Toleration
 from gpuyard.core.validate import SHELLS_OWN, VARIABLE_NAME
@@ -128,9 +129,9 @@ def _params(at: Field) -> dict[str, str]:
     for name, entry in at.entries().items():
         if not VARIABLE_NAME.fullmatch(name):
             shown = short(re.sub(r"=.+", "=...", name, flags=re.DOTALL))
-            where = f"{at.document.line(entry.place)}: '{shown}' in params"
             advice = "Use letters, digits and underscores, and no digit first."
-            at.document.errors.append(f"{where} cannot name a variable. {advice}")
+            message = f"'{shown}' in params cannot name a variable. {advice}"
+            at.document.errors.append(located(at.document.name, at.document.node(entry.place).line, message))
             continue
         if name in SHELLS_OWN:
             entry.error("belongs to the shell, and would not arrive unchanged. Use another name.")

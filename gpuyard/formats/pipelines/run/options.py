@@ -7,7 +7,15 @@ from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.client.backends import BACKENDS, Images, Needs, backends_for, backends_taking, capabilities, require
+from gpuyard.client.backends import (
+    BACKENDS,
+    DEFAULT_ENGINE,
+    Needs,
+    backends_for,
+    backends_taking,
+    capabilities,
+    require,
+)
 from gpuyard.core.pod_patch import read_patch
 from gpuyard.core.run import Placement, Pod, Target
 from gpuyard.formats.pipelines.run.as_run import Everywhere
@@ -27,7 +35,7 @@ _JOB_OPTIONS = {
 
 def backends() -> list[str]:
     """Return the choices for --backend. The first, a container engine, is the default."""
-    return [*sorted(backends_for(NEEDS), key=lambda name: capabilities(name).images != Images.ENGINE), MODELHUB]
+    return [*sorted(backends_for(NEEDS), key=lambda name: name != DEFAULT_ENGINE), MODELHUB]
 
 
 def taking(option: str) -> list[str]:

@@ -14,7 +14,7 @@ from gpuyard.client.client import Client
 from gpuyard.core import shell
 from gpuyard.core.records import Record, default_home
 from gpuyard.core.run import Target
-from gpuyard.core.status import RunStatus, State
+from gpuyard.core.status import State
 from gpuyard.formats.pipelines.pipeline import Pipeline
 from gpuyard.formats.pipelines.run import blobs
 from gpuyard.formats.pipelines.run.as_run import Mapper
@@ -89,7 +89,8 @@ def find(client: Client, name: str, target: Target, wanted: str) -> Earlier:
     for each, found in zip([record, *newer], statuses, strict=True):
         if not found.reached:
             raise GpuyardError(f"Run {each.id} may still be active, and cannot be asked: {found.deciding.reason}")
-        if found.state.active or _has_containers(client, each, found):
+        # With its work folder damaged, a run is unknown even while its stages go on.
+        if found.state.active or (not all(task.state.ended for task in found.tasks) and client.has_leftovers(each)):
             raise GpuyardError(
                 f"Run {each.id} is still active, and no stage is to run twice. "
                 f"First see it end with `gpuyard status --wait {each.id}`, or stop it with `gpuyard cancel {each.id}`."
@@ -120,14 +121,6 @@ def _sees(client: Client, target: Target, record: Record) -> bool:
 def _other_run(other: Record, target: Target) -> str:
     advice = f" If that is the same place, give --resume {other.id}." if _may_be_the_same(other.target, target) else ""
     return f"Run {other.id} was started with {_flags(other.target)}.{advice}"
-
-
-def _has_containers(client: Client, record: Record, status: RunStatus) -> bool:
-    """With its work folder damaged, a run on Docker is unknown even while its stages go on."""
-    if record.target.backend != "docker" or all(task.state.ended for task in status.tasks):
-        return False
-    reply = client.transport(record.target).execute(f"docker ps --quiet --filter=label=gpuyard.run={record.id}")
-    return bool(checked(reply, f"see whether run {record.id} is still active").strip())
 
 
 def _runs_of(client: Client, name: str, after: str) -> Iterator[Record]:

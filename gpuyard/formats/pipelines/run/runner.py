@@ -9,7 +9,6 @@ from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.client.artifacts import whole_artifacts
 from gpuyard.client.backends import capabilities
 from gpuyard.client.client import Client
 from gpuyard.client.targets import filled_in
@@ -22,7 +21,7 @@ from gpuyard.formats.pipelines.run import blobs, resume
 from gpuyard.formats.pipelines.run.as_run import Mapper
 from gpuyard.formats.pipelines.run.image import Placed, as_named, place
 from gpuyard.formats.pipelines.run.ledger import KIND, Ledger, entry_for
-from gpuyard.formats.pipelines.run.options import Options
+from gpuyard.formats.pipelines.run.options import NEEDS, Options
 from gpuyard.formats.pipelines.run.report import as_json, some
 from gpuyard.formats.pipelines.run.resume import Earlier
 from gpuyard.log import logger
@@ -169,7 +168,7 @@ class Starter:
         works = {name: entry.work for name, entry in kept.items()}
         stages = (stage for stage in pipeline.stages if stage.name not in kept)
         jobs = (self._mapper.job(stage, image.name, works, image.code) for stage in stages)
-        return Run(pipeline.name, tuple(jobs), KIND, ledger.labels, hints=_HINTS)
+        return Run(pipeline.name, tuple(jobs), KIND, ledger.labels, needs=NEEDS.names, hints=_HINTS)
 
     def _gone(self, earlier: Earlier) -> Iterator[str]:
         wanted: defaultdict[str, dict[str, str]] = defaultdict(dict)
@@ -177,15 +176,8 @@ class Starter:
             if earlier.states[name] == State.SUCCEEDED and entry.artifacts:
                 wanted[entry.work].update(entry.artifacts)
         for work, artifacts in wanted.items():
-            present = self._present(work, list(artifacts.values()))
+            present = self._client.present_artifacts(self._target, work, list(artifacts.values()))
             yield from (name for name, stored in artifacts.items() if stored not in present)
-
-    def _present(self, work: str, names: list[str]) -> set[str]:
-        if self._target.backend == "argo":
-            from gpuyard.backends.argo.artifacts import usable
-
-            return set(usable(work))
-        return whole_artifacts(self._client.transport(self._target), work, names)
 
     def _warn(self, warnings: Iterable[tuple[str, str, str]]) -> None:
         """One line for all the stages that a warning is true of."""
