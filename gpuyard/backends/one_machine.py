@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -13,7 +12,6 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_sch
     JobPlan,
     task_name,
 )
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils import packing
 
 from gpuyard.backends.base import Node, PollRequest, PollResult, unknown_tasks
 from gpuyard.backends.on_host import OnHost
@@ -23,8 +21,8 @@ from gpuyard.core.request import NotAnswered, Request
 from gpuyard.core.run import Job, Target
 from gpuyard.core.status import State, TaskStatus
 from gpuyard.core.task_script import ENDPOINT_FILE, TIMED_OUT_LINE
-from gpuyard.target import artifacts, python, work_folder
-from gpuyard.target.transports import Local, Transport
+from gpuyard.target import artifacts, program, python, work_folder
+from gpuyard.target.transports import Transport
 
 _DRIVER = "programs.local_scheduler.main"
 # What the status script says of a run that has nothing to start its tasks.
@@ -39,13 +37,11 @@ class Driven(OnHost):
 
     def __init__(self, transport: Transport, target: Target) -> None:
         super().__init__(transport, target)
-        # Shell text that sets $_python. On this machine, the Python that runs us will do.
-        self._finder = f"_python={shell.word(sys.executable)}" if isinstance(transport, Local) else python.finder()
+        # Shell text that sets $_python.
+        self._finder = python.finder_for(transport)
 
     def submit(self, record: Record, request: Request, secrets: Mapping[str, str]) -> Mapping[str, str]:
-        # shell.encoded turns this back into the same bytes.
-        files = {**request.files, "driver.pyz": packing.build(_DRIVER).decode(errors="surrogateescape")}
-        files |= artifacts.programs(record.run)
+        files = {**request.files, "driver.pyz": program.as_file(_DRIVER), **artifacts.programs(record.run)}
         reply = work_folder.unpack_and_submit(self._transport, record, replace(request, files=files), secrets)
         if reply.code != 0:
             raise (NotAnswered if reply.code is None else GpuyardError)(reply.complaint)
@@ -94,12 +90,7 @@ class Driven(OnHost):
         return ":"
 
     def nodes(self) -> Sequence[Node]:
-        script = f"""
-            {self._finder}
-            _program=$(mktemp) || exit
-            trap 'rm -f "$_program"' EXIT
-            cat > "$_program" && "$_python" -IS "$_program" {self._machine_command}"""
-        reply = self._transport.execute(script, packing.build(_DRIVER))
+        reply = self._transport.execute(*program.command(self._transport, _DRIVER, self._machine_command))
         machine = json.loads(work_folder.checked(reply, "look at the machine"))
         types, trouble = machine["types"], machine["trouble"]
         return [Node(machine["name"], not trouble, trouble or "up", len(types), (), (), list(dict.fromkeys(types)))]

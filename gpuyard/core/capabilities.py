@@ -36,19 +36,40 @@ def _uses_stand_in(job: Job) -> bool:
     return any(STAND_IN.search(text or "") for text in (*job.command, *job.environment.values(), job.workdir, *paths))
 
 
+def _gpu_resource(job: Job) -> str:
+    """Kubernetes's names for GPUs have a slash, and Grid Engine's have none."""
+    return (job.resources.gpu_resource or "") if job.resources.gpus_per_node else ""
+
+
 def _options_for(program: str) -> Option:
     return Option(f"options for {program} (--{program})", lambda job: job.options.get(program))
 
 
-def _fields_of(part: str, defaults: Pod | Vm, owner: str) -> dict[str, Option]:
+def _fields_of(part: str, defaults: Pod | Vm, owner: str, **flags: str) -> dict[str, Option]:
+    """One option for each field. `flags` has those of `submit` that differ from the field's name, or "" for none."""
+
     def option(name: str) -> Option:
         value, default = attrgetter(f"{part}.{name}"), getattr(defaults, name)
-        return Option(f"{owner} {name}", lambda job: value(job) != default)
+        flag = flags.get(name, name.replace("_", "-"))
+        return Option(f"the {owner} option {f'--{flag}' if flag else name}", lambda job: value(job) != default)
 
     return {f"{part}.{each.name}": option(each.name) for each in fields(defaults)}
 
 
-_POD, _VM = _fields_of("pod", Pod(), "a pod's"), _fields_of("vm", Vm(), "a VM's")
+_POD = _fields_of(
+    "pod",
+    Pod(),
+    "pod",
+    pull_secrets="pull-secret",
+    claims="claim",
+    gather_s="gather",
+    output_mib="output-size",
+    patch="pod-patch",
+    pull_policy="",
+    pull_login="",
+    host_ipc="",
+)
+_VM = _fields_of("vm", Vm(), "VM", install="vm-install", service_account="vm-service-account")
 POD_OPTIONS, VM_OPTIONS = frozenset(_POD), frozenset(_VM)
 
 # By the field of Job. Every backend honours the fields that are not here, such as the command, CPUs and time.
@@ -60,8 +81,9 @@ OPTIONS: Mapping[str, Option] = {
     "resources.gpu_type": Option("a GPU type (--gpus TYPE:N)"),
     "resources.gpu_resource": Option(
         "GPUs other than nvidia.com/gpu and amd.com/gpu",
-        lambda job: job.resources.gpus_per_node and job.resources.gpu_resource and not job.resources.gpu_vendor,
+        lambda job: "/" in _gpu_resource(job) and not job.resources.gpu_vendor,
     ),
+    "gpu_complex": Option("GPUs by a complex's name", lambda job: _gpu_resource(job) and "/" not in _gpu_resource(job)),
     "resources.memory_mib": Option("an amount of memory (--memory)"),
     "resources.memory_limit_mib": Option("a limit on memory"),
     "resources.exclusive": Option("an exclusive node (--exclusive)"),

@@ -1,8 +1,10 @@
 """Find a Python 3.9 or newer on a target, whose python3 may be older."""
 
 import os
+import sys
 
 from gpuyard.core import shell
+from gpuyard.target.transports import Local, Transport
 
 VARIABLE = "GPUYARD_PYTHON"
 # The exit status where there is none.
@@ -16,6 +18,11 @@ def finder() -> str:
     chosen = os.environ.get(VARIABLE)
     own = f"{VARIABLE}={shell.path(chosen) if '/' in chosen else shell.word(chosen)}\n" if chosen else ""
     return f"{_fragment('python.sh')}{own}_find_python || exit"
+
+
+def finder_for(transport: Transport) -> str:
+    """On this machine, the Python that runs us will do."""
+    return f"_python={shell.word(sys.executable)}" if isinstance(transport, Local) else finder()
 
 
 def argv(*arguments: str) -> list[str]:

@@ -254,7 +254,7 @@ def test_a_machine_without_proc_runs_jobs_and_refuses_gpus_and_images(yard, tmp_
     assert gpuyard.submit(["true"], backend="local").wait().state == "succeeded"
     with pytest.raises(GpuyardError, match=r"asks for 1 GPU, but \S+ has 0"):
         yard.submit(yard.job("a", "true", resources=Resources(gpus_per_node=1)))
-    with pytest.raises(GpuyardError, match="--backend docker"):
+    with pytest.raises(GpuyardError, match=r"cannot honour containers.*docker"):
         yard.submit(yard.job("a", "true", image="loopback.invalid/none"))
 
 

@@ -4,6 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
+from gpuyard.backends.slurm.squeue import MARK
+
 _COMMANDS = {
     "sbatch": 'echo "$@" >> "${0%/*}/queued"; echo 7',
     "squeue": "",
@@ -39,3 +41,12 @@ def run_task(record, index=None):
     (folder / f"output{suffix}.log").write_bytes(done.stdout)
     (folder / f"state{suffix}").write_text(f"started 7 n1\nexited {done.returncode}\n")
     return os.fsdecode(done.stdout)
+
+
+def queue_row(name, job_id, state, code="0:0", nodes="", start="N/A", reason="None", folder=""):
+    """What squeue prints of a job when a run is polled."""
+    return "".join(f"{cell}{MARK}" for cell in (job_id, name, "N/A", state, code, nodes, start, reason, folder))
+
+
+def printing(row):
+    return f"echo '{row}'"

@@ -9,6 +9,7 @@ from pathlib import Path
 import yaml
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.backends import outcome
 from gpuyard.backends.argo import artifacts, checks, workflow
 from gpuyard.backends.argo.logs import Log
 from gpuyard.backends.argo.nodes import Progress
@@ -106,7 +107,7 @@ class Argo(OnCluster):
             if status.state == State.SKIPPED:
                 after = (progress.status(each, names[each]) for each in jobs[name].after)
                 if cause := next((each.job for each in after if each.state != State.SUCCEEDED), None):
-                    status = replace(status, reason=f"{cause} did not succeed")
+                    status = replace(status, reason=outcome.skipped(cause).reason)
             # None of this may hide the job's state. Without the note a resume runs the job again, and a log that is
             # not saved now is saved when it is read.
             with contextlib.suppress(GpuyardError):

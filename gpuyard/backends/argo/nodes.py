@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+from gpuyard.backends import outcome
 from gpuyard.core.status import State, TaskStatus
 
 Json = Mapping[str, Any]
@@ -66,9 +67,7 @@ class Progress:
             reporting = attempt.get("taskResultSynced") is False and not self.ended
             return State.RUNNING if reporting else State.SUCCEEDED, ""
         if phase in ("Omitted", "Skipped"):
-            if self._spec.get("shutdown"):
-                return State.CANCELLED, ""
-            return State.SKIPPED, "a job that it waits for did not succeed"
+            return (State.CANCELLED, "") if self._spec.get("shutdown") else (State.SKIPPED, outcome.skipped().reason)
         if phase in _ENDS:
             return _failure(message)
         if phase not in ("Pending", "Running"):
@@ -105,12 +104,12 @@ class Progress:
 
 
 def _failure(message: str) -> tuple[State, str]:
-    if _SHUT_DOWN.match(message):
-        return State.CANCELLED, ""
-    if _OUT_OF_MEMORY.match(message):
-        return State.OUT_OF_MEMORY, "it went over its memory limit, or the node ran out"
-    if _DEADLINE.match(message):
-        return State.TIMED_OUT, message
+    if cause := outcome.interruption(
+        cancelled=bool(_SHUT_DOWN.match(message)),
+        timed_out=bool(_DEADLINE.match(message)),
+        out_of_memory=bool(_OUT_OF_MEMORY.match(message)),
+    ):
+        return cause.state, cause.reason
     return State.FAILED, "" if _PLAIN_EXIT.fullmatch(message) else message
 
 

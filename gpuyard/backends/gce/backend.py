@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import functools
-import gzip
 import json
 import os
 import posixpath
@@ -19,7 +18,6 @@ from typing import Any
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worker import plan
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils import packing
 
 from gpuyard.backends.base import PollRequest, PollResult, unknown_tasks
 from gpuyard.backends.gce import checks, gcloud, preflight, render
@@ -35,7 +33,7 @@ from gpuyard.core.request import NotAnswered, Request
 from gpuyard.core.run import Run, Target
 from gpuyard.core.status import State, TaskKey, TaskStatus
 from gpuyard.core.task_script import secrets_script
-from gpuyard.target import snapshot_writes, work_folder
+from gpuyard.target import program, snapshot_writes, work_folder
 from gpuyard.target.transports import Transport
 from gpuyard.target.transports.base import archive
 
@@ -119,11 +117,7 @@ class Gce:
                     self._upload_code(Path(work_folder.code_folder(record, job.name)), job.name, record)
             self._upload_secrets(record, request, secrets)
             self._store.put(prefix + plan.PLAN, request.files[plan.PLAN].encode())
-            worker = (
-                base64.encodebytes(gzip.compress(packing.build("programs.gce_worker.worker"), mtime=0))
-                .decode()
-                .rstrip()
-            )
+            worker = program.as_base64("programs.gce_worker.worker")
             for name in (render.START_UP, render.SHUT_DOWN, plan.PLAN):
                 (work / name).write_text(request.files[name].replace(f"\n{render.WORKER}\n", f"\n{worker}\n"), "utf-8")
         except OSError as error:

@@ -11,6 +11,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worke
     task_name,
 )
 
+from gpuyard.backends import outcome
 from gpuyard.core.status import State, TaskStatus
 
 Reports = Mapping[str, Mapping[str, Any]]
@@ -39,7 +40,7 @@ def states(jobs: Sequence[JobPlan], seen: Evidence) -> list[TaskStatus]:
             if entry and entry["state"] != "running":
                 task = TaskStatus(job.name, index, State(entry["state"]), entry["code"], entry["reason"], entry["vm"])
             elif cause and not entry and not seen.cancelled:
-                task = TaskStatus(job.name, index, State.SKIPPED, reason=f"{cause} did not succeed")
+                task = TaskStatus(job.name, index, *outcome.skipped(cause))
             else:
                 state, reason = _unfinished(job.vm_of(index), bool(entry), job is jobs[0], seen)
                 task = TaskStatus(job.name, index, state, reason=reason, nodes=job.vm_of(index) if entry else "")

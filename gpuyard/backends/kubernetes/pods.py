@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gpuyard.backends import outcome
 from gpuyard.core import gpu_check
 from gpuyard.core.status import State
 
@@ -60,10 +61,9 @@ def how_ended(pod: Pod, container: str) -> tuple[State, int | None, str]:
     """The state, exit code and reason of a pod that has ended."""
     status, (name, details) = pod.get("status", {}), container_state(pod, container)
     code = details.get("exitCode") if name == "terminated" else None
-    if details.get("reason") == "OOMKilled":
-        return State.OUT_OF_MEMORY, code or None, "it used more memory than it was given. Ask for more"
-    if status.get("reason") == "DeadlineExceeded":
-        return State.TIMED_OUT, code or None, "it reached its time limit"
+    timed_out, out_of_memory = status.get("reason") == "DeadlineExceeded", details.get("reason") == "OOMKilled"
+    if cause := outcome.interruption(code or None, timed_out=timed_out, out_of_memory=out_of_memory):
+        return cause
     if status.get("phase") == "Succeeded":
         return State.SUCCEEDED, 0, ""
     if lost := condition(pod, "DisruptionTarget") or (status if status.get("reason") else None):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from gpuyard.backends import outcome
 from gpuyard.backends.kubernetes import pods
 from gpuyard.backends.kubernetes.objects import QUEUE_LABEL
 from gpuyard.backends.kubernetes.pods import Pod
@@ -119,7 +120,7 @@ def _pod_end(job: Job, pod: Pod) -> tuple[State, int | None, str]:
 
 def _by_code(job: Job, state: State, code: int | None, reason: str) -> tuple[State, int | None, str]:
     if state == State.FAILED and code == TIMED_OUT:
-        return State.TIMED_OUT, None, "it reached its time limit"
+        return State.TIMED_OUT, None, outcome.TIME_LIMIT
     if state == State.FAILED and code == NOT_GATHERED:
         return State.TIMED_OUT, None, _not_gathered(job)
     if code == STOPPED:

@@ -8,7 +8,7 @@ CAPABILITIES = Capabilities(
     implementation="gpuyard.backends.sge.backend:GridEngine",
     images=Images.FILE,
     target_fields=FOR_SSH,
-    honours=BATCH_OPTIONS | {"resources.gpu_resource", "options.qsub"},
+    honours=BATCH_OPTIONS | {"gpu_complex", "options.qsub"},
     ignores={**NOT_KUBERNETES, "placement.qos": "it has none", "stage_image": "an image is read where it is"},
     advice={
         **dict.fromkeys(("placement.gpus", "placement.cpus"), "Ask only for how many"),

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from gpuyard.backends import outcome
 from gpuyard.backends.sge.render import NO_FOLDER
 from gpuyard.backends.sge.site import Entry
 from gpuyard.core.status import State, TaskKey, TaskStatus
-from gpuyard.core.task_script import TIMED_OUT_LINE
 
 _LINE = re.compile(
     r"started (?P<id>\d+) (?P<host>\S+)|(?P<ending>exited|stopped) (?P<code>\d{1,3})|(?P<overdue>overdue)"
@@ -15,7 +15,6 @@ _LINE = re.compile(
 )
 # qacct's codes of failure.
 _OVER_A_LIMIT, _SIGNALLED = 37, 100
-_TIME_LIMIT = "it reached its time limit"
 
 
 @dataclass(frozen=True)
@@ -115,23 +114,15 @@ def _ending(case: Case) -> tuple[State, int | None, str]:
         return State.SUCCEEDED, 0, ""
     # The script may outlive its program by an instant when both are killed.
     interrupted = code is None or file.stopped or code == 137
-    if case.cancelled and interrupted:
-        return State.CANCELLED, None, ""
-    if file.skipped == "-":
-        return State.CANCELLED, None, ""
-    if file.skipped:
-        return State.SKIPPED, None, f"{file.skipped} did not succeed"
-    if file.overdue and interrupted:
-        return State.TIMED_OUT, None, _TIME_LIMIT
+    if cause := outcome.interruption(
+        cancelled=(case.cancelled and interrupted) or file.skipped == "-",
+        skipped_for=file.skipped or None,
+        timed_out=file.overdue and interrupted,
+    ):
+        return cause
     if file.stopped:
         return State.CANCELLED, code or None, "it was told to stop"
-    if code is None:
-        return _by_accounts(case)
-    ours = [line[line.index("gpuyard: ") :].rstrip(".") for line in case.log if "gpuyard: " in line]
-    if own_limit := [line for line in ours if line.startswith(TIMED_OUT_LINE)]:
-        return State.TIMED_OUT, code, own_limit[0].replace("gpuyard:", "it", 1)
-    causes = (re.fullmatch(r"gpuyard: (\S+ (?:has no|cannot) .*)", line) for line in ours)
-    return State.FAILED, code, next((cause[1] for cause in causes if cause), case.error)
+    return _by_accounts(case) if code is None else outcome.failure(code, case.log, case.error)
 
 
 def _time_limits(account: Mapping[str, str]) -> Iterator[int]:
@@ -148,7 +139,7 @@ def _by_accounts(case: Case) -> tuple[State, int | None, str]:
     failed, code, started = number("failed"), number("exit_status"), bool(case.file.host)
     if failed == _OVER_A_LIMIT:
         if any(number("ru_wallclock") >= limit for limit in _time_limits(case.account)):
-            return State.TIMED_OUT, None, _TIME_LIMIT
+            return State.TIMED_OUT, None, outcome.TIME_LIMIT
         used = f"{number('ru_wallclock')} s and {case.account.get('maxvmem')}"
         return State.FAILED, code or None, f"Grid Engine killed it at h_rt, h_cpu or h_vmem, after {used}"
     if code == NO_FOLDER and not failed and not started:
@@ -160,5 +151,4 @@ def _by_accounts(case: Case) -> tuple[State, int | None, str]:
         return State.RUNNING if started else State.PENDING, None, "it has left the queue, and its end is awaited"
     if failed or code:
         return State.FAILED, code or None, f"Grid Engine's accounts say so (failed {case.account.get('failed')})"
-    what = "it was stopped, and nothing says why" if started else "it left no sign of having started"
-    return State.UNKNOWN, None, f"Grid Engine does not know the job, and {what}"
+    return State.UNKNOWN, None, outcome.vanished("Grid Engine", started)

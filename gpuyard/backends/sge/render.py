@@ -69,8 +69,6 @@ def faults(run: Run, work: str) -> Iterator[str]:
 
 def _faults(job: Job) -> Iterator[str]:
     wanted, place = job.resources, job.placement
-    if wanted.gpus_per_node and wanted.gpu_resource and not (_gpu_complex(job) or wanted.gpu_vendor):
-        yield f"Only Kubernetes can hand out {wanted.gpu_resource}. Ask for nvidia.com/gpu or amd.com/gpu."
     if job.launcher in LAUNCHERS and LAUNCHERS[job.launcher].mpi:
         yield f"Grid Engine has no PMI for the launcher {job.launcher}. Make mpirun the command, with enough CPUs."
     if job.runtime == "pyxis":

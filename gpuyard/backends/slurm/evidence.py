@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpuyard.backends import outcome
 from gpuyard.core.status import State, TaskKey, TaskStatus
-from gpuyard.core.task_script import TIMED_OUT_LINE
 
 NEVER_SATISFIED = "DependencyNeverSatisfied"
 # For grep -E: the lines of a log that tell why a job ended.
@@ -26,12 +26,9 @@ _STATE_FILE = re.compile(
     r"(?:\ninterrupted (?P<cause>time|preemption|signal) (?P<times>\d+) (?P<next>again|last))*"
     r"(?:\n(?P<ending>exited|stopped) (?P<code>\d+))?"
 )
-_OWN_TIME_LIMIT = re.compile(
-    rf"^(?:\[node \d+\] )?(?={re.escape(TIMED_OUT_LINE)})gpuyard: ([ -~]{{,200}})", re.MULTILINE
-)
 # By the causes that checkpoint.sh writes.
 _INTERRUPTIONS = {
-    "time": (State.TIMED_OUT, "it reached its time limit"),
+    "time": (State.TIMED_OUT, outcome.TIME_LIMIT),
     "preemption": (State.CANCELLED, "it was preempted"),
     "signal": (State.CANCELLED, "it was sent its checkpoint signal"),
 }
@@ -50,9 +47,8 @@ _ENDINGS = {
     "BOOT_FAIL": "a node did not boot",
     "DEADLINE": "it could not end by its deadline",
     "NODE_FAIL": "one of its nodes failed",
-    "OUT_OF_MEMORY": "it used more memory than it was given",
     "PREEMPTED": "it was preempted",
-    "TIMEOUT": "it reached its time limit",
+    "TIMEOUT": outcome.TIME_LIMIT,
 }
 _NOT_STARTED = ("FAILED", "LAUNCH_FAILED")
 _ENDINGS_IN_LOG = {"TIME LIMIT": "TIMEOUT", "PREEMPTION": "PREEMPTED", "NODE FAILURE": "NODE_FAIL", "": "CANCELLED"}
@@ -153,7 +149,7 @@ def judge(
     if not file and cancelled and not entry:
         return TaskStatus(*task, State.CANCELLED)
     if not file and not cancelled and entry and (entry.state, entry.reason) == ("CANCELLED", NEVER_SATISFIED):
-        return TaskStatus(*task, State.SKIPPED, None, "a job that it waited for did not succeed", "", job_id)
+        return TaskStatus(*task, State.SKIPPED, None, outcome.skipped().reason, "", job_id)
     if file and file.cause and not file.requeued and not (entry and entry.state in ("CANCELLED", "OUT_OF_MEMORY")):
         state, reason = _INTERRUPTIONS[file.cause]
         reason += f" {file.times} times" if file.times > 1 else ""
@@ -176,8 +172,7 @@ def judge(
     state = _STATES.get(word, State.UNKNOWN)
     code = file.exit_code if file and file.exit_code is not None else entry and entry.exit_code
     if state == State.UNKNOWN:
-        what = "it was stopped, and nothing says why" if file else "it left no sign of having started"
-        return TaskStatus(*task, state, code or None, f"Slurm does not know the job, and {what}", nodes, job_id)
+        return TaskStatus(*task, state, code or None, outcome.vanished("Slurm", bool(file)), nodes, job_id)
     if state == State.SUCCEEDED and file and file.exit_code:
         state = State.FAILED
     first = _FIRST_FAILURE.search(said)
@@ -186,12 +181,12 @@ def judge(
         code = int(first["code"])
     reason = _ENDINGS.get(word, "")
     if state == State.OUT_OF_MEMORY:
-        reason += " while unpacking its image" if _NOT_UNPACKED.search(said) else ""
-        reason += f"{_memory_figures(said, nodes, memory_mib)}. Ask for more with --memory"
-    if state == State.FAILED and not reason and (own_limit := _OWN_TIME_LIMIT.search(said)):
-        state, reason = State.TIMED_OUT, f"it {own_limit[1].rstrip('.')}"
+        when = " while unpacking its image" if _NOT_UNPACKED.search(said) else ""
+        reason = outcome.memory_reason(when + _memory_figures(said, nodes, memory_mib), " with --memory")
     if state == State.FAILED and not reason:
-        reason = _why_failed(file, said, error) if nodes else f"Slurm could not start it ({entry and entry.reason})"
+        state, _, reason = outcome.failure(None, said.split("\n"), _why_failed(file, said, error))
+        if state == State.FAILED and not nodes:
+            reason = f"Slurm could not start it ({entry and entry.reason})"
         # In an array, "task 0" would read as an index.
         reason = reason if task[1] is None else re.sub(r"^task(s? [0-9])", r"rank\1", reason)
     return TaskStatus(*task, state, 0 if state == State.SUCCEEDED else code or None, reason, nodes, job_id)
@@ -223,8 +218,6 @@ def _word_without_slurm(file: StateFile | None, said: str) -> str:
 def _why_failed(file: StateFile | None, said: str, error: str) -> str:
     if file is None:
         return "it left nothing in its work folder. Does every node see that folder? --folder names another"
-    if ours := re.findall(r"^gpuyard: (\S+ (?:has no|cannot) .*)", said, re.MULTILINE):
-        return str(ours[0]).rstrip(".")
     first = _FIRST_FAILURE.search(said)
     if not first:
         return error

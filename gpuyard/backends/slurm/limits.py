@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.backends.slurm import squeue
 from gpuyard.backends.slurm.commands import Commands
 from gpuyard.core.run import Job, Run
 
@@ -110,16 +111,20 @@ def too_many_nodes(commands: Commands, run: Run, ids: Mapping[str, str]) -> str:
     names = {ids[job.name]: job.name for job in run.jobs if job.resources.nodes > 1 and ids.get(job.name)}
     if not names or int(min(names)) >= _FEDERATED:
         return ""
+    fields = ("ArrayJobID", "NumNodes", "Partition")
     script = f"""
-        squeue --all --noheader --states=PENDING --jobs={",".join(names)} --format='job %F %D %P' &&
+        squeue --all --states=PENDING --jobs={",".join(names)} {squeue.format_option(fields)} && echo @ &&
             scontrol --all --oneliner show partition"""
     try:
-        text = commands.run(script, "count the partitions' nodes")
+        queue, _, text = commands.run(script, "count the partitions' nodes").partition("@\n")
+        pending = list(squeue.rows(queue, fields))
     except GpuyardError:
         # The job is queued, and its status says why it waits.
         return ""
     sizes = {name: int(size) for name, size in re.findall(r"^PartitionName=(\S+) .* TotalNodes=(\d+)", text, re.M)}
-    for job_id, wanted, partitions in re.findall(r"^job (\d+) (\d+)\S* (\S+)$", text, re.M):
+    for job_id, count, partitions in (row.values() for row in pending):
+        if not (wanted := count.partition("-")[0]).isdecimal():
+            continue
         largest = max(partitions.split(","), key=lambda name: sizes.get(name, int(wanted)))
         # A partition without nodes gets them on demand.
         if job_id in names and 0 < sizes.get(largest, 0) < int(wanted):

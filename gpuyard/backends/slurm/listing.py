@@ -6,16 +6,16 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm import hostlist
 
+from gpuyard.backends.slurm import squeue
 from gpuyard.backends.slurm.evidence import NEVER_SATISFIED, Entry
 from gpuyard.backends.slurm.render import slurm_name
 
 QUEUE_FIELDS = (
-    *("Name", "ArrayJobID", "ArrayTaskID", "State", "exit_code", "NodeList", "StartTime", "Reason", "WorkDir"),
+    *("ArrayJobID", "Name", "ArrayTaskID", "State", "exit_code", "NodeList", "StartTime", "Reason", "WorkDir"),
 )
 ACCOUNTING_FIELDS = ("JobName", "JobID", "State", "ExitCode", "NodeList", "Eligible", "WorkDir")
 
-# A name, a reason and a folder may each hold the character that parts the fields.
-_QUEUE_LINE = re.compile(r"(.*?)\|(\d+)\|([^|]*)\|([A-Z_]+)\|([^|]*)\|([^|]*)\|([^|]*)\|(.*?)(?:\|(/.*?))?\|?")
+# A name and a folder may each hold the character that parts the fields.
 _ACCOUNTING_LINE = re.compile(r"(.*?)\|(\d+)(?:_([^|]*))?\|([A-Z_]+)( by \d+)?\|([^|]*)\|([^|]*)(?:\|([^|]*)\|(.*))?")
 
 Listed = tuple[tuple[str, int | None], Entry]
@@ -23,10 +23,10 @@ Listed = tuple[tuple[str, int | None], Entry]
 
 def parse_queue(text: str) -> Iterator[Listed]:
     """Yield each task by its job's name and its index."""
-    for match in filter(None, map(_QUEUE_LINE.fullmatch, text.split("\n"))):
-        name, job_id, indices, state, code, nodes, start, reason, folder = match.groups("")
-        entry = Entry(job_id, state, _exit_code(code), _nodes(nodes), reason, start, folder)
-        yield from (((name, index), entry) for index in _indices(indices))
+    for row in squeue.rows(text, QUEUE_FIELDS):
+        code, nodes = _exit_code(row["exit_code"]), _nodes(row["NodeList"])
+        entry = Entry(row["ArrayJobID"], row["State"], code, nodes, row["Reason"], row["StartTime"], row["WorkDir"])
+        yield from (((row["Name"], index), entry) for index in _indices(row["ArrayTaskID"]))
 
 
 def parse_accounting(text: str) -> Iterator[Listed]:

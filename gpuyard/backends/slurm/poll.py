@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from gpuyard.backends.base import PollRequest, PollResult, unanswered
 from gpuyard.backends.batch import crashes, polling
 from gpuyard.backends.batch.polling import MARKED
-from gpuyard.backends.slurm import evidence, listing
+from gpuyard.backends.slurm import evidence, listing, squeue
 from gpuyard.backends.slurm.commands import Commands, preamble
 from gpuyard.backends.slurm.evidence import NEVER_SATISFIED, Entry, StateFile
 from gpuyard.backends.slurm.listing import Listing
@@ -195,9 +195,9 @@ def _ask(commands: Commands, script: str) -> defaultdict[str, list[str]]:
 
 def _queue_script(records: Sequence[Record]) -> str:
     """In a federation, only --sibling shows the record of the cluster that runs a job beside the revoked ones."""
-    fields = ",".join(f"{name}:0|" for name in listing.QUEUE_FIELDS)
+    fields = squeue.format_option(listing.QUEUE_FIELDS)
     lines = [
-        f"_queue=$(squeue --me --all --array --sibling --noheader --states=all --Format='{fields}') || exit",
+        f"_queue=$(squeue --me --all --array --sibling --states=all {fields}) || exit",
         f"echo '@ queue'; printf '%s\\n' \"$_queue\" | {MARKED}",
     ]
     return "\n".join([*lines, *polling.folder_lines(records)])

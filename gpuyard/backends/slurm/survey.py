@@ -2,15 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common import durations
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm import allocations, gres_text
 
-from gpuyard.backends.slurm import evidence, gpu_use
+from gpuyard.backends.slurm import evidence, gpu_use, squeue
 from gpuyard.backends.slurm.commands import preamble
+from gpuyard.backends.slurm.squeue import Row
 from gpuyard.core.cluster_state import Cluster, Holding, Node, QueuedJob
 from gpuyard.target.transports import Transport
 from gpuyard.target.work_folder import checked
@@ -24,17 +25,14 @@ JOB_FIELDS = (
 _WORKING = {"idle", "mixed", "allocated"}
 _CLOSED = {"drain", "fail", "invalid_reg", "maintenance", "not_responding", "reserved", "reboot_issued", "blocked"}
 
-Row = Mapping[str, str]
-
 
 def read(transport: Transport, cluster: str | None = None) -> Cluster:
     # A job's name may hold any character, a line end too, so only what its owner cannot know can part the fields.
     mark = f"|{os.urandom(6).hex()}|"
-    nodes, jobs = (",".join(f"{name}:0{mark}" for name in fields) for fields in (NODE_FIELDS, JOB_FIELDS))
     script = f"""
-        sinfo --all --Node --noheader --Format='{nodes}' || exit
+        sinfo --all --Node {squeue.format_option(NODE_FIELDS, mark)} || exit
         echo '@{mark}@'
-        SLURM_BITSTR_LEN=0 squeue --all --noheader --sort=-t,-p,i --Format='{jobs}' || exit
+        SLURM_BITSTR_LEN=0 squeue --all --sort=-t,-p,i {squeue.format_option(JOB_FIELDS, mark)} || exit
         echo '@{mark}@'
         _jobs=$(scontrol --all --details --oneliner show job) || exit
         printf '%s\\n' "$_jobs" | grep -a '^JobId=.* JOB_GRES=[^(]'
@@ -49,17 +47,9 @@ def parse(text: str, mark: str) -> Cluster:
     if len(sections) != 4:
         raise GpuyardError("Slurm's answer broke off.")
     held = allocations.by_job(sections[2])
-    nodes = _nodes(list(_rows(sections[0], mark, NODE_FIELDS)))
-    jobs = [_job(row, held.get(row["JobID"])) for row in _rows(sections[1], mark, JOB_FIELDS)]
+    nodes = _nodes(list(squeue.rows(sections[0], NODE_FIELDS, mark, strict=True)))
+    jobs = [_job(row, held.get(row["JobID"])) for row in squeue.rows(sections[1], JOB_FIELDS, mark, strict=True)]
     return gpu_use.added(Cluster(nodes, jobs), sections[3])
-
-
-def _rows(text: str, mark: str, fields: Sequence[str]) -> Iterator[Row]:
-    *cells, rest = text.split(mark)
-    if len(cells) % len(fields) or rest.strip():
-        raise GpuyardError(f"Slurm's answer is not in the form that was asked for: {text[:200]!r}")
-    for start in range(0, len(cells), len(fields)):
-        yield dict(zip(fields, map(str.strip, cells[start : start + len(fields)]), strict=True))
 
 
 def _nodes(rows: Sequence[Row]) -> list[Node]:

@@ -24,7 +24,7 @@ from gpuyard.core.run import Artifact, Job, Run
 from gpuyard.core.secrets.blobs import transfer_secrets
 from gpuyard.core.task_script import INSIDE as JOB_INSIDE
 from gpuyard.core.validate import job_prefix
-from gpuyard.target import python
+from gpuyard.target import program, python
 
 INSIDE = "/.gpuyard-storage"
 # The driver reads a file in it, so module_utils/programs/local_scheduler/storage.py spells this too.
@@ -98,11 +98,7 @@ def files(run: Run, finder: str | None = None) -> dict[str, str]:
 
 def programs(run: Run) -> dict[str, str]:
     """Further files of a real submission. shell.encoded turns each back into its bytes."""
-    if not any(job.blobs for job in run.jobs):
-        return {}
-    from ansible_collections.gpuyard.cluster.plugins.plugin_utils import packing
-
-    return {"blobs.pyz": packing.build("programs.azure_blobs.main").decode(errors="surrogateescape")}
+    return {"blobs.pyz": program.as_file("programs.azure_blobs.main")} if any(job.blobs for job in run.jobs) else {}
 
 
 def preparation(run: Run) -> list[str]:

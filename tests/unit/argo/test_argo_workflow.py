@@ -195,7 +195,7 @@ def test_the_driver_gets_a_key_or_a_token_and_never_another_place_than_was_meant
         ({"array": Array(2)}, "an array"),
         ({"checkpoint": Checkpoint()}, "a checkpoint"),
         ({"code": Code(".")}, "a code snapshot"),
-        ({"launcher": "torchrun"}, 'launcher "torchrun"'),
+        ({"launcher": "torchrun"}, "a launcher"),
         ({"command": ("ls", JOB_OUTPUT)}, "output folder"),
         ({"command": ("ls", "\udce9")}, "not UTF-8"),
         ({"outputs": (Artifact("a", "/{{pod.name}}"),)}, "'/{{pod.name}}' holds {{"),

@@ -9,6 +9,7 @@ from dataclasses import asdict, replace
 import pytest
 
 from gpuyard.backends.base import LOG_GAP_LINE, OutputIncomplete
+from gpuyard.backends.gce.states import lacks_output
 from gpuyard.backends.registry import BACKENDS
 from gpuyard.client.backup import archive, bucket, upload
 from gpuyard.client.backup.secrecy import Secrets
@@ -21,6 +22,8 @@ from tests.support.messages import logged
 
 class Ended:
     """A backend without a work folder, after a run's end."""
+
+    lacks_output = staticmethod(lacks_output)
 
     def __init__(self, log=b"the log\n", lacks=None):
         self.log, self.lacks = log, lacks

@@ -82,7 +82,7 @@ def test_no_vm_boots_from_a_hard_disk_or_from_one_that_it_cannot_use(asked, disk
         (replace(job(), modules=("cuda",)), "environment modules"),
         (job(install="set-up.sh"), "--snapshot"),
         (replace(job(), resources=Resources(nodes=2)), "several nodes"),
-        (replace(job(), image="x.sqsh"), "cannot pull"),
+        (replace(job(), image="x.sqsh"), "cannot run the file x.sqsh"),
         (replace(job(), image="x", outputs=(Artifact("a", "/a"),)), "artifacts"),
     ],
 )
@@ -130,7 +130,7 @@ def test_a_dry_run_needs_no_gcloud_and_shows_no_secret(monkeypatch):
 def test_another_backend_refuses_the_flags_for_vms():
     done = CliRunner().invoke(main, ["submit", "--backend=slurm", "--spot", "--dry-run", "--", "true"])
 
-    assert (done.exit_code, "Only Compute Engine takes spot" in done.output) == (1, True)
+    assert (done.exit_code, "Slurm cannot honour the VM option --spot" in done.output) == (1, True)
 
 
 def test_every_later_vm_is_deleted_by_google_too():

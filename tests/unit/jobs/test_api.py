@@ -17,7 +17,7 @@ from gpuyard.client.client import Client
 from gpuyard.core.run import Array, Checkpoint, Parallel
 from gpuyard.formats.command.options import Options
 from tests.support import stand_in_slurm
-from tests.support.stand_in_slurm import run_task
+from tests.support.stand_in_slurm import printing, queue_row, run_task
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +54,9 @@ def test_a_run_from_submission_to_its_output(tmp_path):
 
 def test_a_wait_that_runs_out_leaves_the_job_alone(queued):
     run = gpuyard.submit(["true"])
-    queued.with_name("squeue").write_text(f"#!/bin/sh\necho 'true.{run.id}|7|N/A|PENDING|0:0||N/A|Priority|'")
+    queued.with_name("squeue").write_text(
+        "#!/bin/sh\n" + printing(queue_row(f"true.{run.id}", 7, "PENDING", reason="Priority"))
+    )
 
     with pytest.raises(TimeoutError, match="is pending"):
         run.wait(timeout=0)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from gpuyard.backends.slurm.evidence import LOG_PATTERN, Entry, StateFile, judge
 from gpuyard.backends.slurm.listing import Listing, parse_accounting, parse_queue
+from tests.support.stand_in_slurm import queue_row
 
 TASK = ("train", None)
 STOP = "slurmstepd: error: *** JOB 7 ON a CANCELLED AT 2026-01-01T10:00:00{} ***"
@@ -62,7 +63,11 @@ def test_success_needs_a_witness_and_no_dissent(entry, file, log):
     ("printed", "code"), [("768", 3), ("3:0", 3), ("9", 137), ("0:9", 137), ("0:53", None), ("", None)]
 )
 def test_exit_codes_of_old_and_new_releases(printed, code):
-    ((_, entry),) = parse_queue(f"train.x|7|N/A|FAILED|{printed}|a|2026-01-01T10:00:00|NonZeroExitCode|")
+    ((_, entry),) = parse_queue(
+        queue_row(
+            "train.x", 7, "FAILED", code=printed, nodes="a", start="2026-01-01T10:00:00", reason="NonZeroExitCode"
+        )
+    )
 
     assert judge(TASK, entry, None).exit_code == code
 
@@ -78,7 +83,7 @@ def test_exit_codes_of_old_and_new_releases(printed, code):
     ],
 )
 def test_a_pending_job_says_why(reason, words):
-    ((_, entry),) = parse_queue(f"train.x|7|N/A|PENDING|0:0||N/A|{reason}|")
+    ((_, entry),) = parse_queue(queue_row("train.x", 7, "PENDING", reason=reason))
 
     assert words in judge(TASK, entry, None).reason
 
@@ -107,7 +112,7 @@ ONE_LINE = st.text(st.sampled_from("|/ _7aZ:é"), max_size=12)
 def test_a_renamed_job_is_found_whatever_its_name_and_folder_hold(name, top):
     folder = f"/{top}/work/RUN/jobs/train"
     lines = {
-        parse_queue: f"{name}|7|N/A|RUNNING|0:0|a|N/A|None|{folder}|",
+        parse_queue: queue_row(name, 7, "RUNNING", nodes="a", folder=folder),
         parse_accounting: f"{name}|7|CANCELLED by 5|0:0|a|Unknown|{folder}",
     }
     for parse, line in lines.items():

@@ -34,7 +34,7 @@ def test_kubernetes_refuses_each_part_by_name(tmp_path, backend):
     jobs = (job("a", image="x"), job("b", image="x", shares="a", after_any=("a",)))
     target = Target(backend, kubeconfig=None, namespace="n")
 
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(GpuyardError, match=r"after_any.*shares.*continues"):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(GpuyardError, match=r"(?s)continues.*any end.*share"):
         patch.setenv("KUBECONFIG", str(tmp_path / "none"))
         Client(tmp_path).prepare(Run("r", jobs, continues=Earlier("/work", "a")), target, ask=False)
 

@@ -17,6 +17,7 @@ from gpuyard.backends.slurm.evidence import Entry, StateFile, judge
 from gpuyard.client.client import Client
 from gpuyard.core.run import Array, Checkpoint, Code, Job, Placement, Resources, Run, Target
 from gpuyard.target.transports import Local
+from tests.support.stand_in_slurm import printing, queue_row
 
 INTERACTIVE = {"interactive": "true"}
 LIMIT = "slurmstepd: error: *** JOB 7 ON a CANCELLED AT 2026-01-01T10:00:00 DUE TO TIME LIMIT ***"
@@ -113,7 +114,7 @@ def test_only_a_running_job_has_an_endpoint(prepare, tmp_path, monkeypatch, writ
         Path(record.work, path).parent.mkdir(parents=True)
         Path(record.work, path).write_text(text)
     for name in ("sbatch", "squeue"):
-        (tmp_path / name).write_text(f"#!/bin/sh\necho 'a.{record.id}|7|N/A|{state}|0|a|N/A|None|'")
+        (tmp_path / name).write_text("#!/bin/sh\n" + printing(queue_row(f"a.{record.id}", 7, state, "0", "a")))
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.defpath}")
 
@@ -130,7 +131,7 @@ def test_requeueing_is_not_left_to_the_sites_default(prepare, requeues, option):
 @pytest.mark.parametrize(
     ("fields", "said"),
     [
-        ({"placement": Placement(gpus=(0,))}, "leave their numbers out"),
+        ({"placement": Placement(gpus=(0,))}, "Ask only for how many"),
         ({"modules": ("gcc cuda",)}, "one at a time"),
         ({"checkpoint": Checkpoint(), "resources": Resources(time_limit_s=120)}, "120 s before"),
         ({"checkpoint": Checkpoint(), "options": {"sbatch": ("--no-req",)}}, "would undo"),

@@ -16,6 +16,7 @@ from gpuyard.client import client as client_module
 from gpuyard.client.client import Client
 from gpuyard.core.run import Array, Checkpoint, Job, Run, Target
 from tests.cluster.slurm import eventually
+from tests.support.stand_in_slurm import printing, queue_row
 
 RUN = Run("r", (Job("a", ("true",), secrets=("TOKEN",)),))
 TIMES_OUT = "echo 'error: Socket timed out on send/recv operation' >&2; exit 1"
@@ -55,7 +56,7 @@ def test_a_job_that_may_be_queued_is_not_queued_again_nor_written_off(slurm, cli
         client.submit(RUN, Target())
 
     record = client.records.find(None)
-    assert slurm(squeue=f"echo 'a.{record.id}|7|N/A|PENDING|0:0||N/A|Priority|'").count("sbatch") == 1
+    assert slurm(squeue=printing(queue_row(f"a.{record.id}", 7, "PENDING", reason="Priority"))).count("sbatch") == 1
     assert client.status(record).state == "pending" and secret(record).exists()
 
 
@@ -99,7 +100,7 @@ def test_an_outage_skips_no_job_behind_one_that_was_found_faulty_later(slurm, cl
     slurm(squeue=TIMES_OUT)
     client.status(record)
 
-    slurm(squeue=f"echo 'b.{record.id}|8|N/A|RUNNING|0:0|n1|N/A|None|'")
+    slurm(squeue=printing(queue_row(f"b.{record.id}", 8, "RUNNING", nodes="n1")))
     assert client.status(record).counts == {"failed": 1, "running": 1}
 
 
@@ -119,7 +120,7 @@ def test_a_job_that_has_left_the_queue_without_a_trace_loses_its_secret(slurm, c
 
     slurm(squeue=TIMES_OUT)
     assert client.status(record).state == "unknown" and secret(record).exists()
-    slurm(squeue=f"echo 'a.{record.id}|7|N/A|A_NEW_STATE|0:0||N/A|None|'")
+    slurm(squeue=printing(queue_row(f"a.{record.id}", 7, "A_NEW_STATE")))
     assert client.status(record).state == "unknown" and secret(record).exists()
     slurm(squeue="")
     assert client.statuses([record], look_only=True)[0].state == "unknown" and secret(record).exists()
@@ -143,7 +144,7 @@ def test_cancel_fails_unless_the_run_is_known_to_have_ended_and_still_stops_the_
     monkeypatch.setenv("GPUYARD_HOME", str(tmp_path / "home"))
     monkeypatch.setattr(client_module, "_STOP_S", 0)
     record, other = client.submit(RUN, Target()), client.submit(RUN, Target())
-    running = f"echo 'a.{record.id}|7|N/A|RUNNING|0:0|n1|N/A|None|'"
+    running = printing(queue_row(f"a.{record.id}", 7, "RUNNING", nodes="n1"))
     slurm(squeue=f"! grep -q scancel {tmp_path}/calls || {{ {after}; }}; {running}")
 
     done = CliRunner().invoke(main, ["cancel", record.id, other.id])

@@ -91,7 +91,7 @@ def test_the_python_api_renders_each_launcher(launcher):
     ("fields", "words"),
     [
         ({"image": None}, "Give an image"),
-        ({"image": "a.sqsh"}, "Push the image"),
+        ({"image": "a.sqsh"}, "name in a registry"),
         ({"checkpoint": Checkpoint()}, "checkpoint"),
         ({"array": Array(2), "resources": Resources(2)}, "array has one node"),
         ({"resources": Resources(gpus_per_node=1, gpu_type="a100")}, "GPU type"),
@@ -119,7 +119,7 @@ def test_what_cannot_be_honoured_is_a_warning_that_a_format_may_reword():
     run = Run("r", (replace(JOB, placement=Placement(qos="low")),))
     Client().dry_run(run, Target("k8s"), reword=lambda job, field, words: f"{job} {field}")
 
-    assert said[0].startswith("Warning: Kubernetes cannot honour a partition")
+    assert said[0].startswith("Warning: Kubernetes ignores a partition")
     assert said[1:] == ["Warning: j placement.qos"]
 
 
@@ -130,7 +130,7 @@ def test_what_cannot_be_honoured_is_a_warning_that_a_format_may_reword():
         (Target("k8s", kube_context="c"), "It has: a, b"),
         (Target("k8s", namespace="A/b"), "cannot be a namespace"),
         (Target("k8s", kubeconfig="/absent"), "no kubeconfig"),
-        (Target("docker", namespace="a"), "takes no kubeconfig"),
+        (Target("docker", namespace="a"), "takes no --namespace"),
     ],
 )
 def test_a_bad_target_is_refused(target, words):
@@ -245,11 +245,11 @@ def test_a_request_is_no_limit_where_the_format_tells_them_apart():
 
 
 @pytest.mark.parametrize("words", [["run"], ["build", "/source"]])
-@pytest.mark.parametrize("backend", ["docker", "k8s", "argo"])
-def test_the_fabric_is_not_tested_in_pods_or_containers(words, backend):
+@pytest.mark.parametrize("backend", ["k8s", "argo"])
+def test_the_fabric_is_not_tested_in_pods(words, backend):
     done = CliRunner().invoke(nccl, [*words, "--backend", backend, "--image", "image:1", "--dry-run"])
 
-    assert (done.exit_code, "is not one of 'slurm'" in done.output) == (2, True)
+    assert (done.exit_code, "cannot run a collective test" in done.output) == (2, True)
 
 
 def test_another_pods_files_go_in_its_folder_once(tmp_path):

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuyard.backends.sge import evidence, render, site
+from gpuyard.client.client import Client
 from gpuyard.core.records import Record
 from gpuyard.core.request import NotAnswered
 from gpuyard.core.run import Array, Artifact, Checkpoint, Job, Placement, Resources, Run, Target
@@ -35,7 +36,7 @@ def test_an_array_is_one_qsub_that_counts_from_one():
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"resources": Resources(nodes=2)}, "asks for 2 nodes"),
+        ({"resources": Resources(nodes=2)}, "several nodes"),
         ({"launcher": "mpi"}, "launcher mpi"),
         ({"checkpoint": Checkpoint()}, "checkpoint"),
         ({"image": "a.sqsh", "runtime": "pyxis"}, "pyxis"),
@@ -47,9 +48,11 @@ def test_an_array_is_one_qsub_that_counts_from_one():
         ({"options": {"qsub": ("gpu=1",)}}, "not an option of qsub"),
     ],
 )
-def test_what_would_make_the_job_wrong_is_refused_by_name(change, words):
-    (fault,) = render.faults(Run("r", (replace(JOB, **change),)), "/work")
+def test_what_would_make_the_job_wrong_is_refused_by_name(tmp_path, change, words):
+    with pytest.raises(GpuyardError) as refused:
+        Client(tmp_path).prepare(Run("r", (replace(JOB, **change),)), Target("sge"), ask=False)
 
+    (fault,) = str(refused.value).splitlines()
     assert words in fault
 
 

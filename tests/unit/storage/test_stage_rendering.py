@@ -40,13 +40,10 @@ def test_docker_limits_only_by_limits(render):
 
 @both
 def test_what_only_kubernetes_has_is_warned_of(render, backend):
-    place = Placement(selector={"a": "b"}, tolerations=(Toleration("gpu"),))
-    request = render(backend, placement=place, resources=Resources(other_limits={"x": "1"}), pod=Pod(host_ipc=True))
+    place, wanted = Placement(tolerations=(Toleration("gpu"),)), Resources(other_limits={"x": "1"})
+    request = render(backend, placement=place, resources=wanted)
 
-    expected = {"placement.tolerations", "resources.other_limits", "pod.host_ipc"}
-    assert {field for _, field, _ in request.warnings} ^ expected == (
-        {"placement.selector"} if backend == "docker" else set()
-    )
+    assert {field for _, field, _ in request.warnings} == {"placement.tolerations", "resources.other_limits"}
 
 
 @both
@@ -65,7 +62,8 @@ def test_the_command_gets_no_secret_of_its_blobs(render, backend):
         ({"outputs": (Artifact("o", "/o"),), "inputs": (Artifact("o", "/i", from_work="/w"),)}, "comes from both"),
         ({"outputs": (Artifact("o", "/x/../.gpuyard/o"),)}, "gpuyard's or the system's own"),
         ({"blobs": (Blob(BLOB.url, "No/Name", "/d"),)}, "cannot name a blob container"),
-        ({"resources": Resources(gpus_per_node=1, gpu_resource="example.com/gpu")}, "Only Kubernetes"),
+        ({"resources": Resources(gpus_per_node=1, gpu_resource="example.com/gpu")}, "GPUs other than nvidia.com/gpu"),
+        ({"pod": Pod(host_ipc=True)}, "pod option host_ipc"),
     ],
 )
 def test_what_would_go_wrong_is_refused(render, backend, fields, words):

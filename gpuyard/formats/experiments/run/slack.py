@@ -1,12 +1,9 @@
 """One Slack thread for a run: its start from here, and its end from the target, or from here if that could not."""
 
-import base64
 import contextlib
 import json
 import os
-import textwrap
 import time
-import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
@@ -23,7 +20,6 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.experimen
     Thread,
     base_url,
 )
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.packing import build
 
 from gpuyard.client.client import Client, Reword
 from gpuyard.config import Settings
@@ -34,21 +30,13 @@ from gpuyard.core.status import RunStatus, State
 from gpuyard.formats.experiments.experiment import KIND, NOTIFY, Experiment
 from gpuyard.formats.experiments.report import metrics
 from gpuyard.log import logger
+from gpuyard.target import program
 
 # The longest that a command waits for Slack.
 _START_S, _END_S = 3, 10
 # And for the notify job, which after that is left to itself.
 _JOB_S = 10
 _EVENT = "slack"
-_LAUNCHER = '''\
-"""Runs notify.b64, a compressed zipapp of gpuyard's module_utils/programs/experiments."""
-import base64, os, runpy, tempfile, zlib
-
-with open(os.path.join(os.environ["GPUYARD_FILES"], "notify.b64")) as packed, tempfile.NamedTemporaryFile() as app:
-    app.write(zlib.decompress(base64.b64decode(packed.read())))
-    app.flush()
-    runpy.run_path(app.name, run_name="__main__")
-'''
 
 
 def with_notify(run: Run, settings: Settings, plan: Experiment) -> Run:
@@ -63,7 +51,6 @@ def with_notify(run: Run, settings: Settings, plan: Experiment) -> Run:
         "details": [f"{search}, {len(plan.trials):,} trial(s).", *filter(None, [plan.purpose])],
         "layout": asdict(metrics.layout(plan)),
     }
-    packed = base64.b64encode(zlib.compress(build("programs.experiments.notify"))).decode()
     environment = {notify.THREAD_VARIABLE: json.dumps(asdict(Thread(settings.slack.user, settings.slack.channel)))}
     job = Job(
         NOTIFY,
@@ -74,8 +61,7 @@ def with_notify(run: Run, settings: Settings, plan: Experiment) -> Run:
         environment=environment | ({URL_VARIABLE: base_url()} if os.environ.get(URL_VARIABLE) else {}),
         secrets=(notify.TOKEN_VARIABLE,),
         files={
-            "notify.py": _LAUNCHER,
-            "notify.b64": "\n".join(textwrap.wrap(packed, 120)) + "\n",
+            "notify.py": program.as_script("programs.experiments.notify"),
             notify.ORDER_FILE: json.dumps(order, default=str),
         },
         modules=like.modules,

@@ -1,11 +1,8 @@
 """A model's data and repository where there is no host to put them on: each pod fetches them. Pure."""
 
-import base64
 import json
 import posixpath
 import shlex
-import textwrap
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +10,6 @@ from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.datasets.names import digest, folder_name
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.packing import build
 
 from gpuyard.core.run import Mount
 from gpuyard.formats.models.context.settings import Settings
@@ -23,6 +19,7 @@ from gpuyard.formats.models.data.sources import Provider, Sources
 from gpuyard.formats.models.model import Model
 from gpuyard.formats.models.run.script import PROJECT, InPod
 from gpuyard.log import logger
+from gpuyard.target import program
 
 CLAIM = "/data"
 # pod.sh reads this secret.
@@ -30,17 +27,6 @@ LOGINS = "GPUYARD_LOGINS"
 
 # Hidden from a script that empties /tmp.
 _OWN_DISK = "/tmp/.gpuyard-staged"
-_LOADER = '''\
-"""gpuyard's module_utils/programs/datasets, as a zipapp."""
-import base64, runpy, tempfile, zlib
-
-with tempfile.NamedTemporaryFile(suffix=".pyz") as file:
-    file.write(zlib.decompress(base64.b64decode("""
-{}
-""")))
-    file.flush()
-    runpy.run_path(file.name, run_name="__main__")
-'''
 
 
 def stage(
@@ -73,8 +59,7 @@ def stage(
     environment = ({"MAD_DATAHOME": CLAIM} if claim else {}) | ({"MAD_DATANAME": listed} if listed else {})
     staged = staging.Staged(tuple(plan.mounts), environment, plan.lines, {"dataname": listed}, notes)
     if plan.files:
-        packed = base64.b64encode(zlib.compress(build("programs.datasets.in_pod"))).decode()
-        plan.files["stage.py"] = _LOADER.format("\n".join(textwrap.wrap(packed, 4000)))
+        plan.files["stage.py"] = program.as_script("programs.datasets.in_pod")
     in_pod = InPod(bool(named or first), plan.files, first, plan.last)
     return staged, in_pod, {LOGINS: json.dumps(plan.logins)} if plan.logins else {}
 
