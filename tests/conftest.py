@@ -19,6 +19,11 @@ os.environ["ANSIBLE_STDOUT_CALLBACK"] = "default"
 os.environ["GPUYARD_SSH_PERSIST"] = "0"
 # No test reaches Slack: this names no protocol that could.
 os.environ["GPUYARD_SLACK_URL"] = "nowhere://slack"
+# No test asks a metadata service for AWS's credentials, or reads those of whoever runs it.
+for _name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[_name]
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.environ["BOTO_CONFIG"] = os.devnull
 
 # Not handed down: the sabotage tests start a pytest that is meant to fail.
 _FAILURES = os.environ.pop("GPUYARD_FAILURES", None)

@@ -1,4 +1,7 @@
-"""A bucket of S3, or of a server like it. Keys and the endpoint come from AWS's variables and profile files."""
+"""A bucket of S3, or of a server like it. The endpoint comes from AWS's variables and profile files.
+
+With the extra `s3`, credentials come from botocore's chain: roles, SSO and the rest. Without it, only fixed keys do.
+"""
 
 import base64
 import contextlib
@@ -7,25 +10,28 @@ import http.client
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from http import HTTPStatus
+from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.datasets.s3 import Bucket, S3Error
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.datasets.s3 import Bucket, S3Down, S3Error
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.datasets.s3_source import access_for
 
 from gpuyard.buckets.base import CHUNK, Missing, Unreachable
 
 _PART = 16 << 20
 _MOST_PARTS = 10_000
+_EXTRA = " Roles and SSO need a library: pip install 'gpuyard[s3]'"
 
 
 class S3:
     def __init__(self, bucket: str, prefix: str) -> None:
         self._prefix, self.url = prefix, f"s3://{bucket}/{prefix}".rstrip("/")
         try:
-            self._bucket = Bucket(access_for("aws", {}, {}, os.environ), bucket)
+            self._bucket = Bucket(access_for("aws", {}, {}, os.environ), bucket, _credential_chain())
         except GpuyardError as error:
             raise GpuyardError(f"Cannot use {self.url}: {error}.") from None
 
@@ -100,4 +106,35 @@ class S3:
             yield
         except S3Error as error:
             kind = GpuyardError if error.status else Unreachable
-            raise kind(f"Cannot {verb} {self.url}/{name}: {error}.") from None
+            advice = _EXTRA if error.status == 403 and not find_spec("botocore") else ""
+            raise kind(f"Cannot {verb} {self.url}/{name}: {error}.{advice}") from None
+
+
+def _credential_chain() -> Callable[[], tuple[str, str, str]] | None:
+    """Return what gives the current key, secret and token, or None where botocore is absent or finds none."""
+    if not find_spec("botocore"):
+        return None
+    import botocore.session
+
+    with _botocore_errors():
+        credentials = botocore.session.Session().get_credentials()
+
+    def keys() -> tuple[str, str, str]:
+        with _botocore_errors():
+            current = credentials.get_frozen_credentials()
+        return current.access_key, current.secret_key, current.token or ""
+
+    return keys if credentials else None
+
+
+@contextlib.contextmanager
+def _botocore_errors() -> Iterator[None]:
+    from botocore.exceptions import ConnectionError
+
+    try:
+        yield
+    except ConnectionError as error:
+        raise S3Down(f"AWS's credentials could not be fetched ({error})") from None
+    # Errors of any type come through botocore, as when a credential_process is absent or prints nonsense.
+    except Exception as error:
+        raise S3Error(f"AWS's credentials could not be had ({str(error).strip()})", HTTPStatus.UNAUTHORIZED) from None

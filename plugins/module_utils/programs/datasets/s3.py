@@ -97,7 +97,9 @@ def address(endpoint: str, region: str, bucket: str) -> tuple[bool, str, str]:
 class Bucket:
     """Any number of threads may share one. Each has a connection of its own."""
 
-    def __init__(self, access: Access, name: str) -> None:
+    def __init__(self, access: Access, name: str, keys: Callable[[], tuple[str, str, str]] | None = None) -> None:
+        """`keys` gives the key, secret and token for each request, where those expire and are renewed."""
+        self._keys = keys or (lambda: (access.key, access.secret, access.token))
         self._access, self._name, self._region = access, name, access.region or "us-east-1"
         self._own = threading.local()
         if not _REGION.fullmatch(self._region):
@@ -192,7 +194,7 @@ class Bucket:
                 continue
             # The rest of the server's message may repeat the key and the token.
             code = re.sub(r"\W", "", details.findtext("{*}Code", ""))[:60] or "HTTP"
-            who = "" if self._access.key or response.status != 403 else " to a request without credentials"
+            who = "" if response.status != 403 or self._keys()[0] else " to a request without credentials"
             failure = S3Error(f"{host} answers {code} ({response.status}){who}", response.status)
             home = response.getheader("x-amz-bucket-region") or details.findtext("{*}Region", "")
             if home != region and _REGION.fullmatch(home):
@@ -218,12 +220,14 @@ class Bucket:
             pairs = (f"{name}={quote(query[name], safe='', errors='surrogateescape')}" for name in sorted(query))
             target += "?" + "&".join(pairs)
         headers = {"host": host, **{name.lower(): value for name, value in more.items()}}
-        if self._access.key:
+        access_key, secret, token = self._keys()
+        if access_key:
             headers["x-amz-date"] = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
             headers["x-amz-content-sha256"] = _sha256(body)
-            if self._access.token:
-                headers["x-amz-security-token"] = self._access.token
-            headers["authorization"] = authorization(self._access, region, method, target, headers)
+            if token:
+                headers["x-amz-security-token"] = token
+            signer = Access(key=access_key, secret=secret)
+            headers["authorization"] = authorization(signer, region, method, target, headers)
         if getattr(self._own, "host", None) != host:
             self.hang_up()
             self._own.connection, self._own.host = self._connection(secure, host), host
