@@ -1,5 +1,6 @@
 """`gpuyard check`: lint a folder of Slurm configuration files."""
 
+import codecs
 import json
 from dataclasses import asdict
 from pathlib import Path
@@ -7,7 +8,6 @@ from pathlib import Path
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import run
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import decode, foreign_encoding
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import MAIN_FILES, TOPOLOGY_YAML
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.folder import read_folder_bytes
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.release import (
@@ -18,6 +18,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.release impo
     parse_release,
 )
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster import check as checker
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import encoding_of, text_of
 
 from gpuyard.cli.common.commands import command
 from gpuyard.cli.common.flags import format_option
@@ -52,9 +53,9 @@ def check(folder: Path, release: Release | None, style: str) -> None:
     """
     stored = _read(folder)
     release = release or _default_release()
-    findings = checker.check({name: decode(data, name) for name, data in stored.items()}, release)
+    findings = checker.check({name: text_of(data, name) for name, data in stored.items()}, release)
     for name, data in stored.items():
-        if name != TOPOLOGY_YAML and (encoding := foreign_encoding(data)):
+        if name != TOPOLOGY_YAML and (encoding := _unreadable_form(data)):
             message = f"This copy is saved as {encoding}. Its text was checked, but Slurm cannot read it as it is."
             findings.append(checker.Finding(name, 1, "warning", message, "Save it as UTF-8 with no byte-order mark."))
     errors = sum(finding.severity == "error" for finding in findings)
@@ -69,8 +70,17 @@ def check(folder: Path, release: Release | None, style: str) -> None:
         raise SystemExit(1)
 
 
+def _unreadable_form(data: bytes) -> str | None:
+    """Name the way that a file is saved if Slurm, which reads plain lines of bytes, would trip over it."""
+    if (encoding := encoding_of(data)).startswith(("utf_16", "utf_32")):
+        return f"UTF-{encoding[4:6]}"
+    if data.startswith(codecs.BOM_UTF8):
+        return "UTF-8 with a byte-order mark"
+    return "text with bare CR line ends" if b"\r" in data and b"\n" not in data else None
+
+
 def _read(folder: Path) -> dict[str, bytes]:
-    stored = read_folder_bytes(folder)
+    stored = read_folder_bytes(folder, text_of)
     if stored:
         return stored
     if folder.is_file():

@@ -6,8 +6,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import decode
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Field, read_bytes
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Field, read_bytes, text_of
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents.toml_reader import read_toml
 
 from gpuyard.config.settings import Backup, Cloud, Cluster, Settings, Slack
@@ -42,7 +41,7 @@ def read(path: Path) -> Settings:
         data = read_bytes(path)
     except GpuyardError as error:
         raise GpuyardError(str(error).replace("JSON or YAML", "TOML")) from None
-    return parse(decode(data, str(path)), path)
+    return parse(text_of(data, str(path), logger.warning), path)
 
 
 def parse(text: str, path: Path) -> Settings:

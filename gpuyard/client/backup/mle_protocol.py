@@ -14,7 +14,6 @@ from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import SIZE_LIMIT, decode
 
 from gpuyard.client.origin import IMPORTED
 from gpuyard.config import Settings
@@ -79,7 +78,7 @@ def stored_entry(record: Record) -> dict[str, Any] | None:
 def _entries(data: bytes, name: str) -> dict[str, Any]:
     # A program wrote it, so it may hold NaN and has no limit of size.
     try:
-        entries = json.loads(decode(data, name) if len(data) <= SIZE_LIMIT else data)
+        entries = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise GpuyardError(f"{name} is not mle-toolbox's protocol, which is JSON ({error}). Restore it.") from None
     if not isinstance(entries, dict) or (entries and not any(key.isdigit() or key == "summary" for key in entries)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
+from collections.abc import Callable
 from pathlib import Path
 
 from ..common.errors import GpuyardError
@@ -21,8 +22,8 @@ def read_folder(folder: Path) -> dict[str, str]:
     return {name: decode(data, str(folder / name)) for name, data in read_folder_bytes(folder).items()}
 
 
-def read_folder_bytes(folder: Path) -> dict[str, bytes]:
-    """The same files as `read_folder`, as they are on disk."""
+def read_folder_bytes(folder: Path, decode: Callable[[bytes, str], str] = decode) -> dict[str, bytes]:
+    """Return the same files as `read_folder`, as they are on disk. `decode` serves to find their Include lines."""
     found: dict[str, bytes] = {}
     texts: dict[str, str | None] = {}
     inside = os.path.join(os.path.abspath(folder), "")

@@ -28,6 +28,7 @@ class Library(NamedTuple):
 
 # All work without their compiled parts, so one copy serves every Python and processor.
 _LIBRARIES = {
+    "charset-normalizer": Library("charset_normalizer", (3, 3), "python3-charset-normalizer"),
     "click": Library("click", (8, 1), "python3-click"),
     "Jinja2": Library("jinja2", (3,), "python3-jinja2", ("markupsafe",)),
     "PyYAML": Library("yaml", (6,), "python3-yaml"),

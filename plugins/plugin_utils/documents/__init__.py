@@ -1,7 +1,20 @@
 """The one loader for the files that people write."""
 
+from .decoding import encoding_of, text_of
 from .document import Document, Place
 from .fields import Field, nearest
 from .loader import load, load_bytes, parse, parse_inline, read_bytes
 
-__all__ = ["Document", "Field", "Place", "load", "load_bytes", "nearest", "parse", "parse_inline", "read_bytes"]
+__all__ = [
+    "Document",
+    "Field",
+    "Place",
+    "encoding_of",
+    "load",
+    "load_bytes",
+    "nearest",
+    "parse",
+    "parse_inline",
+    "read_bytes",
+    "text_of",
+]

@@ -10,7 +10,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ...module_utils.common.errors import GpuyardError
-from ...module_utils.common.text import SIZE_LIMIT, decode
+from ...module_utils.common.text import SIZE_LIMIT
+from .decoding import text_of
 from .document import Document
 from .json_reader import read_json
 from .python_reader import read_python
@@ -41,10 +42,7 @@ def load_bytes(
     longest: Mapping[str, int] | None = None,
 ) -> Document:
     """`longest` has the most entries for keys at the top level. The reading stops at the first one too many."""
-    text = decode(data, str(path))
-    if not text.isascii() and b"\0" not in data and data.decode(errors="ignore").encode() != data:
-        warn(f"{path}: is not UTF-8, and was read as Windows-1252. Check its accented letters, or save it as UTF-8.")
-    document = parse(text, str(path), defer_errors=defer_errors, longest=longest)
+    document = parse(text_of(data, str(path), warn), str(path), defer_errors=defer_errors, longest=longest)
     if document.value is None:
         raise GpuyardError(f"{path}: is empty. Write keys and values in it, or check that it was saved.")
     return document

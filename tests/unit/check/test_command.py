@@ -60,6 +60,15 @@ def test_a_windows_copy_is_checked_with_a_word_that_slurm_cannot_read_it(site, e
     assert "gres.conf:1: warning: This copy is saved as UTF-" in result.stderr
 
 
+@pytest.mark.parametrize(("line_end", "comment", "warned"), [(b"\r\n", b"#\xe9", False), (b"\r", b"#", True)])
+def test_only_what_slurm_cannot_read_gets_that_warning(site, line_end, comment, warned):
+    (site / "gres.conf").write_bytes((site / "gres.conf").read_bytes().replace(b"\n", line_end) + comment)
+
+    result = check(site, "--slurm-version", "24.11")
+
+    assert (result.exit_code, "This copy is saved as" in result.stderr) == (0, warned)
+
+
 @pytest.mark.parametrize(
     ("installed", "code", "words"), [("23.11.4", 0, "installed Slurm, 23.11"), ("21.08.5", 1, "is 21.08")]
 )

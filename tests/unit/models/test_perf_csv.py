@@ -82,6 +82,13 @@ def test_an_existing_file_keeps_its_bytes_its_mode_and_its_links(path):
     assert (path.stat().st_mode & 0o777, link.is_symlink()) == (0o640, True)
 
 
+def test_a_file_in_a_code_page_is_read_beside_the_rows_that_were_added(path):
+    path.write_bytes("model,performance,metric,tags\ncafé,1,x,é\n".encode("cp1252"))
+    add(path, "a", tags="é日")
+
+    assert [row["tags"] for _, row in perf_csv.read(path)] == ["é", "é日"]
+
+
 def test_an_older_file_gains_columns_and_no_cell_moves(path):
     path.write_text('mine,model,performance,metric\n"a,\nb",old,2,x,stray\n')
     add(path, "a", n_gpus="8")

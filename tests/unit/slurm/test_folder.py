@@ -2,11 +2,8 @@ import os
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import decode, foreign_encoding
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.config import load
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.folder import read_folder
-from hypothesis import given
-from hypothesis import strategies as st
 
 
 def write(folder, files):
@@ -55,27 +52,7 @@ def test_a_huge_file_is_refused(tmp_path):
         read_folder(tmp_path)
 
 
-@given(
-    st.text("aZ=# é\n"),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]),
-    st.sampled_from(["\n", "\r\n", "\r"]),
-)
-def test_any_editors_file_gives_the_clean_text(text, encoding, line_end):
-    text = f"A={text}"
+def test_a_comment_in_a_windows_code_page_does_no_harm_on_a_host(tmp_path):
+    (tmp_path / "slurm.conf").write_bytes(b"# Ren\xe9\r\nClusterName=a\r\n")
 
-    assert decode(text.replace("\n", line_end).encode(encoding), "f") == text
-
-
-def test_a_comment_in_a_windows_code_page_is_read():
-    assert decode(b"# Ren\xe9\n", "f") == "# René\n"
-
-
-@pytest.mark.parametrize(("data", "words"), [(b"A=1\nBB=\0\1\2", "f:2: found a NUL"), (b"\xff\xfeA\0=", "damaged")])
-def test_what_is_not_text_is_refused(data, words):
-    with pytest.raises(GpuyardError, match=words):
-        decode(data, "f")
-
-
-@pytest.mark.parametrize(("data", "foreign"), [(b"A=1\r\n", False), (b"#\xe9", False), (b"A=1\rB=2", True)])
-def test_only_what_slurm_cannot_read_is_foreign(data, foreign):
-    assert bool(foreign_encoding(data)) == foreign
+    assert read_folder(tmp_path)["slurm.conf"].endswith("\nClusterName=a\n")

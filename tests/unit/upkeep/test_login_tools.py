@@ -62,7 +62,8 @@ def test_the_bundle_needs_nothing_but_python(tmp_path):
     bundle.write(tmp_path / "bundle.zip")
     with zipfile.ZipFile(tmp_path / "bundle.zip") as archive:
         archive.extractall(tmp_path)
-    start = "import sys; sys.path.insert(0, '.'); import httpx, rich.live; from gpuyard.cli import main; main()"
+    libraries = "import httpx, rich.live, charset_normalizer; charset_normalizer.from_bytes(b'caf\\xe9')"
+    start = f"import sys; sys.path.insert(0, '.'); {libraries}; from gpuyard.cli import main; main()"
 
     for option, expected in (("--help", "submit"), ("--version", bundle.release().rpartition("-")[0])):
         assert expected in subprocess.check_output([sys.executable, "-ISc", start, option], cwd=tmp_path, text=True)

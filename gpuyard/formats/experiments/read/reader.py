@@ -5,9 +5,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import decode
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.hostlist import LIMIT
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Document, Field, load_bytes, read_bytes
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import (
+    Document,
+    Field,
+    load_bytes,
+    read_bytes,
+    text_of,
+)
 
 from gpuyard.config import Settings
 from gpuyard.formats.experiments.read.job import JobReader
@@ -58,7 +63,7 @@ def read(
     jobs, common = JobReader(settings, backend, files, root), root["single_job_args"]
     spec = Spec(
         file=Path(os.path.abspath(file)),
-        text=decode(data, str(file)),
+        text=text_of(data, str(file)),
         root=files.root,
         project=meta["project_name"].text() or files.root.name,
         type=kind,

@@ -10,8 +10,13 @@ from typing import Any
 
 import yaml
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import decode
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Field, load_bytes, nearest, read_bytes
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import (
+    Field,
+    load_bytes,
+    nearest,
+    read_bytes,
+    text_of,
+)
 
 from gpuyard.log import logger
 
@@ -61,7 +66,7 @@ def typed(field: Field, text: str) -> Any:
 
 def template(path: Path, names: Sequence[str]) -> Template:
     data = read_bytes(path)
-    root, text = Field(load_bytes(data, path, logger.warning), logger.warning), decode(data, str(path))
+    root, text = Field(load_bytes(data, path, logger.warning), logger.warning), text_of(data, str(path))
     if not isinstance(root.value, dict):
         raise GpuyardError(f"{path}: a search needs keys and values here, such as train_config. Write them.")
     places = {name: _place(root, name) for name in names}

@@ -14,9 +14,9 @@ from typing import Any
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import run
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import decode
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.credentials import Credentials as RegistryLogin
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.reference import HUB_NAMES
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import text_of
 
 from gpuyard.client.images.engine import IS_RUNNING
 from gpuyard.formats.models.build.names import host_of
@@ -92,7 +92,7 @@ def logged_in(host: str, login: RegistryLogin | None) -> Iterator[dict[str, str]
     own = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker")).absolute()
     file = own / "config.json"
     try:
-        text = decode(file.read_bytes(), str(file)).strip() if file.is_file() else ""
+        text = text_of(file.read_bytes(), str(file)).strip() if file.is_file() else ""
         config = with_login(json.loads(text or "{}"), host, login)
     except (ValueError, TypeError, AttributeError):
         raise GpuyardError(f"{file} is not as Docker writes it. Mend or remove it.") from None

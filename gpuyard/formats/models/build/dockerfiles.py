@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import decode
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import text_of
 
 from gpuyard.formats.models.context.settings import Settings
 from gpuyard.formats.models.model import Model
@@ -156,6 +156,6 @@ def _candidates(root: Path, model: Model) -> list[Dockerfile]:
     if not paths:
         raise GpuyardError(f'There is no {root / model.dockerfile}.*. Check the model\'s "dockerfile".')
     try:
-        return [Dockerfile(path, decode((root / path).read_bytes(), path)) for path in paths]
+        return [Dockerfile(path, text_of((root / path).read_bytes(), path)) for path in paths]
     except OSError as error:
         raise GpuyardError(f"Cannot read {error.filename}: {error.strerror}.") from None

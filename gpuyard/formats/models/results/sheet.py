@@ -1,6 +1,7 @@
 """CSV files of results, as scripts write them and as spreadsheets save them."""
 
 import csv
+import functools
 import io
 import math
 import re
@@ -11,8 +12,9 @@ from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.performance import NUMBER
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import decode, foreign_encoding
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import encoding_of, text_of
 
+from gpuyard.log import logger
 from gpuyard.report.cells import unguarded
 
 REQUIRED = ("model", "performance", "metric")
@@ -79,13 +81,13 @@ class Sheet:
                     f"{self.name}:{line}: found {len(cells)} cells under {len(header)} columns. "
                     f"Put a cell that holds {self.delimiter!r} in double quotes."
                 )
-            padded = [*cells, *[""] * len(header)]
-            yield line, {name: _legible(cell) for name, cell in zip(header, padded, strict=False) if name}
+            padded = [*(cell if cell.isascii() else _legible(cell) for cell in cells), *[""] * len(header)]
+            yield line, {name: cell for name, cell in zip(header, padded, strict=False) if name}
 
 
 def parse(data: bytes, name: str) -> Sheet:
-    wide = (foreign_encoding(data) or "").startswith(("UTF-16", "UTF-32"))
-    text = decode(data, name) if wide else data.decode(errors="surrogateescape")
+    is_wide = encoding_of(data, name, logger.warning).startswith(("utf_16", "utf_32"))
+    text = text_of(data, name) if is_wide else data.decode(errors="surrogateescape")
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     for delimiter in ",;\t|":
         for at, cells in enumerate(islice(_reader(text, delimiter, strict=False), _MOST_TITLE_ROWS)):
@@ -115,8 +117,11 @@ def _rows(text: str, delimiter: str, name: str) -> list[tuple[int, list[str]]]:
     return rows
 
 
+@functools.lru_cache(maxsize=4096)
 def _legible(cell: str) -> str:
-    return cell if cell.isascii() else cell.encode(errors="surrogateescape").decode(errors="replace")
+    """Decode one cell, since rows in UTF-8 may have been added to a file in a code page."""
+    data = cell.encode(errors="surrogateescape")
+    return data.decode(encoding_of(data))
 
 
 def column_name(cell: str) -> str:

@@ -10,6 +10,8 @@ from typing import Any
 
 # A longer line arrives in pieces.
 _LINE_LIMIT = 4096
+# A log that was emptied under a running job begins with NUL bytes.
+_HOLE = re.compile(rb"\A\0{4,}")
 _DECORATION = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]|[\0\ufeff]")
 
 
@@ -39,8 +41,7 @@ class Stream:
             data = gzip.GzipFile(fileobj=_rewound(head, data))
             head = data.read(_LINE_LIMIT)
         self._data = _rewound(head, data)
-        # A log that was emptied under a running job begins with a hole, which is not UTF-32.
-        self._encoding = "utf-8" if head.startswith(bytes(4)) else json.detect_encoding(head)
+        self._encoding = json.detect_encoding(_HOLE.sub(b"", head))
         self.head = head.decode(self._encoding, errors="replace")
 
     def lines(self) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Add the producers of a stage's inputs to its depends_on."""
 
-import contextlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,8 +9,12 @@ from typing import Any
 import yaml
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import decode
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Field, load_bytes, read_bytes
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import (
+    Field,
+    encoding_of,
+    load_bytes,
+    read_bytes,
+)
 
 from gpuyard.formats.pipelines import graph
 from gpuyard.formats.pipelines.fix.text import Change, Source
@@ -19,7 +22,6 @@ from gpuyard.formats.pipelines.read.checks import Links
 from gpuyard.formats.pipelines.read.findings import Finding, short
 from gpuyard.formats.pipelines.read.reader import Checked, check_bytes
 
-_ENCODINGS = ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "cp1252")
 _BY_HAND = "cannot be changed safely as it is written. Edit it by hand"
 
 # A stage's depends_on, or None if that is no list of names, and the rest of the stage.
@@ -93,9 +95,10 @@ def with_producers(data: bytes, path: Path, links: Links) -> tuple[bytes, list[A
 
 def _edited(data: bytes, path: Path, before: list[_Meaning], names: Mapping[int, list[str]]) -> tuple[bytes, set[int]]:
     """Return the new bytes and the stages that were edited. No edit is kept until the loader has read it back."""
-    if not (decoded := _decoded(data, path)):
-        return data, set()
-    mark, text, encoding = decoded
+    encoding = encoding_of(data)
+    whole = data.decode(encoding)
+    text = whole.lstrip("\ufeff")
+    mark = whole[: len(whole) - len(text)]
     try:
         source = Source(text, encoding)
     except yaml.YAMLError:
@@ -114,18 +117,6 @@ def _edited(data: bytes, path: Path, before: list[_Meaning], names: Mapping[int,
             reached = (stage for stage, (new, old) in enumerate(zip(after, expected, strict=False)) if new[0] != old[0])
             changes = {stage: Change(before[stage][0] or [], []) for stage in reached} | changes
     return data, set()
-
-
-def _decoded(data: bytes, path: Path) -> tuple[str, str, str] | None:
-    """Return the byte-order mark, the text with its own line ends, and the encoding that gives the bytes back."""
-    clean = decode(data, str(path))
-    for encoding in _ENCODINGS:
-        with contextlib.suppress(UnicodeError):
-            whole = data.decode(encoding)
-            text = whole.lstrip("\ufeff")
-            if text.replace("\r\n", "\n").replace("\r", "\n") == clean:
-                return whole[: len(whole) - len(text)], text, encoding
-    return None
 
 
 def _meanings(data: bytes, path: Path) -> list[_Meaning]:
