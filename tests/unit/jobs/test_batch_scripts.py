@@ -84,6 +84,7 @@ def test_a_script_from_another_editor_is_the_same_job(saved):
     ("content", "complaint"),
     [
         (SCRIPT.encode("utf-16"), "UTF-16"),
+        (SCRIPT.encode("utf-16-le"), "UTF-16"),
         (b"#SBATCH -N2\ntrue\n", "job.sh:1: a batch script has to start with its interpreter"),
         (b"#!/bin/sh\n#SBATCH -N2\n#PBS -l nodes=4\n", "job.sh:3: sbatch would also read this #PBS line"),
     ],

@@ -192,11 +192,12 @@ def _agreed(here: str | None, there: str | None, path: str, target: Target, is_n
 
 
 def _is_binary(start: bytes) -> bool:
-    return b"\0" in start and not start.startswith((b"\xff\xfe", b"\xfe\xff"))
+    """Whether this is a compiled program, which need not be read in full."""
+    return start.startswith(b"\x7fELF")
 
 
 def _decoded(content: bytes, path: str) -> str | None:
-    """Without the mark and the line ends that Windows adds, which no shell takes."""
+    """Drop the mark and the line ends that Windows adds. Every other byte stays, so no encoding is guessed."""
     # Among other line ends, a lone carriage return is the script's own.
     text = content.decode("utf-8-sig", "surrogateescape").replace("\r\n" if b"\n" in content else "\r", "\n")
     if "\0" not in text and len(content) <= _LARGEST:
