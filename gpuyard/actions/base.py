@@ -36,6 +36,6 @@ class LoggingAction(Action):
 
 
 def refuse_root(client: Client, target: Target, user_variable: str) -> None:
-    """A batch scheduler runs jobs as the user who submits them, and the nodes do not share root's home."""
+    """Refuse to submit to a batch scheduler as root, whose home the nodes do not share."""
     if capabilities(target.backend).is_batch and client.transport(target).execute("id -u").text.strip() == "0":
         raise GpuyardError(f"Jobs would run as root. Name a user, whose home every node sees, in {user_variable}.")

@@ -81,6 +81,6 @@ def _seconds(given: Any) -> int | None:
 
 
 def _resume(given: Any) -> str | None:
-    """With -e NAME=VALUE, a switch arrives as text."""
+    """Read a run's id, or a switch. With -e NAME=VALUE, a switch arrives as text."""
     word = str(given).lower()
     return None if word in ("none", "", "false", "no") else "" if word in ("true", "yes") else str(given)

@@ -27,7 +27,7 @@ class Plan:
 
     @property
     def with_jobs(self) -> list[Node]:
-        """Without Slurm, the job runs even where no GPU is known, since it also finds cards that have no driver."""
+        """Return the nodes that get a job. One machine always does, since the job also finds cards without a driver."""
         return [node for node in self.nodes if node.available and (node.gpus or not self.on_slurm)]
 
     def as_labels(self) -> dict[str, str]:

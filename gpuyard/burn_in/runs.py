@@ -35,7 +35,7 @@ class Programs:
 
 
 def load_run(request: Request, target: Target, plan: Plan, programs: Programs) -> Run:
-    """The jobs are in the order of `plan.with_jobs`."""
+    """Return the run that loads the nodes. Its jobs are in the order of `plan.with_jobs`."""
     jobs = (_job(request, target, node, programs) for node in plan.with_jobs)
     return Run("burn-in", tuple(jobs), kind=KIND, labels=plan.as_labels(), needs=NEEDS.names)
 

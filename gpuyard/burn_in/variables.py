@@ -14,7 +14,7 @@ OF_A_NODE = ("gpuyard_expect", "gpuyard_load_test_image")
 
 
 def read_request(variables: Mapping[str, Any], of_nodes: Mapping[str, Mapping[str, Any]]) -> Request:
-    """`of_nodes` has the variables OF_A_NODE of the nodes that the inventory knows."""
+    """Read the role's variables. `of_nodes` has OF_A_NODE for each node that the inventory knows."""
     return filled(
         Request,
         {name: value for name, value in variables.items() if name.startswith(PREFIX)},

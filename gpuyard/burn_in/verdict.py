@@ -199,7 +199,7 @@ def _copy_fault(copy: Copied, usual: float) -> tuple[bool, str] | None:
 
 
 def _like(result: NodeResult, copy: Copied) -> Hashable:
-    """Over PCIe the speed depends on where the two cards sit, so only the same places on other nodes compare."""
+    """Return what comparable copies share. Over PCIe that includes the slots, on which the speed depends."""
     kind = result.counts and result.counts.kind
     return (kind, result.simulated, copy.links or (copy.source, copy.target))
 

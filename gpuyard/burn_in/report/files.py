@@ -13,7 +13,7 @@ _STYLES = {".json": "json", ".html": "html", ".htm": "html"}
 
 
 def writable(name: str) -> Path:
-    """Call it before the load, so that hours of it do not end in a report with nowhere to go."""
+    """Check a report's path before the load, so that hours of it do not end with nowhere to write."""
     file = Path(name).expanduser()
     if not file.parent.is_dir():
         raise GpuyardError(f"There is no folder {file.parent} for the report. Make it first.")

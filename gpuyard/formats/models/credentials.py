@@ -101,7 +101,7 @@ class Credentials:
         return {name: value for name, value in self.variables.items() if name in _AWS_VARIABLES}
 
     def _with_key(self, fields: Fields) -> Fields:
-        """A key that is on this machine travels with the entry. Any other is looked for on the target."""
+        """Add the SSH key's content if it is on this machine. Otherwise it is looked for on the target."""
         if not fields.get("ssh_key_file"):
             return dict(fields)
         try:
@@ -112,7 +112,7 @@ class Credentials:
 
 
 def read_credentials(root: Path, environ: Mapping[str, str] = os.environ) -> Credentials:
-    """The file need not exist."""
+    """Read the logins from credential.json, which need not exist, and from the environment."""
     path, problems = root / "credential.json", list[str]()
     given: dict[str, tuple[str, Any]] = {}
     if os.path.lexists(path):
@@ -150,7 +150,7 @@ def _read_file(path: Path) -> Mapping[str, Any]:
 
 
 def _quietly(read: Callable[[], Any], where: str) -> Any:
-    """The loader's messages show the text at fault, so only the line's number and the kind of fault are kept."""
+    """Call `read`, and strip its errors to line and kind, since the loader would show the secret at fault."""
     try:
         return read()
     except GpuyardError as error:

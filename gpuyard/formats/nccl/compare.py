@@ -32,7 +32,7 @@ def compare(run: Measurement, baseline: Sequence[Measurement]) -> Comparison | N
 
 
 def are_alike(run: Measurement, other: Measurement) -> bool:
-    """The hosts' names may differ. What only one of the logs says is not held against the other."""
+    """Whether two runs can be compared. Host names may differ, and what only one log has is ignored."""
     if (run.label, run.on_cpus, run.split) != (other.label, other.on_cpus, other.split):
         return False
     for ours, theirs in (

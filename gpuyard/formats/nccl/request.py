@@ -197,6 +197,6 @@ def words(texts: Iterable[str], name: str) -> tuple[str, ...]:
 
 
 def _bytes(text: str) -> int:
-    """0 for what is no size. The units are those of nccl-tests: powers of 1024."""
+    """Parse a size in nccl-tests' units, which are powers of 1024. Return 0 for what is no size."""
     match = _SIZE.fullmatch(text.strip())
     return int(float(match[1]) * 1024 ** " KMG".index((match[2] or " ").upper())) if match else 0

@@ -96,7 +96,7 @@ class RunVerdict:
         return run.ports.suspects() if spans_nodes and not (run.on_cpus or run.printed_usage or run.mixed) else {}
 
     def name_likely_causes(self) -> None:
-        """For a run that has failed in a way that a port can cause."""
+        """Note the suspect ports, if the run has failed in a way that a port can cause."""
         self.problems += [cause for cause in likely_causes(self.suspect_ports) if cause not in self.problems]
 
 
@@ -125,7 +125,7 @@ def judge(
     problems: Iterable[str] = (),
     label: str = "",
 ) -> Verdict:
-    """`problems` are the caller's own, such as a job that timed out. `label` heads the report."""
+    """Judge the runs. `problems` are the caller's own, such as a time-out. `label` heads the report."""
     expectation = expectation or Expectation()
     verdict = Verdict([_judge_run(run, expectation) for run in measurements], list(problems), label=label)
     _find_separate_tables(verdict.runs, expectation)
@@ -247,7 +247,7 @@ def _other_count(noun: str, found: str, wanted: int, fewer: bool) -> str:
 
 
 def _find_separate_tables(results: list[RunVerdict], expectation: Expectation) -> None:
-    """A program built without MPI runs alone on each node, and every one of its tables looks good."""
+    """Report a program built without MPI, which runs alone on each node and looks good there."""
     groups: dict[tuple[str, str | None, str], list[RunVerdict]] = {}
     for result in results:
         run = result.measurement

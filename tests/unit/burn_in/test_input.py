@@ -74,7 +74,7 @@ def test_wrong_usage_is_refused_by_name(words, message):
 
 
 def test_the_role_has_a_variable_for_each_option():
-    options = {param.opts[0][2:].replace("-", "_") for param in burn_in.params}
+    options = {param.opts[0][2:].replace("-", "_") for param in burn_in.params} - {"debug", "help_all"}
     of_the_command = {"backend", "host", "jump_host", "ssh_port", "ssh_key", "format", "purpose", "dry_run", "resume"}
     named = {PREFIX + name for name in options - of_the_command - {"expect_gpus", "expect_ports", "load_test_image"}}
 

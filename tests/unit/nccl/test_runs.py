@@ -160,7 +160,7 @@ def test_a_dry_run_needs_no_cluster_and_writes_nothing(words, tmp_path, monkeypa
 
 
 def test_every_option_of_the_command_is_a_variable_of_the_playbook():
-    options = {param.opts[0].lstrip("-").replace("-", "_") for param in run_command.params}
+    options = {param.opts[0].lstrip("-").replace("-", "_") for param in run_command.params} - {"debug", "help_all"}
 
     missing = {name for name in options if f"gpuyard_nccl_{name}" not in site.specification("nccl")}
 

@@ -81,7 +81,7 @@ class JobReader:
         self._defaults.expect(_KEYS)
 
     def step(self, script: Field, block: Field, *arguments: Field, environment_of: Field | None = None) -> Step:
-        """A block that says nothing of an environment has that of `environment_of`."""
+        """Read one script and its job. A block that names no environment takes that of `environment_of`."""
         block.expect(_KEYS)
 
         def key(name: str) -> Field:

@@ -56,7 +56,7 @@ class Outcome:
 def finish(
     client: Client, record: Record, settings: Settings, folder: Path | None = None, always_page: bool = False
 ) -> Outcome:
-    """Of a run that has not ended, it reports what there is so far."""
+    """Fetch, rank and report the results. For a run that has not ended, those that exist so far."""
     plan, status, ranking = Experiment.of_record(record), client.status(record), None
     if status.state.active:
         logger.warning(f"{record.id} is still {status.state}, so there is more to come.")
@@ -72,7 +72,7 @@ def finish(
 
 
 def again(client: Client, record: Record, folder: Path | None = None, always_page: bool = False) -> Outcome:
-    """By the rules of its newest ranking."""
+    """Report on a run again, by the rules of its newest ranking."""
     return finish(client, ranked_by(verdict.rules(record), record), client.settings, folder, always_page)
 
 
@@ -82,7 +82,7 @@ def of_folder(folder: Path) -> Outcome:
 
 
 def _on_record(run_id: str | None) -> RunStatus | None:
-    """How its tasks ended, if this machine knows: a trial's files do not tell of a time limit. No target is asked."""
+    """Return the recorded ends of the run's tasks, if any. A trial's files do not show a time-out."""
     try:
         return RunStatus(tuple(History.of(Records(default_home()).load(run_id)).ended.values())) if run_id else None
     except GpuyardError:
@@ -173,7 +173,7 @@ def _reported(folder: Path) -> set[str]:
 
 
 def _reject(record: Record, plan: Experiment, status: RunStatus, ranking: Ranking) -> None:
-    """So that `status` and `list` do not call it a success either."""
+    """Record the trials without a metric as failed, so that `status` and `list` agree with the ranking."""
     bad = ranking.without_result
     succeeded = {task.key for task in status.tasks if task.state == State.SUCCEEDED}
     for job in plan.arrays if not status.state.active else ():
@@ -211,7 +211,7 @@ def _write_all(folder: Path, plan: Experiment, run_id: str | None, ranking: Rank
 
 
 def _make_room(folder: Path, files: dict[str, bytes]) -> None:
-    """What an earlier report wrote goes. A file of the same name that a job or a person wrote is kept."""
+    """Remove an earlier report's files, and rename those of the same name that a job or a person wrote."""
     ours = _reported(folder) | set(map(_digest, files.values()))
     _write(folder / _MARKS, "".join(f"{each}\n" for each in sorted(ours)).encode())
     for path in dict.fromkeys([*(folder / name for name in (*files, _PAGE)), *folder.glob("best_config.*")]):

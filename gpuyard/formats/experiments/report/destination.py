@@ -13,7 +13,7 @@ _MARKS = ".fetched"
 
 
 def merge(fresh: Path, folder: Path, reported: Collection[str]) -> None:
-    """`reported` has the digests of what reports have written. Raises OSError."""
+    """Move fetched files into the folder. `reported` has the digests of reports' own files. Raises OSError."""
     marks = folder / _MARKS
     ours = set(marks.read_text(errors="replace").split()) if marks.is_file() else set()
     names = [name for name in _below(fresh, Path()) if name != Path(_MARKS)]
@@ -41,7 +41,7 @@ def merge(fresh: Path, folder: Path, reported: Collection[str]) -> None:
 
 
 def _below(root: Path, name: Path) -> Iterator[Path]:
-    """Each folder comes ahead of what it holds."""
+    """Yield the paths below a folder, each folder ahead of what it holds."""
     for each in sorted(os.listdir(root / name)):
         yield name / each
         if _is_folder(root / name / each):

@@ -52,7 +52,7 @@ def described(failures: Sequence[Failure], results: Path) -> list[str]:
 
 
 def _failed(plan: Experiment, ranking: Ranking) -> Iterator[tuple[str, str]]:
-    """Each one's folder, and the options that name its task to `gpuyard logs`."""
+    """Yield each failed trial's or step's folder, and the options that name its task to `gpuyard logs`."""
     for step, folder in STEP_FOLDERS.items():
         if folder in ranking.failed_steps:
             yield folder, f"--job {step}"

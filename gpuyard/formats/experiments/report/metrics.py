@@ -49,7 +49,7 @@ cd "$_to" && tar -cf - ."""
 
 
 def series(results: Path, trial: Trial) -> Series:
-    """As much as can be read now, by the metric's name. A value may be NaN."""
+    """Return the trial's values so far, by the metric's name. A value may be NaN."""
     return _series(results / trial.folder, trial.seed)
 
 
@@ -95,7 +95,7 @@ def layout(plan: Experiment) -> survey.Layout:
 
 
 def ranked(results: Path, plan: Experiment, status: RunStatus | None = None) -> ranking.Ranking:
-    """The scheduler's word counts for more than an exit code: a trial that was stopped may yet exit with 0."""
+    """Rank the trials. A task's state overrides its exit code, since a stopped trial may exit with 0."""
     if status is None:
         return survey.survey(results, layout(plan))
     folders = {(trial.job, trial.index or 0): trial.folder for trial in plan.trials}

@@ -28,7 +28,7 @@ def is_due(record: Record) -> bool:
 
 
 def rules(record: Record) -> Rules:
-    """A resume may have corrected those with which the run was submitted."""
+    """Return the rules of the newest ranking. A resume may have corrected those that were submitted."""
     if stored := _newest(record).get("rules"):
         return Rules(**{**stored, "metrics": tuple(stored["metrics"])})
     return Experiment.of_record(record).rules

@@ -45,7 +45,7 @@ def split(places: Sequence[int], limit: int | None) -> dict[str, tuple[int, ...]
 
 
 def as_run(spec: Spec, plan: Experiment, templates: Mapping[str, Template], layout: Layout) -> Run:
-    """`templates` has one for each config that a search changes."""
+    """Return the experiment's jobs. `templates` has one entry for each config that a search changes."""
     if len(plan.trials) < 2:
         layout = replace(layout, own_results=None)
     # What pre-processing writes beside the code is for the trials.
@@ -96,13 +96,13 @@ def _step(name: str, step: Step, spec: Spec, layout: Layout, entering: Sequence[
 
 
 def _entering(name: str, layout: Layout, more: Sequence[str] = ()) -> list[str]:
-    """`name` is shell text, and the same in a resumed run."""
+    """Return the lines that enter a task's own folder. `name` is shell text, and the same after a resume."""
     enter = f'enter_own_folder {name} "$folder/{WORKDIR}" || exit'
     return [enter, 'export GPUYARD_SNAPSHOT="$_own"', *layout.links, *more, "restore_written || exit"]
 
 
 def _own_results(spec: Spec, plan: Experiment, layout: Layout) -> list[str]:
-    """A trial's results start with what pre-processing has left in the run's."""
+    """Return the lines that give a trial its own results folder, with what pre-processing has left."""
     if not layout.own_results:
         return []
     lines = [f"own_results {shell.word(layout.own_results)} || exit"]
@@ -171,7 +171,7 @@ def _no_option(path: str) -> str:
 
 
 def _into_output(value: str, spec: Spec) -> str:
-    """A path into the experiment_dir leads into the job's output. A bare word may be no path."""
+    """Point a path below the experiment_dir at the job's output. A word without a slash stays as it is."""
     full = Path(os.path.normpath(spec.root / os.path.expanduser(value)))
     if "/" not in value or not full.is_relative_to(spec.experiment_dir):
         return _OUTPUT.sub(JOB_OUTPUT, value)

@@ -100,7 +100,7 @@ def _choose(spec: Spec, large: Sequence[str]) -> str:
 
 
 def _is_for_tools(root: Path, path: str) -> bool:
-    """A Python environment, which works only in its place, or a file of secrets, which is not to be copied."""
+    """Whether the path must not be copied: a Python environment, or a file of secrets."""
     is_environment = any(os.path.exists(root / path / mark) for mark in ("pyvenv.cfg", "conda-meta"))
     return is_environment or files.is_secret(path, os.path.isdir(root / path))
 
@@ -172,7 +172,7 @@ def _staying(root: Path, ours: Sequence[str], ignored: Sequence[str], only_links
 
 
 def _is_large(root: Path, top: str, skipped: Collection[str] = (), unless_code: bool = False) -> bool:
-    """It looks level by level, and no further than it takes to know. It counts as `du` does, which a job asks."""
+    """Whether a path is too large to copy. It counts as `du` does, and stops as soon as it knows."""
     size, paths = 0, [top]
     for path in paths:
         try:

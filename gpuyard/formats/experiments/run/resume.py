@@ -27,7 +27,7 @@ class Left:
 
 
 def find(client: Client, run_id: str, file: Path, experiment_dir: str | None = None) -> Record:
-    """Without an id, it is the file's newest run: of those that were given `experiment_dir`, if there is one."""
+    """Return the run to resume: the named one, or else the file's newest with that `experiment_dir`."""
     named = client.records.find(run_id) if run_id else None
     if named:
         Experiment.of_record(named)
@@ -57,7 +57,7 @@ def _is_of(labels: Mapping[str, str], file: Path, experiment_dir: str | None) ->
 
 
 def left(client: Client, record: Record, fingerprint: str, fetch: bool) -> Left:
-    """Only with `fetch` does it find the trials that exited with 0 and gave no metric, unless a report has."""
+    """Return what has to run again. `fetch` also looks for trials that exited with 0 but gave no metric."""
     plan = Experiment.of_record(record)
     if plan.fingerprint != fingerprint:
         raise GpuyardError(

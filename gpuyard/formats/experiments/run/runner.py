@@ -66,14 +66,14 @@ class Prepared:
 
 
 def _once(job: str, field: str, words: str) -> str:
-    """Without the job's name, so that what holds for all of them is said once."""
+    """Leave the job's name out of a warning, so that one which holds for all jobs is shown once."""
     return words
 
 
 def prepare(
     file: Path, options: Options, target: Target, earlier: Record | None, client: Client, settings: Settings
 ) -> Prepared | Record:
-    """Where `earlier` has left nothing to do, return it, with the file's present rules for the ranking."""
+    """Return the run to submit, or `earlier`, with the file's present rules, if it has left nothing to do."""
     if earlier:
         was = Experiment.of_record(earlier)
         options = replace(
@@ -160,7 +160,7 @@ def _check_backend(spec: Spec, options: Options, target: Target, resumes: bool, 
 
 
 def _templates(spec: Spec) -> dict[str, configs.Template]:
-    """Every config is read, so that a damaged one does not cost a wait in the queue."""
+    """Return a search's templates. It reads every config, so that a damaged one is found before queueing."""
     names = [parameter.name for parameter in spec.search.parameters] if spec.search else []
     templates = {}
     faults: list[str] = []
@@ -223,7 +223,7 @@ def _completed(spec: Spec, options: Options, environments: _Environments) -> Spe
 
 
 def _wandb_arguments(spec: Spec) -> dict[str, str]:
-    """mle-toolbox adds these. A script that refuses unknown options, and does not name them, would fail of it."""
+    """Return the options that mle-toolbox adds, unless the script would refuse them as unknown."""
     with contextlib.suppress(OSError):
         source = (spec.root / spec.train.script).read_bytes()
         if b".parse_args(" in source and b"wb_project" not in source:

@@ -49,13 +49,13 @@ def grid_size(parameters: Sequence[Parameter]) -> int:
 
 
 def fingerprint(spec: Spec) -> str:
-    """Of all that decides which jobs there are, but for the random seed."""
+    """Return a digest of all that decides which jobs there are, except the random seed."""
     asked = [spec.configs, spec.search, spec.seeds, bool(spec.pre), bool(spec.post)]
     return hashlib.sha256(json.dumps(asked, default=vars).encode()).hexdigest()[:16]
 
 
 def _folders(configs: Sequence[str]) -> list[str]:
-    """Named as mle-logging names a config's folder. They differ also where letter case does not count."""
+    """Name each config's folder as mle-logging does. No two names differ only in case."""
     taken, folders = {*STEP_FOLDERS.values(), "run_id", "report"}, []
     for config in configs:
         stem = PurePosixPath(config).name.lstrip(".").partition(".")[0]
@@ -103,5 +103,5 @@ def _sample(parameter: Parameter, draw: int) -> Any:
 
 
 def _draw(random_seed: int, purpose: str, turn: int) -> int:
-    """Each purpose has a stream of its own, so a further parameter or trial leaves the others as they were."""
+    """Return a random number. Each purpose has its own stream, so a new parameter changes no other."""
     return int.from_bytes(hashlib.sha256(f"{random_seed}/{purpose}/{turn}".encode()).digest())

@@ -46,7 +46,7 @@ def with_notify(run: Run, settings: Settings, plan: Experiment) -> Run:
     # The trials' environment is the one that has h5py, if they need it.
     like = next((job for job in run.jobs if job.name in plan.arrays), run.jobs[0])
     search = f"{plan.search_type} search" if plan.search_type else plan.type
-    order = {
+    payload = {
         "title": " / ".join(dict.fromkeys(filter(None, (plan.project, plan.name)))),
         "details": [f"{search}, {len(plan.trials):,} trial(s).", *filter(None, [plan.purpose])],
         "layout": asdict(metrics.layout(plan)),
@@ -62,7 +62,7 @@ def with_notify(run: Run, settings: Settings, plan: Experiment) -> Run:
         secrets=(notify.TOKEN_VARIABLE,),
         files={
             "notify.py": program.as_script("programs.experiments.notify"),
-            notify.ORDER_FILE: json.dumps(order, default=str),
+            notify.ORDER_FILE: json.dumps(payload, default=str),
         },
         modules=like.modules,
         venv=like.venv,
@@ -85,9 +85,9 @@ def submit(
     """As Client.submit. The thread begins first, since the notify job has to be told where it is."""
     if not settings.slack or not (job := _notify_job(run)):
         return client.submit(run, target, reword=reword)
-    token, order, thread = settings.slack.token, json.loads(job.files[notify.ORDER_FILE]), _given_thread(job)
+    token, payload, thread = settings.slack.token, json.loads(job.files[notify.ORDER_FILE]), _given_thread(job)
     poster = Poster(token, thread, _START_S)
-    thread.start = poster.post(notify.started(order["title"], "", order["details"]))
+    thread.start = poster.post(notify.started(payload["title"], "", payload["details"]))
     if thread.start != POSTED:
         logger.warning(f"Slack did not take the start message ({poster.why}). It is tried again at the end.")
 
@@ -100,9 +100,9 @@ def submit(
     try:
         record = client.submit(run, target, {notify.TOKEN_VARIABLE: token}, reword)
     except (GpuyardError, KeyboardInterrupt):
-        amend([f"The submission did not finish: {order['title']}", "`gpuyard list` shows whether it was queued."])
+        amend([f"The submission did not finish: {payload['title']}", "`gpuyard list` shows whether it was queued."])
         raise
-    amend(notify.started(order["title"], record.id, order["details"]))
+    amend(notify.started(payload["title"], record.id, payload["details"]))
     return record
 
 
@@ -118,9 +118,9 @@ def conclude(
         # Of a submission that failed, the first message has told.
         thread = _present_thread(client, record, job, 0 if ranking is None else _JOB_S) if history.ids else None
         if thread and thread.end == NOT_POSTED:
-            order = json.loads(job.files[notify.ORDER_FILE])
-            lines = _last_words(order["title"], record, status, ranking, history.cancelled)
-            _post_end(record, Poster(settings.slack.token, thread, _END_S), order, lines)
+            payload = json.loads(job.files[notify.ORDER_FILE])
+            lines = _last_words(payload["title"], record, status, ranking, history.cancelled)
+            _post_end(record, Poster(settings.slack.token, thread, _END_S), payload, lines)
     except (GpuyardError, OSError) as error:
         logger.warning(f"Slack was not told of the end of {record.id}: {error}")
 
@@ -135,7 +135,7 @@ def _last_words(title: str, record: Record, status: RunStatus, ranking: Ranking 
     return [f"{word}: {title}", f"Jobs: {counts}.", f"For the ranking: gpuyard experiment report {record.id}"]
 
 
-def _post_end(record: Record, poster: Poster, order: Mapping[str, Any], lines: list[str]) -> None:
+def _post_end(record: Record, poster: Poster, payload: Mapping[str, Any], lines: list[str]) -> None:
     # Of several commands that see the end at once, one posts. Each try that is known to have failed opens another.
     tries = sum(event["kind"] == _EVENT and "try" in event for event in record.events())
     try:
@@ -146,7 +146,7 @@ def _post_end(record: Record, poster: Poster, order: Mapping[str, Any], lines: l
     if thread.end != NOT_POSTED:
         return
     if thread.start == NOT_POSTED:
-        thread.start = poster.post(notify.started(order["title"], record.id, order["details"]))
+        thread.start = poster.post(notify.started(payload["title"], record.id, payload["details"]))
     if thread.start != NOT_POSTED:
         thread.end = poster.post(lines)
     record.add_event(_EVENT, thread=asdict(thread), **{"try": tries})

@@ -77,7 +77,7 @@ def build(
     options: BuildOptions,
     credentials: Credentials,
 ) -> Manifest:
-    """A model that fails is noted, and the next one is tried."""
+    """Build and push the images. A model that fails is noted, and the next one is tried."""
     manifest = Manifest(context=context.given, target=context.target)
     planner = Planner(root, options, credentials, dry_run=False)
     steps = list(_steps(planner, models, context, machine, manifest))
@@ -110,7 +110,7 @@ def _steps(
 
 
 def _require_cpu(image_id: str, wanted: str, name: str) -> None:
-    """Docker's old builder may pass over --platform, and a Dockerfile's FROM may name another."""
+    """Refuse an image for another CPU. The old builder may ignore --platform, and FROM may name another."""
     found = output_of(["docker", "image", "inspect", "--format", "{{.Architecture}}", image_id]).strip()
     if found != wanted:
         raise GpuyardError(

@@ -103,7 +103,7 @@ def write_json(value: object, path: Path) -> None:
 
 
 def read(path: Path) -> Manifest:
-    """Models that failed to build are in `failed`. A ${VAR} stays as it is, for the context to resolve."""
+    """Read a manifest. A ${VAR} stays as it is, for the context to resolve."""
     if not path.exists():
         raise GpuyardError(f"There is no manifest {path}. Make one with `gpuyard model build`, or name another.")
     top = _object(documents.load(path, logger.warning).value, str(path))
@@ -234,7 +234,7 @@ def _resolved(text: str, where: str) -> str:
 
 
 def _object(value: Any, where: str) -> dict[str, Any]:
-    """A null is the same as no key."""
+    """Return a JSON object without its nulls, which mean the same as no key."""
     if not isinstance(value, Mapping):
         raise GpuyardError(f"{where}: found {type(value).__name__}, where an object in {{ }} belongs.")
     return {str(key): item for key, item in value.items() if item is not None and not str(key).startswith("_comment")}
@@ -260,5 +260,5 @@ def _warn_of_unknown(entry: Mapping[str, Any], known: Sequence[str], where: str)
 
 
 def without_secrets(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A secret becomes ${NAME}, which whoever runs the manifest has to export."""
+    """Replace each secret by ${NAME}, which whoever runs the manifest has to export."""
     return {key: hidden(key, value, by_reference=True) for key, value in values.items()}

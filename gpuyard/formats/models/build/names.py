@@ -45,7 +45,7 @@ def checked_registry(registry: str, where: str) -> str:
 
 
 def registry_name(registry: str, repository: str, image: str) -> str:
-    """`registry` is from checked_registry, and `repository` from its login."""
+    """Return the image's name in a registry. `registry` is from checked_registry, `repository` from a login."""
     host, _, path = registry.partition("/")
     repository = repository.removeprefix(f"{host}/").strip("/")
     if not repository:
@@ -73,7 +73,7 @@ def with_variant(name: str, variant: str) -> str:
 
 
 def log_name(image: str, model: str) -> str:
-    """madengine's, which keeps the model's capitals."""
+    """Return madengine's name for a build's log, which keeps the model's capitals."""
     stem, own = image.removeprefix("ci-"), model.replace("/", "_")
     return f"{own + stem[len(own) :] if own.isascii() and stem.startswith(own.lower()) else stem}.build.live.log"
 

@@ -51,7 +51,7 @@ class BuildOptions:
             raise GpuyardError(f"--use-image builds and pushes nothing, so {clash[0]} would have no effect. Drop one.")
 
     def platform_for(self, cpu: str) -> str | None:
-        """None where Docker's own choice, which is this machine's, is right."""
+        """Return the value for --platform, or None where Docker's default, this machine's, is right."""
         names = os.environ.get("GPUYARD_IMAGE_ARCH") or cpu, os.uname().machine
         wanted, own = (_DOCKER_NAMES.get(name, name) for name in names)
         return self.platform or (f"linux/{wanted}" if wanted in ARCHITECTURES and wanted != own else None)

@@ -99,7 +99,7 @@ class Planner:
         return image
 
     def _own_name(self, model: Model, file: Dockerfile, architecture: str) -> str:
-        """Models such as a/b and A_b would otherwise share a name."""
+        """Return the image's name, kept apart for models such as a/b and A_b that would share one."""
         identity = (model.name, file.path, architecture)
         name = names.image_name(*identity)
         return name if self._owners.setdefault(name, identity) == identity else names.distinct(name, *identity)
@@ -194,6 +194,6 @@ def _is_of_cred(name: str, model: Model, secrets: Mapping[str, str]) -> bool:
 
 
 def _to_hide(secrets: Mapping[str, str]) -> list[str]:
-    """Logs are read by the line. A user's name or a very short value would be found in all sorts of harmless text."""
+    """Return the lines of secrets to mask in logs, except user names and values too short to mask."""
     values = (value for name, value in secrets.items() if not name.upper().endswith(("_USERNAME", "_USER")))
     return [line for value in values for line in value.splitlines() if len(line.strip()) >= 4]

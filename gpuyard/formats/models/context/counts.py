@@ -20,7 +20,7 @@ class Counts:
 
 
 def reconcile(entries: Mapping[Key, Entry], errors: list[str]) -> Counts:
-    """What the user gives now has to agree. It replaces a manifest's numbers, and those replace a model's."""
+    """Return the numbers of nodes and GPUs. The user's keys must agree, and override manifest and model."""
     nodes = _agreed(entries, _NODES, "nodes", errors) or _ONE
     processes = entries.get(_PROCESSES)
     in_k8s = entries.get(("k8s", "gpu_count"))

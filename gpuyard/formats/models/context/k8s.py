@@ -29,7 +29,7 @@ STORAGE_CLASSES = tuple(dict.fromkeys((*_CLASSES_FOR_ONE, *_CLASSES_FOR_SEVERAL)
 
 
 def mebibytes(text: str) -> int:
-    """Units are Kubernetes's, in which 16G is less than 16Gi."""
+    """Parse an amount of memory in Kubernetes's units, in which 16G is less than 16Gi."""
     size = _quantity(text) / 2**20
     if size < _LEAST_MIB:
         raise GpuyardError(f'"{text[:80]}" is not enough memory in the units of Kubernetes. Write 512Mi, 16Gi or 16G.')
@@ -51,7 +51,7 @@ AMOUNTS = {"memory": mebibytes, "cpu": millicpus}
 
 
 def _amount(convert: Callable[[str], int]) -> Callable[[Field], str | None]:
-    """It stays text, which --explain shows."""
+    """Return a reader that checks an amount and keeps it as text, for --explain."""
     return lambda field: field.read(lambda text: text.strip() if convert(text) else "")
 
 
@@ -71,13 +71,13 @@ def _object(field: Field) -> str | None:
 
 
 def _objects(field: Field) -> tuple[str, ...]:
-    """A pod's own spelling, {"name": ...}, is welcome too."""
+    """Read a list of names, also in a pod's own spelling, {"name": ...}."""
     items = (item["name"].required() if isinstance(item.value, Mapping) else item for item in field.items(lone=True))
     return tuple(filter(None, map(_object, items)))
 
 
 def _selector(field: Field) -> dict[str, str | None]:
-    """null takes away a label that a lower level asks for."""
+    """Read a node selector. A null removes a label that a lower level asks for."""
     labels = {}
     for key, entry in field.entries().items():
         if not re.fullmatch(_KEY, key):
@@ -148,7 +148,7 @@ KEYS: dict[str, Callable[[Field], Any]] = {
 
 
 def vendor_of(resource: str) -> str:
-    """Slices and shares of a GPU have other names, from the same maker."""
+    """Return the vendor of a resource by its domain, which also covers slices and shares of a GPU."""
     maker = resource.partition("/")[0]
     return next((vendor for vendor, usual in GPU_RESOURCES.items() if usual.startswith(f"{maker}/")), "")
 

@@ -108,7 +108,7 @@ def _each(read: Reader) -> Reader:
 
 
 def _launcher(field: Field) -> str | None:
-    """Which ones exist is checked once the levels are merged, since a higher one may replace it."""
+    """Read a launcher's name. It is checked after the merge, since a higher level may replace it."""
     name = (_name(field) or "").lower()
     return "megatron" if name in ("megatron-lm", "megatron_lm") else name or None
 
@@ -121,7 +121,7 @@ def _signal(text: str) -> str:
 
 
 def _before(text: str) -> int:
-    """A bare number is seconds, as it is for sbatch's --signal."""
+    """Parse a duration. A bare number is seconds, as it is for sbatch's --signal."""
     return units.seconds(f"{text.strip()}s" if text.strip().isdigit() else text)
 
 

@@ -54,7 +54,7 @@ class Level:
 
 
 def read_level(document: Document, rank: Rank, environ: Mapping[str, str] | None = None) -> Level:
-    """With `environ`, each ${NAME} is replaced."""
+    """Read one level of a context. With `environ`, each ${NAME} is replaced."""
     written = Field(document, logger.warning, comments=True)
     root = written
     if environ is not None:

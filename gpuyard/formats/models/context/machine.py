@@ -65,7 +65,7 @@ def _gpus_for(context: Context, client: Client, target: Target, dry_run: bool) -
 
 
 def _of_cluster(context: Context, client: Client, target: Target, dry_run: bool) -> Machine:
-    """Many users may not list nodes, and a cluster that grows on demand may have none with GPUs yet."""
+    """Describe Kubernetes's GPUs as far as known. Users may not list nodes, or none may have GPUs yet."""
     settings = context.settings(None, Machine())
     k8s, found, reason = settings.k8s, Machine(context.vendor), "a dry run does not ask the nodes"
     if not dry_run:
@@ -80,7 +80,7 @@ def _of_cluster(context: Context, client: Client, target: Target, dry_run: bool)
 
 
 def _of_nodes(nodes: Sequence[Node], k8s: K8sSettings, vendor: str) -> Machine:
-    """Only what holds for every node with GPUs that the pods could get."""
+    """Return what holds for every node with GPUs that the pods could get."""
     labels = {f"{key}={value}" for key, value in k8s.selector.items()}
     allowed = [node for node in nodes if labels <= set(node.features)]
     nodes = [node for node in allowed if node.gpus]
@@ -115,7 +115,7 @@ def this_machine() -> Machine:
 
 
 def of_target(client: Client, target: Target, partition: str | None, gpu_type: str | None = None) -> Machine:
-    """Only what holds for every node with GPUs that the job could get."""
+    """Return what holds for every node with GPUs that the job could get."""
     named = set((partition or "").split(","))
     nodes = [
         node

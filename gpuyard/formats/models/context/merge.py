@@ -37,7 +37,7 @@ def read_context(
     saved: Mapping[str, Any] | None = None,
     environ: Mapping[str, str] = os.environ,
 ) -> "Context":
-    """`saved` is a manifest's context. The faults of all sources come in one error."""
+    """Read all levels, and raise all their faults at once. `saved` is a manifest's context."""
     levels = [presets.fallbacks(), *presets.from_environment(environ)]
     if saved is not None:
         levels.append(read_level(Document.of(saved, "manifest"), Rank.MANIFEST, environ))
@@ -138,7 +138,7 @@ def _checked(context: Context) -> Context:
 
 
 def _target(levels: Sequence[Level], errors: list[str]) -> Entry:
-    """What the user gives now decides, and only then a manifest."""
+    """Return the kind of target that the context asks for. The user's keys override a manifest's."""
     for ranks in ((Rank.FILE, Rank.INLINE, Rank.FLAG), (Rank.MANIFEST,)):
         tier = [level for level in levels if level.rank in ranks]
         if deploy := merge(tier).get(("deploy",)):
@@ -155,7 +155,7 @@ def _target(levels: Sequence[Level], errors: list[str]) -> Entry:
 
 
 def _highest(entries: Mapping[Key, Entry], *keys: Key) -> Entry | None:
-    """Of two on one level, the first wins."""
+    """Return the entry of the highest level. Of two on one level, the first wins."""
     return max((entries[key] for key in keys if key in entries), key=lambda entry: entry.rank, default=None)
 
 

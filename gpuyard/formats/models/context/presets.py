@@ -72,7 +72,7 @@ def slurm_presets(vendor: str, nodes: int, cpus_per_process: int | None, whole_n
 def k8s_presets(
     vendor: str, nodes: int, gpus: int, processes: int, given: Mapping[str, Any], may_launch: bool
 ) -> list[Level]:
-    """As for Slurm. `given` is the user's block, to whose requests and limits the missing ones are fitted."""
+    """Return the defaults on Kubernetes. Missing requests and limits are fitted to the user's, in `given`."""
     usual = {"memory": f"{_K8S_GIB_PER_GPU * max(gpus, 1)}Gi", "cpu": str(_K8S_CPUS_PER_GPU * max(gpus, 1))}
     requests = {
         name: given.get(name) or min(amount, given.get(f"{name}_limit") or amount, key=AMOUNTS[name])

@@ -99,7 +99,7 @@ _PASSED_ON = ("reservation", "mail_user", "mail_type")
 
 
 def key_of(written: str) -> str:
-    """sbatch's own spelling, --mail-user, is welcome too."""
+    """Return the key for a name, which may be in sbatch's own spelling, such as --mail-user."""
     return written.strip().lstrip("-").replace("-", "_").lower()
 
 

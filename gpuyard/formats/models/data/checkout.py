@@ -60,7 +60,7 @@ def address(model: Model, credentials: Credentials) -> tuple[str, dict[str, str]
 
 
 def advice(model: Model, credentials: Credentials) -> str:
-    """For a checkout that has failed."""
+    """Return what to do about a checkout that has failed."""
     if not model.cred:
         return 'If it is private, name an entry of credential.json in the model\'s "cred".'
     if credentials.login(model.cred):

@@ -37,7 +37,7 @@ def stage(
     credentials: Credentials,
     dry_run: bool,
 ) -> tuple[staging.Staged, InPod, dict[str, str]]:
-    """The last is the secret that the pods need for it, if any."""
+    """Plan how a pod gets its data. Return that, the pod's steps, and the secrets that they need."""
     claim = settings.k8s.data_claim
     notes = staging.require_entries(model.data, sources, dry_run)
     named = {name: providers for name in model.data if (providers := sources.providers.get(name))}

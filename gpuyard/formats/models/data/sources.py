@@ -35,7 +35,7 @@ class Sources:
 
 
 def read_sources(file: Path | None, extra: Mapping[str, Any]) -> Sources:
-    """An entry of `extra`, which is a context's "data", replaces the file's entry of that name."""
+    """Read data.json. An entry of `extra`, a context's "data", replaces the file's entry of that name."""
     tops = [Field(load(file, logger.warning, defer_errors=True), logger.warning, comments=True)] if file else []
     tops.append(Field(Document.of({"data": extra}, "The context"), logger.warning, comments=True)["data"])
     providers, mirror = {}, ""

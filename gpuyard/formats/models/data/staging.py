@@ -64,7 +64,7 @@ def stage(
     folder: str,
     dry_run: bool,
 ) -> Staged:
-    """Call it once for each job. `mirror` overrides every mirrorlocal of data.json."""
+    """Put one job's data on the target. `mirror` overrides every mirrorlocal of data.json."""
     notes, placed = require_entries(names, sources, dry_run), []
     # On another machine a relative path starts at the home folder, as it does for scp.
     base = str(root.absolute()) if isinstance(transport, Local) else "~"
@@ -163,7 +163,7 @@ def _for_the_job(placed: Sequence[_Placed], notes: Sequence[str]) -> Staged:
 
 
 def _custom_lines(name: str, provider: Provider, home: str, index: int) -> list[str]:
-    """The nodes share the folder, so the first fills it and the others wait. A requeued job finds it filled."""
+    """Return the lines that run a custom provider, once and on the first node. The others wait for it."""
     ready = f'"$GPUYARD_OUTPUT/.data-{index}-ready"'
     script = shlex.quote(posixpath.join("/myworkspace", posixpath.normpath(provider.path)))
     failure = shlex.quote(f"gpuyard: the script {provider.path} could not fetch the data {name}")

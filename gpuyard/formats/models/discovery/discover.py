@@ -38,7 +38,7 @@ def project_root() -> Path:
 
 
 def discover(root: Path) -> list[Model]:
-    """A model with `faults` is warned of here, and refused only when it is selected."""
+    """Return the project's models. One with `faults` is warned of here, and refused only when selected."""
     files = {file.parent for name in ("models.json", "get_models_json.py") for file in root.glob(f"scripts/*/{name}")}
     has_list = os.path.lexists(root / "models.json")
     if not has_list and not files:
@@ -186,7 +186,7 @@ def _scripted(script: Path, root: Path) -> list[Model]:
 
 
 def _placed(model: Model, folder: str) -> Model:
-    """A folder's models are named after it, and their paths start there."""
+    """Prefix a model's name and paths with the folder that it was found in."""
     dockerfile = model.dockerfile and posixpath.normpath(posixpath.join("scripts", folder, model.dockerfile))
     scripts = posixpath.normpath(posixpath.join("scripts", folder, model.scripts))
     return replace(model, name=f"{folder}/{model.name}", dockerfile=dockerfile, scripts=scripts)

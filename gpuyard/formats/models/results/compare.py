@@ -136,7 +136,7 @@ def compare(
     higher_is_better: Collection[str] = (),
     max_age_s: float = MAX_AGE_S,
 ) -> Comparison:
-    """Results are one run's, and models that it did not select are not missed. Rows are a whole file's."""
+    """Compare with a baseline. Its other models count as missing only if `current` is a whole file's rows."""
     if not (math.isfinite(tolerance) and tolerance >= 0):
         raise GpuyardError(f"The tolerance is {tolerance:g}. Give a percentage of 0 or more.")
     results = [each for each in current if isinstance(each, Result)]
@@ -166,7 +166,7 @@ def compare(
 def _old_rows(
     now: Mapping[tuple[_Setup, str], Row], baseline: Sequence[Row], max_age_s: float
 ) -> set[tuple[_Setup, str]]:
-    """Those that the baseline holds too, and those from long before the file's latest run."""
+    """Return the rows that the baseline holds too, and those from long before the file's latest run."""
     known = set(map(_measurement, baseline)) - {None}
     times = {key: _submitted(row) for key, row in now.items()}
     latest = max(times.values(), default=0)
@@ -174,7 +174,7 @@ def _old_rows(
 
 
 def _submitted(row: Row) -> float:
-    """0 for a row that does not say."""
+    """Return when the row's run was submitted, or 0 if the row lacks that."""
     try:
         when = datetime.fromisoformat(row.get(SUBMITTED, "").strip())
     except ValueError:

@@ -39,7 +39,7 @@ def judge(
     multiple_results: Path | None,
     needs_metric: bool = True,
 ) -> list[Result]:
-    """`multiple_results` is where the model's file should be, whether or not it is, and None if it writes none."""
+    """Return a job's results. `multiple_results` is where its file should be, or None if it writes none."""
     fault = _fault(task, findings)
     if multiple_results is not None:
         try:
@@ -64,7 +64,7 @@ def skipped(columns: Mapping[str, str], reason: str) -> Result:
 
 
 def failed(columns: Mapping[str, str], reason: str) -> Result:
-    """For a model that never became a job, such as one whose image did not build."""
+    """Return the result of a model that never became a job, such as one whose image did not build."""
     return _failure(columns, reason)
 
 

@@ -86,7 +86,7 @@ def collect(
     show: Callable[[str, bytes], None] | None = None,
     output: Path | None = None,
 ) -> Outcome:
-    """`show` gets each job's name and output as that comes. Each model's rows are written as soon as it has ended."""
+    """Follow a run, and write each model's rows as it ends. `show` gets each job's name and output."""
     ledger = Ledger.of(record)
     first = without_jobs(ledger, record, output)
     done: dict[str, list[Result]] = {}
@@ -157,7 +157,7 @@ def _save_log(client: Client, record: Record, task: TaskStatus, entry: Entry, lo
 
 
 def _facts(folder: Path) -> dict[str, str]:
-    """Pods that share no folder each leave a file of their own."""
+    """Read what the job noted about itself. Pods that share no folder each leave their own file."""
     lines = []
     for path in (*folder.glob(f"node-*/{FACTS}"), folder / FACTS):
         with contextlib.suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:

@@ -23,7 +23,7 @@ class Launch:
 
 
 def plan_launch(settings: Settings, gpus_per_node: int, script: str, args: str | None = None) -> Launch:
-    """`args` is the script's, in case it names sizes. None stands for the settings' model_args."""
+    """Return the launcher's variables and lines. `args` may name sizes, and defaults to model_args."""
     # Scripts use MAD_MULTI_NODE_RUNNER even where the context names no launcher.
     wanted = settings.distributed or Distributed("torchrun")
     if ALIASES.get(wanted.launcher, wanted.launcher) not in FRAMEWORKS:

@@ -78,7 +78,7 @@ def image_for(
 
 
 def _is_archive(image: str) -> bool:
-    """Or in Podman: only the importer reads these."""
+    """Whether the image is in an archive or in Podman, where only the importer can read it."""
     return not DIGEST.fullmatch(image) and parse_reference(image).scheme != "docker"
 
 
@@ -145,7 +145,7 @@ class _Placer:
         return file
 
     def _public_name(self) -> str:
-        """A name that only a build gives must not be looked for on Docker Hub."""
+        """Return the name to pull. One that only a build gives must not be looked for on Docker Hub."""
         built = self.built
         if (
             built.image_id

@@ -81,7 +81,7 @@ class Planned:
 
     @property
     def timeout_s(self) -> int:
-        """0 is no limit. On Slurm `time` is the default, so that two hours do not end a job that asked for two days."""
+        """Return the model's limit, or 0 for none. On Slurm the default is none, so that `time` decides."""
         stated = self.options.timeout_s if self.options.timeout_s is not None else self.model.timeout_s
         if stated is None:
             stated = 0 if self.settings.target == "slurm" else _DEFAULT_TIMEOUT_S
@@ -119,7 +119,7 @@ class Planned:
 
 
 def as_job(planned: Planned, name: str, placed: Placed, secrets: Mapping[str, str], local: bool) -> Job:
-    """`secrets` has, for each variable that holds one, the name under which it travels. `local` is no other host."""
+    """Return a model's job. `secrets` maps variables to the secrets that carry them; `local` is this machine."""
     settings, options, secrets = planned.settings, planned.options, {**secrets, **placed.secrets}
     samplers = [use.name for use in settings.tools if use.name.startswith("gpu_info_")]
     if samplers and not planned.gpus_per_node:
@@ -217,7 +217,7 @@ def _code(planned: Planned) -> Code:
 
 
 def _outer_limit(planned: Planned) -> int | None:
-    """The script keeps the model's own limit. This one ends whatever hangs around it, such as a profiler."""
+    """Return the job's limit, which ends what hangs around the model. The script keeps the model's own."""
     settings, limit = planned.settings, planned.timeout_s
     if not limit or settings.checkpoint:
         return limit or None
@@ -265,7 +265,7 @@ def _docker_words(model: Model) -> list[str]:
 
 
 def _as_far_as_possible(planned: Planned, local: bool) -> tuple[list[Mount], dict[str, str]]:
-    """Of Docker's options, mounts and variables mean the same without Docker."""
+    """Return the mounts and variables among Docker's options, and warn of the other options."""
     model, cluster = planned.model, {"slurm": "Slurm", "k8s": "Kubernetes"}.get(planned.settings.target, "a process")
     mounts, variables, rest = [], {}, []
     words = iter(_docker_words(model))

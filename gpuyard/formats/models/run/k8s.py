@@ -33,7 +33,7 @@ class PodImage:
 
 
 def target_for(k8s: K8sSettings, target: Target) -> Target:
-    """What `target` names, as from a flag, stands."""
+    """Fill the target's gaps from the `k8s` block."""
     kubeconfig = target.kubeconfig or (k8s.kubeconfig and os.path.abspath(os.path.expanduser(k8s.kubeconfig)))
     return replace(target, host=None, kubeconfig=kubeconfig, namespace=target.namespace or k8s.namespace)
 
@@ -59,7 +59,7 @@ def image_for(built: Built, k8s: K8sSettings, credentials: Credentials, dry_run:
 
 
 def _tagged(built: Built, name: str, dry_run: bool) -> str:
-    """A name of this content alone, so that a later build does not reach a queued pod."""
+    """Tag the image by its content, so that a later build does not reach a queued pod."""
     repository = "gpuyard-model" if DIGEST.fullmatch(name) else re.sub(r"(:[^:/@]+)?(@.*)?$", "", name, count=1)
     if dry_run:
         return f"{repository}:id-{built.image_id.removeprefix('sha256:')[:16] or 'DIGEST'}"
@@ -76,7 +76,7 @@ def _tagged(built: Built, name: str, dry_run: bool) -> str:
 
 
 def for_k8s(job: Job, k8s: K8sSettings, only_here: bool, pull_login: str | None) -> Job:
-    """`pull_login` names the secret that holds a PodImage's login."""
+    """Apply the `k8s` block to a job. `pull_login` names the secret that holds a PodImage's login."""
     return replace(
         job,
         resources=replace(

@@ -219,7 +219,7 @@ class Starter:
         return self._planned(Built(model, ""), assume_gpus=False).columns()
 
     def _skip_reason(self, planned: Planned) -> str:
-        """Where the nodes differ, the job itself decides."""
+        """Return why skip_gpu_arch skips the model, or "". Where the nodes differ, the job itself decides."""
         named = {name.lower() for name in planned.model.skip_gpu_arch}
         skip = (
             self._options.skip_gpu_arch
@@ -229,7 +229,7 @@ class Starter:
         return f"skip_gpu_arch names {self.machine.architecture}" if skip else ""
 
     def _require(self, planned: Planned) -> None:
-        """The target would refuse the whole run for one job that it cannot take."""
+        """Raise for a model that cannot run, since the target would refuse the whole run for one job."""
         if missing := planned.missing_files():
             fault = f"{self._options.root} has no {', '.join(missing)}."
             if not self._dry_run:
@@ -320,7 +320,7 @@ def _entry(planned: Planned, placed: Placed) -> Entry:
 
 
 def _only(manifest: Manifest, models: Sequence[Model]) -> Manifest:
-    """A tag may have added arguments to a model of the manifest."""
+    """Cut the manifest down to `models`, to which a tag may have added arguments."""
 
     def chosen(listed: Model) -> list[Model]:
         exact = [model for model in models if model == listed]

@@ -74,7 +74,7 @@ def files(steps: Steps) -> dict[str, str]:
 
 
 def first_file(settings: Settings) -> str:
-    """Docker, and Slurm's watcher of a job with checkpoints, signal every process themselves."""
+    """Return the script to start. Slurm signals only a task's first process, unless it has checkpoints."""
     return "forward.sh" if settings.target == "slurm" and not settings.checkpoint else "run.sh"
 
 
@@ -152,7 +152,7 @@ def _model_lines(steps: Steps) -> list[str]:
 
 
 def _model_script(steps: Steps) -> str:
-    """A file of its own, because some profilers expand their arguments a second time."""
+    """Return the script that runs the model. It is a file, since some profilers expand arguments again."""
     name = posixpath.basename(steps.script)
     program = (steps.launch.prefix or "python3") if name.endswith(".py") else '"$_shell"'
     innermost = f'sh "$GPUYARD_FILES/keep-exit.sh" {program} {shlex.quote(f"./{name}")}'
@@ -161,7 +161,7 @@ def _model_script(steps: Steps) -> str:
 
 
 def _wrapper(settings: Settings) -> str:
-    """The guide names a script by its path in the project, but the model runs one folder down."""
+    """Return encapsulate_script, with a path in the project adjusted to the run directory below it."""
     first = re.match(r"\s*(\w[\w.+-]*(?:/[\w.+-]+)+\.sh)(?=\s|$)", settings.encapsulate_script)
     if not first:
         return settings.encapsulate_script.strip()

@@ -36,7 +36,7 @@ NAMES = tuple(TOOLS)
 
 
 def plan_tools(uses: Sequence[ToolUse], tools_config: Path | None, vendor: str) -> Tooling:
-    """The last tool is the outermost: it starts first, wraps the others and is collected last."""
+    """Chain the tools. The last is the outermost: it starts first, wraps the others and is collected last."""
     defined = read_definitions(tools_config) if tools_config else {}
     _refuse_unusable([use.name for use in uses], defined, vendor.upper())
     environment: dict[str, str] = {}

@@ -23,7 +23,7 @@ _MISSHAPEN = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 
 
 def is_json(head: str) -> bool:
-    """A log may begin with a line of some other program's JSON."""
+    """Whether the input is JSON, and not a log that begins with a line of another program's JSON."""
     return bool(re.match(r'\s*\{\s*"', head) and re.search(rf'"(?:{_KEYS})"\s*:', head))
 
 

@@ -36,7 +36,7 @@ class Layout:
 
 
 def read_header(text: str, in_place_only: bool) -> Layout | None:
-    """`text` runs from the first column's name on."""
+    """Return a table's columns. `text` starts at the first column's name."""
     names = [_NAMES.get(name, name) for name in text.lower().split()]
     if "time" not in names:
         return None
@@ -91,14 +91,14 @@ class OpenRow:
         return Row(self._size, self._count, self._type, self._redop, root, first, second)
 
     def _guessed_layout(self) -> Layout:
-        """For rows that were pasted without their header."""
+        """Guess the columns of rows that were pasted without their header."""
         has_root = bool(self._cells) and (self._cells[0] == "-1" or len(self._cells) == 9)
         deviations = any("e-" in cell or cell == "0e+00" for cell in self._cells)
         return Layout(has_root, ((0, 1, 2, 3), (4, 5, 6, 7)), not deviations)
 
 
 def _glued_cell(word: str, hosts: Collection[str]) -> str:
-    """NCCL writes "host:pid:tid" straight after the last cell, and a host's name may begin with a digit."""
+    """Cut NCCL's "host:pid:tid" off the last cell. A host's name may begin with a digit."""
     if origin := _DEBUG_ORIGIN.search(word):
         word = word[: origin.start()]
         for cut in range(min(len(word), 16)):

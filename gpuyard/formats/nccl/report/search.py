@@ -42,7 +42,7 @@ class SearchReport:
 
     @property
     def socket_problems(self) -> list[str]:
-        """A fall back to sockets may be common to all pairs, and then names no node."""
+        """Return the reports of a fall back to sockets. One that is common to all pairs names no node."""
         nodes = {
             node
             for trial, verdict in zip(self.finding.trials, self.verdicts, strict=True)
@@ -120,7 +120,7 @@ class SearchReport:
         return {node for trial in passed for node in trial.nodes}
 
     def _suspect_ports(self) -> dict[str, list[str]]:
-        """Of the nodes that did badly and never well."""
+        """Return the suspect ports of the nodes that did badly and never well."""
         cleared = self._cleared()
         found: dict[str, list[str]] = {}
         for trial, verdict in zip(self.finding.trials, self.verdicts, strict=True):
@@ -140,7 +140,7 @@ class SearchReport:
 
 
 def describe_trial(trial: Trial) -> str:
-    """For a trial that has not been compared with others yet, this is all that is known."""
+    """Return a progress line for a trial that has not been compared with the others yet."""
     said = f"{trial.busbw:g} GB/s" if trial.result == Result.PASSED and trial.busbw is not None else _result(trial)
     return printable(f"Round {trial.round}, {' and '.join(trial.nodes)}: {said}")
 

@@ -129,7 +129,7 @@ def _fetching(request: BuildRequest, draft: str) -> str:
 
 
 def _image_stamp(cluster: Cluster, request: BuildRequest) -> str:
-    """Changes when the image does. An import leaves the file alone while the digest stays the same."""
+    """Return a text that changes when the image does. An import keeps a file whose digest is unchanged."""
     file, transport = request.image, cluster.client.transport(cluster.target)
     if not file:
         return ""

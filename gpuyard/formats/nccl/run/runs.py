@@ -35,7 +35,7 @@ class Plan:
 
     @property
     def binary(self) -> str | None:
-        """None stands for our own test."""
+        """Return the program of nccl-tests, or None for our own test."""
         return self.request.binary or (self.build and f"{self.build}/build/{self.request.operation}_perf")
 
     @property
@@ -126,7 +126,7 @@ def _is_verbose(env: Mapping[str, str]) -> bool:
 
 
 def _debug(env: Mapping[str, str]) -> dict[str, str]:
-    """NCCL names its network only at the level INFO of the subsystem INIT, and the verdict has to know it."""
+    """Return the variables that make NCCL name its network, as it does at level INFO of the subsystem INIT."""
     debug = {"NCCL_DEBUG_FILE": env.get("NCCL_DEBUG_FILE", "/dev/stderr")}
     if not _is_verbose(env):
         return {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT", **debug}
@@ -191,7 +191,7 @@ def _job(setting: Setting, name: str, command: tuple[str, ...]) -> Job:
 
 
 def _mounts(setting: Setting, *ours: Mount) -> tuple[Mount, ...]:
-    """The user's mount of a place replaces ours. Without a container, ours are there already."""
+    """Return the user's mounts and, in a container, ours for the places that theirs leave free."""
     taken = {mount.target for mount in setting.mount}
     return (*(mount for mount in ours if setting.image and mount.target not in taken), *setting.mount)
 

@@ -153,7 +153,7 @@ class Search:
 
 
 def finding_alone(trials: Sequence[Trial]) -> Finding:
-    """Of nodes that were tested by themselves, and once more unless they passed."""
+    """Judge nodes that were tested by themselves, and once more unless they passed."""
     cleared = _members(trial for trial in trials if trial.result == Result.PASSED)
     against: dict[str, list[Trial]] = {}
     for trial in (trial for trial in trials if trial.bad):

@@ -43,7 +43,7 @@ class Cluster:
         ]
 
     def complete(self, run: Run, queue_time_s: int | None, watcher: Watcher | None = None) -> tuple[Record, RunStatus]:
-        """Give up on the jobs that still wait once none of the run's has been running for `queue_time_s`."""
+        """Submit a run and wait. Jobs that still wait after `queue_time_s` with none running are cancelled."""
         try:
             record = self.client.submit(run, self.target)
         except KeyboardInterrupt:
@@ -131,7 +131,7 @@ class Tail:
             yield chunk
 
     def lines(self, count: int) -> list[str]:
-        """Less NCCL's chatter and the scheduler's lines, which the job's state has told already."""
+        """Return the last lines, without NCCL's own and the scheduler's, which repeat the job's state."""
         lines = b"".join(self._ends).decode(errors="replace").splitlines()
         noise = ("srun: ", "slurmstepd", "gpuyard: attempt", "#")
         kept = [line[:300] for line in lines if line.strip() and not line.startswith(noise) and "NCCL INFO" not in line]

@@ -67,7 +67,7 @@ class Source:
         self._stages = (stages[1].source or stages[1]).parts if stages else []
 
     def changed(self, changes: Mapping[int, Change]) -> str:
-        """`changes` are by the stage's position. With nothing to add, the stage gets a list of its own."""
+        """Return the text with `changes`, by the stage's position. An empty one gives the stage its own list."""
         edits = [self._edit(self._stages[at], change) for at, change in changes.items() if at < len(self._stages)]
         pieces, position = [], 0
         for edit in sorted(edits):
@@ -149,7 +149,7 @@ class Source:
         return self._after_line(self._last_character(last), items)
 
     def _last_character(self, span: _Span) -> int:
-        """A block scalar ends after its last line break."""
+        """Return where a value ends. The span of a block scalar goes on past its last line break."""
         return span.start + len(self._text[span.start : span.end].rstrip(" \r\n"))
 
     def _after_line(self, position: int, text: str) -> _Edit:

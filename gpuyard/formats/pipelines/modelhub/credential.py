@@ -34,7 +34,7 @@ def setting(environ: Mapping[str, str], names: tuple[str, ...]) -> str:
 
 
 def checked_text(name: str, value: object) -> str:
-    """The value is not shown, since it may be a secret."""
+    """Check a credential's text. The error leaves the value out, since it may be a secret."""
     if not isinstance(value, str):
         raise GpuyardError(f"{name} takes a string, and this {type(value).__name__} is not that.")
     if re.search("[\ud800-\udfff]", value):
@@ -75,7 +75,7 @@ class Credential:
         self._renew_at = 0.0
 
     def headers(self, channel: Channel, rejected: Mapping[str, str] | None = None) -> dict[str, str]:
-        """`rejected` are those that have just got a 401. Another thread may have renewed the token since."""
+        """Return a request's headers. `rejected` have just got a 401; another thread may have renewed them."""
         if self.api_key:
             return {"X-API-Key": self.api_key}
         with self._lock:
@@ -109,7 +109,7 @@ class Credential:
 
 
 def renewal_time(token: str, expires_in: object, now: float) -> float:
-    """A token that tells no end is kept until it gets a 401."""
+    """Return when to renew a token. One without a known end is kept until it gets a 401."""
     try:
         _, claims, _ = token.split(".")
         end = _seconds(_mapping(json.loads(base64.urlsafe_b64decode(claims + "=="))).get("exp"))

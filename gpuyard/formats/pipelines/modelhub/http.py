@@ -52,7 +52,7 @@ class Reply:
 
 
 def checked_url(url: str) -> str:
-    """The messages leave the URL out, since a wrong one may hold a password."""
+    """Check a URL. The errors leave it out, since a wrong one may hold a password."""
     url = url.strip().rstrip("/")
     try:
         parts = urlsplit(url)

@@ -84,7 +84,7 @@ def submit(
 
 
 def _body(pipeline: Pipeline, secrets: Secrets, pyproject: str | Path | None) -> Mapping[str, Any]:
-    """The service gets the secret params, and may repeat them. From here on they are hidden in all that is shown."""
+    """Return the request's body, and from now on hide its secret params, which the service may repeat."""
     for value in {value for stage in pipeline.stages for name, value in stage.params.items() if is_secret(name, value)}:
         secrets.add(value)
     with captured_warnings() as warnings:

@@ -157,5 +157,5 @@ def _segment(text: str) -> str:
 
 
 def _letters(name: str) -> str:
-    """The service may store a name in a form of its own, such as my-pipeline."""
+    """Reduce a name for comparison, since the service may store it in another form, such as my-pipeline."""
     return "".join(filter(str.isalnum, name.casefold()))

@@ -23,7 +23,7 @@ _PASTED = re.compile(r"[\u00a0\u200b]|(?<![^ ])[\u2013\u2014\u2018\u201c](?=\S)"
 
 
 def read_command(at: Field, stage: str, findings: Findings) -> tuple[str, ...]:
-    """`at` is the stage, and `stage` is how a message starts: Stage 'train'."""
+    """Read the command of the stage `at`. `stage` is how a message starts: Stage 'train'."""
     command = at["command"]
     value = command.value
     if value in (None, []) or (isinstance(value, str) and not value.strip()):
@@ -107,6 +107,6 @@ def split(text: str) -> tuple[list[str], list[str], list[str]]:
 
 
 def _calls_a_shell(words: list[str]) -> bool:
-    """As in `uv run bash -lc "echo $HOME"`, where that shell does the expanding."""
+    """Whether the command hands text to a shell, as `uv run bash -lc "echo $HOME"` does."""
     shell = next((index for index, word in enumerate(words) if word.rpartition("/")[2] in _SHELLS), len(words))
     return any(re.fullmatch(r"-[a-z]{1,9}", word) and "c" in word for word in words[shell:])

@@ -46,5 +46,5 @@ def in_order(findings: list[Finding]) -> list[Finding]:
 
 
 def short(text: str) -> str:
-    """One long name may be part of thousands of messages."""
+    """Shorten a name, since one long name may be part of thousands of messages."""
     return text if len(text) <= 200 else f"{text[:200]}..."

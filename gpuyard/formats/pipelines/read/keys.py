@@ -11,7 +11,7 @@ _ALIKE = 0.8
 def check_keys(
     at: Field, known: Collection[str], other_names: Mapping[str, str] | None = None, but: Collection[str] = ()
 ) -> None:
-    """`other_names` has the known key for words that do not look like it. `but` are reported already."""
+    """Report unknown keys, except those in `but`. `other_names` maps synonyms to the known keys."""
     for key, entry in at.entries().items():
         if key in known or key in but:
             continue

@@ -40,7 +40,7 @@ class Checked:
 
 
 def check(path: Path) -> Checked:
-    """A file that cannot be read is one more error, and raises nothing."""
+    """Check a file. One that cannot be read is one more error, and raises nothing."""
     try:
         data = read_bytes(path)
     except GpuyardError as error:
@@ -57,7 +57,7 @@ def check_bytes(data: bytes, path: Path) -> Checked:
 
 @contextlib.contextmanager
 def _no_garbage_collection() -> Iterator[None]:
-    """Reading makes no cyclic garbage, and each collection would walk all that has been read so far."""
+    """Pause the collector, which would walk all that has been read and find no garbage."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -119,7 +119,7 @@ def _header(root: Field, findings: Findings) -> Pipeline:
 
 
 def _names_a_registry(image: str) -> bool:
-    """By Docker's rule. A URI or the path of an image file needs none."""
+    """Whether the name has a registry, by Docker's rule. A URI or an image file needs none."""
     first, slash, _ = image.partition("/")
     return bool(slash) and (first in ("", "localhost") or "." in first or ":" in first)
 

@@ -14,7 +14,7 @@ _VALID, _INVALID = "\u2705", "\u274c"
 
 
 def as_text(checked: Checked, before: Sequence[str] = ()) -> str:
-    """`before` are lines that go first: what --fix has done."""
+    """Return the report for people. `before` has the lines that go first: what --fix has done."""
     verdict = f"{_INVALID} Pipeline configuration has errors."
     lines = [*before, f"Validating {checked.file}"]
     lines.append(verdict if checked.errors else f"{_VALID} Pipeline configuration is valid.")
@@ -30,7 +30,7 @@ def as_text(checked: Checked, before: Sequence[str] = ()) -> str:
 
 
 def as_json(checked: Checked, more: Mapping[str, Any] | None = None) -> str:
-    """The text is ASCII."""
+    """Return the report as JSON, in ASCII."""
     report = {
         "valid": not checked.errors,
         "warnings": [finding.message for finding in checked.warnings],
@@ -72,5 +72,5 @@ def encodable(text: str, encoding: str | None) -> str:
 
 
 def _visible(line: str) -> str:
-    """A name may hold a line break, or a terminal's escape."""
+    """Escape the line breaks and terminal escapes that a name may hold."""
     return line if line.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)

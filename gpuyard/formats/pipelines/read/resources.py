@@ -93,7 +93,7 @@ def _quantities(at: Field, side: str, stage: str, findings: Findings) -> dict[st
 
 
 def _slip(name: str, text: str, amount: Fraction, is_bytes: bool) -> str | None:
-    """What Kubernetes takes, and is almost surely not what was meant."""
+    """Return a warning for an amount that Kubernetes takes but that is almost surely not meant."""
     number = text.rstrip("numkKMi")
     if is_bytes and amount and text.endswith("m"):
         return f'in which m means thousandths of a byte. For mebibytes, write "{number}Mi".'
@@ -121,7 +121,7 @@ def _compare(requests: dict[str, _Quantity], limits: dict[str, _Quantity], stage
 
 
 def _rounded_up(quantity: _Quantity | None, unit: Fraction | int) -> int | None:
-    """To Kubernetes, zero is the same as none."""
+    """Return the quantity in whole units, or None for zero, which to Kubernetes is the same as none."""
     return math.ceil(quantity.amount / unit) if quantity and quantity.amount else None
 
 

@@ -32,7 +32,7 @@ class Everywhere:
 
 
 def valid_names(names: Iterable[str]) -> dict[str, str]:
-    """A name that a job may have stays. No two differ only in case, since they name folders."""
+    """Map each name to a valid job name. No two differ only in case, since they name folders."""
     given, taken = {}, set()
     for name in sorted(dict.fromkeys(names), key=lambda name: job_name(name) != name):
         valid, salt = job_name(name), 0
@@ -63,11 +63,11 @@ class Mapper:
         return list(dict.fromkeys([*stage.depends_on, *(self.producers[each.name] for each in stage.inputs)]))
 
     def endpoint(self, blob: Blob) -> str:
-        """A connection string may send its requests elsewhere than its URL says, such as to an emulator."""
+        """Return where a blob's requests go. A connection string may redirect them, as to an emulator."""
         return access_for(blob.url, self._environ).endpoint
 
     def job(self, stage: Stage, image: str | None, kept: Mapping[str, str], code: Code | None = None) -> Job:
-        """`kept` has the work folder of each stage that does not run again."""
+        """Return a stage's job. `kept` has the work folder of each stage that does not run again."""
         everywhere = self._everywhere
         given = {name: self._environ[name] for name in everywhere.secrets}
         plain, carriers = {}, {}
@@ -104,7 +104,7 @@ class Mapper:
         )
 
     def _carrier(self, name: str, value: str, reserved: bool) -> str:
-        """A run has one value for each secret's name, so a second one travels under another name."""
+        """Return the name that a secret travels under. A second value for one name needs another name."""
         if not reserved and self.secrets.setdefault(name, value) == value:
             return name
         carrier = self._carriers.setdefault((name, value), f"GPUYARD_SECRET_{len(self._carriers) + 1}")

@@ -59,7 +59,7 @@ def place(named: Placed, client: Client, target: Target) -> Placed:
 
 
 def _as_code(file: Path, runs_folder: Path) -> Placed:
-    """The digest leaves out the pipeline's own file, whose changes a resume sees stage by stage."""
+    """Return the file's folder and its digest, without the file itself, which a resume compares by stage."""
     from gpuyard.client.snapshots.selection import take
 
     code, digest = Code(os.path.abspath(file.parent)), hashlib.sha256()
@@ -74,7 +74,7 @@ def _as_code(file: Path, runs_folder: Path) -> Placed:
 
 
 def _by_digest(name: str) -> Placed:
-    """For nodes that pull it themselves. By its tag, one of them could run an older build that it still has."""
+    """Pin a tag to its digest, since a node that pulls by tag could run an older build that it still has."""
     # Imported here, so that the other backends do not wait for them to load.
     from ansible_collections.gpuyard.cluster.plugins.module_utils.images.credentials import find_credentials
     from ansible_collections.gpuyard.cluster.plugins.module_utils.images.registry import Registry

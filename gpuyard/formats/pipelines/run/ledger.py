@@ -66,7 +66,7 @@ class Ledger:
 
 
 def entry_for(pipeline: Pipeline, stage: Stage, mapper: Mapper) -> Entry:
-    """Resources and placement are left out, since they do not change a result."""
+    """Return the digests that show a stage has changed. Resources and placement do not change a result."""
     stored = mapper.artifact_names
     params = {
         name: _veiled(value, pipeline.name) if is_secret(name, value) else value for name, value in stage.params.items()
@@ -90,5 +90,5 @@ def entry_for(pipeline: Pipeline, stage: Stage, mapper: Mapper) -> Entry:
 
 @functools.cache
 def _veiled(value: str, salt: str) -> str:
-    """Enough to notice a change, and too slow and too short to find a password by."""
+    """Hash a secret: enough to notice a change, but too slow and too short to find a password by."""
     return hashlib.pbkdf2_hmac("sha256", ascii(value).encode(), ascii(salt).encode(), 10_000, 4).hex()

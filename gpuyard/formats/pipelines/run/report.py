@@ -24,7 +24,7 @@ def some(names: Sequence[str]) -> str:
 
 
 def stages(ledger: Ledger, own: Sequence[TaskStatus]) -> list[TaskStatus]:
-    """Each has its stage's name as `job`."""
+    """Return the status of every stage, kept ones too, with the stage's name as `job`."""
     tasks = {task.job: task for task in own}
     names = {entry.job: name for name, entry in ledger.stages.items() if not entry.run}
     return [
@@ -36,7 +36,7 @@ def stages(ledger: Ledger, own: Sequence[TaskStatus]) -> list[TaskStatus]:
 
 
 def _as_stage(task: TaskStatus, names: Mapping[str, str]) -> TaskStatus:
-    """`names` has each job's stage. The reason for a skip starts with the job that caused it."""
+    """Replace job names by stage names, also in the reason for a skip. `names` has each job's stage."""
     cause, space, rest = task.reason.partition(" ")
     named = task.state == State.SKIPPED and rest == "did not succeed"
     reason = names.get(cause, cause) + space + rest if named else task.reason
@@ -87,7 +87,7 @@ def locate_artifact(client: Client, record: Record, name: str) -> tuple[Record, 
 
 
 def artifact_names(record: Record) -> list[str]:
-    """Also those of the stages that were kept."""
+    """Return the names of all artifacts, including those of stages that were kept."""
     return [name for entry in Ledger.of(record).stages.values() for name in entry.artifacts]
 
 

@@ -45,7 +45,7 @@ class Earlier:
 
 @contextlib.contextmanager
 def turn(name: str, target: Target, resuming: bool) -> Iterator[None]:
-    """Until a run is submitted, nothing shows that it is under way, so a resume could start its stages again."""
+    """Lock the pipeline until its run is submitted, so that a resume cannot start the same stages."""
     folder = default_home() / "locks"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     key = hashlib.sha256(ascii((name, _place(target))).encode()).hexdigest()[:16]
@@ -61,7 +61,7 @@ def turn(name: str, target: Target, resuming: bool) -> Iterator[None]:
 
 
 def find(client: Client, name: str, target: Target, wanted: str) -> Earlier:
-    """`wanted` is part of an id, or "" for the pipeline's newest run on the target."""
+    """Return the run to resume. `wanted` is part of an id, or "" for the newest run on the target."""
     record = client.records.find(wanted) if wanted else None
     if record:
         Ledger.of(record)
@@ -106,12 +106,12 @@ def find(client: Client, name: str, target: Target, wanted: str) -> Earlier:
 
 
 def _may_be_the_same(one: Target, other: Target) -> bool:
-    """A machine has many names: a playbook's is ssh://USER@ADDRESS:PORT."""
+    """Whether two targets may be one machine under two names, such as ssh://USER@ADDRESS:PORT."""
     return one.backend == other.backend and capabilities(one.backend).work_folder
 
 
 def _sees(client: Client, target: Target, record: Record) -> bool:
-    """The folder is named for the run, so no other can be taken for it."""
+    """Whether the target has the run's work folder, which is named for the run and so identifies it."""
     if not _may_be_the_same(target, record.target):
         return False
     reply = client.transport(target).execute(f"if [ -d {shell.path(record.work)} ]; then echo there; fi")
@@ -124,7 +124,7 @@ def _other_run(other: Record, target: Target) -> str:
 
 
 def _runs_of(client: Client, name: str, after: str) -> Iterator[Record]:
-    """Newest first."""
+    """Yield the pipeline's runs that are newer than `after`, newest first."""
     for run_id in client.records.ids():
         if run_id <= after:
             return
@@ -138,7 +138,7 @@ def _runs_of(client: Client, name: str, after: str) -> Iterator[Record]:
 
 
 def _place(target: Target) -> Target:
-    """Another folder will do, since a run's record has its work folder's full path."""
+    """Return the target without its folder, which may differ: a record has its work folder's full path."""
     return replace(target, folder=None)
 
 

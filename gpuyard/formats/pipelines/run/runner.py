@@ -57,7 +57,7 @@ class Invalid(GpuyardError):
 
 
 def validated(file: Path, image: str | None) -> Pipeline:
-    """`image` takes the place of the file's."""
+    """Return the checked pipeline, or raise Invalid. `image` takes the place of the file's."""
     checked = reader.check(file)
     if not checked.pipeline:
         raise Invalid(checked)
