@@ -23,10 +23,10 @@ def bucket_of(url: str) -> tuple[str, str, str] | None:
     return parts[1].lower(), parts[2], "".join(f"{part}/" for part in (parts[3] or "").split("/") if part)
 
 
-def open_store(url: str, credentials: Path | None = None, patience_s: float = 30) -> Store:
+def open_store(url: str, credentials: Path | None = None, retry_s: float = 30) -> Store:
     """Take gs://BUCKET[/PREFIX], s3://BUCKET[/PREFIX] or a folder.
 
-    For Google, `credentials` is a key file, and `patience_s` is how long a failing request is tried again.
+    For Google, `credentials` is a key file, and `retry_s` is how long a failing request is tried again.
     """
     if not (parts := bucket_of(url)):
         from gpuyard.buckets.folder import Folder
@@ -41,4 +41,4 @@ def open_store(url: str, credentials: Path | None = None, patience_s: float = 30
         from gpuyard.buckets.gcs import Gcs
     except ImportError:
         raise GpuyardError("Google Cloud Storage needs its library: pip install 'gpuyard[gcs]'") from None
-    return Gcs(bucket, prefix, credentials, patience_s)
+    return Gcs(bucket, prefix, credentials, retry_s)

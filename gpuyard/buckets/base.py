@@ -18,7 +18,7 @@ class Unreachable(GpuyardError):
 
 
 class Store(Protocol):
-    """Threads may share one."""
+    """Files by name. Threads may share one store."""
 
     # Without a slash at its end.
     url: str
@@ -27,16 +27,16 @@ class Store(Protocol):
         """Return the size of each file whose name starts so. Anyone may have chosen these names: none is a path."""
 
     def size(self, name: str) -> int | None:
-        """None where there is no such file."""
+        """Return a file's size, or None where there is no such file."""
 
     def get(self, name: str, offset: int = 0) -> Iterator[bytes]:
         """Yield a file from `offset` on, which is nothing past its end. One that breaks off raises."""
 
     def put(self, name: str, content: bytes | Path) -> None:
-        """The file appears whole or not at all, in place of any of that name."""
+        """Store a file, replacing any of that name. It appears whole or not at all."""
 
     def delete(self, name: str) -> None:
-        """A file that is not there is no error."""
+        """Delete a file, if it is there."""
 
 
 def read(store: Store, name: str, limit: int = 256 << 20) -> bytes:

@@ -30,32 +30,32 @@ _LOG_IN = (
 
 
 class Gcs:
-    def __init__(self, bucket: str, prefix: str, key_file: Path | None, patience_s: float) -> None:
+    def __init__(self, bucket: str, prefix: str, key_file: Path | None, retry_s: float) -> None:
         self._prefix, self.url = prefix, f"gs://{bucket}/{prefix}".rstrip("/")
         self._name, self._key_file = bucket, key_file
-        self._patience = {"retry": DEFAULT_RETRY.with_timeout(patience_s), "timeout": (10, 120)}
+        self._request_options = {"retry": DEFAULT_RETRY.with_timeout(retry_s), "timeout": (10, 120)}
 
     def list(self, prefix: str = "") -> dict[str, int]:
         with self._explained("list", prefix):
-            blobs = self._bucket.list_blobs(prefix=self._prefix + prefix, **self._patience)
+            blobs = self._bucket.list_blobs(prefix=self._prefix + prefix, **self._request_options)
             return {blob.name[len(self._prefix) :]: blob.size for blob in blobs}
 
     def size(self, name: str) -> int | None:
         with self._explained("read", name):
-            blob = self._bucket.get_blob(self._prefix + name, **self._patience)
+            blob = self._bucket.get_blob(self._prefix + name, **self._request_options)
         return None if blob is None else int(blob.size)
 
     def get(self, name: str, offset: int = 0) -> Iterator[bytes]:
         with self._explained("read", name):
             # This pins the generation, so that the parts are of one file.
-            blob = self._bucket.get_blob(self._prefix + name, **self._patience)
+            blob = self._bucket.get_blob(self._prefix + name, **self._request_options)
             if blob is None:
                 raise Missing(f"{self.url} has no {name}.")
             size = int(blob.size)
             for start in range(offset, size, _PART):
                 end = min(start + _PART, size)
                 span = {} if end - start == size else {"start": start, "end": end - 1, "checksum": None}
-                part = blob.download_as_bytes(raw_download=True, **span, **self._patience)
+                part = blob.download_as_bytes(raw_download=True, **span, **self._request_options)
                 if span and len(part) == size:
                     # The server has ignored the range.
                     yield part[start:]
@@ -66,7 +66,7 @@ class Gcs:
 
     def put(self, name: str, content: bytes | Path) -> None:
         blob = self._bucket.blob(self._prefix + name, chunk_size=_PART)
-        how = {"content_type": "application/octet-stream", "checksum": "crc32c", **self._patience}
+        how = {"content_type": "application/octet-stream", "checksum": "crc32c", **self._request_options}
         with self._explained("write", name):
             if isinstance(content, bytes):
                 blob.upload_from_string(content, **how)
@@ -75,7 +75,7 @@ class Gcs:
 
     def delete(self, name: str) -> None:
         with self._explained("delete", name), contextlib.suppress(NotFound):
-            self._bucket.delete_blob(self._prefix + name, **self._patience)
+            self._bucket.delete_blob(self._prefix + name, **self._request_options)
 
     @cached_property
     def _bucket(self) -> Any:
@@ -97,7 +97,7 @@ class Gcs:
                 return UserCredentials.from_authorized_user_info(key)
             return ServiceCredentials.from_service_account_info(key, scopes=_SCOPES)
         except (GoogleAuthError, OSError, ValueError, AttributeError, KeyError, TypeError):
-            # The library's words may quote the file.
+            # The library's message may quote the file.
             found = f"{named} is not a key file of Google Cloud" if named else "no credentials were found"
             raise GpuyardError(f"Cannot use {self.url}: {found}. {_LOG_IN}") from None
 
@@ -110,8 +110,8 @@ class Gcs:
             raise GpuyardError(f"{start}: the bucket or the file does not exist.") from None
         except GoogleAPICallError as error:
             advice = f" {_LOG_IN}" if error.code == 401 else ""
-            words = str(error.message).rpartition(": ")[2][:300].rstrip(".")
-            raise GpuyardError(f"{start}: the server answers {int(error.code or 0)} ({words}).{advice}") from None
+            message = str(error.message).rpartition(": ")[2][:300].rstrip(".")
+            raise GpuyardError(f"{start}: the server answers {int(error.code or 0)} ({message}).{advice}") from None
         except (DataCorruption, InvalidResponse):
             raise GpuyardError(f"{start}: it was damaged on the way. Try again.") from None
         except (RetryError, TransportError, OSError) as error:

@@ -131,7 +131,7 @@ def _cluster(table: Field) -> Cluster:
 
 
 def _job_defaults(table: Field) -> dict[str, object]:
-    """The experiment's reader judges the keys and values, as it does those of single_job_args."""
+    """Pass the defaults on unchecked. The experiment's reader checks them, as it does single_job_args."""
     block = _either(*(table[name] for name in _DEFAULTS))
     given = {key: entry for key, entry in block.entries().items() if entry.given}
     if given.pop("gpu_tpye", None):

@@ -13,7 +13,7 @@ Value = str | int | bool | list[str]
 
 
 def render(answers: Mapping[str, Value]) -> str:
-    """`answers` are by dotted key, such as slurm.info.ssh_port."""
+    """Fill in the template. `answers` are by dotted key, such as slurm.info.ssh_port."""
     left, table, lines = dict(answers), "", []
     for line in Path(__file__).with_name("template.toml").read_text().splitlines():
         table = line.strip("[]") if line.startswith("[") else table
@@ -35,7 +35,7 @@ def _toml(value: Value) -> str:
 
 
 def save(text: str, path: Path) -> Path | None:
-    """Only its owner can read the file. Return where an earlier one is kept."""
+    """Write the file for its owner alone. Return where an earlier one is kept."""
     path, kept = Path(os.path.realpath(path)), None
     try:
         if path.exists():

@@ -32,7 +32,7 @@ def lab_names() -> list[str]:
 
 
 class Lab:
-    """Holds no state of its own, so several processes can work with the same lab."""
+    """One lab, by name. The object holds no state, so several processes can work with the same lab."""
 
     def __init__(self, name: str) -> None:
         try:

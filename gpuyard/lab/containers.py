@@ -116,7 +116,7 @@ def free_address(record: Record) -> str:
 
 
 def promised_ports(client: docker.DockerClient) -> set[int]:
-    """Of every lab's nodes. One that is stopped leaves its port free, and needs it again when it starts."""
+    """Return the SSH ports of every lab's nodes. A stopped node's port looks free, but it needs it again."""
     nodes = client.containers.list(all=True, filters={"label": _LAB}, ignore_removed=True)
     bound = (node.attrs["HostConfig"]["PortBindings"] or {} for node in nodes)
     return {int(each["HostPort"]) for ports in bound for bindings in ports.values() for each in bindings}

@@ -149,8 +149,8 @@ def _derive(client: docker.DockerClient, base: str, script: str, tag: str) -> No
     try:
         code, output = container.exec_run(["sh", "-ec", script], environment=host.proxies())
         if code != 0:
-            said = output.decode(errors="replace")[-1500:] if isinstance(output, bytes) else ""
-            raise GpuyardError(f"Could not install the packages of the image {tag}:\n{said}")
+            tail = output.decode(errors="replace")[-1500:] if isinstance(output, bytes) else ""
+            raise GpuyardError(f"Could not install the packages of the image {tag}:\n{tail}")
         repository, _, version = tag.partition(":")
         container.commit(repository, version, changes='CMD ["/bin/bash"]')
     finally:

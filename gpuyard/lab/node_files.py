@@ -122,7 +122,7 @@ def container_support() -> dict[str, File]:
 
 
 def names(addresses: Mapping[str, str]) -> dict[str, File]:
-    """Unlike Docker's name service, this keeps a node's name resolving while the node is switched off."""
+    """Return the nodes' names for a hosts file, which, unlike Docker's DNS, resolves a node that is switched off."""
     lines = (f"{address} {name} # gpuyard-lab\n" for name, address in addresses.items())
     return {f"{LAB_FOLDER}/hosts": File("".join(lines))}
 

@@ -38,7 +38,7 @@ import time
 from typing import Any
 
 from ..module_utils.cluster.host import delivery, files
-from ..module_utils.common.ansible_module import in_words, serve
+from ..module_utils.common.ansible_module import error_message, serve
 from ..module_utils.common.errors import GpuyardError
 
 
@@ -55,7 +55,7 @@ def deliver(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
                 result["changed"] = delivery.confirm(host_plan, arguments["since"])
     except (GpuyardError, OSError) as error:
         # Not a failed task: the host has to stay in the play for the rollback.
-        result["problem"] = in_words(error)
+        result["problem"] = error_message(error)
     return result
 
 

@@ -66,7 +66,7 @@ def connect(settings: Settings, quick: bool = False) -> Store:
 
     def probe() -> None:
         try:
-            open_store(url, settings.gcp.credentials, patience_s=0.5).list(f"{RECORDS}probe/")
+            open_store(url, settings.gcp.credentials, retry_s=0.5).list(f"{RECORDS}probe/")
             outcome.put(None)
         except Exception as error:
             outcome.put(error)

@@ -19,13 +19,13 @@ _FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def serve(options: dict[str, Any], work: Callable[[dict[str, Any], bool], dict[str, Any]]) -> None:
-    """`work` gets the arguments, and whether this is check mode."""
+    """Run a module and exit. `work` gets the arguments, and whether this is check mode."""
     module = AnsibleModule(argument_spec=options, supports_check_mode=True)
     os.environ["PATH"] = os.pathsep.join(dict.fromkeys([*os.get_exec_path(), *_FOLDERS]))
     try:
         result = work(module.params, module.check_mode)
     except (GpuyardError, OSError) as error:
-        problem = in_words(error)
+        problem = error_message(error)
     else:
         for warning in result.pop("warnings", ()):
             module.warn(warning)
@@ -34,7 +34,7 @@ def serve(options: dict[str, Any], work: Callable[[dict[str, Any], bool], dict[s
     module.fail_json(msg=problem)
 
 
-def in_words(error: GpuyardError | OSError) -> str:
+def error_message(error: GpuyardError | OSError) -> str:
     """Return the error's message. That of a full disk names the file that was being written."""
     if not isinstance(error, OSError) or error.errno not in _FULL:
         return str(error)

@@ -14,8 +14,8 @@ _OVERLAP = 4096
 _ESCAPE = re.compile(rb"\x1b(?:\[[0-?]{0,64}[ -/]?[@-~]|\([A-Z])")
 # Anywhere in a line, since one node's line may follow another's unfinished progress bar.
 _NODE = re.compile(rb"\[node ([0-9]{1,6})\] ")
-_ATTEMPT_WORDS = "gpuyard: attempt "
-_ATTEMPT = re.compile(f"{_ATTEMPT_WORDS}[0-9]")
+_ATTEMPT_PREFIX = "gpuyard: attempt "
+_ATTEMPT = re.compile(f"{_ATTEMPT_PREFIX}[0-9]")
 
 
 def starts_attempt(node: int, text: str) -> bool:
@@ -27,7 +27,7 @@ def lines_with(log: Path, texts: Iterable[str]) -> Iterator[tuple[int, str]]:
 
     Each redrawing of a progress bar counts as a line.
     """
-    needles = {text.encode(errors="replace") for text in (*texts, _ATTEMPT_WORDS) if text and "\n" not in text}
+    needles = {text.encode(errors="replace") for text in (*texts, _ATTEMPT_PREFIX) if text and "\n" not in text}
     for block in _blocks(log):
         for start, end in sorted(_spans(block, needles)):
             parts = _NODE.split(block[start:end])
@@ -55,7 +55,7 @@ def _spans(block: bytes, needles: Iterable[bytes]) -> set[tuple[int, int]]:
 
 
 def _blocks(log: Path) -> Iterator[bytes]:
-    """Each ends in a line feed."""
+    """Yield the log without colour codes, in blocks that each end in a line feed."""
     rest = b""
     try:
         with log.open("rb") as file:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 # For the last output to reach the log. Not for ever, since a daemon that the task has left may hold the pipe.
-_LAST_WORDS_S = 5
+_DRAIN_S = 5
 
 
 @contextlib.contextmanager
@@ -23,4 +23,4 @@ def pipe_to(log: BinaryIO | None = None) -> Iterator[int]:
     finally:
         os.close(writing)
         with contextlib.suppress(subprocess.TimeoutExpired):
-            copier.wait(_LAST_WORDS_S)
+            copier.wait(_DRAIN_S)

@@ -32,26 +32,26 @@ _QUALIFIERS = """
 
 
 def lower_is_better(metric: str) -> bool | None:
-    """None where the name does not say, or says both. The caller then has to ask, and must not assume either."""
+    """Guess from the name. On None, where it says neither or both, the caller has to ask the user."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", metric).lower()
     words = re.findall(r"[a-z0-9]+|/", spaced)
     # "-loss", "1-accuracy" and "1/latency" are turned round too.
     if _has(words, _QUALIFIERS) or re.match(r"\(?(-|1[-/])", metric):
         return None
     rate = _rate(words)
-    said = {rate} - {None}
+    directions = {rate} - {None}
     # In "loss_per_reward" only the loss is measured, but "per_token_latency" names what it measures last.
     measured = words[: words.index("per")] if "per" in words[1:] and "latency" not in words else words
-    said |= {lower for lower, known in ((True, _LOWER), (False, _HIGHER)) if _has(measured, known)}
-    if said:
-        return said.pop() if len(said) == 1 else None
+    directions |= {lower for lower, known in ((True, _LOWER), (False, _HIGHER)) if _has(measured, known)}
+    if directions:
+        return directions.pop() if len(directions) == 1 else None
     if _has(measured[-1:], _EXPENSE):
         return True
     return False if _has(measured, _WEAKLY_HIGHER) else None
 
 
 def _rate(words: list[str]) -> bool | None:
-    """Work for an expense, as in "tokens/s" and "img_sec", is higher; the reverse, as in "s/it", is lower."""
+    """Whether a rate is better lower, as "s/it" is and "tokens/s" and "img_sec" are not. None if it is no rate."""
     for index, word in enumerate(words):
         rest = words[index + 1 :]
         divided = rest[:1] in (["per"], ["/"])

@@ -18,7 +18,7 @@ FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.5, 30
 
 
 def is_transient(status: int) -> bool:
-    """Not Implemented, Version Not Supported and Insufficient Storage are server errors that waiting does not mend."""
+    """Whether a later try may succeed. Waiting does not mend 501, 505 or 507 (Insufficient Storage)."""
     return status in (408, 429) or (status >= 500 and status not in (501, 505, 507))
 
 

@@ -28,7 +28,10 @@ class Card:
 
     @property
     def fallen(self) -> bool:
-        """Such a card reads as all ones. The vendor id is no test, since a virtual function's always does."""
+        """Whether the card has fallen off the bus, and so reads as all ones.
+
+        The vendor id is no test, since a virtual function's always reads so.
+        """
         return (
             not self.on_bus
             or self.attributes.get("config", "")[16:24] == "ffffffff"
@@ -46,7 +49,7 @@ class Findings:
     links: dict[tuple[str, str], int] | None = field(default_factory=dict)
 
     def problem(self, address: str, message: str) -> None:
-        """The message's first sentence has to stand alone: it becomes the reason for a drain."""
+        """Record a card's problem. The first sentence has to stand alone, since it becomes the reason for a drain."""
         self.problems.append(Problem(address, f"GPU {address} {message}"))
 
     def admits(self, card: Card, driver: str, known_to_driver: bool) -> bool:
@@ -80,6 +83,9 @@ def cards_of(snapshot: Snapshot, vendor: int, known_to_driver: Iterable[str] = (
 
 
 def _is_virtual_function(address: str, attributes: dict[str, str], known_to_driver: set[str]) -> bool:
-    """A card offers these to virtual machines. NVIDIA's driver binds them on the host, but lists only the card."""
+    """Whether this is an SR-IOV function, which a card offers to virtual machines.
+
+    NVIDIA's driver binds those on the host, but lists only the card.
+    """
     beside_its_card = attributes.get("driver") == "nvidia" and f"{address[:-1]}0" in known_to_driver
     return "physfn/vendor" in attributes or beside_its_card

@@ -56,14 +56,14 @@ def type_from_name(name: str | None) -> str | None:
 
 
 def nvidia_type(name: str | None, device: int | None) -> str:
-    """A vGPU is a slice, and its name ends in its profile: "NVIDIA A10-4Q" gives "a10_4q"."""
+    """Return the type for a card's name. A vGPU's ends in its profile: "NVIDIA A10-4Q" gives "a10_4q"."""
     vgpu = re.fullmatch(r"(.+?)-((?:[0-9]+-)?[0-9]+[ABCQ])", name or "")
     card = type_from_name(vgpu[1] if vgpu else name) or _by_id(_NVIDIA_IDS, device) or _unnamed("nvidia", device)
     return f"{card}_{vgpu[2].lower().replace('-', '_')}" if vgpu else card
 
 
 def amd_type(name: str | None, device: int | None, gfx_version: int | None) -> str:
-    """The device id comes first, since a card's own name is whatever the board's maker wrote into it."""
+    """Return the type by device id if possible, since a card's name is whatever the board's maker wrote."""
     architecture = None
     if gfx_version:
         architecture = f"gfx{gfx_version // 10000}{gfx_version // 100 % 100:x}{gfx_version % 100:x}"

@@ -50,9 +50,9 @@ def find_nvidia(snapshot: Snapshot, topology: Topology, findings: Findings) -> N
             findings.warnings.append(f"GPU {card.address} is excluded in the driver's options: left out.")
         elif findings.admits(card, "nvidia", card.address in information or card.address in answers.reports):
             _add_card(snapshot, card, facts, answers, topology.socket(card.attributes), findings)
-    trouble = tool_trouble(snapshot)
-    if trouble and findings.gpus:
-        findings.warnings.append(f"{trouble}, so GPU memory, NVLinks and MIG mode may be unknown.")
+    failure = tool_trouble(snapshot)
+    if failure and findings.gpus:
+        findings.warnings.append(f"{failure}, so GPU memory, NVLinks and MIG mode may be unknown.")
     _add_links(snapshot, answers.order, findings)
 
 
@@ -76,10 +76,10 @@ def _answers(snapshot: Snapshot, addresses: list[str]) -> _Answers:
     full = nvidia_smi.parse_report(snapshot.printed(nvidia_smi.REPORT))
     reports = full or nvidia_smi.parse_query(snapshot.printed(nvidia_smi.QUERY))
     listing = nvidia_smi.parse_listing(snapshot.printed(nvidia_smi.LISTING))
-    said = "\n".join(answer.stdout + answer.stderr for answer in snapshot.answers.values())
+    printed = "\n".join(answer.stdout + answer.stderr for answer in snapshot.answers.values())
     # With another root, the nvidia-smi on PATH may speak of another machine's cards.
     complete = not set(full).isdisjoint(addresses) or "No devices were found" in snapshot.printed(nvidia_smi.REPORT)
-    return _Answers(reports, listing, list(reports) or addresses, nvidia_smi.unreachable_cards(said), complete)
+    return _Answers(reports, listing, list(reports) or addresses, nvidia_smi.unreachable_cards(printed), complete)
 
 
 def _add_card(

@@ -37,7 +37,7 @@ _VITAL = ("addressing_mode", "fan_speed", "performance_state", "temperature/gpu_
 
 @dataclass(frozen=True)
 class MigDevice:
-    """No single output of nvidia-smi has all of these."""
+    """A MIG slice, put together from several outputs of nvidia-smi."""
 
     index: int | None
     instance: int | None = None
@@ -264,7 +264,7 @@ def _report(gpu: ElementTree.Element) -> Report:
 
 
 def _recovery_action(text: str | None) -> str | None:
-    """A driver that cannot answer puts an error's text here, which is no request."""
+    """Return the action that the driver asks for. A driver that cannot answer puts an error's text here."""
     action = label(text)
     return action if action and re.match(r"(?:GPU |Node )?(?:Reset|Reboot|Drain|Recover)", action) else None
 

@@ -27,7 +27,7 @@ def level(port: Port) -> Level:
 
 
 def slot(port: Port) -> str:
-    """Unlike its name, this outlasts udev's renaming and a change in the order of probing."""
+    """Identify a port by its PCI address, which outlasts udev's renaming and a change in the order of probing."""
     return f"{port.pci_address}/{port.name.rpartition(':')[2]}"
 
 
@@ -36,7 +36,7 @@ def judged(ports: Iterable[Port]) -> list[Port]:
 
 
 def within_node(ports: Sequence[Port], gpus: int) -> dict[str, Level]:
-    """By slot, what most of a node's like ports reach: the same port of the same model of adapter."""
+    """Return, by slot, the level that most of a node's ports of the same number and adapter model reach."""
     groups: dict[Hashable, list[Port]] = {}
     for port in ports:
         # An adapter's second port is either its second PCI function or its port 2.
@@ -61,12 +61,12 @@ class Twins:
             levels.sort(reverse=True)
 
     def most(self, port: Port) -> Level:
-        """What more than half of them reach."""
+        """Return the level that more than half of the port's twins reach."""
         levels = self._levels[self._key(port)]
         return levels[len(levels) // 2]
 
     def half(self, port: Port) -> Level | None:
-        """What at least half of them reach, or None if the port has no twin."""
+        """Return the level that at least half of the port's twins reach, or None if it has none."""
         levels = self._levels[self._key(port)]
         return levels[(len(levels) - 1) // 2] if len(levels) > 1 else None
 

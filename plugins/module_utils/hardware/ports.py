@@ -11,7 +11,7 @@ from .text import label, number, pairs, pci_address, pci_order
 
 
 def find_ports(snapshot: Snapshot, gpus: Sequence[str]) -> list[Port]:
-    """`gpus` are PCI addresses. The result is in PCI order."""
+    """Return the ports in PCI order. `gpus` are PCI addresses."""
     adapters = snapshot.below(RDMA)
     bus = snapshot.below(PCI) if adapters else {}
     cards = {address: bus.get(address, {}) for address in gpus}
@@ -24,7 +24,7 @@ def find_ports(snapshot: Snapshot, gpus: Sequence[str]) -> list[Port]:
 
 
 def read_port(device: str, index: str, files: Mapping[str, str], cards: Mapping[str, Mapping[str, str]]) -> Port:
-    """`files` are those of /sys/class/infiniband/DEVICE, and `cards` those of each GPU."""
+    """Read one port. `files` are those of /sys/class/infiniband/DEVICE, and `cards` those of each GPU."""
     uevent = pairs(files.get("device/uevent", ""), "=")
     address = pci_address(uevent.get("PCI_SLOT_NAME"))
     state, physical = (_named(files.get(f"ports/{index}/{name}")) for name in ("state", "phys_state"))

@@ -153,7 +153,7 @@ def read_adapters(root: Path) -> dict[str, str]:
 
 
 def is_simulated(root: Path) -> bool:
-    """A marker in the real root counts for nothing, so that a stray file cannot relax the checks on real cards."""
+    """Whether `root` is a simulated machine. "/" never is, so a stray file cannot relax the checks on real cards."""
     return os.path.isfile(root / "SIMULATED") and not os.path.samefile(root, "/")
 
 
@@ -238,7 +238,7 @@ def _read_vpd(root: Path, adapters: dict[str, str]) -> dict[str, str]:
 
 
 def _in_time(read: Callable[[], dict[str, str]], timeout: float) -> dict[str, str] | None:
-    """Drivers write their files on demand, so a read can hang just as nvidia-smi does."""
+    """Return what `read` gives, or None after `timeout`. A driver's files can hang just as nvidia-smi does."""
     results: list[dict[str, str]] = []
     reader = threading.Thread(target=lambda: results.append(read()), daemon=True)
     reader.start()

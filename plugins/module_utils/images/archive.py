@@ -47,7 +47,7 @@ class _Survey:
 
 
 def read_archive(path: Path, tag: str, architecture: str) -> Archived:
-    """The content decides the kind. `tag` may be empty if there is only one image."""
+    """Read an archive or OCI folder, whose content shows its kind. A lone image needs no `tag`."""
     try:
         if path.is_dir():
             return _oci(path, {}, tag, architecture)

@@ -35,7 +35,7 @@ class Credentials:
 
 
 def conceal(text: str, credentials: Credentials | None) -> str:
-    """For what a server or a tool said, which may repeat what it was sent."""
+    """Hide the password in a server's or a tool's output, which may repeat what it was sent."""
     if credentials and credentials.password:
         return text.replace(credentials.basic, "***").replace(credentials.password, "***")
     return text
@@ -53,7 +53,7 @@ def with_password(reference: Reference, user: str | None, password: str, origin:
 
 
 def find_credentials(reference: Reference, user: str | None = None) -> Credentials | None:
-    """The environment, then enroot's file, then Docker's and Podman's. None means an anonymous pull."""
+    """Look in the environment, enroot's file, then Docker's and Podman's. None means an anonymous pull."""
     if password := os.environ.get(PASSWORD_VARIABLE):
         return with_password(reference, user, password, PASSWORD_VARIABLE)
     user = user or reference.user or os.environ.get(USER_VARIABLE)
@@ -70,7 +70,7 @@ def find_credentials(reference: Reference, user: str | None = None) -> Credentia
 
 
 def enroot_setting(name: str) -> str:
-    """What the environment or the site's enroot.conf sets, unless only a shell could work it out."""
+    """Return a setting from the environment or enroot.conf, or "" if only a shell could expand it."""
     if value := os.environ.get(name):
         return value
     for path in (Path("/etc/enroot/enroot.conf"), *sorted(Path("/etc/enroot/enroot.conf.d").glob("*.conf"))):

@@ -33,14 +33,14 @@ class Mount(NamedTuple):
 
 
 class Room(NamedTuple):
-    """In bytes. A manifest does not say how far its layers expand, so there is the least and the likely."""
+    """Bytes needed, at the least and as is likely. A manifest does not say how far its layers expand."""
 
     least: int
     likely: int
 
 
 def mount_of(folder: Path, table: str | None = None) -> Mount:
-    """`table` is the text of /proc/self/mounts."""
+    """Return the mount that holds `folder`. `table` is the text of /proc/self/mounts."""
     if table is None:
         known = Path("/proc/self/mounts")
         table = os.fsdecode(known.read_bytes()) if known.exists() else ""
@@ -54,7 +54,7 @@ def mount_of(folder: Path, table: str | None = None) -> Mount:
 
 
 def room_needed(contents: Contents) -> tuple[Room, Room]:
-    """For the layers beside the unpacked tree, and for the .sqsh."""
+    """Estimate the space for the layers with the unpacked tree, and for the .sqsh."""
     size = contents.size
     if contents.compressed:
         return Room(2 * size + _SLACK, 4 * size + _SLACK), Room(size * 7 // 10 + _SLACK, size * 3 // 2 + _SLACK)
@@ -62,7 +62,7 @@ def room_needed(contents: Contents) -> tuple[Room, Room]:
 
 
 def temp_candidates() -> list[Path]:
-    """Local folders that can be written, those that cost memory last."""
+    """Return the local folders that can be written, with those that are held in memory last."""
     names = (enroot_setting("ENROOT_TEMP_PATH"), os.environ.get("TMPDIR"), "/var/tmp", "/tmp")
     usable = [Path(name).absolute() for name in dict.fromkeys(names) if name and _writable(name)]
     local = [folder for folder in usable if not mount_of(folder).networked]

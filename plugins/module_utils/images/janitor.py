@@ -50,7 +50,7 @@ def janitor(paths: Sequence[Path], locks: Sequence[int] = ()) -> Iterator[Callab
 
 
 def remove(paths: Sequence[Path]) -> None:
-    """Also what has no permissions. What belongs to someone else stays."""
+    """Remove `paths`, even where their permissions forbid it. Other users' files stay."""
     if paths:
         with janitor(paths):
             pass

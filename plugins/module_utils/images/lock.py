@@ -28,7 +28,7 @@ class Turn(NamedTuple):
 
 
 def hidden_name(output: Path) -> str:
-    """The start of the names of our files beside `output`, whose own name may be as long as names get."""
+    """Return the prefix of our files beside `output`. It is a hash, since that name may be of full length."""
     return ".gpuyard-" + hashlib.sha256(os.fsencode(output.name)).hexdigest()[:16]
 
 
@@ -87,7 +87,7 @@ def _open(path: Path) -> int:
 
 
 def _refresh(folder: Path) -> None:
-    """An NFS client remembers names, and that a name is missing, until the folder is opened."""
+    """Open the folder, which makes an NFS client drop its cache of names, missing ones included."""
     with contextlib.suppress(PermissionError):
         os.close(os.open(folder, os.O_RDONLY))
 

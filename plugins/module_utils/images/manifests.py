@@ -78,7 +78,7 @@ def _choose(entries: list[dict[str, Any]], architecture: str, name: str) -> str:
 
 
 def _checked(digest: str) -> str:
-    """A digest becomes part of paths and URLs."""
+    """Refuse a malformed digest, since it becomes part of paths and URLs."""
     if not DIGEST.fullmatch(digest):
         raise ValueError("not a digest")
     return digest

@@ -35,7 +35,7 @@ _PACKAGES = {"skopeo": "skopeo", "umoci": "umoci", "mksquashfs": "squashfs-tools
 
 
 def usable_methods(reference: Reference, wanted: str) -> list[str]:
-    """Those that this machine has for this image, in the order in which to try them."""
+    """Return the methods that this machine has for this image, in the order in which to try them."""
     obstacles = {"enroot": _against_enroot(reference), "skopeo": _against_skopeo(), "apptainer": _against_apptainer()}
     obstacles = {method: obstacle for method, obstacle in obstacles.items() if wanted in ("auto", method)}
     if all(obstacles.values()):
@@ -91,7 +91,7 @@ def with_apptainer(source: Source, work: Workspace, compression: str, name: str,
 
 
 def default_compression(method: str) -> str:
-    """gzip is Apptainer's own choice, and all that the mksquashfs and the kernel of such a site are sure to know."""
+    """Choose gzip for Apptainer: such a site's mksquashfs and kernel may know nothing else."""
     return "gzip" if method == "apptainer" else DEFAULT_COMPRESSION
 
 
@@ -162,7 +162,7 @@ def _apptainer() -> str:
 
 
 def _apptainers_mksquashfs() -> str:
-    """Apptainer's packages bring their own, or depend on one in a folder that need not be on a user's PATH."""
+    """Find the mksquashfs that Apptainer brings or depends on, which need not be on a user's PATH."""
     beside = Path(os.path.realpath(_apptainer())).parent
     folders = [beside.parent / "libexec/apptainer/bin", beside, os.environ.get("PATH", ""), "/usr/sbin", "/sbin"]
     return shutil.which("mksquashfs", path=":".join(map(str, folders))) or ""

@@ -39,7 +39,7 @@ class Reference:
 
     @property
     def file_name(self) -> str:
-        """What enroot 4 calls the imported file. It reads no archives, so those keep their own name."""
+        """Return enroot 4's name for the imported file. enroot reads no archives, so those keep their own name."""
         if self.scheme == "docker":
             name = self.name.removeprefix("library/") if self.registry == DOCKER_HUB else self.name
             return f"{name.replace('/', '+')}+{self.digest or self.tag}.sqsh"
@@ -61,7 +61,7 @@ class Reference:
 
 
 def parse_reference(text: str) -> Reference:
-    """Reads nothing but `text`. No error repeats a part of it that could be a password."""
+    """Parse a name without touching any file. No error repeats a part of it that could be a password."""
     text = text.strip().lstrip("\ufeff")
     if not text:
         raise GpuyardError(f"The image's name is empty. {_FORMS}")

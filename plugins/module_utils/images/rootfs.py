@@ -20,7 +20,7 @@ _RC_LOCAL = (
 
 
 def finish(root: Path, config: Mapping[str, Any], source: str, warn: Callable[[str], None]) -> None:
-    """`config` is the part of the image's configuration with Env, Entrypoint and so on."""
+    """Prepare `root` for enroot. `config` is the section of the image's configuration with Env and Entrypoint."""
     files = start_files(config, source, warn)
     _open_up(root)
     if _is_folder(root / "dev"):
@@ -39,7 +39,7 @@ def finish(root: Path, config: Mapping[str, Any], source: str, warn: Callable[[s
 
 
 def start_files(config: Mapping[str, Any], source: str, warn: Callable[[str], None]) -> dict[str, str]:
-    """The four files in /etc from which a container starts."""
+    """Return the four files in /etc from which a container starts."""
     variables = []
     for variable in config.get("Env") or []:
         if "\n" in variable:
@@ -80,7 +80,7 @@ def _rc(config: Mapping[str, Any], source: str) -> str:
 
 
 def _open_up(root: Path) -> None:
-    """Whoever runs the image owns its files, but is not root: so the owner must be able to read them all."""
+    """Let the owner read every file, since whoever runs the image owns its files but is not root."""
     root.chmod(0o755)
     folders = [str(root)]
     while folders:
@@ -100,7 +100,7 @@ def _open_up(root: Path) -> None:
 
 
 def _make_folders(root: Path, path: str) -> None:
-    """Stops at a link, which only means something inside the container: /etc/rc does the rest there."""
+    """Make a folder in the image. Stop at a link, which /etc/rc resolves later inside the container."""
     folder = root
     for part in filter(None, posixpath.normpath(posixpath.join("/", path)).split("/")):
         folder = folder / part

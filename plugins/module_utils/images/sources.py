@@ -36,10 +36,13 @@ class Source(Protocol):
         """Write an OCI folder, with the image tagged TAG."""
 
     def for_enroot(self, work: Workspace) -> tuple[str, dict[str, str]]:
-        """The URI and the environment."""
+        """Return the URI and the environment for `enroot import`."""
 
     def for_apptainer(self, work: Workspace, layout: Path) -> tuple[list[str], bytes, Credentials | None]:
-        """Its options with the URI last, the image's configuration, and the login. `layout` is free for use."""
+        """Return Apptainer's options with the URI last, the image's configuration, and the login.
+
+        `layout` is a path that this may use for temporary files.
+        """
 
 
 class InRegistry:

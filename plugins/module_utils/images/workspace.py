@@ -74,10 +74,10 @@ class Workspace:
 
     def _failure(self, tool: str, code: int) -> str:
         lines = [line for line in self.log.read_text(errors="replace").splitlines() if line.strip()]
-        said = "\n".join(lines[-6:]) or f"exit status {code}"
-        if "no space left" in said.lower() or "quota exceeded" in said.lower() or not lines:
-            said += f"\nCheck the space and the quota in {self.scratch.parent} and {self.image.parent.parent}."
-        return f"{tool} failed: {said}"
+        message = "\n".join(lines[-6:]) or f"exit status {code}"
+        if "no space left" in message.lower() or "quota exceeded" in message.lower() or not lines:
+            message += f"\nCheck the space and the quota in {self.scratch.parent} and {self.image.parent.parent}."
+        return f"{tool} failed: {message}"
 
 
 @contextlib.contextmanager
@@ -97,22 +97,22 @@ def workspace(temp: Path, output: Path, progress: Callable[[str], None]) -> Iter
 
 def sweep(temps: Sequence[Path], output: Path, alone: bool) -> None:
     """Remove what was left when a janitor died with its importer: in a power cut, or at the end of a Slurm job."""
-    litter = []
+    stale = []
     for partial in output.parent.glob(f"{hidden_name(output)}.*.partial"):
         with contextlib.suppress(OSError):
             if alone or time.time() - partial.lstat().st_mtime > _DAY:
-                litter.append(partial)
+                stale.append(partial)
     for scratch in (found for temp in temps for found in temp.glob(_SCRATCH + "*")):
         with contextlib.suppress(OSError):
             if scratch.lstat().st_uid == os.geteuid():
                 with (scratch / _IN_USE).open("r+b") as marker:
                     fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                litter.append(scratch)
-    remove(litter)
+                stale.append(scratch)
+    remove(stale)
 
 
 def written(*paths: Path) -> str:
-    """How much is in these files and folders, which should hold few files."""
+    """Describe how much is in these files and folders. They should hold few files, since each is measured."""
     files = [Path(folder, name) for path in paths for folder, _, names in os.walk(path) for name in names]
     total = 0
     for file in files + [path for path in paths if not path.is_dir()]:

@@ -9,11 +9,11 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_sch
     gpus,
     lifecycle,
 )
-from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_scheduler.docker import gpu_words
+from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_scheduler.docker import gpu_options
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_scheduler.plan import JobPlan, Plan
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_scheduler.runner import (
     Ended,
-    NoAnswer,
+    RunnerDown,
     Running,
 )
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.local_scheduler.schedule import Schedule
@@ -53,7 +53,7 @@ class Stage:
 
     def look(self, tasks):
         if not self.answers:
-            raise NoAnswer("down")
+            raise RunnerDown("down")
         return {task: self.news[task.job.name] for task in tasks}
 
     def signal(self, task, name):
@@ -108,7 +108,7 @@ def test_an_engine_that_does_not_answer_ends_nothing_but_a_cancel_still_reaches_
     stage.answers = False
     (tmp_path / "cancelled").write_text("b\n")
 
-    with pytest.raises(NoAnswer):
+    with pytest.raises(RunnerDown):
         stage.rounds()
 
     assert stage.states("down") == ["unknown", "cancelled"]
@@ -154,8 +154,8 @@ def test_amd_jobs_get_the_lowest_free_render_nodes_and_their_group(cards, tmp_pa
     first.close()
     third = gpus.claim(JobPlan("c", gpus=1), dict)
 
-    assert gpu_words(first.gpus)[1:3] == ["--device=/dev/kfd", "--device=/dev/dri/renderD129"]
-    assert gpu_words(second.gpus)[2:] == [
+    assert gpu_options(first.gpus)[1:3] == ["--device=/dev/kfd", "--device=/dev/dri/renderD129"]
+    assert gpu_options(second.gpus)[2:] == [
         *(f"--device=/dev/dri/renderD{minor}" for minor in (128, 130, 131)),
         f"--group-add={group}",
     ]
@@ -168,7 +168,7 @@ def test_nvidia_gpus_and_mig_slices_are_named_by_uuid(cards):
     cards(Card("t4"), Card("a100", mig=("3g.20gb", "3g.20gb")))
     whole, *slices = gpus.hardware().gpus
 
-    assert gpu_words([whole, slices[0]])[-1] == f'--gpus="device={whole.uuid},{slices[0].uuid}"'
+    assert gpu_options([whole, slices[0]])[-1] == f'--gpus="device={whole.uuid},{slices[0].uuid}"'
     assert (whole.uuid[:4], slices[0].uuid[:4]) == ("GPU-", "MIG-")
     assert gpus.candidates(JobPlan("a", gpus=2, gpu_type=slices[0].type), gpus.hardware()) == slices
 
@@ -177,7 +177,7 @@ def test_a_container_is_given_nvidias_device_files_by_name_so_that_a_reload_of_s
     cards(Card("t4"), Card("t4"))
     first, second = gpus.hardware().gpus
 
-    words = gpu_words([second])
+    words = gpu_options([second])
 
     assert {"--device=/dev/nvidiactl", f"--device={second.devices[0]}"} <= set(words)
     assert f"--device={first.devices[0]}" not in words

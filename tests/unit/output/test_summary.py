@@ -8,7 +8,7 @@ import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host import files
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof.table import proof_table
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof.verdict import FAILED, PASSED, Verdict
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common.ansible_module import in_words
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.ansible_module import error_message
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.hostlist import compress
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook import ending, journal
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.journal import Entry
@@ -110,7 +110,7 @@ def test_a_full_disk_names_the_file():
     with pytest.raises(OSError) as caught:
         Path("/dev/full").write_text("x")
 
-    assert in_words(caught.value).startswith("Could not write /dev/full: No space left on device.")
+    assert error_message(caught.value).startswith("Could not write /dev/full: No space left on device.")
 
 
 def test_a_full_disk_names_the_file_and_not_its_draft(tmp_path, monkeypatch):
@@ -121,4 +121,4 @@ def test_a_full_disk_names_the_file_and_not_its_draft(tmp_path, monkeypatch):
     with pytest.raises(OSError) as caught:
         files.write(tmp_path / "cluster.json", "{}")
 
-    assert f"Could not write {tmp_path}/cluster.json: " in in_words(caught.value)
+    assert f"Could not write {tmp_path}/cluster.json: " in error_message(caught.value)

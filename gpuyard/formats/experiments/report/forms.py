@@ -12,8 +12,8 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.tables impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.experiments.ranking import (
     OK,
+    STATE_LABELS,
     UNFINISHED,
-    WORDS,
     Evaluation,
     Ranking,
     shown,
@@ -124,7 +124,7 @@ def _table(ranking: Ranking) -> tuple[list[str], list[tuple[Evaluation, list[str
     metrics, names, rows = ranking.metrics, _parameters(ranking), []
     for each in ranking.evaluations:
         values = [*(each.scores.get(m, "-") for m in metrics), *(each.parameters.get(name, "-") for name in names)]
-        state = f"{WORDS[each.state]}{each.note and f' ({each.note})'}"
+        state = f"{STATE_LABELS[each.state]}{each.note and f' ({each.note})'}"
         seeds = f"{len(each.good)}/{len(each.readings)}"
         rows.append((each, [str(each.rank or "-"), each.name, *map(shown, values), seeds, state]))
     return ["RANK", "NAME", *metrics, *names, "SEEDS", "STATE"], rows

@@ -62,7 +62,7 @@ def with_notify(run: Run, settings: Settings, plan: Experiment) -> Run:
         secrets=(notify.TOKEN_VARIABLE,),
         files={
             "notify.py": program.as_script("programs.experiments.notify"),
-            notify.ORDER_FILE: json.dumps(payload, default=str),
+            notify.PAYLOAD_FILE: json.dumps(payload, default=str),
         },
         modules=like.modules,
         venv=like.venv,
@@ -85,7 +85,7 @@ def submit(
     """As Client.submit. The thread begins first, since the notify job has to be told where it is."""
     if not settings.slack or not (job := _notify_job(run)):
         return client.submit(run, target, reword=reword)
-    token, payload, thread = settings.slack.token, json.loads(job.files[notify.ORDER_FILE]), _given_thread(job)
+    token, payload, thread = settings.slack.token, json.loads(job.files[notify.PAYLOAD_FILE]), _given_thread(job)
     poster = Poster(token, thread, _START_S)
     thread.start = poster.post(notify.started(payload["title"], "", payload["details"]))
     if thread.start != POSTED:
@@ -118,7 +118,7 @@ def conclude(
         # Of a submission that failed, the first message has told.
         thread = _present_thread(client, record, job, 0 if ranking is None else _JOB_S) if history.ids else None
         if thread and thread.end == NOT_POSTED:
-            payload = json.loads(job.files[notify.ORDER_FILE])
+            payload = json.loads(job.files[notify.PAYLOAD_FILE])
             lines = _last_words(payload["title"], record, status, ranking, history.cancelled)
             _post_end(record, Poster(settings.slack.token, thread, _END_S), payload, lines)
     except (GpuyardError, OSError) as error:
@@ -180,7 +180,7 @@ def _present_thread(client: Client, record: Record, job: Job, patience_s: float)
 
 
 def _notify_job(run: Run) -> Job | None:
-    return next((job for job in run.jobs if run.kind == KIND and notify.ORDER_FILE in job.files), None)
+    return next((job for job in run.jobs if run.kind == KIND and notify.PAYLOAD_FILE in job.files), None)
 
 
 def _given_thread(job: Job) -> Thread:

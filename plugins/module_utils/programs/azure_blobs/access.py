@@ -30,7 +30,7 @@ class Access:
     account: str
     key: str = field(default="", repr=False)
     sas: str = field(default="", repr=False)
-    # Those that this was read from.
+    # The environment variables that this was read from.
     variables: tuple[str, ...] = ()
 
 
@@ -91,7 +91,10 @@ def _account(endpoint: str) -> str:
 
 
 def _is_trusted(endpoint: str) -> bool:
-    """Any server can put an account's name in its URL. Others than these have to be named by a connection string."""
+    """Whether the user's credentials may go there: to Azure over HTTPS, or to a private address.
+
+    Any server can put an account's name in its URL, so another has to be named by a connection string.
+    """
     parts = urlsplit(endpoint)
     host = parts.hostname or ""
     if _AZURE.fullmatch(host):

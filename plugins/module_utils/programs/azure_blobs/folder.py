@@ -12,7 +12,7 @@ from ...common.errors import GpuyardError
 from .service import Container, Refused, fingerprint
 
 _AT_ONCE = 8
-Say = Callable[[str], None]
+Log = Callable[[str], None]
 
 
 def is_a_path(name: str) -> bool:
@@ -21,13 +21,13 @@ def is_a_path(name: str) -> bool:
     return "\0" not in name and all(part not in ("", ".", "..") and len(part.encode()) < 256 for part in parts)
 
 
-def download(container: Container, folder: Path, covered: Sequence[str], say: Say) -> dict[str, str]:
+def download(container: Container, folder: Path, covered: Sequence[str], log: Log) -> dict[str, str]:
     """Return each file's fingerprint. At the `covered` paths, the job sees other mounts."""
     files, folders = {}, set[str]()
     for blob in container.blobs():
         name = blob.name.removesuffix("/") if blob.is_folder else blob.name
         if not is_a_path(name):
-            say(f"the blob {blob.name!r} is left out, since no file below a folder can have that name.")
+            log(f"the blob {blob.name!r} is left out, since no file below a folder can have that name.")
         elif not _is_covered(name, covered):
             parts = name.split("/")
             folders.update("/".join(parts[:depth]) for depth in range(1, len(parts) + blob.is_folder))
@@ -65,7 +65,7 @@ def upload(
     folder: Path,
     before: Mapping[str, str],
     covered: Sequence[str],
-    say: Say,
+    log: Log,
     aside: Path | None = None,
 ) -> int:
     """Return how many files went up. One that cannot go does not hold back the others, unless the service fails.
@@ -75,7 +75,7 @@ def upload(
     withheld: list[str] = []
     faults: list[str] = []
     failures: list[GpuyardError] = []
-    names = list(_files(folder, "", covered, faults, say))
+    names = list(_files(folder, "", covered, faults, log))
 
     def send(name: str) -> bool:
         try:
@@ -102,13 +102,13 @@ def upload(
         sent = sum(pool.map(send, names))
     if withheld:
         files = f"{len(withheld)} changed file{'s' * (len(withheld) > 1)}, such as {min(withheld)!r},"
-        say(f"the command did not succeed, so {files} may be cut short and will replace no blob: kept in {aside}.")
+        log(f"the command did not succeed, so {files} may be cut short and will replace no blob: kept in {aside}.")
     if failures:
         raise failures[0]
     if faults:
         raise GpuyardError(min(faults) + f" (and {len(faults) - 1} more)" * (len(faults) > 1))
     if gone := before.keys() - set(names):
-        say(f"{len(gone)} deleted file{'s' * (len(gone) > 1)}, such as {min(gone)!r}, will stay in the container.")
+        log(f"{len(gone)} deleted file{'s' * (len(gone) > 1)}, such as {min(gone)!r}, will stay in the container.")
     return sent
 
 
@@ -122,7 +122,7 @@ def _upload_if_new(container: Container, name: str, path: Path) -> bool:
     return True
 
 
-def _files(folder: Path, below: str, covered: Sequence[str], faults: list[str], say: Say) -> Iterator[str]:
+def _files(folder: Path, below: str, covered: Sequence[str], faults: list[str], log: Log) -> Iterator[str]:
     waiting = [below]
     while waiting:
         below = waiting.pop()
@@ -138,7 +138,7 @@ def _files(folder: Path, below: str, covered: Sequence[str], faults: list[str], 
                 waiting.append(f"{name}/")
             elif not stat.S_ISREG(mode):
                 # Out here, a link would lead to the machine's files and not to the container's.
-                say(f"{name!r} is not uploaded, since a blob can be no link, pipe or device.")
+                log(f"{name!r} is not uploaded, since a blob can be no link, pipe or device.")
             elif "\\" in name or name.encode(errors="replace").decode() != name:
                 faults.append(f"{name!r}: a blob's name is UTF-8, with no backslash")
             else:

@@ -24,22 +24,22 @@ def main() -> int:
         container = Container(access, name)
         etags = Path(f"{state}.etags")
         if way == "download":
-            Path(state).write_text(json.dumps(folder.download(container, Path(path), covered, _say)), encoding="ascii")
+            Path(state).write_text(json.dumps(folder.download(container, Path(path), covered, _log)), encoding="ascii")
             etags.write_text(json.dumps(container.listed), encoding="ascii")
             return 0
         aside = Path(f"{state.removesuffix('.json')}-withheld").absolute() if way == "upload-new" else None
         try:
-            sent = folder.upload(container, Path(path), json.loads(Path(state).read_bytes()), covered, _say, aside)
+            sent = folder.upload(container, Path(path), json.loads(Path(state).read_bytes()), covered, _log, aside)
         finally:
             if container.uploaded and (notes := os.environ.get(versions.NOTES_VARIABLE)):
                 key = versions.key(access.endpoint, name)
                 versions.note(Path(notes), key, json.loads(etags.read_bytes()), container.uploaded)
         if sent:
-            _say(f'{sent} file{"s" * (sent > 1)} went to the blob container "{name}".')
+            _log(f'{sent} file{"s" * (sent > 1)} went to the blob container "{name}".')
     except (GpuyardError, OSError) as error:
         verb, kept = ("download", "") if way == "download" else ("upload to", f" The files are kept in {path}.")
-        said = f"{str(error).rstrip('.')}.{_advice(error, access)}{kept}"
-        _say(f'it cannot {verb} the blob container "{name}" of {access.endpoint}: {said}')
+        reason = f"{str(error).rstrip('.')}.{_advice(error, access)}{kept}"
+        _log(f'it cannot {verb} the blob container "{name}" of {access.endpoint}: {reason}')
         return 1
     return 0
 
@@ -57,5 +57,5 @@ def _advice(error: Exception, access: Access) -> str:
     return f" Check {access.variables[-1]}, what it permits, and this machine's clock."
 
 
-def _say(line: str) -> None:
+def _log(line: str) -> None:
     print(f"gpuyard: {line}", file=sys.stderr)

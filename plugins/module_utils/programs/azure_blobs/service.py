@@ -53,9 +53,9 @@ class Listed:
 
 
 class Container:
-    def __init__(self, access: Access, name: str, patience_s: float | None = None) -> None:
-        """With `patience_s`, a listing waits that long for an answer, and tries twice."""
-        self._access, self._name, self._patience_s = access, name, patience_s
+    def __init__(self, access: Access, name: str, timeout_s: float | None = None) -> None:
+        """With `timeout_s`, a listing waits that long for an answer, and tries twice."""
+        self._access, self._name, self._timeout_s = access, name, timeout_s
         # The ETags of the blobs that it has listed, and of those that it has uploaded.
         self.listed: dict[str, str] = {}
         self.uploaded: dict[str, str] = {}
@@ -70,11 +70,11 @@ class Container:
         query = {"restype": "container", "comp": "list", "include": "metadata", "maxresults": str(_PAGE)}
 
         def page() -> ElementTree.Element:
-            with self._open("GET", "", query) as answer:
-                return ElementTree.fromstring(answer.read())
+            with self._open("GET", "", query) as response:
+                return ElementTree.fromstring(response.read())
 
         while True:
-            listing = _retrying(page, 2 if self._patience_s else _TRIES)
+            listing = _retrying(page, 2 if self._timeout_s else _TRIES)
             if listing.tag != "EnumerationResults":
                 raise GpuyardError("what answers there is not Blob Storage")
             for blob in listing.iterfind("Blobs/Blob"):
@@ -96,21 +96,21 @@ class Container:
 
         def attempt() -> str:
             md5, sha = hashlib.md5(usedforsecurity=False), hashlib.sha256()
-            with self._open("GET", name) as answer, _Disk(path) as file:
-                while chunk := answer.read(1 << 20):
+            with self._open("GET", name) as response, _Disk(path) as file:
+                while chunk := response.read(1 << 20):
                     md5.update(chunk)
                     sha.update(chunk)
                     file.write(chunk)
-                if answer.length:
+                if response.length:
                     raise _Damaged("it broke off")
-                if answer.headers.get("Content-MD5") not in (None, "", _text(md5.digest())):
+                if response.headers.get("Content-MD5") not in (None, "", _text(md5.digest())):
                     raise _Damaged("its content does not have the MD5 that is stored with it")
             return sha.hexdigest()
 
         return _retrying(attempt)
 
     def upload(self, name: str, path: Path, replace: bool = True) -> None:
-        """The blob changes at once, or not at all. Without `replace`, the service refuses a name that exists."""
+        """Upload a file, all at once or not at all. Without `replace`, the service refuses a name that exists."""
         kind = {"x-ms-blob-content-type": mimetypes.guess_type(path.name)[0] or "application/octet-stream"}
         kind |= {} if replace else {"if-none-match": "*"}
         with path.open("rb") as file:
@@ -131,9 +131,9 @@ class Container:
     def put(self, name: str, query: Mapping[str, str], body: bytes, headers: Mapping[str, str]) -> None:
         checked = {"content-md5": _text(hashlib.md5(body, usedforsecurity=False).digest()), **headers}
         checked |= {"content-type": "application/octet-stream", "content-length": str(len(body))}
-        with _retrying(lambda: self._open("PUT", name, query, body, checked)) as answer:
+        with _retrying(lambda: self._open("PUT", name, query, body, checked)) as response:
             if query.get("comp") != "block":
-                self.uploaded[name] = answer.headers.get("ETag", "").strip('"')
+                self.uploaded[name] = response.headers.get("ETag", "").strip('"')
 
     def _open(
         self,
@@ -148,17 +148,17 @@ class Container:
         sent = {**(headers or {}), "x-ms-version": _VERSION, "x-ms-date": email.utils.formatdate(usegmt=True)}
         if access.key:
             sent["authorization"] = _shared_key(access, method, urlsplit(url).path, query, sent)
-        if asked := "&".join(filter(None, [urlencode(query, quote_via=quote), access.sas])):
-            url += f"?{asked}"
+        if query_string := "&".join(filter(None, [urlencode(query, quote_via=quote), access.sas])):
+            url += f"?{query_string}"
         request = urllib.request.Request(url, body, sent, method=method)
-        answer: http.client.HTTPResponse = self._opener.open(request, timeout=self._patience_s or _TIMEOUT_S)
-        if answer.status not in (200, 201):
-            with answer:
+        response: http.client.HTTPResponse = self._opener.open(request, timeout=self._timeout_s or _TIMEOUT_S)
+        if response.status not in (200, 201):
+            with response:
                 # Only the code, since the message may repeat the request.
-                found = re.search(rb"<Code>(\w+)</Code>", answer.read(4096))
-                code = answer.headers.get("x-ms-error-code") or (found[1].decode() if found else "")
-            raise Refused(answer.status, re.sub(r"\W", "", code)[:80])
-        return answer
+                found = re.search(rb"<Code>(\w+)</Code>", response.read(4096))
+                code = response.headers.get("x-ms-error-code") or (found[1].decode() if found else "")
+            raise Refused(response.status, re.sub(r"\W", "", code)[:80])
+        return response
 
 
 class _Disk:
@@ -209,17 +209,17 @@ def _retrying(action: Callable[[], _Result], tries: int = _TRIES) -> _Result:
         except Refused as error:
             if not retries.is_transient(error.status) and error.code != "Md5Mismatch":
                 raise
-            trouble = str(error)
+            failure = str(error)
         except urllib.error.URLError as error:
-            trouble = str(error.reason)
+            failure = str(error.reason)
             if isinstance(error.reason, ssl.SSLCertVerificationError):
-                raise GpuyardError(f"{trouble}. SSL_CERT_FILE names other authorities") from None
+                raise GpuyardError(f"{failure}. SSL_CERT_FILE names other authorities") from None
         except (_Damaged, OSError, ElementTree.ParseError) as error:
-            trouble = str(error)
+            failure = str(error)
         except http.client.HTTPException as error:
-            # Its words may have the URL, and so the token.
-            trouble = f"the answer was broken ({type(error).__name__})"
-    raise GpuyardError(f"{trouble}, in each of {tries} tries")
+            # The exception's text may hold the URL, and so the token.
+            failure = f"the answer was broken ({type(error).__name__})"
+    raise GpuyardError(f"{failure}, in each of {tries} tries")
 
 
 def _is_near(host: str) -> bool:

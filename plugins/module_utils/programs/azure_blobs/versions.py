@@ -37,7 +37,7 @@ def note(folder: Path, container_key: str, before: Mapping[str, str], uploaded: 
 
 
 def after(versions: Mapping[str, int], notes: str) -> dict[str, int]:
-    """`notes` are the files' lines. One that is lost or damaged makes the container look changed."""
+    """Add the uploads in `notes`, one a line. A lost or damaged line makes the container look changed."""
     found = dict(versions)
     for container_key, _, added in (line.partition(" ") for line in notes.splitlines()):
         if container_key in found and len(added) == 32 and not added.strip("0123456789abcdef"):

@@ -36,7 +36,7 @@ class Program:
         command = [sys.executable, "-I", self.zipapp, *arguments]
         command += [f"--vendor={gpus[0].vendor}", f"--root={self.root}", f"--image={self.image}"]
         inherited = {name: value for name, value in os.environ.items() if name not in _CHOICES}
-        said = ""
+        last_line = ""
         with subprocess.Popen(
             command,
             env={**inherited, **gpu_variables(gpus)},
@@ -50,9 +50,9 @@ class Program:
                 if line.startswith(MARK):
                     yield _report(line)
                 else:
-                    said = line.strip()[:300] or said
+                    last_line = line.strip()[:300] or last_line
         if child.returncode:
-            yield {"not_run": f"the test ended with status {child.returncode}{': ' * bool(said)}{said}"}
+            yield {"not_run": f"the test ended with status {child.returncode}{': ' * bool(last_line)}{last_line}"}
 
 
 class Load(threading.Thread):

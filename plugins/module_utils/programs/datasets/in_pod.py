@@ -20,27 +20,27 @@ def main() -> int:
         print(_repository(request, logins) if "url" in request else _data(request, logins))
     except (GpuyardError, OSError) as error:
         # On one line, which becomes the reason in the model's row.
-        _say(f"error: {' '.join(str(error).split())}")
+        _log(f"error: {' '.join(str(error).split())}")
         return 1
     return 0
 
 
-def _say(line: str) -> None:
+def _log(line: str) -> None:
     print(f"gpuyard: {line}", file=sys.stderr, flush=True)
 
 
 def _data(request: Mapping[str, Any], logins: Mapping[str, Any]) -> str:
     offers = [{**offer, **logins[offer["kind"]]} for offer in request["offers"]]
-    answer = stage(request["name"], offers, _say, _say)
-    placed = answer["placed"]
-    kind = offers[answer["chosen"]]["kind"] + (STALE if placed["stale"] else "")
+    staged = stage(request["name"], offers, _log, _log)
+    placed = staged["placed"]
+    kind = offers[staged["chosen"]]["kind"] + (STALE if placed["stale"] else "")
     return f"{kind}|{data_size(placed['size'])}|{placed['path']}"
 
 
 def _repository(request: Mapping[str, Any], logins: Mapping[str, Any]) -> str:
     url = request["url"]
     try:
-        commit = check_out(url, logins.get("git", {}), Path(request["cache"]), _say)
+        commit = check_out(url, logins.get("git", {}), Path(request["cache"]), _log)
     except GpuyardError as error:
         raise GpuyardError(f"cannot check out {url}: {error} {request['advice']}") from None
     if not commit:

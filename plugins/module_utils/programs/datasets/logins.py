@@ -17,7 +17,7 @@ _ALWAYS = "-oStrictHostKeyChecking=yes -oConnectTimeout=15 -oServerAliveInterval
 
 @contextlib.contextmanager
 def private_folder() -> Iterator[Path]:
-    """It goes away even if this process is killed."""
+    """Yield a folder for secrets, which is removed even if this process is killed."""
     runs_programs = not os.statvfs(tempfile.gettempdir()).f_flag & getattr(os, "ST_NOEXEC", 0)
     folder = Path(tempfile.mkdtemp(prefix=".gpuyard-login-", dir=None if runs_programs else Path.home()))
     with janitor([folder]):

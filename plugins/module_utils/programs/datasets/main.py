@@ -1,4 +1,4 @@
-"""The request comes on standard input, since it has secrets. The answer is JSON; progress is on standard error."""
+"""Stage data or check out code. The request, which has secrets, comes on standard input, and JSON goes out."""
 
 from __future__ import annotations
 
@@ -15,23 +15,23 @@ from .repository import check_out
 
 
 def main() -> int:
-    said: list[str] = []
+    messages: list[str] = []
     try:
-        answer = _answer(json.load(sys.stdin), said.append)
+        result = _serve(json.load(sys.stdin), messages.append)
     except GpuyardError as error:
-        answer = {"error": str(error)}
+        result = {"error": str(error)}
     except OSError as error:
-        answer = {"error": f"{error.filename or 'On the target'}: {error.strerror}."}
+        result = {"error": f"{error.filename or 'On the target'}: {error.strerror}."}
     except KeyboardInterrupt:
         return 130
-    print(json.dumps({**answer, "said": said}))
+    print(json.dumps({**result, "said": messages}))
     return 0
 
 
-def _answer(request: Mapping[str, Any], say: Callable[[str], None]) -> dict[str, Any]:
+def _serve(request: Mapping[str, Any], log: Callable[[str], None]) -> dict[str, Any]:
     if request["action"] == "check_out":
-        return {"commit": check_out(request["url"], request["login"], Path(request["cache"]), say)}
+        return {"commit": check_out(request["url"], request["login"], Path(request["cache"]), log)}
     if request["action"] == "release":
         remove([path for path in map(Path, request["paths"]) if path.parent.name == "private" and path.name.isalnum()])
         return {}
-    return stage(request["name"], request["offers"], say, lambda line: print(line, file=sys.stderr, flush=True))
+    return stage(request["name"], request["offers"], log, lambda line: print(line, file=sys.stderr, flush=True))

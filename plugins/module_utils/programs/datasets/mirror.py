@@ -32,7 +32,7 @@ from .names import digest
 from .source import FOLDER, Changed, Down, Entry, Source, Unreachable, Work, laid_out, size_of
 
 FORMAT = 1
-# Longer than a job waits and runs.
+# How long an old copy is kept: longer than a job waits and runs.
 KEPT_S = 30 * 86400
 _ROUNDS = 3
 
@@ -108,7 +108,10 @@ class Mirror:
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[tuple[Path, int]]:
-        """Whoever the lock cannot keep out gets downloads of their own. All else is one rename."""
+        """Lock the mirror, and yield the folder for downloads with the lock's descriptor.
+
+        Where the lock does not reach other hosts, each downloads into its own folder. All other changes are one rename.
+        """
         self._make()
         with (self._folder / "lock").open("a") as lock:
             scope = "all" if mount_of(self._folder).locks_reach_all_hosts else digest(socket.gethostname())
@@ -157,12 +160,12 @@ class Mirror:
         files = [(entry, parts / name) for name, entry in needed.items() if not (parts / f"{name}.whole").exists()]
         if not files:
             return
-        total, finished, told = sum(entry.size for entry, _ in files), [], time.monotonic()
+        total, finished, reported_at = sum(entry.size for entry, _ in files), [], time.monotonic()
         left = total - sum(size_of(path) for _, path in files)
         self._progress(f"fetching {size_text(max(left, 0))} of {len(files)} file(s)")
 
         def finish(path: Path) -> None:
-            nonlocal told
+            nonlocal reported_at
             if size_of(path) != needed[path.name].size:
                 path.unlink()
                 raise Changed(f"{needed[path.name].path!r} changed while it was copied")
@@ -170,8 +173,8 @@ class Mirror:
                 os.fsync(file)
             path.rename(f"{path}.whole")
             finished.append(path)
-            if time.monotonic() - told > 15:
-                told = time.monotonic()
+            if time.monotonic() - reported_at > 15:
+                reported_at = time.monotonic()
                 self._progress(f"{len(finished)} of {len(files)} files")
 
         source.fetch(Work(files, finish, partial / "scratch", lock))

@@ -87,7 +87,7 @@ class NasSource:
             raise failure
 
     def _by_rsync(self, work: Work) -> None:
-        """rsync takes what is there already as its basis, and checks each whole file."""
+        """Fetch with rsync, which reuses what is there already and checks each whole file."""
         host = self._node["host"]
         options = ["--copy-links", "--inplace", "--ignore-times", "--force", "--protect-args", "--chmod=u+rwX"]
         # A pattern's characters in the path would be expanded at the other end.

@@ -17,18 +17,18 @@ from .s3 import S3Error
 from .s3_source import S3Source, access_for
 from .source import Unreachable
 
-Say = Callable[[str], None]
+Log = Callable[[str], None]
 Offer = Mapping[str, Any]
 
 
-def stage(name: str, offers: Sequence[Offer], say: Say, progress: Say) -> dict[str, Any]:
+def stage(name: str, offers: Sequence[Offer], log: Log, progress: Log) -> dict[str, Any]:
     started, losses = time.monotonic(), list[str]()
     spares: list[tuple[int, Mirror]] = []
 
     def chosen(index: int, placed: Mapping[str, Any], warning: str = "") -> dict[str, Any]:
         origin = f"{offers[index]['kind']} {offers[index]['path']}"
         head = f"Warning: no provider of {name} can be reached. {warning} {origin}." if warning else ""
-        say((head or f"Data {name} comes from {origin}.") + "".join(f"\n  not from {loss}" for loss in losses))
+        log((head or f"Data {name} comes from {origin}.") + "".join(f"\n  not from {loss}" for loss in losses))
         return {"chosen": index, "placed": {**placed, "seconds": time.monotonic() - started, "stale": bool(warning)}}
 
     for index, offer in enumerate(offers):
@@ -42,7 +42,7 @@ def stage(name: str, offers: Sequence[Offer], say: Say, progress: Say) -> dict[s
                 kept = offer["mirror_named"]
                 path = mirror.writable("files") if kept else mirror.private(None)
                 return chosen(index, {"path": str(path), "private": not kept})
-            return chosen(index, _placed(offer, mirror, _updated(offer, mirror, say)))
+            return chosen(index, _placed(offer, mirror, _updated(offer, mirror, log)))
         except (Unreachable, S3Error) as error:
             losses.append(f"{offer['kind']} {offer['path']}: {error}")
             if isinstance(error, Unlisted):
@@ -75,8 +75,8 @@ def _in_place(offer: Offer) -> dict[str, Any]:
     return {"path": str(path)}
 
 
-def _mirror(name: str, offer: Offer, progress: Say) -> Mirror:
-    """Each source has its own, so two projects that use one name for different data never get each other's."""
+def _mirror(name: str, offer: Offer, progress: Log) -> Mirror:
+    """Return this source's own mirror, so that two projects with one name for different data never share it."""
     origin = [offer["path"], sorted(node["host"] for node in offer.get("nodes", ()))]
     if "login" in offer:
         origin.append(access_for(offer["kind"], offer["login"], offer["variables"], os.environ).endpoint)
@@ -85,7 +85,7 @@ def _mirror(name: str, offer: Offer, progress: Say) -> Mirror:
     return Mirror(folder, lambda line: progress(f"Data {name}: {line}"))
 
 
-def _updated(offer: Offer, mirror: Mirror, say: Say) -> Copy:
+def _updated(offer: Offer, mirror: Mirror, log: Log) -> Copy:
     if offer["kind"] != "nas":
         access = access_for(offer["kind"], offer["login"], offer["variables"], os.environ)
         return mirror.update(S3Source(access, offer["path"]))
@@ -104,7 +104,7 @@ def _updated(offer: Offer, mirror: Mirror, say: Say) -> Copy:
                 answered = answered or not isinstance(error, Unlisted)
                 continue
         if failures:
-            say(f"NAS node {label} answers, after {'; '.join(failures)}")
+            log(f"NAS node {label} answers, after {'; '.join(failures)}")
         return copy
     raise (Unreachable if answered else Unlisted)("; ".join(failures))
 

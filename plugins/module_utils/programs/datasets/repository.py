@@ -21,7 +21,7 @@ _SSH = re.compile(r"(?i)(?:(?:git\+)?ssh://)?([^/@]+@)?(?:\[([^]]+)\]|([^/:]+))"
 _DROPPED = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY|ASKPASS|TRACE.*)|SSH_ASKPASS")
 
 
-def check_out(url: str, login: Mapping[str, str], cache: Path, say: Callable[[str], None]) -> str:
+def check_out(url: str, login: Mapping[str, str], cache: Path, log: Callable[[str], None]) -> str:
     """Return the commit, which is the checkout's name in `cache`, or "" where there is no git."""
     if not shutil.which("git"):
         return ""
@@ -33,7 +33,7 @@ def check_out(url: str, login: Mapping[str, str], cache: Path, say: Callable[[st
         if http := _HTTP.match(url):
             settings += _helper(folder, http[0], login)
             if login.get("password") and http[1].lower() == "http":
-                say(f"Warning: the password for {url} travels unencrypted. Use https.")
+                log(f"Warning: the password for {url} travels unencrypted. Use https.")
         elif ssh := _SSH.match(url):
             host = ssh[2] or ssh[3]
             # A user in the URL, such as git@, is the one that the server expects.
@@ -71,7 +71,7 @@ def check_out(url: str, login: Mapping[str, str], cache: Path, say: Callable[[st
 
 
 def _helper(folder: Path, origin: str, login: Mapping[str, str]) -> list[str]:
-    """git asks this helper only for the repository's own scheme, host and port."""
+    """Return git's options for a credential helper that serves only the repository's own scheme, host and port."""
     if not (login.get("username") or login.get("password")):
         return []
     user, password = login.get("username") or "git", login.get("password", "")

@@ -42,13 +42,13 @@ class S3Down(S3Error):
     """No connection could be made, or it broke."""
 
 
-class _ErrorAnswer(Exception):
-    """Has a response with a good status, and the error that its body holds."""
+class _ErrorInBody(Exception):
+    """A response whose status is good and whose body holds an error. The arguments are those two."""
 
 
 @dataclass(frozen=True)
 class Access:
-    """No endpoint is AWS, and no key is anonymous."""
+    """Where and as whom to connect. An empty endpoint means AWS, and an empty key an anonymous request."""
 
     endpoint: str = ""
     region: str = ""
@@ -95,7 +95,7 @@ def address(endpoint: str, region: str, bucket: str) -> tuple[bool, str, str]:
 
 
 class Bucket:
-    """Any number of threads may share one. Each has a connection of its own."""
+    """A client of one bucket. Threads may share it, and each gets a connection of its own."""
 
     def __init__(self, access: Access, name: str, keys: Callable[[], tuple[str, str, str]] | None = None) -> None:
         """`keys` gives the key, secret and token for each request, where those expire and are renewed."""
@@ -163,7 +163,7 @@ class Bucket:
             if response.status < 300:
                 details = _xml(response.read().strip())
                 if not details.tag.endswith("CompleteMultipartUploadResult"):
-                    raise _ErrorAnswer(response, details)
+                    raise _ErrorInBody(response, details)
             return response
 
         self._retrying(send)
@@ -182,8 +182,8 @@ class Bucket:
                 if response.status < 300:
                     return response
                 details = _xml(response.read())
-            except _ErrorAnswer as answer:
-                response, details = answer.args
+            except _ErrorInBody as late_error:
+                response, details = late_error.args
             except ssl.SSLCertVerificationError as error:
                 self.hang_up()
                 advice = "Name its authority's certificate in AWS_CA_BUNDLE"

@@ -22,7 +22,10 @@ _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
 def access_for(kind: str, login: Mapping[str, str], sent: Mapping[str, str], own: Mapping[str, str]) -> Access:
-    """`login` is from credential.json, `sent` the submitter's variables and `own` the target's."""
+    """Choose the endpoint and keys.
+
+    `login` is from credential.json, `sent` the submitter's variables and `own` the target's.
+    """
     variables = {name: value for name, value in (*own.items(), *sent.items()) if value}
     endpoint = login.get("aws_endpoint_url_s3") or login.get("minio_endpoint", "")
     # A key, its secret and its token belong together, so all three come from one place.
@@ -162,7 +165,10 @@ class S3Source:
         return response.headers
 
     def _matches(self, key: str, entry: Entry, path: Path, headers: http.client.HTTPMessage | None) -> bool:
-        """An ETag is the MD5 of the object or of its parts' MD5s, unless the object is encrypted with a key service."""
+        """Check a download against its ETag.
+
+        An ETag is the MD5 of the object or of its parts' MD5s, unless the object is encrypted with a key service.
+        """
         form = re.fullmatch(r"[0-9a-f]{32}(?:-([1-9][0-9]{0,4}))?", entry.version)
         if not form or not entry.size:
             return True

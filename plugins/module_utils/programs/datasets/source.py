@@ -25,7 +25,7 @@ class Changed(Unreachable):
 
 
 class Entry(NamedTuple):
-    # Below the source's top.
+    # Relative to the source's root.
     path: str
     # FOLDER for a folder.
     size: int
@@ -39,9 +39,9 @@ class Work(NamedTuple):
     files: Sequence[tuple[Entry, Path]]
     # To call once a file is whole and checked.
     finish: Callable[[Path], None]
-    # Lasts until the copy is whole.
+    # A temporary folder that lasts until the copy is whole.
     scratch: Path
-    # For a program that may outlive this one to keep open.
+    # The mirror's lock, to hand to a child that may outlive this process.
     lock: int
 
 

@@ -14,10 +14,10 @@ from .slack import NOT_POSTED, UNSURE, Poster, Thread
 from .survey import Layout, id_in, survey
 
 TOKEN_VARIABLE, THREAD_VARIABLE = "GPUYARD_SLACK_TOKEN", "GPUYARD_SLACK_THREAD"
-ORDER_FILE = "notify.json"
+PAYLOAD_FILE = "notify.json"
 # Starts each line that holds a Thread. The last one is the truth.
 STATE_LINE = "gpuyard: slack: "
-_PATIENCE_S = 120
+_TIME_LIMIT_S = 120
 
 
 def started(title: str, run_id: str, details: Iterable[str]) -> list[str]:
@@ -32,9 +32,9 @@ def main() -> int:
     # What an earlier attempt has posted is not known here.
     if os.environ.get("GPUYARD_ATTEMPT", "1") != "1":
         return 0
-    order = json.loads(Path(os.environ["GPUYARD_FILES"], ORDER_FILE).read_bytes())
-    results, title = Path(os.environ["GPUYARD_OUTPUT"]), order["title"]
-    layout = Layout(**{**order["layout"], "rules": Rules(**order["layout"]["rules"])})
+    payload = json.loads(Path(os.environ["GPUYARD_FILES"], PAYLOAD_FILE).read_bytes())
+    results, title = Path(os.environ["GPUYARD_OUTPUT"]), payload["title"]
+    layout = Layout(**{**payload["layout"], "rules": Rules(**payload["layout"]["rules"])})
     try:
         lines = ended(title, survey(results, layout))
     except NoReader:
@@ -43,16 +43,16 @@ def main() -> int:
         lines.append("The metrics were not read, since python3 there has no h5py. See: gpuyard experiment report")
     run_id = id_in(results / layout.id_file)
     thread = Thread(**json.loads(os.environ[THREAD_VARIABLE]))
-    poster = Poster(os.environ[TOKEN_VARIABLE], thread, _PATIENCE_S, "gpuyard-notify")
+    poster = Poster(os.environ[TOKEN_VARIABLE], thread, _TIME_LIMIT_S, "gpuyard-notify")
     if thread.start == NOT_POSTED:
-        thread.start = poster.post(started(title, run_id, order["details"]), lambda: _tell(thread, start=UNSURE))
+        thread.start = poster.post(started(title, run_id, payload["details"]), lambda: _report(thread, start=UNSURE))
     if thread.start != NOT_POSTED:
-        thread.end = poster.post(lines, lambda: _tell(thread, end=UNSURE))
-    _tell(thread)
+        thread.end = poster.post(lines, lambda: _report(thread, end=UNSURE))
+    _report(thread)
     if poster.why:
         print(f"Slack: {poster.why}.")
     return 0
 
 
-def _tell(thread: Thread, **changes: str) -> None:
+def _report(thread: Thread, **changes: str) -> None:
     print(STATE_LINE + json.dumps({**asdict(thread), **changes}), flush=True)

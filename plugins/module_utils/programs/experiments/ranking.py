@@ -11,7 +11,7 @@ from ...common.metric_direction import lower_is_better
 
 OK, FAILED, UNFINISHED, NOT_FINITE, NO_METRIC = "ok", "failed", "unfinished", "not_finite", "no_metric"
 MISSING_SEEDS = "missing_seeds"
-WORDS = {
+STATE_LABELS = {
     OK: "ok",
     FAILED: "failed",
     UNFINISHED: "unfinished",
@@ -36,12 +36,12 @@ class Rules:
 
     @property
     def highest_first(self) -> bool | None:
-        """None where nothing says."""
+        """Whether higher is better, or None where neither the config nor the metric's name says."""
         lower = lower_is_better(self.metrics[0]) if self.metrics and self.maximize is None else None
         return self.maximize if lower is None else not lower
 
     def direction_note(self) -> str:
-        """What to say of a direction that is a guess, or that may be a slip."""
+        """Return a warning if the direction is a guess, or may be a slip."""
         if not self.metrics or (lower := lower_is_better(self.metrics[0])) is None or self.maximize == (not lower):
             return ""
         start = f"{'Higher' if self.highest_first else 'Lower'} counts as better for {self.metrics[0]}"
@@ -108,11 +108,11 @@ class Ranking:
     @property
     def counts(self) -> dict[str, int]:
         found = Counter(reading.state for each in self.evaluations for reading in each.readings)
-        return {state: found[state] for state in WORDS if found[state]}
+        return {state: found[state] for state in STATE_LABELS if found[state]}
 
     @property
     def passed(self) -> bool:
-        """To diverge is a result of a search, as long as some trial did not."""
+        """Whether the sweep succeeded. A trial that diverged is a result too, as long as another did not."""
         undirected = bool(self.rules.metrics) and self.rules.highest_first is None
         return not self.problems and not undirected and OK in self.counts and set(self.counts) <= {OK, NOT_FINITE}
 
@@ -124,7 +124,7 @@ class Ranking:
 
     def summary(self) -> list[str]:
         total = sum(self.counts.values())
-        counts = ", ".join(f"{count:,} {WORDS[state]}" for state, count in self.counts.items())
+        counts = ", ".join(f"{count:,} {STATE_LABELS[state]}" for state, count in self.counts.items())
         lines = [f"{total:,} trial{'' if total == 1 else 's'}: {counts}."]
         if best := self.best:
             metric = self.rules.metrics[0]
@@ -147,7 +147,7 @@ def shown(value: object) -> str:
 
 
 def reading(name: str, seed: int | None, series: Mapping[str, Sequence[float]], rules: Rules) -> Reading:
-    """Of a trial that exited with 0."""
+    """Score a trial that exited with 0."""
     first = rules.metrics[0] if rules.metrics else None
     if first is not None and not series.get(first):
         others = f" (it logged {', '.join(list(series)[:5])})" if series else ""
@@ -167,7 +167,7 @@ def reading(name: str, seed: int | None, series: Mapping[str, Sequence[float]], 
 
 
 def rank(readings: Iterable[Reading], parameters: Mapping[str, Mapping[str, object]], rules: Rules) -> Ranking:
-    """`parameters` has each evaluation's, by its name."""
+    """Order the evaluations. `parameters` has each evaluation's, by its name."""
     grouped: dict[str, list[Reading]] = {}
     for each in readings:
         grouped.setdefault(each.name, []).append(each)

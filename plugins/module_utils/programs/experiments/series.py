@@ -14,7 +14,7 @@ _MOST_POINTS = 10_000_000
 
 
 class NoReader(GpuyardError):
-    """The fault is this machine's, and not the trial's."""
+    """This machine cannot read HDF5, which is no fault of the trial."""
 
 
 def from_output(log: Path) -> dict[str, list[float]]:
@@ -24,7 +24,7 @@ def from_output(log: Path) -> dict[str, list[float]]:
 
 
 def from_hdf5(folder: Path, seed: int | None) -> dict[str, list[float]]:
-    """The folder is one trial's alone, so a log there that names another seed, or none, is this trial's too."""
+    """Read the logs in a trial's folder. It is that trial's alone, so a log of another seed, or none, counts too."""
     # The newest first, since an earlier attempt may have left its own in a folder that is named by the date.
     files = filter(Path.is_file, folder.rglob("logs/log*.hdf5"))
     paths = sorted(files, key=lambda path: (path.stat().st_mtime, path), reverse=True)
@@ -60,7 +60,7 @@ def _read(path: Path, group: str) -> dict[str, list[float]]:
 
 
 def _below(group: Any, child: Any, h5py: Any, depth: int = 4) -> list[tuple[str, Any]]:
-    """A metric named train/loss is stored as a group and a member."""
+    """Return the members of a group by their paths, since train/loss is stored as a group and a member."""
     found = []
     for name in group:
         member = child(group, name)

@@ -42,14 +42,14 @@ def base_url() -> str:
 
 
 def as_text(lines: Iterable[str]) -> str:
-    """Without angle brackets, text can mention nobody, and link to nothing under another name."""
+    """Escape lines for Slack, so that they can mention nobody, and link to nothing under another name."""
     cut = (line if len(line) <= _MOST_CHARACTERS else line[:_MOST_CHARACTERS] + "..." for line in lines)
     text = "\n".join(map(printable, cut))
     return html.escape(text, quote=False)
 
 
 class Poster:
-    """All that it does shares one time limit. Nothing raises: `why` says what went wrong."""
+    """Posts to one thread, all within one time limit. It never raises: `why` says what went wrong."""
 
     def __init__(self, token: str, thread: Thread, seconds: float, agent: str = "gpuyard") -> None:
         """`agent` is the User-Agent, by which a proxy's log tells the user's machine from the notify job."""
@@ -63,12 +63,12 @@ class Poster:
         try:
             if not self._reached:
                 # Where this gets no answer, it is certain that nothing was posted.
-                self._ask("auth.test")
+                self._call("auth.test")
             channel = self.thread.channel = self.thread.channel or self._direct_channel()
             place = {"thread_ts": self.thread.ts} if self.thread.ts else {}
             before()
             sent = True
-            answer = self._ask("chat.postMessage", channel=channel, **place, **_message(lines))
+            answer = self._call("chat.postMessage", channel=channel, **place, **_message(lines))
             self.thread.channel, self.thread.ts = answer["channel"], self.thread.ts or answer["ts"]
         except Exception as error:
             self.why = _why(error)
@@ -78,7 +78,7 @@ class Poster:
     def reword(self, lines: Iterable[str]) -> None:
         """Replace the thread's first message."""
         try:
-            self._ask("chat.update", channel=self.thread.channel or "", ts=self.thread.ts or "", **_message(lines))
+            self._call("chat.update", channel=self.thread.channel or "", ts=self.thread.ts or "", **_message(lines))
         except Exception as error:
             self.why = _why(error)
 
@@ -88,12 +88,12 @@ class Poster:
             raise _Refused("the config names neither a user nor a channel")
         if not (user[:1] in ("U", "W") and len(user) >= 9 and user.isalnum() and user.isupper() and not user.isalpha()):
             user = self._user_id(user)
-        return str(self._ask("conversations.open", users=user)["channel"]["id"])
+        return str(self._call("conversations.open", users=user)["channel"]["id"])
 
     def _user_id(self, name: str) -> str:
         alike, cursor = [], ""
         while True:
-            page = self._ask("users.list", limit="1000", cursor=cursor)
+            page = self._call("users.list", limit="1000", cursor=cursor)
             for member in (each for each in page["members"] if not each.get("deleted")):
                 if member.get("name") == name:
                     return str(member["id"])
@@ -105,7 +105,7 @@ class Poster:
             raise _Refused(f"{len(alike)} users are named {name!r}; give the member ID as user_name")
         return alike[0]
 
-    def _ask(self, method: str, **arguments: str) -> Mapping[str, Any]:
+    def _call(self, method: str, **arguments: str) -> Mapping[str, Any]:
         while True:
             status, retry_after, answer = self._in_time(method, arguments)
             if status != 429:
@@ -124,7 +124,7 @@ class Poster:
         return answer
 
     def _in_time(self, method: str, arguments: Mapping[str, str]) -> tuple[int, str, Mapping[str, Any]]:
-        """A socket's own limit covers neither the look-up of a name nor an answer that trickles."""
+        """Send in a thread, since a socket's time-out covers neither a name's look-up nor a response that trickles."""
         left = self._deadline - time.monotonic()
         if left <= 0:
             raise _Refused("out of time")

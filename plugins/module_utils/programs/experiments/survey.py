@@ -38,10 +38,10 @@ def id_in(file: Path) -> str:
 
 
 def survey(results: Path, layout: Layout, known: Mapping[str, tuple[str, str]] | None = None) -> Ranking:
-    """`known` has a state and a note for each folder whose task the scheduler did not see succeed."""
+    """Rank the results. `known` has a state and a note for each folder whose task the scheduler did not see succeed."""
     rules, inherited, run_id = layout.rules, set(layout.inherited), id_in(results / layout.id_file)
 
-    def trouble(folder: str) -> tuple[str, str] | None:
+    def failure(folder: str) -> tuple[str, str] | None:
         if known and folder in known:
             return known[folder]
         if run_id and folder not in inherited and id_in(results / folder / layout.ended_in_file) not in ("", run_id):
@@ -49,20 +49,20 @@ def survey(results: Path, layout: Layout, known: Mapping[str, tuple[str, str]] |
         return _ending(results / folder / layout.exit_file)
 
     if layout.needs_metric and not rules.metrics:
-        good = ((results / folder, seed) for _, seed, folder in layout.trials if not trouble(folder))
+        good = ((results / folder, seed) for _, seed, folder in layout.trials if not failure(folder))
         names = (name for folder, seed in good for name in _series(folder, seed, layout)[0])
         rules = replace(rules, metrics=(next(names, "metric"),))
     readings = []
     for name, seed, folder in layout.trials:
-        if found := trouble(folder):
+        if found := failure(folder):
             readings.append(Reading(name, seed, *found))
             continue
         values, unreadable = _series(results / folder, seed, layout)
         each = reading(name, seed, values, rules)
         readings.append(replace(each, note=unreadable) if unreadable and not each.scores else each)
-    troubled = {step: found for step in layout.steps if (found := trouble(step))}
-    problems = tuple(f"{step}: {note}." for step, (_, note) in troubled.items())
-    failed = tuple(step for step, (state, _) in troubled.items() if state == FAILED)
+    failures = {step: found for step in layout.steps if (found := failure(step))}
+    problems = tuple(f"{step}: {note}." for step, (_, note) in failures.items())
+    failed = tuple(step for step, (state, _) in failures.items() if state == FAILED)
     return replace(rank(readings, layout.parameters, rules), problems=problems, failed_steps=failed)
 
 
@@ -75,7 +75,7 @@ def _ending(exit_file: Path) -> tuple[str, str] | None:
 
 
 def _series(folder: Path, seed: int | None, layout: Layout) -> tuple[dict[str, list[float]], str]:
-    """With why some may be missing."""
+    """Return a trial's metrics, and the reason if some could not be read."""
     printed: dict[str, list[float]] = {}
     try:
         printed = series.from_output(folder / layout.output_file)

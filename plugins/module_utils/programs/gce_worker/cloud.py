@@ -38,7 +38,7 @@ class Changed(Exception):
 
 
 def _retrying(attempt: Callable[[], _T]) -> _T:
-    """Each request of this module is safe to repeat: it reads, overwrites, deletes, or creates under a fixed name."""
+    """Repeat a request that may yet succeed. All of ours are safe to repeat, since each names what it creates."""
     for _ in retries.attempts(_TRIES):
         try:
             return attempt()
@@ -147,7 +147,7 @@ class Bucket:
 
 
 def _blocks(file: IO[bytes], left: int, is_intact: Callable[[IO[bytes]], bool]) -> Iterator[bytes]:
-    """Cloud Storage drops an upload that ends early, so the check comes ahead of the last block."""
+    """Yield a file's blocks, and check it before the last: Cloud Storage drops an upload that ends early."""
     while left:
         block = file.read(min(left, 1 << 20))
         left -= len(block)
@@ -172,7 +172,7 @@ class Compute:
         return self.state(name) in ALIVE
 
     def create(self, instance: Mapping[str, Any]) -> None:
-        """One of that name that exists already is as good."""
+        """Create a VM, and wait for it. One of that name that exists already counts as success."""
         try:
             operation = json.loads(_call("POST", f"{self._zone}/instances", json.dumps(instance).encode()))
         except Refused as error:

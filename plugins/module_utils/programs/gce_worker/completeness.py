@@ -42,7 +42,7 @@ def open_for_writing() -> set[tuple[int, int]]:
 
 
 def has_its_end(path: Path) -> bool | None:
-    """None unless the format shows it. PyTorch's and NumPy's archives are zips, whose index comes last."""
+    """Whether a zip or JSON file is complete, or None for any other. PyTorch's and NumPy's archives are zips."""
     with open(path, "rb") as file:
         if file.read(4) == b"PK\x03\x04":
             return zipfile.is_zipfile(file)

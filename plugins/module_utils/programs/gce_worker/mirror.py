@@ -76,12 +76,12 @@ class Folder:
                     raise
 
     def settle(self) -> None:
-        """What is there now is not this VM's to upload."""
+        """Mark what is in the folder now as uploaded, since this VM did not write it."""
         for path, stamp in self._scan().items():
             self._sent[path] = _Sent(stamp, self._edges(path, stamp.size) if completeness.is_log(path) else b"", 0)
 
     def upload(self) -> None:
-        """While a task runs."""
+        """Upload the changes that are safe to send while a task still runs."""
         found = self._look()
         writing = completeness.open_for_writing()
         # From the first signal on, a closed file may be one whose writer was killed.
@@ -147,7 +147,10 @@ class Folder:
         return sorted(cut)
 
     def _is_at_rest(self, path: str, stamp: _Stamp, deleted_sizes: Mapping[str, int]) -> bool:
-        """A file that was open at the last scan waits for one more, since its writer may have crashed."""
+        """Whether a file looks finished.
+
+        A file that was open at the last scan waits for one more, since its writer may have crashed.
+        """
         closed_for = self._scans - self._open_at.get(path, -_SHRUNK_FOR)
         if (has_end := completeness.has_its_end(self._path / path)) is not None:
             return has_end
@@ -156,7 +159,7 @@ class Folder:
         return is_quiet and closed_for > 1 and (not has_shrunk or min(closed_for, self._age(path)) >= _SHRUNK_FOR)
 
     def _is_cut(self, path: str, stamp: _Stamp, deleted_sizes: Mapping[str, int], is_open: bool, good: bool) -> bool:
-        """`good` says that the task has succeeded."""
+        """Whether a file looks cut short. `good` says that the task has succeeded."""
         former_size = self._former_size(path, deleted_sizes)
         if good and not (is_open and former_size):
             return False
@@ -174,7 +177,7 @@ class Folder:
         return {completeness.series(path): self._sent[path].stamp.size for path in lost}
 
     def _only_grew(self, path: str, stamp: _Stamp) -> bool:
-        """A file that the bucket lacks has grown from nothing."""
+        """Whether a file was only appended to since its upload. One that the bucket lacks counts too."""
         if not (sent := self._sent.get(path)):
             return True
         return stamp.size > sent.stamp.size and self._edges(path, sent.stamp.size) == sent.edges
@@ -183,7 +186,7 @@ class Folder:
         return not sent or (sent.stamp != stamp and self._scans - sent.scan >= sent.stamp.size // _BYTES_A_SCAN)
 
     def _is_empty(self, path: str) -> bool:
-        """Such as a lock, which must not outlive its deletion."""
+        """Whether the bucket's copy is absent or empty, like a lock file, which must not outlive its deletion."""
         return path not in self._sent or not self._sent[path].stamp.size
 
     def _age(self, path: str) -> int:
@@ -260,7 +263,7 @@ class Folder:
             del self._sent_unfinished[path]
 
     def _scan(self) -> dict[str, _Stamp]:
-        """A link to a file counts as that file."""
+        """Return the stamp of each wanted file. A link to a file counts as that file."""
         found: dict[str, _Stamp] = {}
         for folder, folders, names in os.walk(self._path):
             below = f"{folder}/"[len(f"{self._path}/") :]
@@ -273,7 +276,7 @@ class Folder:
         return found
 
     def _wants(self, path: str) -> bool:
-        """A folder's path ends with a slash."""
+        """Whether to upload a path. A folder's path ends with a slash."""
         return True
 
 
@@ -300,7 +303,7 @@ class CodeFolder(Folder):
         return {path: stamp for path, stamp in super()._scan().items() if not self._is_copy(path, stamp)}
 
     def _is_copy(self, path: str, stamp: _Stamp) -> bool:
-        """A task's files are copied with their times, of which some `cp` keep only the seconds."""
+        """Whether this is a task's unchanged copy of a file. Times count in seconds, all that some `cp` keep."""
         if path.startswith(TASK_COPIES):
             with contextlib.suppress(OSError):
                 original = _Stamp.of((self._path / path.split("/", 3)[-1]).stat())

@@ -39,7 +39,7 @@ ALIVE = ("PENDING", "PROVISIONING", "STAGING", "RUNNING", "REPAIRING")
 @dataclass(frozen=True)
 class JobPlan:
     name: str
-    # The n-th takes every len(vms)-th task, from the n-th on.
+    # The n-th VM takes every len(vms)-th task, from the n-th on.
     vms: list[str]
     # The job whose code and output it has.
     owner: str
@@ -104,7 +104,7 @@ def parsed(content: bytes, name: str) -> dict[str, Any]:
 
 
 def merged(reports: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
-    """By task. A VM may report that it could not create another, but that one's own word counts for more."""
+    """Merge the reports by task. A VM's own report overrides another's that it could not be created."""
     tasks: dict[str, dict[str, Any]] = {}
     for report in reports.values():
         for name, task in report["tasks"].items():

@@ -68,7 +68,10 @@ def _signal(group: int, number: int) -> bool:
 
 @contextlib.contextmanager
 def meanwhile(interval_s: float, *actions: Callable[[], None]) -> Iterator[None]:
-    """Each action has a thread, so that a large checkpoint does not hold up the log. A failure is tried again."""
+    """Repeat the actions during the block, failed or not.
+
+    Each has a thread, so that a large checkpoint does not hold up the log.
+    """
     over = threading.Event()
 
     def repeat(action: Callable[[], None]) -> None:

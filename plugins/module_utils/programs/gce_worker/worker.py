@@ -65,8 +65,8 @@ class Worker:
         except (GpuyardError, OSError) as error:
             reason = f"on its VM {self._name}: {error}"
         for index in left:
-            state, words = self._why_stopped() if self._must_stop() else ("failed", reason)
-            self._note(job, index, state, reason=words)
+            state, why = self._why_stopped() if self._must_stop() else ("failed", reason)
+            self._note(job, index, state, reason=why)
         self._report["finished"].append(job.name)
         self._save()
 
@@ -134,14 +134,14 @@ class Worker:
         with task.meanwhile(self._plan["upload_every_s"], log.upload, self._look_for_cancel, *uploads):
             code, cut = task.run(argv, self._work, env, log.path, job.time_limit_s, self._stopping, before_signal)
             if job.in_docker:
-                # It outlives a `docker run` that had to be killed.
+                # The container outlives a `docker run` that had to be killed.
                 remove = ["sh", "-c", 'docker rm --force "$GPUYARD_JOB_ID"']
                 subprocess.run(remove, env=env, capture_output=True, check=False)
         state, reason = ("failed", self._own_reason(log.path)) if code else ("succeeded", "")
         # Preemption may reach the task first, and a program that exits with 0 when told to stop has not finished.
         if metadata("instance/preempted") == "TRUE":
             self._shutting_down, cut = True, "stopped"
-        # So may the shut-down that follows a cancel.
+        # The shut-down that follows a cancel may reach the task first too.
         with contextlib.suppress(GpuyardError):
             cut = cut or ("stopped" if self._must_stop() else None)
         if cut == "stopped":
@@ -206,7 +206,7 @@ class Worker:
         return None
 
     def _start_siblings(self, job: JobPlan) -> None:
-        """Only once the earlier jobs' VMs are gone, since those count against the cap and the quota."""
+        """Create the job's other VMs once the earlier jobs' are gone, which count against the cap and the quota."""
         earlier = {vm for each in self._jobs[: self._jobs.index(job)] for vm in each.vms} - {self._name}
         deadline = time.monotonic() + _PREDECESSORS_S
         while job.vms[1:] and earlier and time.monotonic() < deadline and not self._stopping():

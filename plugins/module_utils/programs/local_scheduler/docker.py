@@ -24,7 +24,7 @@ from ...hardware.model import Gpu
 from . import storage
 from .gpus import Claim, hardware_root, take
 from .plan import JobPlan, task_name
-from .runner import Ended, NoAnswer, Running, Starting
+from .runner import Ended, RunnerDown, Running, Starting
 from .tasks import Task
 
 _GPU_LABEL = "gpuyard.gpus"
@@ -35,26 +35,30 @@ _URL = re.compile(r"(\w+://)(?:\[[^]]*\]|[^:/]*):(\d+)(.*)")
 _FOLLOW = 'docker logs --follow --since "$2" "$1"; docker wait "$1" > /dev/null 2>&1'
 
 
-def gpu_words(gpus: Sequence[Gpu]) -> list[str]:
+def gpu_options(gpus: Sequence[Gpu]) -> list[str]:
     """Return the options of `docker run` that give a container these GPUs, and no others."""
     if not gpus:
         return []
-    words = [f"--label={_GPU_LABEL}={','.join(gpu.id for gpu in gpus)}"]
+    options = [f"--label={_GPU_LABEL}={','.join(gpu.id for gpu in gpus)}"]
     if gpus[0].vendor == "nvidia":
         if unnamed := [gpu.id for gpu in gpus if not gpu.uuid]:
             raise GpuyardError(f"GPU {unnamed[0]} has no UUID, by which Docker would find it. Is nvidia-smi on PATH?")
         # Files that only NVIDIA's hook has let in are taken away again by a `systemctl daemon-reload`.
         files = dict.fromkeys([*_NVIDIA_SHARED, *(path for gpu in gpus for path in gpu.devices)])
-        words += [f"--device={path}" for path in files if (hardware_root() / path.lstrip("/")).exists()]
+        options += [f"--device={path}" for path in files if (hardware_root() / path.lstrip("/")).exists()]
         # Docker reads the value as CSV.
-        return [*words, f'--gpus="device={",".join(str(gpu.uuid) for gpu in gpus)}"']
+        return [*options, f'--gpus="device={",".join(str(gpu.uuid) for gpu in gpus)}"']
     devices = ["/dev/kfd", *(path for gpu in gpus for path in gpu.devices)]
     groups = set()
     for path in devices:
         with contextlib.suppress(OSError):
             groups.add((hardware_root() / path.lstrip("/")).stat().st_gid)
     # By number, since the image has its own idea of "render" and "video". Root's group opens far more than a GPU.
-    return [*words, *(f"--device={path}" for path in devices), *(f"--group-add={gid}" for gid in sorted(groups - {0}))]
+    return [
+        *options,
+        *(f"--device={path}" for path in devices),
+        *(f"--group-add={gid}" for gid in sorted(groups - {0})),
+    ]
 
 
 def engine() -> dict[str, Any]:
@@ -67,9 +71,9 @@ def engine() -> dict[str, Any]:
         info = json.loads(outcome.stdout)
     if outcome.ok and info and not info.get("ServerErrors"):
         return info
-    said = " ".join(info.get("ServerErrors") or [outcome.stderr.strip() or outcome.complaint])
-    advice = 'Ask your admin to add you to the group "docker".' if "permission denied" in said else "Start it."
-    raise GpuyardError(f"Docker's engine on {host} does not answer: {said.rstrip('.')}\n{advice}")
+    message = " ".join(info.get("ServerErrors") or [outcome.stderr.strip() or outcome.complaint])
+    advice = 'Ask your admin to add you to the group "docker".' if "permission denied" in message else "Start it."
+    raise GpuyardError(f"Docker's engine on {host} does not answer: {message.rstrip('.')}\n{advice}")
 
 
 def engine_faults(job: JobPlan, info: Mapping[str, Any]) -> list[str]:
@@ -87,36 +91,36 @@ class Docker:
     def __init__(self, run_id: str) -> None:
         self._run = run_id
         self._clients: dict[Task, subprocess.Popen[bytes]] = {}
-        self._asked: dict[Task, float] = {}
+        self._polled: dict[Task, float] = {}
         self._pulling: dict[Task, bool] = {}
         self._resumed: set[Task] = set()
 
     def gpus_in_use(self) -> Mapping[str, str]:
         alive = [f"--filter=status={status}" for status in ("created", "running", "paused", "restarting")]
         layout = f'--format={{{{.Names}}}} {{{{.Label "{_GPU_LABEL}"}}}}'
-        listed = _answered(run(["docker", "ps", "--all", f"--filter=label={_GPU_LABEL}", *alive, layout]))
+        listed = _checked(run(["docker", "ps", "--all", f"--filter=label={_GPU_LABEL}", *alive, layout]))
         rows = (line.partition(" ") for line in listed.stdout.splitlines())
         return {gpu: name for name, _, gpus in rows for gpu in gpus.split(",")}
 
     def start(self, task: Task, variables: Mapping[str, str], claim: Claim) -> None:
-        self._asked[task] = time.monotonic()
+        self._polled[task] = time.monotonic()
         try:
             # Whatever ends the client must not end the task.
             script = task.folder / ("run.sh" if task.job.wrapped else "docker.sh")
-            words = ["sh", str(script), "--sig-proxy=false", *gpu_words(claim.gpus)]
+            options = ["sh", str(script), "--sig-proxy=false", *gpu_options(claim.gpus)]
         except GpuyardError as error:
-            task.say(str(error))
+            task.write_log(str(error))
             return
-        self._attach(task, words, {**variables, "GPUYARD_JOB_ID": self._name(task)}, claim.locks)
+        self._attach(task, options, {**variables, "GPUYARD_JOB_ID": self._name(task)}, claim.locks)
 
     def look(self, tasks: Sequence[Task]) -> Mapping[Task, Starting | Running | Ended]:
         now, news = time.monotonic(), {}
         # Before the engine is asked: once the client is gone, its answer is final.
         attached = {task: self._has_client(task) for task in tasks}
-        due = [task for task in tasks if not attached[task] or now >= self._asked.get(task, -60) + self._pause(task)]
+        due = [task for task in tasks if not attached[task] or now >= self._polled.get(task, -60) + self._pause(task)]
         found = self._inspect(due)
         for task in due:
-            self._asked[task] = now
+            self._polled[task] = now
             news[task] = self._read(task, found.get(self._name(task)), attached[task])
         return news
 
@@ -147,10 +151,10 @@ class Docker:
         outcome = run(["docker", "rm", "--force", "--volumes", self._name(task)], timeout=600)
         if not outcome.ok and self._inspect([task]):
             # Its name is taken, which only another attempt would mind, and that one then fails with Docker's words.
-            task.say(f"could not remove the container {self._name(task)}: {outcome.complaint}")
+            task.write_log(f"could not remove the container {self._name(task)}: {outcome.complaint}")
         if client := self._clients.pop(task, None):
             client.wait()
-        self._asked.pop(task, None)
+        self._polled.pop(task, None)
         self._pulling.pop(task, None)
         self._resumed.discard(task)
 
@@ -187,7 +191,7 @@ class Docker:
             return {}
         outcome = run(["docker", "container", "inspect", *map(self._name, tasks)])
         if not _GONE.search(outcome.stderr):
-            _answered(outcome)
+            _checked(outcome)
         return {each["Name"].lstrip("/"): each for each in json.loads(outcome.stdout or "[]")}
 
     def _read(self, task: Task, container: Mapping[str, Any] | None, attached: bool) -> Starting | Running | Ended:
@@ -238,11 +242,11 @@ class Docker:
 
     def _take_up_log(self, task: Task) -> None:
         since = f"{task.log.stat().st_mtime - 1:.3f}"
-        task.say("the log was cut off here, and goes on from Docker's copy. Some lines may come twice.")
+        task.write_log("the log was cut off here, and goes on from Docker's copy. Some lines may come twice.")
         self._attach(task, ["sh", "-c", _FOLLOW, "sh", self._name(task), since], {}, ())
 
     def _had_oom(self, task: Task, state: Mapping[str, Any]) -> bool:
-        """The engine may hear of the kill only after the exit, and then leaves it out of the container's state."""
+        """Look for an OOM kill in the engine's events. One that it hears of late is not in the container's state."""
         times = [f"--since={state['StartedAt']}", f"--until={time.time():.3f}"]
         about = [f"--filter=container={self._name(task)}", "--filter=event=oom", "--format={{.Actor.Attributes.name}}"]
         return self._name(task) in run(["docker", "events", *times, *about], timeout=10).stdout.split()
@@ -253,13 +257,13 @@ class Docker:
         if task.job.storage and storage.phase(task) in ("before", "failed"):
             return storage.complaint(task)
         lines = [line for line in task.last_lines() if line.strip() and not _USAGE.search(line)]
-        said = state.get("Error") or (lines[-1] if lines else "the driver died just then")
-        said = re.sub(r"^(gpuyard: |docker: )?(Error response from daemon: )?", "", said).rstrip(".")
-        if "could not select device driver" in said:
-            return f"Docker cannot give it GPUs ({said}). Install the NVIDIA Container Toolkit"
+        message = state.get("Error") or (lines[-1] if lines else "the driver died just then")
+        message = re.sub(r"^(gpuyard: |docker: )?(Error response from daemon: )?", "", message).rstrip(".")
+        if "could not select device driver" in message:
+            return f"Docker cannot give it GPUs ({message}). Install the NVIDIA Container Toolkit"
         if not state and not self._has_image(task):
-            return f"Docker has no image {task.job.image}, and could not pull it: {said}"
-        return f"Docker could not start it: {said}"
+            return f"Docker has no image {task.job.image}, and could not pull it: {message}"
+        return f"Docker could not start it: {message}"
 
 
 def _why_failed(task: Task, state: Mapping[str, Any]) -> str:
@@ -271,9 +275,9 @@ def _why_failed(task: Task, state: Mapping[str, Any]) -> str:
     return str(state["Error"] or ("it was killed" if code == 128 + signal.SIGKILL else ""))
 
 
-def _answered(outcome: Outcome) -> Outcome:
+def _checked(outcome: Outcome) -> Outcome:
     if not outcome.ok:
-        raise NoAnswer(f"Docker could not be asked: {outcome.complaint.splitlines()[-1]}")
+        raise RunnerDown(f"Docker could not be asked: {outcome.complaint.splitlines()[-1]}")
     return outcome
 
 

@@ -64,7 +64,7 @@ def _is_visible(gpu: Gpu, variables: Mapping[str, str]) -> bool:
 
 
 def gpu_variables(given: Sequence[Gpu]) -> dict[str, str]:
-    """A task that has asked for no GPU sees none, since another may hold it."""
+    """Return the variables that show a task its GPUs. With none it sees none, since others may hold them."""
     if not given:
         return {_CUDA: "", _ROCR: ""}
     if given[0].vendor == "amd":

@@ -51,7 +51,7 @@ class Group:
         return started
 
     def signal(self, number: int) -> None:
-        # First, while their parents live to show whose they are.
+        # Find them before any signal, while their parents still show whose they are.
         self._find_strays()
         with contextlib.suppress(OSError):
             os.killpg(self._anchor, number)
@@ -81,7 +81,7 @@ class Group:
             signal.signal(number, signal.SIG_DFL)
 
     def _find_strays(self) -> None:
-        """Only Linux has a handle that stays with one process. Elsewhere the group is all that is signalled."""
+        """Find descendants that left the group. This needs Linux's pidfd; elsewhere only the group is signalled."""
         if not hasattr(os, "pidfd_open"):
             return
         pids = (int(path.name) for path in Path("/proc").glob("[0-9]*"))

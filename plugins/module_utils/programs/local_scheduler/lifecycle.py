@@ -21,7 +21,7 @@ from .tasks import RESERVE, read_json, read_tasks, reserve_space, write_json, wr
 
 _ROUND_S = 0.1
 # How long a driver outlasts an engine that does not answer. The next look at the run starts another.
-_PATIENCE_S = 3600
+_GIVE_UP_S = 3600
 
 
 @contextlib.contextmanager
@@ -32,7 +32,7 @@ def vacancy(work: Path) -> Iterator[int | None]:
 
 
 def detach(work: Path, lock: int, command: Sequence[str]) -> None:
-    """In a session of its own and with no file of ours but the lock, it outlasts Ctrl-C and a logout."""
+    """Start the driver in its own session, with no file of ours but the lock, to outlast Ctrl-C and a logout."""
     with (work / "driver.log").open("ab") as log:
         driver = subprocess.Popen(
             [sys.executable, "-IS", str(work / "driver.pyz"), *command],
@@ -50,23 +50,23 @@ def detach(work: Path, lock: int, command: Sequence[str]) -> None:
 def drive(work: Path, plan: Plan, runner: Runner) -> bool:
     """Return whether the run is over."""
     schedule, notes, last_good = Schedule(work, plan, runner), None, time.monotonic()
-    while not schedule.done and work.is_dir() and time.monotonic() < last_good + _PATIENCE_S:
-        trouble = ""
+    while not schedule.done and work.is_dir() and time.monotonic() < last_good + _GIVE_UP_S:
+        problem = ""
         try:
             schedule.follow()
             schedule.start()
             last_good = time.monotonic()
         except (GpuyardError, OSError) as error:
-            trouble = str(error)
+            problem = str(error)
         except Exception as error:
             write_json(work / "notes.json", {"trouble": f"the driver failed ({error!r}): see {work}/driver.log"})
             raise
-        fresh = {"waiting": schedule.reasons, "trouble": trouble}
+        fresh = {"waiting": schedule.reasons, "trouble": problem}
         if fresh != notes:
             with contextlib.suppress(OSError):
                 write_state(work, work / "notes.json", fresh)
                 notes = fresh
-        time.sleep(1 if trouble else 0 if schedule.done else _ROUND_S)
+        time.sleep(1 if problem else 0 if schedule.done else _ROUND_S)
     if schedule.done:
         (work / RESERVE).unlink(missing_ok=True)
     return schedule.done
@@ -91,24 +91,24 @@ def catch_up(work: Path, plan: Plan, runner: Runner, command: Sequence[str]) -> 
 
 
 def why_stale(work: Path) -> str:
-    """For one who only looks: say if no driver keeps the states true."""
+    """Say why the states may be out of date, or "" while a driver runs. Start no driver."""
     with vacancy(work) as lock:
         return "" if lock is None else "its driver has died, and `gpuyard status` starts another"
 
 
-def report(work: Path, plan: Plan, trouble: str) -> dict[str, Any]:
+def report(work: Path, plan: Plan, problem: str) -> dict[str, Any]:
     notes = read_json(work / "notes.json")
-    trouble = trouble or notes.get("trouble", "")
+    problem = problem or notes.get("trouble", "")
     if not (work / RESERVE).exists() and not shutil.disk_usage(work).free:
-        trouble = f"the disk that holds {work} is full, so its state cannot be saved. Make room there"
+        problem = f"the disk that holds {work} is full, so its state cannot be saved. Make room there"
     rows = []
     for job in plan.jobs:
         for task in read_tasks(work, job):
             now = task.progress
             if task.ended:
                 state, reason = now.state, now.reason
-            elif trouble:
-                state, reason = "unknown", trouble
+            elif problem:
+                state, reason = "unknown", problem
             elif not now.launched:
                 state, reason = "pending", notes.get("waiting", {}).get(job.name, "")
             elif now.state in ("pending", "running"):
@@ -132,7 +132,7 @@ def keep_environment(work: Path, names: Sequence[str]) -> None:
 
 
 def admit(work: Path) -> None:
-    """From here on the run counts as submitted, and whoever finds its driver dead starts another."""
+    """Mark the run as submitted. From now on, whoever finds its driver dead starts another."""
     reserve_space(work)
     write_json(work / "environment.json", dict(os.environ))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ...common.errors import GpuyardError
 from . import environment, gpus, lifecycle, supervisor
-from .docker import Docker, engine, engine_faults, gpu_words
+from .docker import Docker, engine, engine_faults, gpu_options
 from .plan import PROCESSES, JobPlan, Plan, read_plan
 from .processes import Processes
 from .runner import Runner
@@ -26,17 +26,17 @@ _KEPT = (
 
 
 def main() -> int:
-    command, *words = sys.argv[1:]
+    command, *arguments = sys.argv[1:]
     try:
         if command in ("machine", "engine"):
             print(json.dumps(_machine(with_engine=command == "engine")))
             return 0
-        work = Path(words[0]).absolute()
+        work = Path(arguments[0]).absolute()
         plan, shell = read_plan(work), dict(os.environ)
         lifecycle.keep_environment(work, _KEPT)
         if command == "keep":
-            _keep(work, plan, *words[1:])
-        elif words[1:] == ["only-look"]:
+            _keep(work, plan, *arguments[1:])
+        elif arguments[1:] == ["only-look"]:
             _look(work, plan)
         elif command == "start":
             _start(work, plan, shell)
@@ -102,8 +102,8 @@ def _look(work: Path, plan: Plan) -> None:
 
 def _status(work: Path, plan: Plan) -> None:
     _require_admitted(work)
-    trouble = lifecycle.catch_up(work, plan, _runner(plan), ["drive", str(work)])
-    report = lifecycle.report(work, plan, trouble)
+    problem = lifecycle.catch_up(work, plan, _runner(plan), ["drive", str(work)])
+    report = lifecycle.report(work, plan, problem)
     if not any(row[2] in ("pending", "running", "unknown") for row in report["tasks"]):
         environment.forget_shell(work)
     print(json.dumps(report))
@@ -143,7 +143,7 @@ def _machine_faults(job: JobPlan, in_containers: bool) -> list[str]:
             faults.append(f"The mount's source {path} does not exist on {socket.gethostname()}. Create it first.")
     try:
         if job.gpus and (usable := gpus.candidates(job, gpus.hardware())) and in_containers:
-            gpu_words(usable)
+            gpu_options(usable)
     except GpuyardError as error:
         faults.append(str(error))
     return faults
@@ -153,7 +153,7 @@ def _machine(with_engine: bool) -> dict[str, object]:
     try:
         if with_engine:
             engine()
-        trouble = ""
+        problem = ""
     except GpuyardError as error:
-        trouble = str(error).partition("\n")[0]
-    return {"name": socket.gethostname(), "trouble": trouble, "types": [gpu.type for gpu in gpus.hardware().gpus]}
+        problem = str(error).partition("\n")[0]
+    return {"name": socket.gethostname(), "trouble": problem, "types": [gpu.type for gpu in gpus.hardware().gpus]}

@@ -1,4 +1,4 @@
-"""What the driver is told of a run: plan.json in the work folder."""
+"""The run as the driver reads it from plan.json in the work folder."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class JobPlan:
     # Of an array: how many copies there are, and how many of them may run at once.
     size: int | None = None
     limit: int | None = None
-    # Their indices, unless they count from 0 without a gap.
+    # The tasks' indices, unless they count from 0 without a gap.
     numbers: list[int] = field(default_factory=list)
     gpus: int = 0
     gpu_type: str | None = None

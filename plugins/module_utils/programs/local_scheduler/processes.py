@@ -28,11 +28,11 @@ class Processes:
     def start(self, task: Task, variables: Mapping[str, str], claim: Claim) -> None:
         own = {**variables, "GPUYARD_JOB_ID": task_name(self._run, task.job.name, task.index)}
         own |= environment.gpu_variables(claim.gpus)
-        words = ["keep", str(task.work), task.job.name, *(f"{name}={value}" for name, value in own.items())]
+        arguments = ["keep", str(task.work), task.job.name, *(f"{name}={value}" for name, value in own.items())]
         with task.log.open("ab") as log, task.file(SIGNALS).open("wb") as signals:
             take(signals.fileno())
             self._keepers[task] = subprocess.Popen(
-                [sys.executable, "-IS", str(task.work / "driver.pyz"), *words],
+                [sys.executable, "-IS", str(task.work / "driver.pyz"), *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -66,8 +66,8 @@ class Processes:
             os.close(lock)
         notes = read_json(task.file(NOTES))
         if notes.get("attempt") != task.progress.attempt:
-            said = "" if kept else "".join(task.last_lines()[-1:]).rstrip(".") or "the driver died just then"
-            return Starting() if kept else Ended(None, reason=f"it could not be started: {said}")
+            message = "" if kept else "".join(task.last_lines()[-1:]).rstrip(".") or "the driver died just then"
+            return Starting() if kept else Ended(None, reason=f"it could not be started: {message}")
         if kept:
             return Running(notes["since"])
         if "code" not in notes:

@@ -11,8 +11,8 @@ from .gpus import Claim
 from .tasks import Task
 
 
-class NoAnswer(GpuyardError):
-    """Nothing is known of the tasks for now. They may well be running."""
+class RunnerDown(GpuyardError):
+    """The runner does not answer, so nothing is known of the tasks for now. They may well be running."""
 
 
 @dataclass(frozen=True)
@@ -35,16 +35,16 @@ class Ended:
 
 
 class Runner(Protocol):
-    """Any call may raise NoAnswer. All but `start` also serve for tasks that an earlier driver started."""
+    """Any call may raise RunnerDown. All but `start` also serve for tasks that an earlier driver started."""
 
     def gpus_in_use(self) -> Mapping[str, str]:
         """Name who has each GPU, by its id, among all runs on this machine. This holds even where a lock was lost."""
 
     def start(self, task: Task, variables: Mapping[str, str], claim: Claim) -> None:
-        """The task appends to its log and outlives the driver, as do the claim's locks."""
+        """Start a task. It appends to its log and outlives the driver, as do the claim's locks."""
 
     def look(self, tasks: Sequence[Task]) -> Mapping[Task, Starting | Running | Ended]:
-        """Leaves out tasks of which there is no news. Of one that has ended, the log is whole."""
+        """Return the tasks of which there is news. The log of one that has ended is complete."""
 
     def signal(self, task: Task, name: str) -> bool:
         """Signal every process of the task. False if it is too early for that."""

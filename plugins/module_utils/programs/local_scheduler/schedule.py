@@ -15,7 +15,7 @@ from pathlib import Path
 from ...common.errors import GpuyardError
 from . import gpus
 from .plan import JobPlan, Plan
-from .runner import Ended, NoAnswer, Runner, Running, Starting
+from .runner import Ended, Runner, RunnerDown, Running, Starting
 from .tasks import RESERVE, Progress, Task, cancelled_jobs, drop_waiting, read_tasks
 
 _CLAIM_PAUSE_S = 1
@@ -85,7 +85,7 @@ class Schedule:
         self._drop_hopeless()
 
     def _fill(self, queue: _Queue) -> None:
-        """One task in each round, so that the others are looked after while a large array starts."""
+        """Start at most one task, so that the others are looked after while a large array starts."""
         job = queue.job
         # With no limit at all, a large array would bring the machine down.
         limit = job.limit or max((os.cpu_count() or 1) // (job.cpus or 1), (job.gpus and job.size) or 1)
@@ -98,7 +98,7 @@ class Schedule:
         elif queue.waiting and self._clock() >= queue.next_claim:
             try:
                 claim = gpus.claim(job, self._runner.gpus_in_use)
-            except NoAnswer:
+            except RunnerDown:
                 raise
             except GpuyardError as error:
                 self._drop(queue, "failed", str(error).rstrip("."))
@@ -114,7 +114,7 @@ class Schedule:
         task = queue.waiting[0]
         attempt = task.progress.attempt + 1
         if attempt > 1:
-            task.say(f"attempt {attempt} of job {task.job.name}")
+            task.write_log(f"attempt {attempt} of job {task.job.name}")
         if task.job.endpoint_file and not queue.launched:
             (self._work / task.job.endpoint_file).unlink(missing_ok=True)
         offset = task.log.stat().st_size if task.log.exists() else 0
@@ -155,7 +155,7 @@ class Schedule:
         elif left is not None and left <= 0 and not progress.stopping:
             progress.stopping = "timed_out"
             task.save()
-            task.say(f"the time limit of {job.time_limit_s} s is reached")
+            task.write_log(f"the time limit of {job.time_limit_s} s is reached")
         if progress.stopped_at is not None:
             if now >= progress.stopped_at + job.grace_s:
                 self._runner.signal(task, "KILL")
@@ -188,8 +188,8 @@ class Schedule:
         self._runner.remove(task)
         progress.launched = False
         queue.launched.remove(task)
-        told = progress.warned or progress.stopping == "timed_out"
-        again = told and progress.attempt <= task.job.requeues and task.job.name not in self._cancelled
+        signalled = progress.warned or progress.stopping == "timed_out"
+        again = signalled and progress.attempt <= task.job.requeues and task.job.name not in self._cancelled
         if progress.state == "timed_out" and again:
             task.progress = Progress(attempt=progress.attempt)
             queue.waiting.appendleft(task)
@@ -225,7 +225,7 @@ def variables(attempt: int, index: int | None) -> dict[str, str]:
 
 
 def _free_port() -> int:
-    """Above the ports that the kernel hands out, so that it stays free until the task wants it."""
+    """Choose a port above those that the kernel hands out, so that it stays free until the task wants it."""
     for port in random.sample(range(61000, 65536), 50):
         with contextlib.suppress(OSError), socket.socket() as probe:
             probe.bind(("127.0.0.1", port))
@@ -234,7 +234,7 @@ def _free_port() -> int:
 
 
 def _verdict(task: Task, end: Ended) -> tuple[str, str]:
-    """A program that was told to stop has not done its work, whatever its exit code."""
+    """Return an ended task's state and reason. One that was told to stop never succeeds, whatever its exit code."""
     progress, job = task.progress, task.job
     if progress.stopping == "cancelled":
         return "cancelled", ""

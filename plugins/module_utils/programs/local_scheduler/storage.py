@@ -6,7 +6,7 @@ import re
 
 from .tasks import Task
 
-# While they last, nothing is lost by ending the work.
+# The phases that only copy files, in which the copy can be killed.
 TRANSFERS = ("before", "upload")
 OVER = ("done", "failed")
 
@@ -21,5 +21,5 @@ def phase(task: Task) -> str:
 
 
 def complaint(task: Task) -> str:
-    said = re.findall(r"gpuyard: (\S+ (?:cannot|has no) .*)", "\n".join(task.last_lines()[-20:]))
-    return str(said[-1]).rstrip(".") if said else "the copying of its artifacts or blobs was broken off"
+    messages = re.findall(r"gpuyard: (\S+ (?:cannot|has no) .*)", "\n".join(task.last_lines()[-20:]))
+    return str(messages[-1]).rstrip(".") if messages else "the copying of its artifacts or blobs was broken off"

@@ -20,8 +20,8 @@ SIGNALS = "signals"
 NOTES = "process"
 
 _ROUND_S = 0.05
-# For a full disk to be cleared, before the exit status is given up.
-_PATIENCE_S = 600
+# One a second, while a full disk may yet be cleared. After that the exit status is lost.
+_SAVE_TRIES = 600
 
 
 def keep(task: Task, environment: Mapping[str, str]) -> None:
@@ -35,7 +35,7 @@ def keep(task: Task, environment: Mapping[str, str]) -> None:
         script = ["/bin/sh", str(task.folder / "task.sh")]
         ranks = group.start(script, [{**environment, **each} for each in own], output)
         code, reason = _watch(group, ranks, signals, stops, task.job.grace_s)
-    for _ in range(_PATIENCE_S):
+    for _ in range(_SAVE_TRIES):
         with contextlib.suppress(OSError):
             if task.folder.is_dir():
                 write_state(task.work, task.file(NOTES), {**notes, "code": code, "reason": reason})
@@ -46,7 +46,7 @@ def keep(task: Task, environment: Mapping[str, str]) -> None:
 def _watch(
     group: Group, ranks: Sequence[subprocess.Popen[bytes]], signals: BinaryIO, stops: Sequence[int], grace_s: int
 ) -> tuple[int, str]:
-    """`stops` fills as we are told to stop by anyone but the driver, as at a shutdown."""
+    """Wait for the task. `stops` collects signals from anyone but the driver, as at a shutdown."""
     sent: set[int] = set()
     deadline = None
     while True:

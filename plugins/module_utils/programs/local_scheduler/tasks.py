@@ -72,7 +72,7 @@ class Task:
     def save(self) -> None:
         write_state(self.work, self.folder / self.file_name, asdict(self.progress))
 
-    def say(self, line: str) -> None:
+    def write_log(self, line: str) -> None:
         # A full disk must not keep a task from being stopped.
         with contextlib.suppress(OSError), self.log.open("a+b") as log:
             size = log.seek(0, os.SEEK_END)
@@ -119,7 +119,7 @@ def drop_waiting(work: Path, job: JobPlan, state: str, reason: str) -> None:
 
 
 def cancelled_jobs(work: Path) -> set[str]:
-    """The client appends their names to a file."""
+    """Return the names that the client has appended to the file `cancelled`."""
     try:
         return set((work / "cancelled").read_text(encoding="utf-8").split())
     except FileNotFoundError:
@@ -147,7 +147,7 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """A file that is not there is empty."""
+    """Return a file's object, or an empty one if there is no file."""
     try:
         return dict(json.loads(path.read_bytes()))
     except FileNotFoundError:

@@ -14,7 +14,7 @@ from pathlib import Path
 from ...common.errors import GpuyardError
 from ...common.process import run
 from . import gpus, lifecycle
-from .docker import Docker, gpu_words
+from .docker import Docker, gpu_options
 from .plan import Plan, task_name
 from .schedule import variables
 from .tasks import Progress, Task, cancelled_jobs
@@ -32,8 +32,8 @@ def run_on_terminal(work: Path, plan: Plan) -> int:
         lifecycle.admit(work)
         state, code = "cancelled", None
         try:
-            if (words := _wait_for_gpus(plan, task)) is not None:
-                state, code = _run(plan, task, words)
+            if (options := _wait_for_gpus(plan, task)) is not None:
+                state, code = _run(plan, task, options)
         finally:
             task.progress = Progress(state, code, node=task.progress.node, attempt=1)
             task.save()
@@ -41,7 +41,7 @@ def run_on_terminal(work: Path, plan: Plan) -> int:
 
 
 def _wait_for_gpus(plan: Plan, task: Task) -> list[str] | None:
-    """They stay locked until this process ends. None if the run is cancelled first."""
+    """Lock GPUs until this process ends, and return Docker's options for them. None if the run is cancelled."""
     while isinstance(claim := gpus.claim(task.job, Docker(plan.run).gpus_in_use), str):
         if claim != task.progress.reason:
             print(f"gpuyard: {claim}", file=sys.stderr)
@@ -50,16 +50,16 @@ def _wait_for_gpus(plan: Plan, task: Task) -> list[str] | None:
         if cancelled_jobs(task.work):
             return None
         time.sleep(1)
-    return gpu_words(claim.gpus)
+    return gpu_options(claim.gpus)
 
 
-def _run(plan: Plan, task: Task, words: list[str]) -> tuple[str, int | None]:
+def _run(plan: Plan, task: Task, options: list[str]) -> tuple[str, int | None]:
     name, limit, started = task_name(plan.run, task.job.name, None), task.job.time_limit_s, time.time()
     task.progress = Progress("running", node=socket.gethostname(), attempt=1, launched=True, started_at=started)
     task.save()
     terminal = ["--interactive", *(["--tty", "--env=TERM"] if os.isatty(0) else [])]
     environment = {**os.environ, **variables(1, None), "GPUYARD_JOB_ID": name}
-    client = subprocess.Popen(["sh", str(task.folder / "docker.sh"), "--rm", *terminal, *words], env=environment)
+    client = subprocess.Popen(["sh", str(task.folder / "docker.sh"), "--rm", *terminal, *options], env=environment)
     try:
         while (code := client.poll()) is None:
             if cancelled_jobs(task.work):
@@ -71,7 +71,7 @@ def _run(plan: Plan, task: Task, words: list[str]) -> tuple[str, int | None]:
         return "failed" if code else "succeeded", code
     finally:
         run(["docker", "rm", "--force", "--volumes", name])
-        # It gives the terminal back as it found it.
+        # Let Docker's client restore the terminal.
         with contextlib.suppress(subprocess.TimeoutExpired):
             client.wait(2)
         client.kill()
