@@ -47,7 +47,7 @@ def test_a_snapshot_replays_without_the_machine(bench, tmp_path, encoding):
     saved.write_text(saved.read_text(), encoding, newline="\r\n")
     bench.simulate()
 
-    assert gpuyard("detect", "--snapshot", saved, "--format", "json").stdout == live
+    assert gpuyard("detect", "--replay", saved, "--format", "json").stdout == live
 
 
 @pytest.mark.parametrize(
