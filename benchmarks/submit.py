@@ -20,7 +20,7 @@ from .results import NOT_MEASURED, Row, ratio
 
 _ROOT = Path(__file__).parents[1]
 _OURS = "gpuyard submit"
-_LIMITS = {"torchx run": 1, "submitit script": 2}
+_LIMITS = {"torchx run": 1, "submitit script": 0.9}
 
 
 def measure(tiny: bool) -> list[Row]:

@@ -1,7 +1,7 @@
 """What a backend does. It knows Runs, and never a format or how records are stored."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
@@ -10,6 +10,7 @@ from gpuyard.core.records import Record
 from gpuyard.core.request import Request
 from gpuyard.core.run import Run, Target
 from gpuyard.core.status import State, TaskKey, TaskStatus
+from gpuyard.frozen import frozen
 
 if TYPE_CHECKING:
     from gpuyard.core.cluster_state import Cluster, RentedVm
@@ -31,7 +32,7 @@ class Submitted(dict[str, str]):
         self.notes = notes
 
 
-@dataclass(frozen=True)
+@frozen
 class PollRequest:
     """The tasks of one run whose end has not been recorded."""
 
@@ -41,7 +42,7 @@ class PollRequest:
     look_only: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class PollResult:
     tasks: Mapping[str, Sequence[TaskStatus]]
     reached: bool = True
@@ -61,7 +62,7 @@ def unknown_tasks(tasks: Mapping[str, Sequence[TaskStatus]]) -> dict[str, list[T
     return {run: [task.key for task in found if task.state == State.UNKNOWN] for run, found in tasks.items()}
 
 
-@dataclass(frozen=True)
+@frozen
 class Node:
     name: str
     # Whether it takes jobs, now or once its present ones have ended.

@@ -1,5 +1,9 @@
 """The `gpuyard` command."""
 
+import atexit
+import gc
+from typing import Any
+
 import click
 
 from gpuyard.cli.common.commands import Group
@@ -38,11 +42,19 @@ _SECTIONS = {
 }
 
 
+class _Main(Group):
+    def main(self, *args: Any, **more: Any) -> Any:
+        # A command makes little garbage, and much that lasts. To search that, while modules load and again at the
+        # exit, would take a sixth of a submission's time.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
+        return super().main(*args, **more)
+
+
 @click.group(
-    cls=Group,
+    cls=_Main,
     sections=_SECTIONS,
     example="gpuyard submit --gpus 1 --wait -- python train.py",
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(package_name="gpuyard")
 def main() -> None:

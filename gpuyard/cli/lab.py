@@ -122,10 +122,10 @@ class _CommandAfterDashes(Command):
         return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
 
 
-@click.command(cls=_CommandAfterDashes, example="gpuyard lab shell -- sinfo")
+@command(cls=_CommandAfterDashes, example="gpuyard lab shell -- sinfo")
 @click.argument("node", required=False)
 @_name_option
-@click.option("--user", default="alice", show_default=True, help="Who to log in as; root works too.")
+@click.option("--user", metavar="NAME", default="alice", show_default=True, help="Who to log in as; root works too.")
 def shell(node: str | None, name: str | None, user: str, command: list[str]) -> None:
     """Log in to NODE (default: the controller), or run COMMAND there.
 

@@ -16,7 +16,6 @@ from gpuyard.backends.base import Backend, Node, Submitted
 from gpuyard.backends.registry import BACKENDS, capabilities, has, load
 from gpuyard.client import origin, polling, readiness, shared_folders, targets
 from gpuyard.client.interruption import withdrawn_if_stopped
-from gpuyard.client.snapshots import retrieval
 from gpuyard.config import Settings, load_or_warn
 from gpuyard.core import shell, snapshot_precedence
 from gpuyard.core.capabilities import Images
@@ -343,6 +342,7 @@ class Client:
 
         Return the path of each file below that folder, by the path that it came under. `left_out` gets the rest.
         """
+        from gpuyard.client.snapshots import retrieval
         from gpuyard.target import snapshot_writes
         from gpuyard.target.extract import Unpacker
 

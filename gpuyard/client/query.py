@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
@@ -11,13 +10,14 @@ from gpuyard.client.client import Client
 from gpuyard.core.history import History
 from gpuyard.core.records import Record, Records
 from gpuyard.core.status import RunStatus, State
+from gpuyard.frozen import frozen
 from gpuyard.log import logger
 
 # A filter on the state has to ask the schedulers, which it does once for this many runs.
 _PAGE = 500
 
 
-@dataclass(frozen=True)
+@frozen
 class Filter:
     """A run has to pass every part. Of several values in one part, any will do."""
 

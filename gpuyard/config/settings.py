@@ -1,11 +1,13 @@
 """What ~/mle_config.toml says. None is unset, which an unfilled <placeholder> is too."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
+from gpuyard.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class Cluster:
     user: str | None = None
     server: str | None = None
@@ -19,7 +21,7 @@ class Cluster:
     job_defaults: Mapping[str, object] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class Cloud:
     project: str | None = None
     bucket: str | None = None
@@ -29,7 +31,7 @@ class Cloud:
     job_defaults: Mapping[str, object] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class Backup:
     # gs://BUCKET[/PREFIX], s3://BUCKET[/PREFIX], or a folder.
     url: str | None = None
@@ -39,7 +41,7 @@ class Backup:
     protocol_name: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Slack:
     token: str = field(repr=False)
     # Who gets a direct message, unless there is a channel.
@@ -47,7 +49,7 @@ class Slack:
     channel: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     # None where there is no file.
     path: Path | None = None

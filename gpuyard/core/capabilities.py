@@ -1,12 +1,13 @@
 """What a backend can do, and what a format needs of one. Plain data, so that reading it loads no backend."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import KW_ONLY, field, fields
 from enum import Enum
 from operator import attrgetter
 
 from gpuyard.core.run import Job, Pod, Vm
 from gpuyard.core.shell import STAND_IN
+from gpuyard.frozen import frozen
 
 
 class Images(Enum):
@@ -19,7 +20,7 @@ class Images(Enum):
     REGISTRY = "a registry"
 
 
-@dataclass(frozen=True)
+@frozen
 class Option:
     """Something that a job may ask for, and that not every backend has."""
 
@@ -144,10 +145,11 @@ FOR_KUBERNETES = ("kubeconfig", "kube_context", "namespace")
 FOR_VMS = ("project", "zone", "bucket", "max_vms")
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Capabilities:
     """A backend's declaration. An option that it neither honours nor ignores is refused."""
 
+    _: KW_ONLY
     # Starts a sentence, such as "Grid Engine".
     title: str
     # "MODULE:CLASS" of the Backend, which is imported only once it is used.
@@ -210,7 +212,7 @@ class Capabilities:
         return not self.has(name) and name not in self.ignores
 
 
-@dataclass(frozen=True)
+@frozen
 class Needs:
     """What a format needs of a backend."""
 

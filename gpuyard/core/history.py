@@ -1,18 +1,19 @@
 """What a run's events add up to."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.core.records import Record
 from gpuyard.core.run import Run
 from gpuyard.core.status import RunStatus, State, TaskKey, TaskStatus, with_skips
+from gpuyard.frozen import frozen
 
 REFUSED = "the scheduler refused it, and the run goes on without"
 
 
-@dataclass(frozen=True)
+@frozen
 class History:
     run: Run
     # The scheduler's id for each job, once the submission is known to have gone through.

@@ -10,7 +10,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ from gpuyard.core.run import (
     Toleration,
     Vm,
 )
+from gpuyard.frozen import frozen
 
 # 2 and 3 only add fields, so the earlier ones are read as they are.
 FORMAT = 3
@@ -57,7 +58,7 @@ def new_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}-{int(now % 1 * 1000):03}{chance}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Record:
     id: str
     run: Run

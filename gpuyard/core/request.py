@@ -1,16 +1,18 @@
 """What a backend renders a Run into, and then submits."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+
+from gpuyard.frozen import frozen
 
 
 class NotAnswered(GpuyardError):
     """The request may or may not have been carried out."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     """Exactly what is submitted, and what a dry run prints."""
 

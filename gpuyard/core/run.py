@@ -1,9 +1,11 @@
 """A Run is a graph of Jobs. Every input format becomes one, and backends know nothing else."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any
+
+from gpuyard.frozen import frozen
 
 # Stand-ins for what is known only once a job runs. They may be part of a command's word or of a variable's value, and
 # JOB_ID also of a mount. Users' own text cannot hold a NUL, so it is never mistaken for one.
@@ -17,7 +19,7 @@ INTERACTIVE = "interactive"
 GPU_VENDORS = {"nvidia.com": "nvidia", "amd.com": "amd"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Resources:
     """None leaves the choice to the target."""
 
@@ -47,7 +49,7 @@ class Resources:
         return GPU_VENDORS.get((self.gpu_resource or "").partition("/")[0])
 
 
-@dataclass(frozen=True)
+@frozen
 class Toleration:
     key: str = ""
     operator: str = "Equal"
@@ -56,7 +58,7 @@ class Toleration:
     seconds: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Placement:
     partition: str | None = None
     account: str | None = None
@@ -72,14 +74,14 @@ class Placement:
     tolerations: tuple[Toleration, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Mount:
     source: str
     target: str
     read_only: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Artifact:
     """A file or folder that one job leaves and later ones read, each at its own `path` in the container."""
 
@@ -91,7 +93,7 @@ class Artifact:
     from_work: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Blob:
     """A container of Azure Blob Storage at `path`. What the job writes there is kept."""
 
@@ -100,7 +102,7 @@ class Blob:
     path: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Claim:
     """A PersistentVolumeClaim that exists, at `path`."""
 
@@ -109,7 +111,7 @@ class Claim:
     read_only: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Pod:
     """What only Kubernetes knows."""
 
@@ -135,7 +137,7 @@ class Pod:
     output_mib: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Vm:
     """What only Compute Engine knows. None is worked out from the job's resources."""
 
@@ -155,7 +157,7 @@ class Vm:
     disk_type: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Array:
     """`size` copies of a job, told apart by GPUYARD_ARRAY_INDEX, of which at most `limit` run at once."""
 
@@ -165,7 +167,7 @@ class Array:
     numbers: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Checkpoint:
     """The job gets `signal` ahead of its time limit or on preemption, and is then queued again, `requeues` times."""
 
@@ -174,7 +176,7 @@ class Checkpoint:
     requeues: int = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Code:
     """A folder of the submitting machine, of which the job gets a writable copy of its own, made at submission.
 
@@ -189,7 +191,7 @@ class Code:
     keep: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Parallel:
     """How a framework's launcher spreads the work. None is the launcher's default."""
 
@@ -203,7 +205,7 @@ class Parallel:
     serve_port: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     name: str
     command: tuple[str, ...]
@@ -267,7 +269,7 @@ class Job:
         return list(self.array.numbers or range(self.array.size)) if self.array else [None]
 
 
-@dataclass(frozen=True)
+@frozen
 class Earlier:
     """A job of an earlier run on the same target, by that run's work folder. Of jobs that share, it is the owner."""
 
@@ -275,7 +277,7 @@ class Earlier:
     job: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Run:
     name: str
     # Each after the jobs that it waits for.
@@ -309,7 +311,7 @@ class Run:
         return frozenset(job.shares for job in self.jobs if job.shares)
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     # A key of BACKENDS.
     backend: str = "slurm"

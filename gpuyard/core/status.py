@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
 
 from gpuyard.core.run import Run
+from gpuyard.frozen import frozen
 
 
 class State(StrEnum):
@@ -45,7 +46,7 @@ _PRECEDENCE = (
 TaskKey = tuple[str, int | None]
 
 
-@dataclass(frozen=True)
+@frozen
 class TaskStatus:
     """Of a job, or of one index of an array."""
 
@@ -69,7 +70,7 @@ class TaskStatus:
         return self.job if self.index is None else f"{self.job}[{self.index}]"
 
 
-@dataclass(frozen=True)
+@frozen
 class RunStatus:
     tasks: tuple[TaskStatus, ...]
     # False where the target could not be asked, so that unknown tasks may well be running.

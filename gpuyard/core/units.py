@@ -1,14 +1,11 @@
 """Times and sizes as people write them. Pure."""
 
-import math
 import re
-from fractions import Fraction
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common import durations
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-_NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
-_MIB_IN: dict[str, Fraction | int] = {"k": Fraction(1, 1024), "": 1, "m": 1, "g": 1024, "t": 1024**2}
+_KIB_IN = {"k": 1, "m": 1024, "g": 1024**2, "t": 1024**3}
 
 
 def seconds(text: str) -> int:
@@ -21,12 +18,13 @@ def seconds(text: str) -> int:
 
 def mebibytes(text: str) -> int:
     """Units are powers of 1024, as they are for Slurm."""
-    match = re.fullmatch(rf"({_NUMBER}) ?(?:([kmgt])i?b?)?", text.strip().lower())
-    if not match or not Fraction(match[1]):
+    match = re.fullmatch(r"(([0-9]{1,12})(?:\.([0-9]{1,9}))?) ?(?:([kmgt])i?b?)?", text.strip().lower())
+    # In whole billionths, since a float would round.
+    if not match or not (billionths := int(match[2] + (match[3] or "").ljust(9, "0"))):
         raise GpuyardError(f'"{text}" is not a size above zero. Write 512 (MiB), 512M or 16G.')
-    if not match[2] and Fraction(match[1]).denominator > 1:
+    if not match[4] and billionths % 10**9:
         raise unit_in_doubt(match[1])
-    return math.ceil(Fraction(match[1]) * _MIB_IN[match[2] or ""])
+    return -(-billionths * _KIB_IN[match[4] or "m"] // (1024 * 10**9))
 
 
 def unit_in_doubt(number: str) -> GpuyardError:

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm import hostlist
-from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import NodeState, parse_nodes
 
 from gpuyard.backends.base import Node, PollRequest, PollResult, Submitted
 from gpuyard.backends.batch.backend import BatchBackend
-from gpuyard.backends.slurm import limits, poll, rejections, render
+from gpuyard.backends.slurm import limits, rejections, render
 from gpuyard.backends.slurm.commands import Commands, with_cluster
 from gpuyard.backends.slurm.limits import Limits
 from gpuyard.core import shell
@@ -21,12 +20,16 @@ from gpuyard.target import work_folder
 from gpuyard.target.work_folder import checked
 
 if TYPE_CHECKING:
+    from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import NodeState
+
     from gpuyard.core.cluster_state import Cluster
 
 _TAKES_NO_JOBS = {"DOWN", "DRAIN", "FAIL", "FUTURE", "INVALID_REG", "MAINTENANCE", "NOT_RESPONDING", "UNKNOWN"}
 
 
 class Slurm(BatchBackend):
+    """What a submission does not need is imported where it is used, so that `submit` does not wait for it."""
+
     @property
     def _commands(self) -> Commands:
         return Commands(self._transport, self._target.cluster)
@@ -62,9 +65,13 @@ class Slurm(BatchBackend):
         return ["sh", f"{record.work}/interactive.sh"]
 
     def poll(self, polls: Sequence[PollRequest]) -> PollResult:
+        from gpuyard.backends.slurm import poll
+
         return poll.poll(self._commands, polls)
 
     def cancel(self, record: Record, jobs: Sequence[str]) -> None:
+        from gpuyard.backends.slurm import poll
+
         work = shell.word(record.work)
         # scancel passes over a job that Slurm is ending already, and such a job may be about to requeue itself. The
         # marks also stop a submission that is under way, and outlast Slurm's memory of a job that never started.
@@ -90,12 +97,13 @@ class Slurm(BatchBackend):
         return limit
 
     def nodes(self) -> Sequence[Node]:
+        from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import parse_nodes
+
         text = self._commands.run("sinfo --noheader --format=%P && scontrol show node", "list the nodes")
         default = set(re.findall(r"^(\S+)\*$", text, re.MULTILINE))
         return [_node(name, state, default) for name, state in parse_nodes(text).items()]
 
     def survey(self) -> "Cluster":
-        # Imported here, so that a submission does not wait for it to load.
         from gpuyard.backends.slurm import survey
 
         return survey.read(self._transport, self._target.cluster)
@@ -116,7 +124,7 @@ class Slurm(BatchBackend):
             raise GpuyardError(f"{error}\nAs an admin, run: {command}") from None
 
 
-def _node(name: str, node: NodeState, default_partition: set[str]) -> Node:
+def _node(name: str, node: "NodeState", default_partition: set[str]) -> Node:
     gpus = re.findall(r"(?:^|,)gpu:(?:([^,:]+):)?(\d+)(?=$|[,(])", node.gres)
     return Node(
         name,

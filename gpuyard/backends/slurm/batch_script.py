@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from gpuyard.backends import batch
-from gpuyard.core import script_steps, shell
+from gpuyard.core import shell
 from gpuyard.core.run import JOB_FILES, Job
 
 # Slurm is given gpuyard's own folder and log, so start.sh does what these ask for.
@@ -30,6 +30,9 @@ def is_ours(option: str) -> bool:
 
 def batch_lines(job: Job) -> list[str]:
     """For batch.sh."""
+    # Imported here, so that a plain command does not wait for it to load.
+    from gpuyard.core import script_steps
+
     text = _text(job)
     lines = [_fragment("script.sh"), f"_watches_steps={int(script_steps.overlooks_failed_steps(text))}"]
     # With several tasks, a program that the script calls may start them.

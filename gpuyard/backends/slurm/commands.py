@@ -2,12 +2,13 @@
 
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.core import shell
 from gpuyard.core.run import Target
+from gpuyard.frozen import frozen
 from gpuyard.target.transports import Transport
 from gpuyard.target.work_folder import checked
 
@@ -20,7 +21,7 @@ def preamble(cluster: str | None) -> str:
     return f"_cluster={shell.word(cluster or '')}\n" + shell.fragments_beside(__file__)("commands.sh")
 
 
-@dataclass(frozen=True)
+@frozen
 class Commands:
     transport: Transport
     cluster: str | None

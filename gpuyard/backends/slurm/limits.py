@@ -2,20 +2,20 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.backends.slurm import squeue
 from gpuyard.backends.slurm.commands import Commands
 from gpuyard.core.run import Job, Run
+from gpuyard.frozen import frozen
 
 # A federation puts its cluster's number above these bits of a job's id.
 _FEDERATED = 1 << 26
 _FEWER = "Submit fewer at a time, or ask your admin to raise the limit."
 
 
-@dataclass(frozen=True)
+@frozen
 class Limits:
     """The defaults are Slurm's."""
 

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 Function = Callable[..., Any]
 Decorator = Callable[[Function], Function]
 
-_DEBUG, _ARGUMENTS = "gpuyard.debug", "gpuyard.arguments"
+# Keys of a context's `meta`: whether --debug was given, and the words after the command's name.
+_DEBUG, ARGUMENTS = "gpuyard.debug", "gpuyard.arguments"
 
 
 class Flag(click.Option):
@@ -55,6 +56,7 @@ class _Base(click.Command):
     def __init__(self, *args: Any, example: str, **more: Any) -> None:
         super().__init__(*args, **more)
         self.example = example
+        self.context_settings.update(help_option_names=["-h", "--help"], max_content_width=120)
         if not any("--debug" in each.opts for each in self.params):
             self.params.append(Flag(["--debug"], **DEBUG_FLAG))
 
@@ -89,7 +91,7 @@ class Command(_Base):
             self.params.append(Flag(["--help-all"], callback=_help_all, help="Show every option.", **settings))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.meta[_ARGUMENTS] = tuple(args)
+        ctx.meta[ARGUMENTS] = tuple(args)
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -105,7 +107,7 @@ class Command(_Base):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         # --help is acted on before --backend is, so the arguments are parsed again.
-        given = self.make_parser(ctx).parse_args(list(ctx.meta.get(_ARGUMENTS, ())))[0]
+        given = self.make_parser(ctx).parse_args(list(ctx.meta.get(ARGUMENTS, ())))[0]
         backends = self._backends_at_hand(given.get("backend"))
         sections: dict[str, list[tuple[str, str]]] = {"Options": []}
         left_out = 0
@@ -146,8 +148,10 @@ def _show(text: str) -> None:
     click.echo("\n".join(map(printable, text.split("\n"))), err=True)
 
 
-def command(name: str | None = None, *, example: str, **more: Any) -> Callable[[Function], Command]:
-    return click.command(name, Command, example=example, **more)
+def command(
+    name: str | None = None, *, example: str, cls: type[Command] = Command, **more: Any
+) -> Callable[[Function], Command]:
+    return click.command(name, cls, example=example, **more)
 
 
 class Group(_Base, click.Group):

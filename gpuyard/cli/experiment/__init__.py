@@ -28,7 +28,7 @@ from gpuyard.log import logger
 
 _RESOURCES = {"local": "local", "slurm-cluster": "slurm", "sge-cluster": "sge", "gcp-cloud": "gce"}
 _OVERRIDES = ("base_train_fname", "base_train_config", "experiment_dir")
-_POD_OPTIONS = [name for name in PodOptions.__annotations__ if name not in ("gpu_resource", "gather")]
+_POD_OPTIONS = [name for name in PodOptions.__annotations__ if name not in ("gpu_resource", "gather", "output_in_log")]
 
 _COMMANDS = (
     ("run", "experiment", "Run the experiment in a file."),

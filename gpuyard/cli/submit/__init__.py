@@ -11,7 +11,7 @@ from gpuyard.cli.common.commands import command, stacked
 from gpuyard.cli.common.flags import dry_run_option, format_option
 from gpuyard.cli.common.options import option, target_options
 from gpuyard.cli.common.output import as_json, copy_out, echo_json, exit_unless_good, new_client
-from gpuyard.cli.submit.sbatch_flags import flags_given, with_sbatch_flags
+from gpuyard.cli.submit.sbatch_flags import WithSbatchFlags, flags_given
 from gpuyard.client.client import Client
 from gpuyard.core import shell
 from gpuyard.core.options import TargetOptions
@@ -22,8 +22,8 @@ from gpuyard.formats.command.options import Options
 from gpuyard.log import logger
 
 
-@with_sbatch_flags
 @command(
+    cls=WithSbatchFlags,
     context_settings={"allow_interspersed_args": False},
     example="gpuyard submit --gpus 2 --time 1h --wait -- python train.py",
 )

@@ -1,15 +1,15 @@
 """How a job's command becomes its processes. Launchers read GPUYARD_* variables, so they serve every backend."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 
 from gpuyard.core import shell
 from gpuyard.core.launchers import serving, training
 from gpuyard.core.launchers.parallelism import ALIASES, FRAMEWORKS
 from gpuyard.core.run import Job, Parallel
+from gpuyard.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Launcher:
     # The last lines of the script that each task runs.
     lines: Callable[[Job], list[str]]

@@ -3,12 +3,13 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from gpuyard.core.run import Job
+from gpuyard.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Framework:
     # The flags of each size. Ours is the first.
     flags: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -72,7 +73,7 @@ ALIASES = {"megatron-lm": "megatron"}
 _SHAPES = ("tensor", "pipeline", "context")
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout:
     name: str
     nodes: int

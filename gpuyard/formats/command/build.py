@@ -23,7 +23,6 @@ from gpuyard.formats.command.options import Options
 from gpuyard.formats.command.sbatch import script as scripts
 from gpuyard.formats.command.sbatch import syntax
 from gpuyard.formats.command.sbatch.translate import Use, with_sbatch_options
-from gpuyard.formats.command.snapshot_paths import kept_in_snapshot
 from gpuyard.formats.command.values import parse_memory, parse_time_limit
 from gpuyard.log import logger
 from gpuyard.target.runtimes import is_image_file
@@ -77,6 +76,8 @@ def build_run(
         if is_secret(variable, value):
             logger.warning(f"{variable} looks like a secret, and will be in the run's record. Give it with --secret.")
     if job.code:
+        from gpuyard.formats.command.snapshot_paths import kept_in_snapshot
+
         job = kept_in_snapshot(job, job.code, script.commands() if script else ())
     environment = {variable: value and with_output(value) for variable, value in job.environment.items()}
     job = replace(job, command=command_with_output(job.command), environment=environment)

@@ -12,16 +12,11 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
-from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.azure_blobs.access import (
-    VARIABLES,
-    access_for,
-    check_container,
-)
 
 from gpuyard.core import shell
 from gpuyard.core.records import Record
 from gpuyard.core.run import Artifact, Job, Run
-from gpuyard.core.secrets.blobs import transfer_secrets
+from gpuyard.core.secrets.blobs import login_variables, transfer_secrets
 from gpuyard.core.task_script import INSIDE as JOB_INSIDE
 from gpuyard.core.validate import job_prefix
 from gpuyard.target import program, python
@@ -72,9 +67,12 @@ def _faults(job: Job) -> Iterator[str]:
         if path == "/" or path.startswith(JOB_INSIDE) or PurePosixPath(path).parts[1:2] in (("proc",), ("sys",)):
             yield f"No artifact or blob can be at {path}, which is gpuyard's or the system's own. Choose another path."
     for blob in job.blobs:
+        # Imported here, so that a job without blobs does not wait for it to load.
+        from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.azure_blobs import access
+
         try:
-            access_for(blob.url, {})
-            check_container(blob.container)
+            access.access_for(blob.url, {})
+            access.check_container(blob.container)
         except GpuyardError as error:
             yield str(error)
 
@@ -111,7 +109,7 @@ def preparation(run: Run) -> list[str]:
             *(f"_adopt {name} {shell.path(work)} || exit" for name, work in earlier.items()),
         ]
     if any(job.blobs for job in run.jobs):
-        lines.append(f"unset {' '.join(VARIABLES)}")
+        lines.append(f"unset {' '.join(login_variables())}")
     return lines
 
 
@@ -187,7 +185,7 @@ def _storage_script(job: Job, finder: str) -> str:
             'cd "${0%/*}/../.." && . storage/_host.sh || exit',
             f"_job=storage/{job.name} _try=storage/{job.name}/{_TRY}",
             *(
-                [f"unset {' '.join(VARIABLES)}", f'_name_python() {{\n{finder}\necho "$_python"\n}}']
+                [f"unset {' '.join(login_variables())}", f'_name_python() {{\n{finder}\necho "$_python"\n}}']
                 if job.blobs
                 else []
             ),

@@ -4,11 +4,12 @@ import io
 import tarfile
 import time
 from collections.abc import Generator, Mapping
-from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+from gpuyard.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class CommandResult:
     """`code` is None where the script may or may not have run: the connection broke, or time ran out."""
 

@@ -1,6 +1,8 @@
 """The command is one: its flags agree, and its help has one form."""
 
 import shlex
+import subprocess
+import sys
 from collections import defaultdict
 
 import click
@@ -141,3 +143,19 @@ def test_a_backend_that_cannot_run_the_format_is_refused_with_the_reason():
 
     assert result.exit_code == 2
     assert "Kubernetes cannot run a pipeline, which needs" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "needless"),
+    [
+        ("--help", {"logging", "dataclasses", "gpuyard.core.run", "gpuyard.cli.submit"}),
+        ("submit --dry-run --time 5 --memory 1G -- true", {"fractions", "yaml", "gpuyard.backends.slurm.poll"}),
+    ],
+)
+def test_a_command_loads_nothing_slow_that_it_does_not_use(words, needless, tmp_path):
+    program = "import sys; from gpuyard.cli import main; main(standalone_mode=False); print(*sys.modules)"
+    command = [sys.executable, "-c", program, *words.split()]
+
+    shown = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path).stdout
+
+    assert needless & set(shown.splitlines()[-1].split()) == set()

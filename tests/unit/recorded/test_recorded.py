@@ -133,9 +133,13 @@ def test_each_option_is_honoured_or_refused_as_recorded(options):
 
 def flags(command, context):
     yield context.command_path
-    for parameter in sorted(command.params, key=lambda each: max(each.opts, key=len)):
+    for parameter in sorted(command.get_params(context), key=lambda each: max(each.opts, key=len)):
         words = [*parameter.opts, *parameter.secondary_opts]
-        if isinstance(parameter, click.Argument) or parameter.opts == ["--debug"]:
+        if (
+            isinstance(parameter, click.Argument)
+            or max(parameter.opts, key=len) == "--help"
+            or parameter.opts == ["--debug"]
+        ):
             continue
         if isinstance(parameter.type, click.Choice):
             words.append("|".join(map(str, parameter.type.choices)))

@@ -5,18 +5,19 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import PurePath
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.client.backends import capabilities
-from gpuyard.core import script_steps, shell
+from gpuyard.core import shell
 from gpuyard.core.run import JOB_FILES, JOB_ID, Job, Target
 from gpuyard.core.validate import job_name
 from gpuyard.formats.command.arguments import shell_operand
 from gpuyard.formats.command.options import Options
 from gpuyard.formats.command.sbatch import syntax
+from gpuyard.frozen import frozen
 from gpuyard.log import logger
 from gpuyard.target.transports import transport_to
 
@@ -25,7 +26,7 @@ _SUFFIXES = (".sbatch", ".slurm")
 _LARGEST = 4 << 20
 
 
-@dataclass(frozen=True)
+@frozen
 class Script:
     # As the user wrote it.
     path: str
@@ -92,6 +93,9 @@ def find(command: Sequence[str], options: Options, target: Target, ask: bool) ->
 
 def _refuse_nested_steps(text: str, path: str) -> None:
     """A plain command is a step that holds the whole allocation, for which its srun would wait for ever."""
+    # Imported here, so that a plain command does not wait for it to load.
+    from gpuyard.core import script_steps
+
     is_for_a_shell = path.endswith(".sh") or re.match(r"#!.*sh\b", text)
     calls = any(script_steps.srun_lines(script_steps.with_srun_spelled_out(text)))
     if is_for_a_shell and calls and not re.search("--overlap|SLURM_OVERLAP", text):
@@ -127,6 +131,9 @@ def as_one_task(script: Script, job: Job) -> Job:
 
 def one_task_faults(script: Script, job: Job, why: str, on_slurm: bool) -> Iterator[str]:
     """For the job that `as_one_task` gives. `why` is such as "with --image"."""
+    # Imported here, so that a plain command does not wait for it to load.
+    from gpuyard.core import script_steps
+
     for flag, count in (("--nodes", job.resources.nodes), ("--ntasks-per-node", job.resources.tasks_per_node)):
         if count > 1:
             yield f"{script.path}: {flag}={count}: {why} a batch script is the job's only task. Ask for one."

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+
+from gpuyard.frozen import frozen
 
 # The options of Slurm 22.05 to 26.05, each with its letter if it has one.
 _NEED_A_VALUE = """
@@ -37,7 +38,7 @@ _SPACE = " \t\v\f\r"
 _DIRECTIVE = re.compile(r"#SBATCH|#SLURM")
 
 
-@dataclass(frozen=True)
+@frozen
 class Option:
     # In full, without hyphens in front.
     name: str
