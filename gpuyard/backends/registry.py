@@ -23,11 +23,6 @@ BACKENDS: dict[str, Capabilities] = {
 # Where a command goes by default, which backend runs this machine's own processes, and which its containers.
 DEFAULT_BACKEND, THIS_MACHINE, DEFAULT_ENGINE = Target.backend, "local", "docker"
 
-# These are reached through a kubeconfig, and their work folder is on this machine.
-ON_KUBERNETES = ("k8s", "argo")
-# Their jobs write straight to the work folder.
-WITH_WORK_FOLDER = ("slurm", "docker", "local", "sge")
-
 
 def capabilities(backend: str) -> Capabilities:
     if backend not in BACKENDS:

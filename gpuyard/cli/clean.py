@@ -16,7 +16,7 @@ from gpuyard.cli.common.commands import command
 from gpuyard.cli.common.flags import format_option, read_with
 from gpuyard.cli.common.options import target_options
 from gpuyard.cli.common.output import echo_json, echo_table, new_client
-from gpuyard.client.backends import Needs
+from gpuyard.client.backends import BACKENDS, Needs
 from gpuyard.core.run import Target
 from gpuyard.log import logger
 from gpuyard.target import program
@@ -55,6 +55,7 @@ def clean(older_than: int, last_copies: bool, yes: bool, dry_run: bool, style: s
         "older_than_s": older_than,
         "last_copies": last_copies,
         "cluster": target.cluster or "",
+        "elsewhere": [name for name, each in BACKENDS.items() if not each.work_folder],
     }
     ask = functools.partial(_ask, client.transport(target), request)
     where = printable(f"{target.host}:{folder}" if target.host else folder)

@@ -32,6 +32,7 @@ from gpuyard.core.run import (
     Target,
     Toleration,
 )
+from tests.support.backend_contract import check_the_life_of_runs
 from tests.support.kube import AMD, NVIDIA, until
 from tests.support.kube_yard import QUICK, SECRET, Yard
 
@@ -357,3 +358,7 @@ def test_a_quota_is_named(yard):
     record = yard.submit("true")
 
     until(lambda: "exceeded quota" in yard.task(record).reason)
+
+
+def test_the_contract_of_every_backend(yard, tmp_path):
+    check_the_life_of_runs(yard.client, yard.target, tmp_path, image=yard.image)

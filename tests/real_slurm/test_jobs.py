@@ -11,6 +11,7 @@ from gpuyard.client.client import Client
 from gpuyard.core.run import Array, Job, Placement, Resources, Run, Target
 from gpuyard.monitor import clusters
 from tests.cluster.slurm import eventually
+from tests.support.backend_contract import check_the_life_of_runs
 from tests.support.messages import logged
 from tests.support.slurm_site import MAX_ARRAY, MAX_JOBS, USER, slurm_site
 
@@ -375,3 +376,7 @@ def test_a_job_that_a_federation_moves_is_followed(site, client):
         assert until(client, client.submit(run(), FAR)).state == "succeeded"
     finally:
         site.run("scontrol update PartitionName=main State=UP; sacctmgr -i delete federation both", "root")
+
+
+def test_the_contract_of_every_backend(client, tmp_path):
+    check_the_life_of_runs(client, HERE, tmp_path)

@@ -19,6 +19,7 @@ from gpuyard.lab.simulation import Card
 from gpuyard.target.transports import Local
 from gpuyard.target.transports.local import READER, through
 from tests.support import sweep_graph
+from tests.support.backend_contract import check_the_life_of_runs
 from tests.support.docker_runs import HOLD, TARGET, Yard, simulate, until
 from tests.support.engine import busybox_image, docker
 from tests.support.registry import entry
@@ -328,3 +329,7 @@ def test_an_interactive_job_has_the_terminal(yard):
 def test_jobs_share_folders_wait_for_any_end_and_continue_a_run(yard, tmp_path):
     sweep_graph.check_sharing_and_continuing(yard.client, TARGET, tmp_path, image=yard.image)
     sweep_graph.check_that_a_cancel_stops_what_waits_for_any_end(yard.client, TARGET, image=yard.image)
+
+
+def test_the_contract_of_every_backend(yard, image, tmp_path):
+    check_the_life_of_runs(yard.client, TARGET, tmp_path, image=image)

@@ -17,6 +17,7 @@ from gpuyard.buckets import open_store, read
 from gpuyard.client.client import Client
 from gpuyard.core.request import NotAnswered
 from gpuyard.core.run import Array, Code, Earlier, Job, Resources, Run, Target, Vm
+from tests.support.backend_contract import check_the_life_of_runs
 from tests.support.engine import busybox_image, docker, require_engine
 from tests.support.gce import ACCOUNT, EXHAUSTED, PROJECT, REGION, SUBNET, ZONE, running_compute_engine
 from tests.support.gcs import running_gcs
@@ -324,3 +325,8 @@ def differences(ours, theirs, path=""):
     if isinstance(ours, list):
         return [each for pair in zip(ours, theirs or [], strict=True) for each in differences(*pair, path)]
     return [] if str(theirs) == str(ours) or str(theirs).endswith(f"/{ours}") else [(path, ours, theirs)]
+
+
+@pytest.mark.slow
+def test_the_contract_of_every_backend(client, target, tmp_path):
+    check_the_life_of_runs(client, target, tmp_path)

@@ -18,6 +18,7 @@ from gpuyard.core.run import JOB_OUTPUT, Array, Job, Placement, Resources, Run, 
 from gpuyard.monitor.runs import Runs
 from gpuyard.target.transports import CommandResult
 from tests.support import sweep_graph
+from tests.support.backend_contract import check_the_life_of_runs
 from tests.support.gridengine import HOST, grid_engine
 from tests.support.slack import TOKEN as SLACK_TOKEN
 from tests.support.slack import running_slack
@@ -344,3 +345,7 @@ def test_a_monitor_leaves_a_job_in_eqw(client, grid):
 
     assert "Eqw" in shown["reason"] and "Eqw" in grid.run("qstat")
     assert client.status(record).state == "failed" and grid.run("qstat") == ""
+
+
+def test_the_contract_of_every_backend(client, tmp_path):
+    check_the_life_of_runs(client, TARGET, tmp_path)

@@ -20,6 +20,7 @@ import gpuyard
 from gpuyard.core.run import Array, Checkpoint, Code, Earlier, Resources, Target
 from gpuyard.lab.simulation import Card
 from tests.support import sweep_graph
+from tests.support.backend_contract import check_the_life_of_runs
 from tests.support.docker_runs import HOLD, Yard, simulate, until
 
 LOCAL = Target("local")
@@ -268,3 +269,7 @@ def test_a_job_stops_when_its_work_folder_is_deleted(yard):
     shutil.rmtree(gone)
 
     until(lambda: all(map(is_gone, started)))
+
+
+def test_the_contract_of_every_backend(yard, tmp_path):
+    check_the_life_of_runs(yard.client, Target("local"), tmp_path)

@@ -1,6 +1,6 @@
 """Compute Engine: VMs that are made with gcloud, and delete themselves."""
 
-from gpuyard.backends.declarations import MEMORY, NOT_BATCH, NOT_KUBERNETES
+from gpuyard.backends.declarations import NOT_BATCH, NOT_KUBERNETES
 from gpuyard.core.capabilities import FOR_VMS, GRAPH_OPTIONS, TASK_OPTIONS, VM_OPTIONS, Capabilities, Images
 
 CAPABILITIES = Capabilities(
@@ -8,7 +8,7 @@ CAPABILITIES = Capabilities(
     implementation="gpuyard.backends.gce.backend:Gce",
     images=Images.REGISTRY,
     target_fields=FOR_VMS,
-    honours=TASK_OPTIONS | GRAPH_OPTIONS | VM_OPTIONS | MEMORY | {"resources.gpu_type"},
+    honours=TASK_OPTIONS | GRAPH_OPTIONS | VM_OPTIONS | {"resources.gpu_type", "resources.memory_mib"},
     ignores={
         **NOT_BATCH,
         **NOT_KUBERNETES,

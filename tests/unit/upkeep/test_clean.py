@@ -61,8 +61,8 @@ def submit(home, *command, continues=None, cluster=None):
 
 
 def cleaned(home, days=0):
-    listed = [item["path"] for item in clean(str(home), days * DAY)["items"]]
-    return clean(str(home), days * DAY, listed)
+    listed = [item["path"] for item in clean(str(home), days * DAY, elsewhere=["gce"])["items"]]
+    return clean(str(home), days * DAY, listed, elsewhere=["gce"])
 
 
 def test_only_old_things_of_ours_go(home):

@@ -30,10 +30,15 @@ def main() -> int:
 
 
 def clean(
-    folder: str, older_than_s: float, remove: Sequence[str] = (), last_copies: bool = False, cluster: str = ""
+    folder: str,
+    older_than_s: float,
+    remove: Sequence[str] = (),
+    last_copies: bool = False,
+    cluster: str = "",
+    elsewhere: Sequence[str] = (),
 ) -> dict[str, Any]:
     """List what can go. Of that, the paths in `remove` do: so all is judged again once the user has agreed."""
-    old, kept = _survey(Path(folder), older_than_s, last_copies, Schedulers(cluster))
+    old, kept = _survey(Path(folder), older_than_s, last_copies, Schedulers(cluster), elsewhere)
     agreed, failed = set(remove), []
     if agreed:
         old = [thing for thing in old if str(thing.path) in agreed]
@@ -56,12 +61,12 @@ def clean(
 
 
 def _survey(
-    folder: Path, older_than_s: float, last_copies: bool, schedulers: Schedulers
+    folder: Path, older_than_s: float, last_copies: bool, schedulers: Schedulers, elsewhere: Sequence[str]
 ) -> tuple[list[Thing], list[tuple[Path, str]]]:
     # Before the runs are read, so that whatever a new run brings along is not on the list.
     shared = [*leftovers.images(folder), *leftovers.checkouts(folder)]
     now = time.time()
-    runs = read_runs(folder, schedulers)
+    runs = read_runs(folder, schedulers, elsewhere)
     used, needed = dict[str, float](), dict[str, str]()
     for run in runs:
         if run.legible and (run.going or run.last_active > now - older_than_s):

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,21 +49,22 @@ def names_in(text: str) -> set[str]:
     return {*named, *_COMMIT.findall(text), *re.findall(RUN_ID, text)}
 
 
-def read_runs(folder: Path, schedulers: Schedulers) -> list[Run]:
+def read_runs(folder: Path, schedulers: Schedulers, elsewhere: Collection[str]) -> list[Run]:
+    """`elsewhere` are the backends whose jobs do not use a work folder."""
     if not (folder / "work").is_dir():
         return []
     works = [work for work in sorted((folder / "work").iterdir()) if re.fullmatch(RUN_ID, work.name)]
-    return [found for found in (_read(work, schedulers) for work in works) if found]
+    return [found for found in (_read(work, schedulers, elsewhere) for work in works) if found]
 
 
-def _read(work: Path, schedulers: Schedulers) -> Run | None:
+def _read(work: Path, schedulers: Schedulers, elsewhere: Collection[str]) -> Run | None:
     try:
         if "unpacked" not in os.listdir(work):
             # Its code comes first, and its scripts once its images have been imported.
             began = work.stat().st_mtime
             return Run(
                 work,
-                "is being submitted" * (time.time() - began < DAY and not _is_in_a_cloud(work)),
+                "is being submitted" * (time.time() - began < DAY and not _runs_elsewhere(work, elsewhere)),
                 began,
                 legible=False,
             )
@@ -72,11 +74,11 @@ def _read(work: Path, schedulers: Schedulers) -> Run | None:
         return Run(work, "cannot be read", time.time(), legible=False) if work.is_dir() else None
 
 
-def _is_in_a_cloud(work: Path) -> bool:
+def _runs_elsewhere(work: Path, elsewhere: Collection[str]) -> bool:
     """The work folder of such a run is on the machine that submitted it, and never gets the mark `unpacked`."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         record = json.loads((work.parents[1] / "runs" / work.name / "run.json").read_bytes())
-        return record["target"]["backend"] in ("k8s", "argo", "gce")
+        return record["target"]["backend"] in elsewhere
     return False
 
 
