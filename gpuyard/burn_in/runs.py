@@ -5,13 +5,12 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils import packing
-
 from gpuyard.burn_in.plan import KIND, Plan
 from gpuyard.burn_in.request import NEEDS, Request
 from gpuyard.client.backends import Node, capabilities
 from gpuyard.core.run import Job, Resources, Run, Target
 from gpuyard.core.validate import job_name
+from gpuyard.target.program import packed
 
 # For starting, for the copies, and for reading the cards before and after.
 _MARGIN_S = 30 * 60
@@ -27,8 +26,8 @@ class Programs:
     @classmethod
     def below(cls, shared_folder: str) -> "Programs":
         archives = {
-            "burn-in.pyz": packing.build("programs.burn_in.main"),
-            "load.pyz": packing.build("cluster.load_test.main"),
+            "burn-in.pyz": packed("programs.burn_in.main"),
+            "load.pyz": packed("cluster.load_test.main"),
         }
         digest = hashlib.sha256(b"".join(archives.values())).hexdigest()[:16]
         return cls(f"{shared_folder}/burn-in/{digest}", archives)

@@ -178,7 +178,7 @@ def test_a_key_without_effect_is_named(nodes, used, unused):
         ({"memory": "2Gi", "memory_limit": "2G"}, "k8s.memory: asks for 2Gi, but k8s.memory_limit"),
         ({"namespace": "My Team"}, "k8s.namespace"),
         ({"node_selector": {"a": "b c"}}, "k8s.node_selector.a"),
-        ({"tolerations": [{"value": "x"}]}, r"tolerations\[0\].key: is missing"),
+        ({"tolerations": [{"value": "x"}]}, r"tolerations\[0\]: this toleration has no key"),
         ({"tolerations": ["spot"]}, r"tolerations\[0\]"),
         ({"secrets": "mine"}, "k8s.secrets"),
     ],

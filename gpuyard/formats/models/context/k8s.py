@@ -10,7 +10,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Field
 
 from gpuyard.core import quantities
-from gpuyard.core.run import Toleration
+from gpuyard.core.node_selection import is_qualified_name, read_selector, read_tolerations
 from gpuyard.formats.models.context.settings import K8sSettings
 
 GPU_RESOURCES = {"AMD": "amd.com/gpu", "NVIDIA": "nvidia.com/gpu"}
@@ -19,9 +19,6 @@ GPU_RESOURCES = {"AMD": "amd.com/gpu", "NVIDIA": "nvidia.com/gpu"}
 _LEAST_MIB = 6
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 _SUBDOMAIN = rf"(?=.{{1,253}}$){_LABEL}(\.{_LABEL})*"
-_VALUE = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
-_KEY = rf"({_LABEL}(\.{_LABEL})*/)?{_VALUE}"
-_VALUE_RULE = "up to 63 letters, digits, dots, hyphens and underscores"
 # The first that is given names the class of the claim for results.
 _CLASSES_FOR_ONE = ("single_node_results_storage_class", "local_path_storage_class", "storage_class")
 _CLASSES_FOR_SEVERAL = ("multi_node_results_storage_class", "nfs_storage_class", "storage_class")
@@ -70,6 +67,12 @@ def _object(field: Field) -> str | None:
     return _matching(field, _SUBDOMAIN, "A name in Kubernetes has lower-case letters, digits, hyphens and dots.")
 
 
+def _resource(field: Field) -> str | None:
+    if (name := _text(field)) and not ("/" in name and is_qualified_name(name)):
+        field.refuse("Write a name such as nvidia.com/gpu.")
+    return name
+
+
 def _objects(field: Field) -> tuple[str, ...]:
     """Read a list of names, also in a pod's own spelling, {"name": ...}."""
     items = (item["name"].required() if isinstance(item.value, Mapping) else item for item in field.items(lone=True))
@@ -78,31 +81,7 @@ def _objects(field: Field) -> tuple[str, ...]:
 
 def _selector(field: Field) -> dict[str, str | None]:
     """Read a node selector. A null removes a label that a lower level asks for."""
-    labels = {}
-    for key, entry in field.entries().items():
-        if not re.fullmatch(_KEY, key):
-            entry.error(f"cannot name a label. Write [PREFIX/]NAME, with {_VALUE_RULE}.")
-        labels[key] = (_matching(entry, _VALUE, f"A label's value has {_VALUE_RULE}.") or "") if entry.given else None
-    return labels
-
-
-def _toleration(field: Field) -> Toleration:
-    field.expect(("key", "operator", "value", "effect", "tolerationSeconds"))
-    effects = ("NoSchedule", "PreferNoSchedule", "NoExecute")
-    found = Toleration(
-        _matching(field["key"], _KEY, f"Write [PREFIX/]NAME, with {_VALUE_RULE}.") or "",
-        field["operator"].choice(("Equal", "Exists")) or "Equal",
-        _matching(field["value"], _VALUE, f"A taint's value has {_VALUE_RULE}.") or "",
-        (field["effect"].choice(effects) or "") if field["effect"].value != "" else "",
-        field["tolerationSeconds"].integer(),
-    )
-    if found.operator == "Exists" and found.value:
-        field["value"].error('cannot go with the operator Exists. Remove it, or write "Equal".')
-    if found.operator == "Equal" and not found.key:
-        field["key"].error('is missing. Add it, or tolerate every taint with the operator "Exists".')
-    if found.seconds is not None and found.effect != "NoExecute":
-        field["tolerationSeconds"].error('needs the effect "NoExecute". Set that, or remove it.')
-    return found
+    return dict.fromkeys(field.entries()) | read_selector(field, allow_null=True)
 
 
 def _secrets(field: Field) -> dict[str, Any]:
@@ -133,13 +112,13 @@ KEYS: dict[str, Callable[[Field], Any]] = {
     **dict.fromkeys(("service_account", "data_pvc", "results_pvc", *STORAGE_CLASSES), _object),
     **{f"{name}{end}": _amount(convert) for name, convert in AMOUNTS.items() for end in ("", "_limit")},
     "namespace": lambda field: _matching(field, _LABEL, "A namespace has lower-case letters, digits and hyphens."),
-    "gpu_resource_name": lambda field: _matching(field, f"(?=.*/){_KEY}", "Write a name such as nvidia.com/gpu."),
+    "gpu_resource_name": _resource,
     "image_pull_policy": lambda field: field.choice(("Always", "IfNotPresent", "Never")),
     "image_pull_secrets": _objects,
     "secrets": _secrets,
     "backoff_limit": lambda field: field.integer(0, 1000),
     "node_selector": _selector,
-    "tolerations": lambda field: tuple(map(_toleration, field.items(lone=True))),
+    "tolerations": read_tolerations,
     **dict.fromkeys(("host_ipc", "output_in_log"), Field.flag),
     "results_storage_size": _amount(mebibytes),
     "recreate_shared_data_pvc": _recreate,

@@ -7,10 +7,10 @@ from fractions import Fraction
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Field, nearest
 
 from gpuyard.core import quantities
+from gpuyard.core.node_selection import is_qualified_name
 from gpuyard.core.run import Resources
 from gpuyard.formats.pipelines.read.findings import Findings, short
 from gpuyard.formats.pipelines.read.keys import check_keys
-from gpuyard.formats.pipelines.read.placement import is_qualified_name
 
 _GPUS = ("nvidia.com/gpu", "amd.com/gpu")
 _STANDARD = ("cpu", "memory", "ephemeral-storage")

@@ -8,13 +8,13 @@ from typing import Any
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Field
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents.document import located
 
+from gpuyard.core.node_selection import read_selector, read_tolerations
 from gpuyard.core.run import Artifact, Toleration
 from gpuyard.core.validate import SHELLS_OWN, VARIABLE_NAME
 from gpuyard.formats.pipelines.pipeline import Stage
 from gpuyard.formats.pipelines.read.command import read_command
 from gpuyard.formats.pipelines.read.findings import Findings, short
 from gpuyard.formats.pipelines.read.keys import check_keys
-from gpuyard.formats.pipelines.read.placement import read_selector, read_tolerations
 from gpuyard.formats.pipelines.read.resources import read_resources
 from gpuyard.formats.pipelines.read.storage import archive_kind, check_paths, read_artifacts, read_blobs
 

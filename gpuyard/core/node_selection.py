@@ -1,4 +1,4 @@
-"""A stage's node_selector and tolerations, by Kubernetes's rules."""
+"""Read a file's node selector and tolerations, by Kubernetes's rules."""
 
 import re
 
@@ -21,14 +21,16 @@ def is_qualified_name(text: str) -> bool:
     return bool(_LABEL.fullmatch(name))
 
 
-def read_selector(at: Field) -> dict[str, str]:
+def read_selector(at: Field, allow_null: bool = False) -> dict[str, str]:
+    """A label whose value is null is left out."""
     selector = {}
     for key, entry in at.entries().items():
         if not is_qualified_name(key):
             entry.error(f"cannot be the key of a node's label. {_KEY_ADVICE}")
-        if not entry.given:
+        if entry.given:
+            selector[key] = _label_value(entry)
+        elif not allow_null:
             entry.error('has no value. Write one, or "" for a label that is empty.')
-        selector[key] = _label_value(entry)
     return selector
 
 
