@@ -1,6 +1,6 @@
 """Every backend, by the name that --backend takes. To add one, add its line to BACKENDS."""
 
-import pkgutil
+import importlib
 from collections.abc import Iterable
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
@@ -37,7 +37,8 @@ def has(backend: str, name: str) -> bool:
 
 def load(transport: Transport, target: Target) -> Backend:
     """Import the target's backend, and build it. A submission to one backend never waits for another to load."""
-    backend: Backend = pkgutil.resolve_name(capabilities(target.backend).implementation)(transport, target)
+    module, _, name = capabilities(target.backend).implementation.partition(":")
+    backend: Backend = getattr(importlib.import_module(module), name)(transport, target)
     return backend
 
 

@@ -2,11 +2,15 @@
 
 import atexit
 import gc
-from typing import Any
 
-import click
+# A command makes little garbage, and much that lasts. To search that, while modules load and again at the exit, would
+# take a sixth of a submission's time. So this comes before the other imports.
+gc.set_threshold(200_000)
+atexit.register(gc.freeze)
 
-from gpuyard.cli.common.commands import Group
+import click  # noqa: E402
+
+from gpuyard.cli.common.commands import Group  # noqa: E402
 
 _SECTIONS = {
     "Start work": (
@@ -42,17 +46,8 @@ _SECTIONS = {
 }
 
 
-class _Main(Group):
-    def main(self, *args: Any, **more: Any) -> Any:
-        # A command makes little garbage, and much that lasts. To search that, while modules load and again at the
-        # exit, would take a sixth of a submission's time.
-        gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
-        return super().main(*args, **more)
-
-
 @click.group(
-    cls=_Main,
+    cls=Group,
     sections=_SECTIONS,
     example="gpuyard submit --gpus 1 --wait -- python train.py",
 )

@@ -4,7 +4,7 @@ import pytest
 
 from gpuyard.client.client import Client
 from gpuyard.lab.cluster import USER
-from gpuyard.target.transports import Ssh
+from gpuyard.target.transports.ssh import Ssh
 from tests.cluster.slurm import eventually
 
 pytestmark = [pytest.mark.changes, pytest.mark.last, pytest.mark.usefixtures("older_job")]

@@ -19,7 +19,8 @@ import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.client.client import Client
-from gpuyard.target.transports import Ssh, ssh, ssh_master
+from gpuyard.target.transports import ssh, ssh_master
+from gpuyard.target.transports.ssh import Ssh
 from tests.support import stand_in_slurm
 from tests.support.minio import free_port, installed, wait_for
 

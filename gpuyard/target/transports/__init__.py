@@ -3,10 +3,14 @@
 from gpuyard.core.run import Target
 from gpuyard.target.transports.base import CommandResult, Transport
 from gpuyard.target.transports.local import Local
-from gpuyard.target.transports.ssh import Ssh
 
 __all__ = ["CommandResult", "Local", "Transport", "transport_to"]
 
 
 def transport_to(target: Target) -> Transport:
-    return Ssh(target.host, target.jump_host, target.ssh_port, target.ssh_key) if target.host else Local()
+    if not target.host:
+        return Local()
+    # Imported here, so that a submission on this machine does not wait for it to load.
+    from gpuyard.target.transports.ssh import Ssh
+
+    return Ssh(target.host, target.jump_host, target.ssh_port, target.ssh_key)

@@ -15,7 +15,8 @@ from gpuyard.core import shell, units
 from gpuyard.core.run import JOB_FILES, JOB_ID, Job, Mount, Run, Target
 from gpuyard.core.task_script import secrets_script, task_script
 from gpuyard.core.validate import job_name, validate
-from gpuyard.target.transports import Local, Ssh
+from gpuyard.target.transports import Local
+from gpuyard.target.transports.ssh import Ssh
 from tests.support import stand_in_slurm
 
 AWKWARD = st.sampled_from([*" \t\n\r'\"`$\\#%*?!~&|;<>(){}[]=-é", "$(id)", "{{ x }}", "\udcff"])
