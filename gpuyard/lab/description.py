@@ -1,5 +1,6 @@
 """What a lab file says: the system, the nodes and their simulated hardware."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Collection
@@ -190,7 +191,8 @@ def _choices(listed: Field, options: Collection[str]) -> tuple[str, ...]:
 
 
 def _variables(entry: Field) -> dict[str, Any]:
-    return {name: each.value for name, each in entry.entries().items()}
+    """Return plain values, since PyYAML cannot write the loader's numbers that remember their spelling."""
+    return dict(json.loads(json.dumps({name: each.value for name, each in entry.entries().items()})))
 
 
 def _image(text: str) -> str:

@@ -51,6 +51,10 @@ def test_gpus_may_be_spelled_in_several_ways(dry_run, understood, gpus):
     assert node.machine().cards == (Card("a100"), Card("a100"))
 
 
+def test_a_lab_file_may_be_json(dry_run, understood):
+    assert understood(dry_run('{"vars": {"share": [0.50]}}')).vars == {"share": [0.5]}
+
+
 def test_choices_take_any_case_and_memory_takes_a_unit(dry_run, understood):
     lab = understood(dry_run("system: Debian12\noffline: YES\nnodes: [{name: n, groups: SLURM_LOGIN, memory: 2 GiB}]"))
 
