@@ -2,10 +2,12 @@
 
 import json
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.support.engine import busybox_image
 from tests.support.installs import ROOT, build_wheel, from_galaxy, from_git, from_wheel, galaxy_player, run, work_tree
@@ -64,3 +66,14 @@ def test_a_galaxy_install_runs_a_pipeline_and_a_model_with_its_own_code(tmp_path
 
     assert logs == "ran 42\n"
     assert [(row["status"], row["performance"]) for row in perf_rows(project)] == [("SUCCESS", "42")]
+
+
+def test_an_execution_environment_gets_the_requirements_that_pip_would(source, tmp_path):
+    from_galaxy(source, tmp_path)
+
+    found = yaml.safe_load(run(BIN / "ansible-builder", "introspect", tmp_path / "collections", cwd=tmp_path))
+
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    python, system = ({line.partition("#")[0].strip() for line in found[kind]} for kind in ("python", "system"))
+    assert python and python <= set(declared)
+    assert "openssh-client [platform:dpkg]" in system
