@@ -20,6 +20,10 @@ from ..plugin_utils.cluster.preparation import vendors_of
 from ..plugin_utils.cluster.settings import host_settings
 from ..plugin_utils.cluster.situation import GROUPS
 
+# Ansible imports an action once, and then forks for each host. What is loaded here, no fork has to load again.
+registry.modules()
+variables.known_names()
+
 
 class ActionModule(Action):
     def perform(self, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """Every feature, in the order in which their roles run."""
 
+import functools
 import importlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from ....module_utils.common.errors import GpuyardError
@@ -28,13 +30,18 @@ FEATURES = (
 _ROLES = Path(__file__).parents[4] / "roles"
 
 
+@functools.cache
+def modules() -> dict[str, ModuleType]:
+    return {name: importlib.import_module(f"{__package__}.{name}") for name in FEATURES}
+
+
 def for_host(variables: Variables, place: Place) -> dict[str, Any]:
     """Return the data of each feature that is on."""
-    return dict(_ask("for_host", variables, place))
+    return dict(_call_each("for_host", variables, place))
 
 
 def for_slurm(variables: Variables, groups: Groups) -> list[SlurmNeeds]:
-    return [needs for _, needs in _ask("for_slurm", variables, groups)]
+    return [needs for _, needs in _call_each("for_slurm", variables, groups)]
 
 
 def to_undo(had: Iterable[str], on: Mapping[str, Any]) -> list[str]:
@@ -53,11 +60,11 @@ def with_needs(ours: Mapping[str, str], needs: Sequence[SlurmNeeds], admins: Val
     return merged
 
 
-def _ask(question: str, *arguments: object) -> Iterator[tuple[str, Any]]:
-    """The faults of all features come at once."""
+def _call_each(hook: str, *arguments: object) -> Iterator[tuple[str, Any]]:
+    """Yield what the function `hook` of each feature returns. The errors of all features are raised together."""
     errors = []
-    for name in FEATURES:
-        ask: Callable[..., Any] | None = getattr(importlib.import_module(f"{__package__}.{name}"), question, None)
+    for name, module in modules().items():
+        ask: Callable[..., Any] | None = getattr(module, hook, None)
         try:
             if ask and (answer := ask(*arguments)) is not None:
                 yield name, answer

@@ -26,11 +26,21 @@ _JOB_ROLES = ("nccl", "models", "pipeline", "burn_in")
 _FACTS = frozenset({"gpuyard_hardware", *(f"gpuyard_{role}_result" for role in _JOB_ROLES)})
 
 
-@functools.cache
 def specification(role: str = "slurm_cluster") -> dict[str, Any]:
+    return _read_specification(role)
+
+
+# Apart, since the cache would tell a call with the default argument from one that names it.
+@functools.cache
+def _read_specification(role: str) -> dict[str, Any]:
     text = (COLLECTION / f"roles/{role}/meta/argument_specs.yml").read_text(encoding="utf-8")
     options: dict[str, Any] = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))["argument_specs"]["main"]
     return dict(options["options"])
+
+
+@functools.cache
+def known_names() -> frozenset[str]:
+    return frozenset(name for role in ("slurm_cluster", *_JOB_ROLES) for name in specification(role))
 
 
 def validated(given: Mapping[str, Any], role: str = "slurm_cluster") -> dict[str, Any]:
@@ -91,15 +101,14 @@ def digests(variables: Mapping[str, Any]) -> dict[str, str]:
 
 def misspelt(task_vars: TaskVars) -> list[str]:
     """Refuse a near miss of one of our variables. Return a warning for any other that only has our prefix."""
-    known = {name for role in ("slurm_cluster", *_JOB_ROLES) for name in specification(role)}
+    known = known_names()
     errors, warnings = [], []
     for name in task_vars:
-        lower = name.lower()
         if (
             name in known
             or name in _FACTS
             or name.startswith("_")
-            or not any(_slips_between(lower[: len(each)], each) <= 1 for each in _PREFIXES)
+            or not any(_is_near(name.lower()[: len(each)], each) for each in _PREFIXES)
         ):
             continue
         meant = min(known, key=lambda each: (_slips_between(name.lower(), each), each))
@@ -112,6 +121,11 @@ def misspelt(task_vars: TaskVars) -> list[str]:
     if errors:
         raise GpuyardError("\n".join(errors))
     return warnings
+
+
+@functools.cache
+def _is_near(start: str, prefix: str) -> bool:
+    return _slips_between(start, prefix) <= 1
 
 
 def _slips_between(typed: str, meant: str) -> int:
