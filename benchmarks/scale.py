@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import output_of
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features import registry
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.plan import Plan
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.gather import situation_of
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import specification
@@ -60,7 +61,9 @@ def plan_recorded(path: Path) -> float:
         "_gpuyard_control": {"view": view, "inventory": "{}", "ahead": [0, 0]},
         **_CHANGE,
     }
+    # As in a run, where these are loaded before the planning task is forked.
     specification()
+    registry.modules()
     began = time.process_time()
     plan = Plan(situation_of(task_vars, lambda value: value))
     step = plan.step(plan.rounds()[0])

@@ -28,5 +28,7 @@
     - name: Run the role slurm_cluster
       ansible.builtin.import_role:
         name: gpuyard.cluster.slurm_cluster
+        # Its main.yml makes the same choice while the play runs, which costs a fork for each host.
+        tasks_from: "{{ 'image.yml' if packer_build | default(false) | bool else 'cluster.yml' }}"
         # Its first task validates the same specification, without printing all of it on a fault.
         rolespec_validate: false

@@ -103,5 +103,6 @@ def hardware_from_dict(data: Mapping[str, Any]) -> Hardware:
     )
 
 
-def _known(kind: type, data: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in data.items() if name in kind.__annotations__}
+def _known(kind: type, data: Mapping[str, Any]) -> Mapping[str, Any]:
+    fields = kind.__annotations__
+    return data if data.keys() <= fields.keys() else {name: data[name] for name in data if name in fields}

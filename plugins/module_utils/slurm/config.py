@@ -89,11 +89,17 @@ class Config:
         return None if mode == "off" else mode
 
 
-def load(files: Mapping[str, str]) -> Config:
-    """Read the files as far as they make sense. What does not is kept in `faults`, never raised."""
+def load(files: Mapping[str, str], known: dict[tuple[str, str | None], Parsed] | None = None) -> Config:
+    """Read the files as far as they make sense. What does not is kept in `faults`, never raised.
+
+    Calls that are given the same `known` parse a file that they have in common only once.
+    """
+    known = {} if known is None else known
     config = Config(files=frozenset(files), topology=parse(TOPOLOGY_FILE, files.get))
     for name in MAIN_FILES:
-        parsed = parse(name, files.get)
+        parsed = known.get((name, files.get(name))) or parse(name, files.get)
+        if not parsed.includes:
+            known[name, files.get(name)] = parsed
         config.lines[name] = parsed.lines
         config.gaps[name] = parsed.gaps
         config.includes += parsed.includes
@@ -234,17 +240,14 @@ class _Loader:
         # Nodes that have lines of their own mostly have the same ones.
         seen: dict[tuple[tuple[str, str], ...], GresLine] = {}
         for line in config.lines["gres.conf"]:
-            if line.key == "autodetect":
+            key = line.key
+            if key == "autodetect":
                 config.autodetect = line
-            elif line.key in ("name", "nodename"):
-                pairs = line.pairs[1:] if line.key == "nodename" else line.pairs
-                if pairs not in seen:
-                    seen[pairs] = self._gres_line(line)
-                gres = GresLine(*seen[pairs][:-1], line)
-                if line.key == "name":
-                    config.gres_lines.setdefault(None, []).append(gres)
-                    continue
-                for node in dict.fromkeys(self._expand(line, "NodeName", line.value)):
+            elif key in ("name", "nodename"):
+                pairs = line.pairs[1:] if key == "nodename" else line.pairs
+                alike = seen.get(pairs) or seen.setdefault(pairs, self._gres_line(line))
+                gres = GresLine(*alike[:-1], line)
+                for node in [None] if key == "name" else dict.fromkeys(self._expand(line, "NodeName", line.value)):
                     config.gres_lines.setdefault(node, []).append(gres)
 
     def _gres_line(self, line: Line) -> GresLine:

@@ -45,6 +45,8 @@ def scheduled_gpus(hardware: Hardware, choices: GresChoices) -> list[Gpu]:
 def by_type(gpus: list[Gpu]) -> list[Gpu]:
     """Slurm numbers all GPUs of the first type in the node's `Gres=`, then those of the next."""
     types = list(dict.fromkeys(gpu.type for gpu in gpus))
+    if len(types) == 1:
+        return gpus
     order = sorted(range(len(gpus)), key=lambda index: types.index(gpus[index].type))
     return [
         replace(gpu, links=[gpu.links[index] for index in order]) if gpu.links and len(gpu.links) == len(gpus) else gpu

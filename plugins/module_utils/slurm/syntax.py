@@ -90,6 +90,8 @@ class _Reader:
         self._room = SIZE_LIMIT
         # Big files repeat nearly every pair, so equal ones are stored once.
         self._pairs: dict[tuple[str, str], tuple[str, str]] = {}
+        # They also repeat all of a line but its first pair, so that is read once.
+        self._tails: dict[str, tuple[list[tuple[str, str]], int]] = {}
 
     def read(self, chain: tuple[str, ...], text: str) -> None:
         """Read the last file of `chain`, which the others include."""
@@ -125,19 +127,32 @@ class _Reader:
         return _INVISIBLE.sub(lambda each: " " if each[0].isspace() else "", content)
 
     def _read_pairs(self, file: str, number: int, content: str) -> int:
-        pairs, end = [], 0
-        while match := _PAIR.match(content, end):
-            pair = (match[1], match[3] or match[2])
-            pairs.append(self._pairs.setdefault(pair, pair))
-            end = match.end()
-        if pairs:
-            line = Line(file, number, tuple(pairs))
+        """Add the line, and return where its pairs end."""
+        end = 0
+        if match := _PAIR.match(content):
+            rest, length = self._pairs_in(content[match.end() :])
+            end = match.end() + length
+            line = Line(file, number, (self._pair_of(match), *rest))
             self.parsed.lines.append(line)
             if _GAP_BEFORE_PAIR.search(content):
                 self.parsed.gaps.append(line)
             if line.key == "clustername":
                 self._cluster = line.value.lower()
         return end
+
+    def _pairs_in(self, text: str) -> tuple[list[tuple[str, str]], int]:
+        """Return the pairs with which `text` begins, and their length."""
+        if text not in self._tails:
+            pairs, end = [], 0
+            while match := _PAIR.match(text, end):
+                pairs.append(self._pair_of(match))
+                end = match.end()
+            self._tails[text] = pairs, end
+        return self._tails[text]
+
+    def _pair_of(self, match: re.Match[str]) -> tuple[str, str]:
+        pair = (match[1], match[3] or match[2])
+        return self._pairs.setdefault(pair, pair)
 
     def _include(self, chain: tuple[str, ...], number: int, path: str) -> None:
         def fail(problem: str, fix: str) -> None:

@@ -1,10 +1,12 @@
 """One description of the cluster's nodes: what was accepted before, brought up to date by what is seen now."""
 
+import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from ...module_utils.cluster.health import links
+from ...module_utils.cluster.host.files import digest
 from ...module_utils.cluster.node.reasons import HARDWARE
 from ...module_utils.hardware.compare import losses, moves
 from ...module_utils.hardware.model import Gpu, Hardware, hardware_from_dict
@@ -33,6 +35,11 @@ class Node:
 
     def gpus(self) -> list[Gpu]:
         return scheduled_gpus(hardware_from_dict(self.hardware), GresChoices(**self.gres))
+
+    def gpu_kind(self) -> str:
+        """Return a key that two nodes share only if their `gpus` are the same but for the UUIDs."""
+        gpus = [{**gpu, "uuid": None} for gpu in self.hardware.get("gpus", ())]
+        return digest(pickle.dumps([gpus, self.hardware.get("problems"), self.gres]))
 
 
 @dataclass
@@ -83,13 +90,18 @@ def _describe_node(
     description: Description, situation: Situation, host: str, old_name: str, old: Node | None, accept: bool
 ) -> None:
     name, seen = situation.inventory.node_name_of(host), situation.hosts[host]
-    choices = seen.settings.gres
+    choices, address = seen.settings.gres, situation.inventory.address_of(host)
+    if old and not accept and _is_as_recorded(old, seen):
+        # Nearly every node of a large cluster is, and the rest would only arrive at its record again.
+        description.nodes[name] = _node(host, address, seen, old.hardware, old)
+        return
     found = hardware_from_dict(seen.survey.hardware or {})
     if seen.survey.driver_awaited:
         # The roles install it first, and the node is then inspected and described again.
         found = replace(found, problems=[])
     absent = [path for path, _ in choices.devices if choices.enabled and path not in seen.survey.devices]
-    recorded = _scheduled_part(hardware_from_dict(old.hardware), choices) if old else None
+    in_force = hardware_from_dict(old.hardware) if old else None
+    recorded = _scheduled_part(in_force, choices) if in_force else None
     if old and recorded and not accept:
         lost = losses(recorded, found) or _missing_files(old, lambda path: path in absent)
         if lost:
@@ -107,9 +119,8 @@ def _describe_node(
         description.errors += _refusals(host, name, found, choices, accept)
     if old is None and (situation.rebuilt or situation.original) and not accept:
         description.errors += _shortfalls(host, name, found, choices, situation)
-    if old:
+    if old and in_force:
         # A loss that is accepted, or no longer Slurm's concern, is still one until the new description is in force.
-        in_force = hardware_from_dict(old.hardware)
         gone = losses(in_force, found) or _missing_files(old, lambda path: path not in seen.survey.devices)
         if unfit := moves(in_force, found) or gone:
             description.moved[old_name] = unfit
@@ -118,7 +129,20 @@ def _describe_node(
         hardware = _steadied(hardware, recorded, situation.settings.memory_percent)
     elif accept:
         hardware = links.accepted(hardware)
-    description.nodes[name] = _node(host, situation.inventory.address_of(host), seen, hardware, old)
+    description.nodes[name] = _node(host, address, seen, _plain(hardware), old)
+
+
+def _is_as_recorded(old: Node, seen: Host) -> bool:
+    """Return whether Slurm gets all of a sound node's GPUs, and the node has exactly what its record says."""
+    found, choices = seen.survey.hardware or {}, seen.settings.gres
+    is_plain = choices.enabled and not choices.devices and old.gres == vars(choices)
+    is_sound = bool(found.get("cpus") and found.get("memory_mib")) and not found.get("problems")
+    return is_plain and is_sound and _without_ports(old.hardware) == _without_ports(found) | {"warnings": []}
+
+
+def _without_ports(hardware: Mapping[str, Any]) -> dict[str, Any]:
+    """Ports are recorded only where the fabric is watched, and by rules of their own."""
+    return {key: value for key, value in hardware.items() if key not in ("ports", "port_problems")}
 
 
 def _describe_ports(description: Description, situation: Situation, seen: Mapping[str, Sighting]) -> None:
@@ -139,14 +163,17 @@ def _missing_files(node: Node, is_missing: Callable[[str], bool]) -> list[str]:
     return [f"{path} is missing" for path, _ in listed if is_missing(path)]
 
 
-def _node(host: str, address: str, seen: Host, hardware: Hardware, old: Node | None) -> Node:
-    plain: dict[str, Any] = {
-        # Ports are recorded only where the fabric is watched, and by rules of their own.
-        **{key: value for key, value in vars(hardware).items() if key not in ("ports", "port_problems")},
+def _plain(hardware: Hardware) -> dict[str, Any]:
+    return {
+        **vars(hardware),
         "gpus": [dict(vars(gpu)) for gpu in hardware.gpus],
         "problems": [dict(vars(problem)) for problem in hardware.problems],
         "cpus": hardware.cpus and dict(vars(hardware.cpus)),
     }
+
+
+def _node(host: str, address: str, seen: Host, hardware: Mapping[str, Any], old: Node | None) -> Node:
+    plain = _without_ports(hardware)
     node = Node(host, seen.survey.hostname, address, plain, dict(vars(seen.settings.gres)), seen.settings.node_options)
     return old if old is not None and old == node else node
 

@@ -8,6 +8,7 @@ from ...module_utils.common.errors import GpuyardError
 from ...module_utils.slurm.config import TOPOLOGY_FILE, TOPOLOGY_YAML, Config, load, node_gres
 from ...module_utils.slurm.hostlist import compress
 from ...module_utils.slurm.release import OLDEST, Release
+from ...module_utils.slurm.syntax import Parsed
 from . import mpi
 from .check import check_config
 from .describe import Node, stored_nodes
@@ -51,6 +52,7 @@ class Drafter:
         """`nodes` are those of the goal."""
         self._situation, self._nodes = situation, nodes
         self._loaded: list[Files] = []
+        self._parsed: dict[tuple[str, str | None], Parsed] = {}
 
     @cached_property
     def release(self) -> Release:
@@ -118,7 +120,7 @@ class Drafter:
     def load(self, texts: Mapping[str, str]) -> Files:
         """Parse each distinct set of files once."""
         if all(known.texts != texts for known in self._loaded):
-            self._loaded.append(Files(texts, load(texts)))
+            self._loaded.append(Files(texts, load(texts, self._parsed)))
         return next(known for known in self._loaded if known.texts == texts)
 
     def draft(self, nodes: Mapping[str, Node]) -> Draft:

@@ -2,20 +2,22 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 
-from ...module_utils.cluster.control import transition as controller
-from ...module_utils.cluster.host import delivery as slurmd
+from ...module_utils.cluster.control import transition
+from ...module_utils.cluster.host import delivery
 from ...module_utils.cluster.host.delivery import HostPlan
 from ...module_utils.cluster.host.files import CONF_DIR, CONFIGLESS_DROP_IN, MARK, NODE_FILE, digest, signature
+from ...module_utils.cluster.host.survey import Survey
 from ...module_utils.slurm.config import MAIN_FILES, load
 from ...module_utils.slurm.live import busy_nodes
+from .describe import Node
 from .draft import Draft
 from .needs import Level
 from .situation import Situation
 
-RESTARTS = (slurmd.BEFORE, slurmd.AFTER, slurmd.CYCLE)
+RESTARTS = (delivery.BEFORE, delivery.AFTER, delivery.CYCLE)
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class HostPlans:
     held: frozenset[str]
     # A rollback cannot go by what the hosts held when they were inspected.
     undoing: bool = False
+    _ids_by_kind: dict[str, list[str]] = field(default_factory=dict, init=False)
 
     @cached_property
     def obsolete(self) -> list[str]:
@@ -62,14 +65,14 @@ class HostPlans:
     def slurmctld(self) -> str:
         view, level = self.situation.view, self.draft.needs.level
         if not view.answers:
-            return controller.STOP_FIRST if self.undoing else controller.RESTART
+            return transition.STOP_FIRST if self.undoing else transition.RESTART
         if level == Level.NOTHING:
-            return controller.KEEP
+            return transition.KEEP
         if level == Level.RECONFIGURE and not self._reconfigure_is_risky:
-            return controller.RECONFIGURE
+            return transition.RECONFIGURE
         # A configless slurmd cannot start without its controller.
         in_step = level > Level.RECONFIGURE and not self._configless
-        return controller.STOP_FIRST if in_step else controller.RESTART
+        return transition.STOP_FIRST if in_step else transition.RESTART
 
     @cached_property
     def by_host(self) -> dict[str, HostPlan]:
@@ -92,7 +95,7 @@ class HostPlans:
     @cached_property
     def _signatures(self) -> dict[str, str | None]:
         wanted = {**dict.fromkeys(self.obsolete), **self.draft.files.texts}
-        return {str(CONF_DIR / name): None if text is None else signature(text) for name, text in wanted.items()}
+        return {_full_path(name): None if text is None else signature(text) for name, text in wanted.items()}
 
     @cached_property
     def _digests_before(self) -> dict[str, str]:
@@ -105,53 +108,77 @@ class HostPlans:
     def _host_plan(self, host: str, name: str | None) -> HostPlan | None:
         survey = self.situation.hosts[host].survey
         fetches = self._configless and name is not None and self.situation.inventory.groups_of(host) == ["compute"]
-        own = self._own_files(name, fetches)
-        wanted = self._signatures | {str(CONF_DIR / path): text and signature(text) for path, text in own.items()}
+        gpu_ids = self._gpu_ids(self.draft.nodes[name]) if name else []
+        own = self._own_files(name, fetches, gpu_ids)
+        wanted = self._signatures | {_full_path(path): text and signature(text) for path, text in own.items()}
         differs = {path for path, each in wanted.items() if survey.signatures.get(path) != each}
         action = self._slurmd(host, name, fetches, str(CONFIGLESS_DROP_IN) in differs)
-        enabled = name is None or "enabled" in survey.units.get("slurmd", ()) or name in self.deferred
-        quiet = action == slurmd.KEEP or (action == slurmd.DEFER and self.slurmctld == controller.KEEP)
-        if quiet and enabled and not differs and not self.undoing:
+        if not differs and self._has_no_work(survey, name, action):
             return None
-        if name is None or action == slurmd.STOP:
+        if name is None or action == delivery.STOP:
             return HostPlan(action, own_files=own, from_backup=self._from_backup, undoing=self.undoing)
-        asked = action not in (slurmd.KEEP, slurmd.DEFER) and name not in self.held and not self.undoing
-        gpus = len(self.draft.nodes[name].gpus()) if asked else None
+        validates = action not in (delivery.KEEP, delivery.DEFER) and name not in self.held and not self.undoing
+        gpus = len(gpu_ids) if validates else None
         return HostPlan(action, name, own, self._devices(name), gpus, self._from_backup, self.undoing)
 
+    def _gpu_ids(self, node: Node) -> list[str]:
+        kind = node.gpu_kind()
+        if kind not in self._ids_by_kind:
+            self._ids_by_kind[kind] = [gpu.id for gpu in node.gpus()]
+        return self._ids_by_kind[kind]
+
+    def _has_no_work(self, survey: Survey, name: str | None, action: str) -> bool:
+        """Return whether a host whose files are right can be left alone."""
+        enabled = name is None or "enabled" in survey.units.get("slurmd", ()) or name in self.deferred
+        quiet = action == delivery.KEEP or (action == delivery.DEFER and self.slurmctld == transition.KEEP)
+        return quiet and enabled and not self.undoing
+
     def _slurmd(self, host: str, name: str | None, fetches: bool, mode_changes: bool) -> str:
-        survey, needs = self.situation.hosts[host].survey, self.draft.needs
+        """Return what happens to the host's slurmd. `fetches` is whether it gets its files from slurmctld."""
+        survey = self.situation.hosts[host].survey
         if name is None or name not in self.draft.files.config.nodes:
             was_a_node = str(NODE_FILE) in survey.signatures
             in_compute = host in self.situation.inventory.members["compute"]
-            return slurmd.STOP if was_a_node or (self.undoing and in_compute) else slurmd.KEEP
-        local = {each: survey.signatures.get(str(CONF_DIR / each), "").partition(":")[0] for each in MAIN_FILES}
-        drifted = (survey.fetched if fetches else local) != self._digests_before
-        out_of_step = drifted or mode_changes or survey.restart_owed or host in self._behind
+            return delivery.STOP if was_a_node or (self.undoing and in_compute) else delivery.KEEP
+        if (
+            mode_changes
+            or name in self.draft.needs.restart
+            or self._all_restart(fetches)
+            or self._is_out_of_step(host, survey, fetches)
+            or self._is_ailing(name, survey)
+        ):
+            return self._kind_of_restart(name, survey)
+        return delivery.RELOAD if self.slurmctld == transition.RECONFIGURE else delivery.KEEP
+
+    def _all_restart(self, fetches: bool) -> bool:
+        """Return whether the change restarts every slurmd that gets its files in this way."""
+        level = self.draft.needs.level
+        if level == Level.RESTART and not self._shared_files_change and not fetches:
+            return False
         # Where slurmctld restarts in place of a reconfiguration, nothing tells the other daemons.
-        everyone = needs.level == Level.RESTART_ALL or (needs.level and self.slurmctld != controller.RECONFIGURE)
-        if needs.level == Level.RESTART and not self._shared_files_change and not fetches:
-            everyone = False
+        return level == Level.RESTART_ALL or (level != Level.NOTHING and self.slurmctld != transition.RECONFIGURE)
+
+    def _is_out_of_step(self, host: str, survey: Survey, fetches: bool) -> bool:
+        """Return whether its slurmd may be running on other files than the cluster had before this change."""
+        local = {name: survey.signatures.get(_full_path(name), "").partition(":")[0] for name in MAIN_FILES}
+        drifted = (survey.fetched if fetches else local) != self._digests_before
+        return drifted or survey.restart_owed or host in self._behind
+
+    def _is_ailing(self, name: str, survey: Survey) -> bool:
+        """Return whether a restart would mend it. A node that has lost hardware stays invalid after one."""
         live = self.situation.view.nodes.get(name)
-        ailing = "active" not in survey.units.get("slurmd", ()) or (live is not None and live.invalid)
-        if not (everyone or out_of_step or name in needs.restart or (ailing and name not in self.held - self._stopped)):
-            return slurmd.RELOAD if self.slurmctld == controller.RECONFIGURE else slurmd.KEEP
+        return not _slurmd_runs(survey) or (live is not None and live.invalid and name not in self.held)
+
+    def _kind_of_restart(self, name: str, survey: Survey) -> str:
         if name in self.deferred:
-            return slurmd.DEFER
+            return delivery.DEFER
         if name in self.new:
             # slurmctld has to have it drained before its slurmd registers.
-            return slurmd.CYCLE if "active" in survey.units.get("slurmd", ()) else slurmd.AFTER
-        if self.slurmctld == controller.STOP_FIRST and not self._configless:
-            return slurmd.BEFORE
+            return delivery.CYCLE if _slurmd_runs(survey) else delivery.AFTER
+        if self.slurmctld == transition.STOP_FIRST and not self._configless:
+            return delivery.BEFORE
         # Its old slurmd would register the old hardware with the new slurmctld.
-        return slurmd.CYCLE if name in needs.idle else slurmd.AFTER
-
-    @cached_property
-    def _stopped(self) -> frozenset[str]:
-        surveys = {name: self.situation.surveys.get(self.draft.nodes[name].host) for name in self.held}
-        return frozenset(
-            name for name, each in surveys.items() if each and "active" not in each.units.get("slurmd", ())
-        )
+        return delivery.CYCLE if name in self.draft.needs.idle else delivery.AFTER
 
     @cached_property
     def _shared_files_change(self) -> bool:
@@ -166,7 +193,7 @@ class HostPlans:
         lines = self.draft.files.config.gres_of(name)
         return list(dict.fromkeys(path for line in lines for devices in line.devices for path in devices))
 
-    def _own_files(self, name: str | None, fetches: bool) -> dict[str, str | None]:
+    def _own_files(self, name: str | None, fetches: bool, gpu_ids: list[str]) -> dict[str, str | None]:
         own: dict[str, str | None] = {str(NODE_FILE): None, str(CONFIGLESS_DROP_IN): None}
         if name is None or self._from_backup:
             return own
@@ -180,7 +207,7 @@ class HostPlans:
             "name": name,
             "root": own_settings.hardware_root,
             "hardware": node.hardware,
-            "indices": [gpu.id for gpu in node.gpus()],
+            "indices": gpu_ids,
             "scontrol": self.situation.hosts[node.host].survey.scontrol,
             "environment": {"SLURM_CONF_SERVER": server} if fetches else {},
             "health": {
@@ -197,3 +224,12 @@ class HostPlans:
             unit = f"{MARK}\n[Unit]\nConditionPathExists=\n\n[Service]\nEnvironment=SLURM_CONF_SERVER={server}\n"
             own |= {str(CONFIGLESS_DROP_IN): unit, **dict.fromkeys(MAIN_FILES)}
         return own
+
+
+def _slurmd_runs(survey: Survey) -> bool:
+    return "active" in survey.units.get("slurmd", ())
+
+
+@cache
+def _full_path(name: str) -> str:
+    return str(CONF_DIR / name)

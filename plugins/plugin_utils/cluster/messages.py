@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from ...module_utils.cluster.control import transition as controller
-from ...module_utils.cluster.host import delivery as slurmd
+from ...module_utils.cluster.control import transition
+from ...module_utils.cluster.host import delivery
 from ...module_utils.cluster.host.files import CONF_DIR, TAKEOVER_BACKUP
 from ...module_utils.cluster.node.reasons import PROOF, REBOOT
 from ...module_utils.slurm.hostlist import compress
@@ -13,9 +13,9 @@ from .preflight import grouped
 from .takeover.inventory import as_inventory
 
 _SLURMCTLD = {
-    controller.RECONFIGURE: "Reconfigure: run `scontrol reconfigure`.",
-    controller.RESTART: "Restart slurmctld.",
-    controller.STOP_FIRST: "Start slurmctld.",
+    transition.RECONFIGURE: "Reconfigure: run `scontrol reconfigure`.",
+    transition.RESTART: "Restart slurmctld.",
+    transition.STOP_FIRST: "Start slurmctld.",
 }
 
 
@@ -186,7 +186,7 @@ def _actions(plan: Plan, step: Step) -> Iterator[str]:
         )
     if change.original:
         yield f"Back up each host's Slurm files in {TAKEOVER_BACKUP}."
-    if change.slurmctld == controller.STOP_FIRST:
+    if change.slurmctld == transition.STOP_FIRST:
         yield "Stop slurmctld. Running jobs go on."
     if step.host_plans:
         before = plan.drafter.current.texts if plan.drafter.current else {}
@@ -194,12 +194,12 @@ def _actions(plan: Plan, step: Step) -> Iterator[str]:
         names = [name for name in names if name in change.files or name in change.obsolete]
         hosts = {*step.host_plans, *[plan.situation.inventory.controller] * bool(names)}
         yield f"Bring the files up to date on {compress(hosts)}" + (f": {', '.join(names)}." if names else ".")
-    yield from on("Stop slurmd on {}.", slurmd.STOP, slurmd.CYCLE)
-    yield from on("Restart slurmd on {}.", slurmd.BEFORE)
-    if change.slurmctld != controller.KEEP:
-        yield _SLURMCTLD[change.slurmctld if view.answers else controller.STOP_FIRST]
-    yield from on(("Restart" if view.stored.good else "Start") + " slurmd on {}.", slurmd.AFTER, slurmd.CYCLE)
-    yield from on("Leave slurmd alone on {}: with a device file missing, it would not come back.", slurmd.DEFER)
+    yield from on("Stop slurmd on {}.", delivery.STOP, delivery.CYCLE)
+    yield from on("Restart slurmd on {}.", delivery.BEFORE)
+    if change.slurmctld != transition.KEEP:
+        yield _SLURMCTLD[change.slurmctld if view.answers else transition.STOP_FIRST]
+    yield from on(("Restart" if view.stored.good else "Start") + " slurmd on {}.", delivery.AFTER, delivery.CYCLE)
+    yield from on("Leave slurmd alone on {}: with a device file missing, it would not come back.", delivery.DEFER)
     drained = {name for name in change.release if name in view.nodes and view.nodes[name].drained}
     ours = {name for name in {*drained, *plan.to_drain} if not view.nodes[name].out_by_admin} & plan.goal.nodes.keys()
     ours = {name for name in ours if not view.nodes[name].reason.startswith((REBOOT, PROOF))}
@@ -213,11 +213,11 @@ def _actions(plan: Plan, step: Step) -> Iterator[str]:
     if back := owed & plan.goal.nodes.keys() - view.nodes.keys():
         yield f"Put back the drain or reservation that {compress(back)} had on leaving."
     closed = [name for name, state in view.partitions.items() if state != "UP" and name not in change.states]
-    if closed and change.slurmctld != controller.KEEP:
+    if closed and change.slurmctld != transition.KEEP:
         yield f"Keep the partition{'s' * (len(closed) > 1)} {', '.join(closed)} closed."
     if change.tried:
         yield "Try the prologs and epilogs with a job on each node that has room, and go back if one fails."
     if held := [*change.new, *change.changed]:
         yield f"Keep users' jobs off {compress(held)} until the proof has passed there."
-    if not step.host_plans and change.slurmctld == controller.KEEP and not change.hold and not ours:
+    if not step.host_plans and change.slurmctld == transition.KEEP and not change.hold and not ours:
         yield "Bring the controller's records up to date."

@@ -217,8 +217,11 @@ def _compare_partitions(old: Config, new: Config, needs: Needs) -> None:
 def _compare_nodes(old: Config, new: Config, release: Release, needs: Needs) -> None:
     membership = Level.RECONFIGURE if release >= Release(24, 11) else Level.RESTART_ALL
     found: dict[tuple[Level, str], list[str]] = {}
+    same_gres_conf = old.lines["gres.conf"] == new.lines["gres.conf"]
     for name in {**old.nodes, **new.nodes}:
         before, after = old.nodes.get(name), new.nodes.get(name)
+        if before == after and same_gres_conf:
+            continue
         if before is None:
             level, change, idle = membership, "is added", False
         elif after is None:

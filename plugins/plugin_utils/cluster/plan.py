@@ -9,11 +9,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from ...module_utils.cluster.control import transition as controller
 from ...module_utils.cluster.control.drains import is_ours_to_resume, needs_holding
 from ...module_utils.cluster.control.store import Stored
-from ...module_utils.cluster.control.transition import Transition
-from ...module_utils.cluster.host import delivery as slurmd
+from ...module_utils.cluster.control.transition import KEEP, Transition
+from ...module_utils.cluster.host import delivery
 from ...module_utils.cluster.host.delivery import HostPlan
 from ...module_utils.cluster.host.files import NODE_FILE
 from ...module_utils.cluster.node.reasons import HARDWARE, reason
@@ -205,7 +204,7 @@ class Plan:
             and hooks_change(current, draft.files),
         )
         unit = view.survey.units.get("slurmctld", ())
-        needed = bool(host_plans.by_host or change.hold or change.release) or change.slurmctld != controller.KEEP
+        needed = bool(host_plans.by_host or change.hold or change.release) or change.slurmctld != KEEP
         return Step(
             change, host_plans.by_host, needed or outcome != view.stored or situation.rebuilt or "enabled" not in unit
         )
@@ -252,12 +251,11 @@ class Plan:
     ) -> Transition:
         draft, live = host_plans.draft, self.situation.view.nodes
         reasons = {name: reason(HARDWARE, what) for name, what in held.items()}
+        # Each node that has to register again, with the start time of a slurmd that is to be replaced.
         awaited = {
-            host_plan.node: (live[host_plan.node].started or None)
-            if host_plan.slurmd in RESTARTS and host_plan.node in live
-            else None
-            for host_plan in host_plans.by_host.values()
-            if host_plan.node and host_plan.node not in held and host_plan.slurmd in (*RESTARTS, slurmd.RELOAD)
+            each.node: (live[each.node].started or None) if each.slurmd in RESTARTS and each.node in live else None
+            for each in host_plans.by_host.values()
+            if each.node and each.node not in held and each.slurmd in (*RESTARTS, delivery.RELOAD)
         }
         draining = set(self.to_drain)
         seen = [name for name, node in draft.nodes.items() if node.host in self.situation.hosts or name in draining]

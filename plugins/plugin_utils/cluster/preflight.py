@@ -1,5 +1,6 @@
 """What would make a cluster fail, found before anything changes. Pure."""
 
+import functools
 import ipaddress
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
@@ -85,7 +86,7 @@ def _names(situation: Situation) -> _Faults:
                 continue
             if address is None:
                 yield host, f'the name "{name}" does not resolve. {fix}'
-            elif owner != host and ipaddress.ip_address(address).is_loopback:
+            elif owner != host and is_unusable(address):
                 yield host, f'the name "{name}" resolves to {address}, which is not that host. {fix}'
     taken: dict[tuple[str, str], str] = {}
     for host in sorted(inventory.members["compute"]):
@@ -103,6 +104,7 @@ def _names(situation: Situation) -> _Faults:
             yield host, f'slurm_host_address: "{address}" is no host name or IP address.'
 
 
+@functools.cache
 def is_unusable(address: str | None) -> bool:
     return address is None or ipaddress.ip_address(address).is_loopback
 

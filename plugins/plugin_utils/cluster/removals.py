@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
-from ...module_utils.cluster.control import transition as controller
+from ...module_utils.cluster.control import transition
 from ...module_utils.cluster.host.files import CONF_DIR, NODE_FILE, digest
 from ...module_utils.cluster.host.scripts import OURS
 from ...module_utils.slurm.config import MAIN_FILES, Config
@@ -89,7 +89,7 @@ def _members(plan: Plan) -> Iterator[str]:
     if view.answers:
         # What a run that did not finish has removed is gone, and a partition made with scontrol goes as files are read.
         nodes &= view.nodes.keys()
-        partitions = set(view.partitions) if plan.whole.transition.slurmctld != controller.KEEP else set()
+        partitions = set(view.partitions) if plan.whole.transition.slurmctld != transition.KEEP else set()
     if nodes:
         yield f"The node{'s' * (len(nodes) > 1)} {compress(nodes)}, which slurm_compute no longer lists."
     for name in sorted(partitions - goal.partitions.keys()):

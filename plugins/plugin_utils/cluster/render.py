@@ -61,11 +61,14 @@ class _Shape:
 def render(cluster: Cluster, nodes: Mapping[str, Node]) -> dict[str, str]:
     shapes: dict[str, _Shape] = {}
     groups: dict[_Shape, list[str]] = {}
+    by_kind: dict[str, _Shape] = {}
     for name in sorted(nodes):
-        shape = _shape(name, nodes[name], cluster.settings, cluster.kept_nodes.get(name, {}))
-        members = groups.setdefault(shape, [])
-        shapes[name] = shapes[members[0]] if members else shape
-        members.append(name)
+        node, kept = nodes[name], cluster.kept_nodes.get(name, {})
+        kind = _kind(name, node, kept)
+        if kind not in by_kind:
+            by_kind[kind] = _shape(name, node, cluster.settings, kept)
+        shapes[name] = by_kind[kind]
+        groups.setdefault(shapes[name], []).append(name)
     ranges = {shape: compress(names) for shape, names in groups.items()}
     gres_names = sorted({name for shape in groups for name in shape.gres_names})
     return {
@@ -162,6 +165,13 @@ def _cgroup(cluster: Cluster) -> Values:
     cores = "yes" if cluster.settings.bind_cpus else "no"
     keys = {"ConstrainDevices": "yes", "ConstrainCores": cores, "ConstrainRAMSpace": "yes"}
     return overlay(keys, cluster.settings.cgroup_extra)
+
+
+def _kind(name: str, node: Node, kept: Values) -> str:
+    """Return all that `_shape` depends on, so that it is worked out once for equal nodes."""
+    names = [node.hostname, node.address] if node.hostname != name or node.address != name else []
+    hardware = [node.hardware["cpus"], node.hardware["memory_mib"], node.gpu_kind()]
+    return repr([names, node.hostname == name, hardware, node.options, kept])
 
 
 def _shape(name: str, node: Node, settings: ClusterSettings, kept: Values) -> _Shape:

@@ -1,5 +1,6 @@
 """The rules for one line of gres.conf, whichever node it is for."""
 
+import functools
 import re
 from collections.abc import Iterator
 
@@ -71,7 +72,11 @@ def judge_autodetect(mode: str, release: Release) -> Iterator[Verdict]:
 
 def flags_of(gres: GresLine, release: Release) -> frozenset[str]:
     """The flags that Slurm finds, which it does by looking for each anywhere in the value."""
-    text = gres.options.get("flags", "").lower()
+    return _flags_in(gres.options.get("flags", "").lower(), release)
+
+
+@functools.lru_cache(64)
+def _flags_in(text: str, release: Release) -> frozenset[str]:
     return frozenset(flag for flag, since in _FLAGS.items() if since <= release and flag in text)
 
 
@@ -83,7 +88,8 @@ def links_text(gres: GresLine) -> str | None:
     return gres.options.get("link", gres.options.get("links"))
 
 
-def parse_cores(text: str) -> set[int] | None:
+@functools.lru_cache(64)
+def parse_cores(text: str) -> frozenset[int] | None:
     cores: set[int] = set()
     room = 2 * _MAX_CORES
     for piece in set(text.strip("[]").split(",")) - {""}:
@@ -95,14 +101,15 @@ def parse_cores(text: str) -> set[int] | None:
         if room < 0:
             return None
         cores.update(span)
-    return cores
+    return frozenset(cores)
 
 
-def parse_links(text: str) -> list[int] | None:
+@functools.lru_cache(256)
+def parse_links(text: str) -> tuple[int, ...] | None:
     pieces = [piece for piece in text.split(",") if piece]
     if not all(re.fullmatch(r"-[12]|[0-9]{1,4}", piece) for piece in pieces):
         return None
-    links = [int(piece) for piece in pieces]
+    links = tuple(map(int, pieces))
     return links if links.count(-1) == 1 and max(links) <= _MAX_LINKS else None
 
 

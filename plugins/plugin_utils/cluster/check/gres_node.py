@@ -1,5 +1,6 @@
 """The rules for all the gres.conf lines of one node, taken together and compared with its line in slurm.conf."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -54,9 +55,8 @@ def judge_against_slurm_conf(node: Node) -> Iterator[Problem]:
         yield from _judge_counts(node, name)
     yield from _judge_detected_types(node)
     for line in node.lines:
-        cores = parse_cores(cores_text(line) or "")
-        if cores and node.layout:
-            yield from _judge_cores(node.release, node.layout, line, cores)
+        if node.layout and (problem := _judge_cores(node.release, node.layout, cores_text(line) or "")):
+            yield problem._replace(gres=line)
 
 
 def _judge_uniformity(lines: list[GresLine]) -> Iterator[Problem]:
@@ -240,9 +240,14 @@ def _judge_detected_types(node: Node) -> Iterator[Problem]:
             yield Problem("error", None, message, "Write AutoDetect=nvml, or list each instance with MultipleFiles.")
 
 
-def _judge_cores(release: Release, layout: Layout, line: GresLine, cores: set[int]) -> Iterator[Problem]:
+@functools.lru_cache(256)
+def _judge_cores(release: Release, layout: Layout, text: str) -> Problem | None:
+    """Judge a line's Cores=. Nodes that differ in other ways mostly share it, so the verdict is cached."""
+    cores = parse_cores(text)
+    if not cores:
+        return None
     size, total = layout.cores_per_socket, layout.sockets * layout.cores_per_socket
-    shown = f"Cores={shorten(cores_text(line) or '')}"
+    shown = f"Cores={shorten(text)}"
     per_socket = Counter(core // size for core in cores)
     first = min(cores) % total // size * size
     fix = f"Write Cores={first}-{first + size - 1}, or whichever socket the GPU is on; or leave Cores out."
@@ -252,13 +257,14 @@ def _judge_cores(release: Release, layout: Layout, line: GresLine, cores: set[in
     if max(cores) >= total:
         effect = _INVALID if strict else f"Slurm logs an error and ignores it. From 24.11, {_INVALID}"
         message = f"{shown} goes past the node's {total} cores: it takes core numbers, not thread or CPU ids. {effect}"
-        yield Problem("error" if strict else "warning", line, message, fix)
-    elif any(count != size for count in per_socket.values()):
+        return Problem("error" if strict else "warning", None, message, fix)
+    if any(count != size for count in per_socket.values()):
         message = f"{shown} is only part of a socket of {size} cores. {'' if strict else 'From 24.11, '}{_INVALID}"
-        yield Problem("error" if strict else "warning", line, message, fix)
-    elif 1 < len(per_socket) < layout.sockets and release >= Release(25, 11):
+        return Problem("error" if strict else "warning", None, message, fix)
+    if 1 < len(per_socket) < layout.sockets and release >= Release(25, 11):
         message = f"{shown} covers {len(per_socket)} of {layout.sockets} sockets, but only one or all pass. {_INVALID}"
-        yield Problem("error" if layout.stated else "warning", line, message, fix)
+        return Problem("error" if layout.stated else "warning", None, message, fix)
+    return None
 
 
 def _as_gres(name: str, lines: list[GresLine]) -> str:

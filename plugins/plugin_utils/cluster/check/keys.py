@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterator
 
 from ....module_utils.slurm.config import RECORD_KEYS, REPEATABLE_KEYS
 from ....module_utils.slurm.release import Release
@@ -41,6 +42,11 @@ def check_lines(report: Report, file: str, lines: list[Line], gaps: list[Line]) 
     """`file` is the part of KEYS that has the keys with which these lines may begin."""
     # Large files repeat the same few pairs.
     judge = functools.cache(functools.partial(_judge, report.release))
+
+    @functools.cache
+    def judge_options(section: str, pairs: tuple[tuple[str, str], ...]) -> list[_Verdict]:
+        return [*_repeats_in(pairs), *filter(None, (judge(section, *pair) for pair in pairs))]
+
     unknown: set[tuple[str, str]] = set()
     for line in gaps:
         _check_gap(report, file, line)
@@ -50,8 +56,7 @@ def check_lines(report: Report, file: str, lines: list[Line], gaps: list[Line]) 
         section = _section_after(file, first)
         verdicts = [judge(file, *line.pairs[0])]
         if section:
-            verdicts += [judge(section, *pair) for pair in line.pairs[1:]]
-            _check_repeats_within(report, line)
+            verdicts += judge_options(section, line.pairs[1:])
         elif first in KEYS[file]:
             _check_stands_alone(report, line)
             if first in earlier and not _repeatable(first, report.release):
@@ -102,12 +107,12 @@ def _check_stands_alone(report: Report, line: Line) -> None:
         report.error(line, f"{other} follows {key}, which must be alone on its line. {REFUSES}", fix)
 
 
-def _check_repeats_within(report: Report, line: Line) -> None:
+def _repeats_in(pairs: tuple[tuple[str, str], ...]) -> Iterator[_Verdict]:
     seen = set()
-    for key, _ in line.pairs[1:]:
+    for key, _ in pairs:
         if key.lower() in seen:
-            report.warning(
-                line,
+            yield (
+                "warning",
                 f"{shorten(key)} is on this line more than once. Slurm uses the last value and drops the rest.",
                 "Keep one. Several values go in one list, with commas.",
             )

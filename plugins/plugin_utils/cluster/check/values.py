@@ -1,5 +1,6 @@
 """Numbers, booleans and times, as Slurm reads them."""
 
+import functools
 import re
 
 from ....module_utils.common.durations import slurm_seconds
@@ -14,6 +15,7 @@ SUSPEND_FIX = "Write seconds, or INFINITE."
 INFINITE = -1
 
 
+@functools.lru_cache(256)
 def integer(text: str, bits: int = 64) -> int | None:
     """Read an unsigned number as C does, where a leading 0 means octal. Return None if Slurm would refuse it."""
     if text.lower() in ("unlimited", "infinite"):

@@ -41,9 +41,10 @@ def situation_of(task_vars: TaskVars, template: variables.Template) -> Situation
 
 def _host(report: str, recorded: dict[str, Any] | None) -> Host:
     data = json.loads(report)
-    if data["survey"]["hardware"] == recorded:
+    found = data["survey"]["hardware"]
+    if found and recorded and found["gpus"] == recorded["gpus"]:
         # One copy instead of two, which counts at thousands of nodes.
-        data["survey"]["hardware"] = recorded
+        found["gpus"] = recorded["gpus"]
     survey, settings = Survey(**data["survey"]), host_settings_from_dict(data["settings"])
     return Host(survey, settings, tuple(data["ahead"]), data["shared"], data["features_had"], data["runtimes_had"])
 
