@@ -14,9 +14,10 @@ from typing import Any, Unpack
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.client.client import Client
-from gpuyard.core import run as model
 from gpuyard.core.options import PathText
 from gpuyard.core.records import Record
+from gpuyard.core.run import Run as RunSpec
+from gpuyard.core.run import Target
 from gpuyard.core.status import RunStatus, State, TaskStatus
 from gpuyard.formats.command.build import build_run, build_target
 from gpuyard.formats.command.options import Options
@@ -107,9 +108,7 @@ def attach(run_id: str) -> Run:
     return Run(client, client.records.find(run_id))
 
 
-def _request(
-    command: Sequence[PathText], options: Options, ask: bool
-) -> tuple[model.Run, model.Target, Mapping[str, str]]:
+def _request(command: Sequence[PathText], options: Options, ask: bool) -> tuple[RunSpec, Target, Mapping[str, str]]:
     if not _fits(command, Sequence[PathText]):
         raise GpuyardError(
             'The command has to be a list of strings, such as ["python", "train.py"]. For a shell: ["sh", "-c", TEXT].'

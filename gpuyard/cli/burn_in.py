@@ -9,11 +9,11 @@ from click.core import ParameterSource
 from gpuyard.burn_in import report, runner
 from gpuyard.burn_in.report import files
 from gpuyard.burn_in.request import NEEDS, NodeOptions, Request
-from gpuyard.cli.common.cluster_tests import begin, container_options, print_dry_run, resolved
+from gpuyard.cli.common.cluster_tests import begin, container_options, resolved
 from gpuyard.cli.common.commands import command
 from gpuyard.cli.common.flags import complete_runs, dry_run_option, format_option, read_with
 from gpuyard.cli.common.options import option, placement_options, purpose_option, target_options
-from gpuyard.cli.common.output import copy_out, new_client
+from gpuyard.cli.common.output import copy_out, new_client, print_dry_run
 from gpuyard.core import units
 from gpuyard.core.options import absolute
 from gpuyard.core.records import Record

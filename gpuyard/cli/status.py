@@ -67,10 +67,10 @@ def _models_passed(client: Client, record: Record) -> bool:
 
 
 def _search_passed(client: Client, record: Record) -> bool:
-    from gpuyard.formats.experiments.report import collect as report
+    from gpuyard.formats.experiments.report import collect
 
     try:
-        outcome = report.again(client, record)
+        outcome = collect.again(client, record)
     except GpuyardError as error:
         logger.error(f"the trials could not be ranked, so there is no verdict. {error}")
         return False

@@ -9,8 +9,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 
 from gpuyard.cli.common.commands import stacked
 from gpuyard.cli.common.options import option
-from gpuyard.cli.common.output import copy_out, echo_json, new_client
-from gpuyard.core import shell
+from gpuyard.cli.common.output import new_client
 from gpuyard.core.options import absolute
 from gpuyard.core.run import Target
 from gpuyard.formats.nccl.request import Setting
@@ -50,7 +49,3 @@ def begin(request: Setting, target: Target) -> Cluster:
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     return Cluster(new_client(), target)
-
-
-def print_dry_run(text: str, style: str) -> None:
-    echo_json({"dry_run": text}) if style == "json" else copy_out([shell.encoded(text)])

@@ -12,6 +12,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import
 from gpuyard.cli.common import status_rows
 from gpuyard.client.client import Client
 from gpuyard.client.query import seeds
+from gpuyard.core import shell
 from gpuyard.core.records import Record
 from gpuyard.core.status import RunStatus, State
 from gpuyard.target.work_folder import output_folder
@@ -99,6 +100,10 @@ def as_json(record: Record, status: RunStatus | None) -> dict[str, Any]:
 def copy_out(chunks: Iterable[bytes], err: bool = False) -> None:
     for chunk in chunks:
         click.echo(chunk, nl=False, err=err)
+
+
+def print_dry_run(text: str, style: str) -> None:
+    echo_json({"dry_run": text}) if style == "json" else copy_out([shell.encoded(text)])
 
 
 def exit_unless_good(status: RunStatus) -> None:

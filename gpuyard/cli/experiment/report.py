@@ -33,16 +33,16 @@ def report(source: str | None, output: Path | None, style: str) -> None:
     RUN is an id, or its start or end; the default is the newest experiment. A FOLDER of results is read as it is. The
     exit status is 0 if the experiment has succeeded.
     """
-    from gpuyard.formats.experiments.report import collect as reports
+    from gpuyard.formats.experiments.report import collect
 
     if source and (os.sep in source or os.path.isdir(source)):
         if output:
             raise click.UsageError("A folder's report is written in that folder. Give --output only with a run.")
-        outcome = reports.of_folder(Path(source))
+        outcome = collect.of_folder(Path(source))
     else:
         client = new_client()
-        record = client.records.find(source) if source else reports.newest(client)
-        outcome = reports.again(client, record, output, always_page=True)
+        record = client.records.find(source) if source else collect.newest(client)
+        outcome = collect.again(client, record, output, always_page=True)
     if style == "json":
         echo_json(outcome.as_json())
     else:

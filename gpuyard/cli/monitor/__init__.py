@@ -35,7 +35,7 @@ def _seconds(ctx: click.Context, param: click.Parameter, value: float) -> float:
 @format_option()
 def monitor(target: Target, web: bool, port: int | None, interval: float, limit: int, once: bool, style: str) -> None:
     """Watch GPUs, the queue and your runs. Ctrl-C quits."""
-    from gpuyard.cli.monitor import view as monitor_view
+    from gpuyard.cli.monitor import view
     from gpuyard.monitor.monitor import Monitor
     from gpuyard.monitor.server import Server
 
@@ -54,12 +54,12 @@ def monitor(target: Target, web: bool, port: int | None, interval: float, limit:
         # A message would be scribbled over the live view.
         logger.setLevel(logging.CRITICAL)
         with watched.following(), contextlib.suppress(KeyboardInterrupt):
-            monitor_view.follow(watched.view)
+            view.follow(watched.view)
     else:
         watched.refresh()
-        view = watched.view()
-        echo_json(view) if style == "json" else monitor_view.echo(view)
-        if view["cluster"]["error"] or view["runs"]["error"]:
+        shown = watched.view()
+        echo_json(shown) if style == "json" else view.echo(shown)
+        if shown["cluster"]["error"] or shown["runs"]["error"]:
             raise SystemExit(1)
 
 

@@ -7,11 +7,11 @@ import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.cli.common.backup import back_up
-from gpuyard.cli.common.cluster_tests import begin, container_options, print_dry_run, resolved
+from gpuyard.cli.common.cluster_tests import begin, container_options, resolved
 from gpuyard.cli.common.commands import Decorator, Group, command, flag, heading, stacked
 from gpuyard.cli.common.flags import dry_run_option, format_option, read_with
 from gpuyard.cli.common.options import option, placement_options, purpose_option, target_options
-from gpuyard.cli.common.output import echo_json
+from gpuyard.cli.common.output import echo_json, print_dry_run
 from gpuyard.cli.nccl.report import expectation_from, print_verdict, verdict_options
 from gpuyard.core import units
 from gpuyard.core.options import absolute
@@ -44,12 +44,13 @@ _setting_options = stacked(
         callback=read_with(units.seconds),
         help="Each job's limit.  [default: 15m for a test, 30m for a build]",
     ),
-    click.option(
+    flag(
         "--queue-time",
         "queue_time_s",
         metavar="TIME",
         callback=read_with(units.seconds),
         help="Give up on jobs that wait this long.  [default: 30m in a search, else never]",
+        heading="Resources",
     ),
     option("sbatch"),
     placement_options,
@@ -116,7 +117,9 @@ def build(source: str, target: Target, dry_run: bool, style: str, **options: Any
 @command(example="gpuyard nccl run all_reduce --nodes 2 --image pytorch.sqsh")
 @click.argument("collective", metavar="[COLLECTIVE]", type=_choice(requests.COLLECTIVES), required=False)
 @option("nodes", help="[default: 2, or those of --nodelist or --platform]")
-@_number("--gpus-per-node", help="0 tests the CPUs, with gloo.  [default: all]")
+@flag(
+    "--gpus-per-node", type=int, metavar="N", help="0 tests the CPUs, with gloo.  [default: all]", heading="Resources"
+)
 @option("tasks_per_node", help="On CPUs.  [default: 1]")
 @click.option(
     "--fabric", type=_choice(FABRICS), default="auto", show_default=True, help="The network that NCCL has to use."
@@ -130,6 +133,7 @@ def build(source: str, target: Target, dry_run: bool, style: str, **options: Any
 @click.option("--binary", metavar="FILE", help="A ready program of nccl-tests, by its path in the job.")
 @click.option("--python", metavar="FILE", default=Request.python, show_default=True, help="The one that has torch.")
 @_benchmark_options
+@heading("Verdict")
 @click.option("--find-bad-node", is_flag=True, help="Test pairs of nodes, and name the one at fault.")
 @click.option("--drain", is_flag=True, help="Drain the node that is named. Needs a Slurm admin.")
 @verdict_options
@@ -142,8 +146,11 @@ def build(source: str, target: Target, dry_run: bool, style: str, **options: Any
     heading="Passed on",
 )
 @option("srun")
-@click.option(
-    "--exclusive/--no-exclusive", default=None, help="Share no node with other jobs.  [default: on a cluster]"
+@flag(
+    "--exclusive/--no-exclusive",
+    default=None,
+    help="Share no node with other jobs.  [default: on a cluster]",
+    heading="Resources",
 )
 @_setting_options
 def run(

@@ -9,17 +9,17 @@ import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.cli.common.backup import back_up
-from gpuyard.cli.common.commands import command, flag, stacked
+from gpuyard.cli.common.commands import command, flag
 from gpuyard.cli.common.flags import complete_runs, dry_run_option, format_option, read_with
 from gpuyard.cli.common.options import backend_option, option, options_for, purpose_option
-from gpuyard.cli.common.output import as_json, copy_out, echo_json, echo_status, new_client
+from gpuyard.cli.common.output import as_json, copy_out, echo_json, echo_status, new_client, print_dry_run
 from gpuyard.client.client import Client
-from gpuyard.core import shell, units
+from gpuyard.core import units
 from gpuyard.core.records import Record
 from gpuyard.formats.pipelines.read import report
-from gpuyard.formats.pipelines.run import report as starting_report
 from gpuyard.formats.pipelines.run import runner
 from gpuyard.formats.pipelines.run.options import MODELHUB, NEEDS, Options, backends, taking
+from gpuyard.formats.pipelines.run.report import follow, passed
 from gpuyard.log import logger
 
 _FILE = click.Path(path_type=Path, readable=False)
@@ -44,7 +44,8 @@ _modelhub_flag = partial(flag, heading="ModelHub", takes=lambda backend: backend
 @format_option()
 @purpose_option
 @backend_option(NEEDS, backends(), backends()[0])
-@stacked(*(option(name, envvar=None) for name in ("host", "folder")))
+@option("host", envvar=None, help="Go there over SSH.  [env: GPUYARD_HOST]")
+@option("folder", envvar=None, help="For logs, images and artifacts.  [env: GPUYARD_FOLDER]")
 @options_for(backends(), "jump_host", "ssh_port", "ssh_key", "kubeconfig", "kube_context", "namespace")
 @option("clusters", "cluster")
 @options_for(backends(), "partition", "account", "qos", "service_account", "pull_secrets")
@@ -79,8 +80,7 @@ def start(
     client.labels["config"] = str(file)
     starter = runner.Starter(pipeline, options, client)
     if dry_run:
-        text = starter.describe()
-        echo_json({"dry_run": text}) if style == "json" else copy_out([shell.encoded(text)])
+        print_dry_run(starter.describe(), style)
         return
     record = starter.start()
     if isinstance(record, runner.UpToDate):
@@ -112,12 +112,12 @@ def _wait(client: Client, record: Record, quiet: bool, style: str) -> None:
         copy_out([lines], err=style == "json")
 
     try:
-        status = starting_report.follow(client, record, None if quiet else show)
+        status = follow(client, record, None if quiet else show)
     except KeyboardInterrupt:
         logger.info(f"\nThe run goes on. See: gpuyard status {record.id}\nTo stop it: gpuyard cancel {record.id}")
         raise SystemExit(1) from None
     echo_json(as_json(record, status)) if style == "json" else echo_status(record, status)
     back_up(client, record)
-    if not starting_report.passed(status):
+    if not passed(status):
         logger.info(f"To run only what is left, give the same command with: --resume {record.id}")
         raise SystemExit(1)

@@ -10,10 +10,9 @@ from gpuyard.cli.common.backup import back_up
 from gpuyard.cli.common.commands import command, stacked
 from gpuyard.cli.common.flags import dry_run_option, format_option
 from gpuyard.cli.common.options import option, target_options
-from gpuyard.cli.common.output import as_json, copy_out, echo_json, exit_unless_good, new_client
+from gpuyard.cli.common.output import as_json, copy_out, echo_json, exit_unless_good, new_client, print_dry_run
 from gpuyard.cli.submit.sbatch_flags import WithSbatchFlags, flags_given
 from gpuyard.client.client import Client
-from gpuyard.core import shell
 from gpuyard.core.options import TargetOptions
 from gpuyard.core.records import Record
 from gpuyard.core.run import Run, Target
@@ -62,8 +61,7 @@ def submit(
     run, target = build_run(command, options, target, ask=not dry_run, interactive=interactive, flags=flags_given())
     client = new_client()
     if dry_run:
-        text = client.dry_run(run, target)
-        echo_json({"dry_run": text}) if style == "json" else copy_out([shell.encoded(text)])
+        print_dry_run(client.dry_run(run, target), style)
     elif interactive:
         _interact(client, run, target)
     elif wait:

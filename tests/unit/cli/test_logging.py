@@ -1,7 +1,11 @@
 """What the command shows of the log, with and without --debug, and what the API leaves alone."""
 
+import json
 import logging
+import re
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
@@ -81,3 +85,18 @@ def test_one_thread_does_not_capture_the_warnings_of_another():
         pool.submit(log.logger.warning, "another's").result()
 
     assert (captured, shown) == (["mine"], ["Warning: another's"])
+
+
+def test_a_role_gives_its_warnings_to_ansible(tmp_path):
+    model = {"name": "m", "dockerfile": "image", "scripts": "run.sh", "n_gpus": "0", "tagz": []}
+    (tmp_path / "models.json").write_text(json.dumps([model]))
+    (tmp_path / "image.Dockerfile").write_text("# CONTEXT {}\nFROM busybox\n")
+    (tmp_path / "run.sh").write_text("true\n")
+    variables = json.dumps({"gpuyard_models_project": str(tmp_path), "gpuyard_models_tags": ["m"]})
+    playbook = ["ansible-playbook", "--check", "-i", "localhost,", "-c", "local", "playbooks/run_models.yml"]
+
+    done = subprocess.run([*playbook, "-e", variables], cwd=Path(__file__).parents[3], capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stdout
+    assert re.search(r"^\[WARNING\]: \S*models.json.*tagz", done.stderr, re.MULTILINE)
+    assert "tagz: unknown" not in done.stdout

@@ -16,6 +16,7 @@ from gpuyard.formats.pipelines.modelhub import http, runner
 from gpuyard.formats.pipelines.modelhub.credential import renewal_time
 from gpuyard.formats.pipelines.modelhub.redaction import Secrets
 from gpuyard.formats.pipelines.pipeline import Pipeline, Stage
+from gpuyard.log import Handler, handled_by
 from tests.support.messages import logged
 from tests.support.modelhub import API_KEY, CLIENT, SECRET, jwt, serve
 
@@ -27,6 +28,16 @@ def start(service, dry_run=False, **variables):
     waits = any(fault in ("hang", "trickle") for faults in service.faults.values() for fault in faults)
     environ = {**service.environ, **variables}
     return runner.start(PIPELINE, environ, dry_run, timeout_s=0.4 if waits else 30)
+
+
+def test_debug_shows_each_request_and_no_secret(service):
+    shown = []
+
+    with handled_by(Handler(shown.append), debug=True):
+        start(service)
+
+    assert any(line.startswith("Debug: POST http") and line.endswith("/submit") for line in shown)
+    assert not any(SECRET in line or "Bearer" in line for line in shown)
 
 
 def test_a_pipeline_is_created_once_and_then_replaced(service):
