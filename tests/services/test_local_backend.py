@@ -190,7 +190,7 @@ def test_a_start_that_fails_leaves_none_of_the_shells_variables(tmp_path, monkey
     def full(work):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(main.life, "admit", full)
+    monkeypatch.setattr(main.lifecycle, "admit", full)
 
     with pytest.raises(OSError, match="No space"):
         main._start(tmp_path, Plan("run", [JobPlan("a")], runner=PROCESSES), {"KEY": "hush-hush"})
