@@ -84,7 +84,7 @@ class Backend(Protocol):
         """What is wrong with the values of the options that it honours. Pure."""
 
     def render(self, record: Record, images: Mapping[str, str]) -> Request:
-        """Pure. `images` has the file on the target for each image that the run names by URI."""
+        """Return what is submitted. Pure. `images` has the target's file for each image that is named by URI."""
 
     def submit(self, record: Record, request: Request, secrets: Mapping[str, str]) -> Mapping[str, str]:
         """Return the scheduler's id for each job, or "" for an incidental one that it has refused.
@@ -162,7 +162,7 @@ class Reserves(Protocol):
 @runtime_checkable
 class Surveys(Protocol):
     def survey(self) -> "Cluster":
-        """For the monitor: the nodes with what they have in use, and everyone's jobs."""
+        """Return the nodes with what they have in use, and everyone's jobs, for the monitor."""
 
 
 @runtime_checkable
@@ -170,7 +170,7 @@ class KeepsArtifacts(Protocol):
     """A backend whose artifacts are not in the work folder."""
 
     def usable_artifacts(self, work: str) -> Collection[str]:
-        """Those that a later run can take from the run with this work folder."""
+        """Name the artifacts that a later run can take from the run with this work folder."""
 
 
 @runtime_checkable

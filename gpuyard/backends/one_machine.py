@@ -29,7 +29,7 @@ _DRIVER = "programs.local_scheduler.main"
 _NO_DRIVER = re.compile(r"^its work folder is gone|it has not been started$")
 
 
-class Driven(OnHost):
+class OneMachine(OnHost):
     """What the backends docker and local have in common."""
 
     _machine_command = "machine"
@@ -97,7 +97,7 @@ class Driven(OnHost):
 
 
 def job_plan(job: Job, **more: Any) -> dict[str, object]:
-    """With only what differs from JobPlan's defaults."""
+    """Return the job's entry in plan.json, with only what differs from JobPlan's defaults."""
     wanted, checkpoint = job.resources, job.checkpoint
     plan = JobPlan(
         job.name,

@@ -49,7 +49,7 @@ def memory_reason(details: str = "", how: str = "") -> str:
 
 
 def failure(code: int | None, log: Iterable[str], error: str) -> Ending:
-    """For a task that failed by itself. Our own lines in its log come before `error`, which its program wrote."""
+    """Explain a task that failed by itself. Our own lines in its log come before `error`, its program's."""
     ours = [found[1].rstrip(".") for found in map(_OUR_LINE.match, log) if found]
     if own_limit := next((line for line in ours if line.startswith(TIMED_OUT_LINE)), None):
         reason = "".join(filter(str.isprintable, own_limit.replace("gpuyard:", "it", 1)))

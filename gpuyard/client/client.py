@@ -131,7 +131,7 @@ class Client:
         return record, replace(request, warnings=[*warnings, *request.warnings]), files
 
     def resolved(self, target: Target, ask: bool = True) -> Target:
-        """With the cluster, or the kubeconfig, context and namespace, that it means now. `ask` needs them to exist."""
+        """Fill in the cluster, context or project that the target means today. With `ask`, it has to exist."""
         if (target, ask) not in self._resolved:
             refusals.check_target(target)
             backend = self._backend(target)
@@ -238,7 +238,7 @@ class Client:
         return record, request, values
 
     def key_file(self, record: Record) -> Path:
-        """Until the run has ended, it holds the key of the run's server if that was made for it."""
+        """Return the file that holds the key which was made for a run's server, until the run has ended."""
         return serving_key.key_file(self._home, record.id)
 
     def _secret_values(self, record: Record, given: Mapping[str, str] | None) -> dict[str, str]:
@@ -253,7 +253,7 @@ class Client:
         return [self._home] if target.host else [self._home, Path(self.folder(target))]
 
     def _end(self, record: Record, state: State, code: int | None, reason: str) -> None:
-        """For a run that the target knows nothing of."""
+        """Record the end of a run that the target knows nothing of."""
         tasks = [TaskStatus(job.name, index, state, code, reason) for job in record.run.jobs for index in job.indices]
         self._note(record, "ended", tasks=list(map(asdict, tasks)))
         self._release(record)
@@ -270,7 +270,7 @@ class Client:
         return self.statuses([record])[0]
 
     def statuses(self, records: Sequence[Record], look_only: bool = False) -> list[RunStatus]:
-        """With `look_only`, nothing on a target is stopped or removed. The next call without it catches up."""
+        """Poll several runs. With `look_only`, stopping and removing on the target is left to a later call."""
         return polling.statuses(records, self._backend, self._note, self._release, look_only)
 
     def watch(self, record: Record, deadline: float | None = None, quiet: bool = False) -> Iterator[RunStatus]:
@@ -408,7 +408,7 @@ class Client:
         return backend.reservation_nodes(name) if isinstance(backend, base.Reserves) else frozenset()
 
     def present_artifacts(self, target: Target, work: str, names: Collection[str]) -> set[str]:
-        """Those of these artifacts that a later run can take from the run with this work folder."""
+        """Return those of `names` that a later run can take from the run with this work folder."""
         from gpuyard.client import artifacts
 
         if isinstance(backend := self._backend(target), base.KeepsArtifacts):

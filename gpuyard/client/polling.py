@@ -63,7 +63,7 @@ def statuses(
 
 
 def _is_submitted(record: Record, history: History) -> bool:
-    """Until then, a job that the scheduler does not have may be about to reach it."""
+    """Whether the submission is over. Until then, a job that the scheduler lacks may be about to reach it."""
     with contextlib.suppress(OSError):
         if time.time() - (record.folder / "run.json").stat().st_mtime > _SUBMISSION_S:
             return True

@@ -30,7 +30,7 @@ def with_shared_code(run: Run) -> Run:
 
 
 def describe(record: Record) -> list[str]:
-    """For a dry run."""
+    """Say in a dry run what is copied from an earlier run."""
     return [f"First, {old} is copied to {new}." for old, new in _copies(record)]
 
 

@@ -192,7 +192,7 @@ class Capabilities:
 
     @property
     def runs_once(self) -> bool:
-        """Of the schedulers, only sbatch can be told not to queue a job again."""
+        """Whether a job can be kept from being queued again. Among the schedulers, only sbatch can be told so."""
         return not self.shared_queue or "options.sbatch" in self.honours
 
     @property
@@ -231,5 +231,5 @@ def describe(name: str) -> str:
 
 
 def asked_for(job: Job, names: Iterable[str]) -> list[str]:
-    """Those of these keys of OPTIONS that the job uses."""
+    """Return the keys of OPTIONS, among `names`, that the job uses."""
     return [name for name in names if (OPTIONS[name].asked or attrgetter(name))(job)]

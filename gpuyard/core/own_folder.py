@@ -41,7 +41,7 @@ def is_needed(job: Job) -> bool:
 
 
 def lines(job: Job, folder: str) -> list[str]:
-    """For a task's script, to go from the shared copy of the code to $_own. `folder` is where that script lies."""
+    """Return the lines that move a task from the shared copy of the code to $_own. Its script is in `folder`."""
     name = f'"{job.name if job.shares else "task"}-$GPUYARD_ARRAY_INDEX"'
     if job.checkpoint or job.resources.nodes * job.resources.tasks_per_node > 1:
         # No one process outlasts all its ranks and attempts, so the copy stays, and a fetch takes the files from it.

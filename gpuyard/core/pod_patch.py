@@ -35,7 +35,7 @@ def read_patch(path: Path) -> Mapping[str, Any]:
 
 
 def patch_faults(job: Job) -> Iterator[str]:
-    """For a patch that came from no file."""
+    """Check a job's patch, which may have come from the API and not from a file."""
     try:
         if job.pod.patch:
             _checked(Document.of(job.pod.patch, "The pod patch"))

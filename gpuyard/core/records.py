@@ -66,7 +66,7 @@ class Record:
     # The folder on the target that holds the scripts, logs and exit files.
     work: str
     folder: Path
-    # Of its run.json.
+    # The format number of its run.json.
     format: int = FORMAT
 
     @property
@@ -83,7 +83,7 @@ class Record:
         _write(self.folder / "events" / name, {"kind": kind, **details})
 
     def events(self) -> list[dict[str, Any]]:
-        """Oldest first."""
+        """Return the run's events, oldest first."""
         folder = self.folder / "events"
         return [_read(folder / name) for name in _names(folder) if name.endswith(".json")]
 
@@ -98,7 +98,7 @@ class Records:
         return self._root / run_id[:8] / run_id[9:13] / run_id
 
     def ids(self) -> Iterator[str]:
-        """Newest first."""
+        """Yield the ids of all runs, newest first."""
         for day in reversed(_names(self._root)):
             for minute in reversed(_names(self._root / day)):
                 for name in reversed(_names(self._root / day / minute)):

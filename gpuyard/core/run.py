@@ -133,7 +133,7 @@ class Pod:
     output_in_log: bool = False
     # Laid over each pod's template, as `kubectl patch` would.
     patch: Mapping[str, Any] = field(default_factory=dict)
-    # Of the claim that the run makes for JOB_OUTPUT.
+    # The size of the claim that the run makes for JOB_OUTPUT.
     output_mib: int | None = None
 
 
@@ -253,7 +253,7 @@ class Job:
     # An earlier job of the run, whose copy of the code and JOB_OUTPUT this one has too.
     shares: str | None = None
     vm: Vm = Vm()
-    # It only tells of the run, whose state is that of the other jobs.
+    # Whether it only reports on the run, as to Slack. Such a job does not count towards the run's state.
     incidental: bool = False
     # The command of this array itself gives each task a working folder of its own.
     makes_own_folder: bool = False

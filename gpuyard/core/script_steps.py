@@ -39,7 +39,7 @@ def srun_lines(text: str) -> Iterator[int]:
 
 
 def with_srun_spelled_out(text: str) -> str:
-    """With srun in place of each variable that holds it."""
+    """Put srun in place of each variable that holds it."""
     holders = set(re.findall(r"""\b(\w+)=["'(]+(?:\S*/)?srun\b""", text))
     return re.sub(r'("?)\$\{?(\w+)(?:\[@\])?\}?\1', lambda use: "srun" if use[2] in holders else use[0], text)
 

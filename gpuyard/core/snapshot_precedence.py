@@ -7,7 +7,7 @@ from gpuyard.core.run import Run
 
 
 def with_hook(run: Run) -> Run:
-    """For rendering only: the hook is ours, and no part of the record."""
+    """Add the hook's files to each job that has code. It is for rendering only, and no part of the record."""
     if not any(job.code for job in run.jobs):
         return run
     hook = {"sitecustomize.py": Path(__file__).with_name("snapshot_hook.py").read_text(encoding="utf-8")}
@@ -15,5 +15,5 @@ def with_hook(run: Run) -> Run:
 
 
 def lines(copy: str) -> list[str]:
-    """For after the job's variables. `copy` is shell text for the snapshot's folder."""
+    """Return the lines that turn the hook on, after the job's variables. `copy` is shell text for the snapshot."""
     return [f'export GPUYARD_SNAPSHOT={copy} PYTHONPATH="$GPUYARD_FILES${{PYTHONPATH:+:$PYTHONPATH}}"']

@@ -48,7 +48,7 @@ TaskKey = tuple[str, int | None]
 
 @frozen
 class TaskStatus:
-    """Of a job, or of one index of an array."""
+    """The status of a job, or of one index of an array."""
 
     job: str
     index: int | None

@@ -65,6 +65,6 @@ class Logs:
 
 
 def _as_shown(data: bytes) -> str:
-    """Without colours, and of a progress bar only its last state."""
+    """Return a log as a terminal shows it, without colours and with only the last state of a progress bar."""
     lines = _ESCAPE.sub("", data.decode(errors="replace")).split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)

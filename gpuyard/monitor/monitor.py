@@ -22,7 +22,7 @@ FORMAT = 1
 
 
 class NotShown(GpuyardError):
-    """Only what the list of runs holds can be asked for."""
+    """A run or a task was asked for that is not in the monitor's list."""
 
 
 class Monitor:
@@ -55,7 +55,7 @@ class Monitor:
             stopped.set()
 
     def view(self, most_jobs: int | None = None) -> dict[str, Any]:
-        """Asks nobody."""
+        """Return the latest data, without asking the target."""
         feeds = {name: feed.view() for name, feed in self._feeds.items()}
         if (cluster := feeds["cluster"]["data"]) and most_jobs and len(queue := cluster["queue"] or ()) > most_jobs:
             feeds["cluster"]["data"] = {**cluster, "queue": queue[:most_jobs], "queue_left_out": len(queue) - most_jobs}

@@ -70,7 +70,7 @@ def _unanswered(record: Record) -> RunStatus:
 def _describe(record: Record, status: RunStatus) -> dict[str, Any]:
     tasks = list(status.tasks)
     if len(tasks) > _MOST_TASKS:
-        # Of a large sweep, those whose logs people look for.
+        # In a large sweep, show first the tasks whose logs people look for.
         dull = {State.SUCCEEDED: 1, State.PENDING: 2, State.SKIPPED: 2}
         tasks = sorted(tasks, key=lambda task: dull.get(task.state, 0))[:_MOST_TASKS]
     return {

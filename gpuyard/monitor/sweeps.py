@@ -41,7 +41,7 @@ class Sweeps:
         return self._plots.get(record.id, read)
 
     def _series(self, record: Record, plan: Experiment) -> Mapping[str, metrics.Series]:
-        """From the target, or else from the results that were fetched."""
+        """Read the metrics from the target, or else from the results that were fetched."""
         try:
             return metrics.live(self._client, record, MOST_TRIALS) or _fetched(record, plan)
         except GpuyardError:

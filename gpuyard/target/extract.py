@@ -153,7 +153,7 @@ def _below(destination: Path, name: str) -> Path | None:
 
 
 def _stays_inside(link: str, depth: int) -> bool:
-    """After a name, which may itself be a link, `..` could lead anywhere."""
+    """Whether a link stays in the folder. `..` after a name is refused, since that name may itself be a link."""
     parts = [part for part in link.split("/") if part not in ("", ".")]
     ups = parts.count("..")
     return bool(link) and not link.startswith("/") and ups <= depth and ".." not in parts[ups:]

@@ -35,7 +35,7 @@ def packed(entry: str) -> bytes:
 
 
 def as_file(entry: str) -> str:
-    """For Request.files, which shell.encoded turns back into the same bytes."""
+    """Return the zipapp as a text for Request.files, which shell.encoded turns back into the same bytes."""
     return packed(entry).decode(errors="surrogateescape")
 
 

@@ -21,7 +21,7 @@ def finder() -> str:
 
 
 def finder_for(transport: Transport) -> str:
-    """On this machine, the Python that runs us will do."""
+    """Like `finder`, but on this machine it takes the Python that runs us."""
     return f"_python={shell.word(sys.executable)}" if isinstance(transport, Local) else finder()
 
 

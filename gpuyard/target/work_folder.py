@@ -167,7 +167,7 @@ def send(transport: Transport, content: Iterable[bytes], destination: str) -> No
 
 
 def _regrouped(content: Iterable[bytes]) -> Iterator[bytes]:
-    """At least one chunk, so that an empty file arrives too."""
+    """Regroup the content in chunks. There is at least one, so that an empty file arrives too."""
     held, any_sent = bytearray(), False
     for piece in content:
         held += piece

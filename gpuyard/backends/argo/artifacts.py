@@ -57,7 +57,7 @@ def inputs(
 
 
 def producers(job: Job, jobs: Mapping[str, Job]) -> dict[str, list[str]]:
-    """Of the jobs that it waits for, those that write each artifact."""
+    """Return, for each artifact, the jobs that write it among those that this job waits for."""
     found: dict[str, list[str]] = {}
     for earlier in (jobs[name] for name in dict.fromkeys(job.after) if name in jobs):
         for name in {each.name for each in earlier.outputs}:

@@ -27,7 +27,7 @@ from gpuyard.core.status import State, TaskKey, TaskStatus
 
 # So that a selector stays a URL that any proxy takes.
 _RUNS_AT_ONCE = 100
-# Of one run, in one poll. Each costs two calls.
+# How many waiting pods of a run one poll explains. Each costs two calls.
 _PODS_TO_EXPLAIN = 5
 
 
@@ -130,7 +130,7 @@ class Argo(OnCluster):
         return bool(found and pods.is_alive(found))
 
     def _trouble(self, pod: str) -> str:
-        """Of a volume that cannot be mounted, Argo says only "PodInitializing"."""
+        """Return the pod's last warning. For a volume that cannot be mounted, Argo says only "PodInitializing"."""
         found = self._api.get("pods", pod)
         return cluster.last_warning(self._api, found) if found else ""
 

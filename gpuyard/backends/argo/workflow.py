@@ -82,7 +82,7 @@ def _assumptions(record: Record) -> Iterator[str]:
 
 
 def secrets(record: Record, values: Mapping[str, str]) -> list[Object]:
-    """Without their owner, which has yet to be made."""
+    """Return the run's Secrets. They have no owner, since the Workflow has yet to be made."""
 
     def secret(name: str, data: Mapping[str, str], kind: str = "Opaque") -> Object:
         return {

@@ -46,7 +46,7 @@ def _pinned(images: Mapping[str, str]) -> dict[str, str]:
 
 
 def pin_lines(images: Mapping[str, str]) -> list[str]:
-    """For submit.sh."""
+    """Return the lines of submit.sh that link each imported image into the work folder."""
     lines = []
     for uri, link in _pinned(images).items():
         # A later import of the same tag replaces the file, which must not reach a job that is queued or running.

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gpuyard.backends.docker import checks, render
-from gpuyard.backends.one_machine import Driven
+from gpuyard.backends.one_machine import OneMachine
 from gpuyard.core.records import Record
 from gpuyard.core.request import Request
 from gpuyard.core.run import Run
 from gpuyard.target.work_folder import checked
 
 
-class Docker(Driven):
+class Docker(OneMachine):
     _machine_command = "engine"
 
     def faults(self, run: Run, work: str) -> Sequence[str]:

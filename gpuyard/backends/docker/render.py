@@ -206,7 +206,7 @@ def _gpu_variables(job: Job) -> list[str]:
 
 
 def _published(job: Job) -> list[str]:
-    """On a port that Docker picks, so that two servers do not collide, and to this machine alone."""
+    """Publish a server's port to this machine alone. Docker picks the outer port, so that two do not collide."""
     port = job.parallel.serve_port
     return [f"--publish=127.0.0.1::{port}"] if port and not _given(job).keys() & {"--network", "--publish"} else []
 

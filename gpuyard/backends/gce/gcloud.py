@@ -30,7 +30,7 @@ _REFUSED = re.compile(r"quota|resource_pool|enough resources|was not found|inval
 
 
 def pinned(target: Target, needed: Sequence[str] = ("project", "zone", "bucket")) -> Target:
-    """With the project and zone that it means now. In another project, a run's VMs would seem to have vanished."""
+    """Fill in today's project and zone. In another project, a run's VMs would seem to have vanished."""
     if faults := list(target_faults(target)):
         raise GpuyardError("\n".join(faults))
     if "bucket" in needed and not target.bucket:

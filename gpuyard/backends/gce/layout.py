@@ -68,7 +68,7 @@ def _plan(job: Job, vms: list[str], run: Run) -> JobPlan:
 
 
 def flags(instance: Instance, run_id: str) -> list[str]:
-    """For `gcloud compute instances create`. `resource` has to say the same."""
+    """Return the flags of `gcloud compute instances create`. They have to agree with `resource`."""
     machine = instance.machine
     project, family = machine.image.split("/")
     return [
@@ -92,7 +92,7 @@ def flags(instance: Instance, run_id: str) -> list[str]:
 
 
 def resource(name: str, instance: Instance, run_id: str, zone: str) -> dict[str, Any]:
-    """For a VM that another one creates, which adds the metadata, and its own service account if none is named."""
+    """Describe a VM for the VM that creates it, which adds the metadata and the default service account."""
     machine = instance.machine
     project, family = machine.image.split("/")
     disk = {"sourceImage": f"projects/{project}/global/images/family/{family}", "diskSizeGb": str(machine.disk_gb)}

@@ -20,7 +20,7 @@ _GONE = "is gone: it was preempted"
 
 @dataclass(frozen=True)
 class Evidence:
-    """In the order in which it was gathered. So a VM that ends, or starts, between two looks is not taken for lost."""
+    """What is known of a run, gathered in this order so that a VM which ends or starts meanwhile is not lost."""
 
     submitted: bool
     # The VMs that had reported.

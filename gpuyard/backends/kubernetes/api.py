@@ -96,7 +96,7 @@ class Api:
         return self._json("PATCH", kind, name, {"fieldValidation": "Strict"}, change)
 
     def delete(self, kind: str, name: str) -> None:
-        """With all that it owns. One that is gone already is no error."""
+        """Delete an object with all that it owns. One that is gone already is no error."""
         try:
             self._json("DELETE", kind, name, {"propagationPolicy": "Background"})
         except Refused as error:
@@ -223,7 +223,7 @@ class Api:
 
 
 def connect(target: Target) -> Api:
-    """For a target that Client has resolved, as each record's is. It sends nothing yet."""
+    """Return the API of a target that Client has resolved, as each record's is. It sends nothing yet."""
     changed = tuple(os.stat(path).st_mtime_ns for path in (target.kubeconfig or "").split(":") if os.path.exists(path))
     return _connect(target, changed, time.monotonic() // 60)
 

@@ -32,7 +32,7 @@ from gpuyard.log import logger
 from gpuyard.target import work_folder
 from gpuyard.target.transports import Transport
 
-# Of an array, so many tasks have the cluster's events searched for why they wait.
+# For how many tasks of an array the cluster's events are searched for why they wait.
 _EXPLAINED = 3
 _GONE = "its Job is not in the cluster: it was never made, someone deleted it, or it ended over 14 days ago"
 
@@ -211,7 +211,7 @@ class Kubernetes(OnCluster):
         return are_over
 
     def _tidy_if_ended(self, kept: Kept) -> None:
-        """Not while the Job is the only witness of how a task ended."""
+        """Remove a job's objects, unless its Job is still the only evidence of how a task ended."""
         if not kept.is_over or kept.fact("tidied"):
             return
         with contextlib.suppress(GpuyardError):

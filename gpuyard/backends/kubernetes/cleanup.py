@@ -39,7 +39,7 @@ def fetch_output(api: Api, kept: Kept, asked: bool = True) -> None:
 
 
 def fetch_logs(api: Api, kept: Kept, asked: bool = True) -> None:
-    """Where the nodes no longer had all lines."""
+    """Fetch the claim's copy of the logs, for when the nodes no longer had all lines."""
     with logs.locked(kept.whole_log(None)):
         if not (due := list(filter(kept.lacks_lines, kept.job.indices))):
             return
@@ -64,7 +64,7 @@ def fetch_if_small(api: Api, kept: Kept) -> None:
 
 
 def tidy(api: Api, kept: Kept) -> None:
-    """For a job whose tasks have all ended. Its Job stays until their logs and output are saved."""
+    """Remove the objects of a job whose tasks have ended. Its Job stays until their logs and output are saved."""
     is_safe = kept.is_over and not kept.lacks_output and not kept.lacks_logs
     if kept.job.secrets:
         api.delete("secrets", kept.name)
@@ -80,7 +80,7 @@ def tidy(api: Api, kept: Kept) -> None:
 
 
 def keep_claim(api: Api, kept: Kept) -> None:
-    """Ahead of the Job's deletion. The pod that reads the claim runs the job's image, and so needs its login."""
+    """Prepare the claim to outlast its Job. The pod that reads it runs the job's image, and so needs its login."""
     if kept.claim and (claim := api.get(claims.KIND, kept.claim)):
         # Up to record format 2, the Job owned the claim.
         if kept.own_claim and claim["metadata"].get("ownerReferences"):

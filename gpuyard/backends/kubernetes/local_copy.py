@@ -47,7 +47,7 @@ class Kept:
         logs.write(self._path(name), json.dumps({"format": _FORMAT, "value": value}))
 
     def end(self, index: int | None, stage: str = "end") -> TaskStatus | None:
-        """With the stage "stopped", the end that a task will have once its pods are gone."""
+        """Return a task's saved end. With the stage "stopped", it is the end that it has once its pods are gone."""
         stored = self.fact(f"{stage}-{index}")
         return TaskStatus(**{**stored, "state": State(stored["state"])}) if stored else None
 
@@ -119,7 +119,7 @@ class Kept:
                 self.note(f"output-{number}", output.unpack(printed, self.results, 0 if self.job.array else number))
 
     def save_all(self, api: Api, index: int | None, attempts: Attempts) -> None:
-        """Of a task that has ended."""
+        """Save the log and the output of a task that has ended."""
         # A claim has it all, should the node not answer.
         with contextlib.suppress(GpuyardError) if self.claim else contextlib.nullcontext():
             self.save_log(api, index, attempts)
@@ -142,13 +142,13 @@ class Kept:
         return render.NOT_GATHERED not in ends and (bool(ends) or len(latest) < self.job.resources.nodes)
 
     def _note_no_output(self, index: int | None) -> None:
-        """For a task whose command never ran, so that nothing is missed."""
+        """Record that a task whose command never ran has no output, so that none counts as missing."""
         for number in self.numbers(index):
             if self.fact(f"output-{number}") is None:
                 self.note(f"output-{number}", "")
 
     def missing_output(self, index: int | None) -> list[str]:
-        """Of a task that has ended."""
+        """Say what is missing from the output of a task that has ended."""
         problems = []
         for number in () if self.claim else self.numbers(index):
             problem = self.fact(f"output-{number}")
@@ -159,7 +159,7 @@ class Kept:
         return problems
 
     def numbers(self, index: int | None) -> Sequence[int]:
-        """Of a task's pods."""
+        """Return the numbers of a task's pods."""
         return range(self.job.resources.nodes) if index is None else [render.pod_number(self.job, index)]
 
     def _path(self, name: str) -> Path:

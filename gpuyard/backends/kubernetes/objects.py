@@ -32,7 +32,7 @@ def is_dns_label(text: str) -> bool:
 
 
 def object_name(run_id: str, name: str) -> str:
-    """At most 50 characters, which leaves room for an index or a suffix. It is also fit for a Service."""
+    """Name an object in at most 50 characters, which leaves room for a suffix. The name also fits a Service."""
     plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).lstrip("0123456789-")[:20].rstrip("-") or "job"
     if plain != name:
         plain += f"-{_digest(name)[:4]}"
@@ -59,7 +59,7 @@ def owned_by(owner: Mapping[str, Any]) -> list[dict[str, str]]:
 
 
 def literal(text: str) -> str:
-    """For a container's command, arguments and variables, in which the kubelet expands $(X) and halves $$."""
+    """Escape a container's command, argument or variable, in which the kubelet expands $(X) and halves $$."""
     return text.replace("$", "$$")
 
 
@@ -69,7 +69,7 @@ def env(values: Mapping[str, str | None]) -> list[dict[str, Any]]:
 
 
 def resources(job: Job) -> dict[str, dict[str, str]]:
-    """Of the container that holds all of a node's tasks. Memory is limited to what is asked for, as on Slurm."""
+    """Return the resources of the container that holds a node's tasks. As on Slurm, memory is also a limit."""
     wanted = job.resources
     requests, limits = dict(wanted.other_requests), dict(wanted.other_limits)
     if millicpus := wanted.millicpus or (wanted.cpus_per_task or 0) * 1000:
@@ -89,7 +89,7 @@ def resources(job: Job) -> dict[str, dict[str, str]]:
 
 
 def with_gpus_named(job: Job) -> Job:
-    """With the resource that its pods ask for, also where the nodes could not be asked."""
+    """Name the GPU resource that the job's pods ask for, even if the nodes could not be asked."""
     return replace(job, resources=replace(job.resources, gpu_resource=job.resources.gpu_resource or GPU_RESOURCES[0]))
 
 
@@ -113,7 +113,7 @@ def tolerations(job: Job) -> list[dict[str, Any]]:
 
 
 def node_affinity(job: Job) -> dict[str, Any]:
-    """For Placement.nodes and .exclude. A requirement on a field takes one value."""
+    """Turn Placement.nodes and .exclude into an affinity. A requirement on a field takes only one value."""
 
     def name(operator: str, node: str) -> dict[str, Any]:
         return {"key": "metadata.name", "operator": operator, "values": [node]}
@@ -164,7 +164,7 @@ def _toleration_fault(given: Toleration) -> str | None:
 
 
 def pruned(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Without the fields that are empty, false or 0."""
+    """Drop the fields that are empty, false or 0."""
     return {key: value for key, value in fields.items() if value}
 
 

@@ -27,7 +27,7 @@ class Printed:
 
 
 def parse(log: bytes) -> Printed:
-    """Pure."""
+    """Read the output that a pod has printed to its log. Pure."""
     found = list(_ARCHIVE.finditer(log))
     if not found:
         return Printed(None, "it arrived cut" if b"@begin" in log or b"@end" in log else "it did not come out")
@@ -57,7 +57,7 @@ def size_kib(log: bytes) -> int | None:
 
 
 def up_to_end(parts: Iterable[bytes]) -> bytes:
-    """Of a log that is being followed, whose container may stay a while after it has printed all."""
+    """Read a followed log up to the output's end, since its container may stay a while after that."""
     log = bytearray()
     for part in parts:
         log += part

@@ -40,7 +40,7 @@ def node_of(pod: Pod) -> str:
 
 
 def condition(of: Mapping[str, Any], kind: str, status: str = "True") -> Mapping[str, Any] | None:
-    """Of a pod, or of any other object that has conditions."""
+    """Find a condition of a pod, or of any other object that has conditions."""
     found = of.get("status", {}).get("conditions") or ()
     return next((each for each in found if each["type"] == kind and each["status"] == status), None)
 

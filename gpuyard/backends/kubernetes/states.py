@@ -50,7 +50,7 @@ def status(job: Job, index: int | None, made: Mapping[str, Any], latest: Sequenc
 
 
 def why_to_stop(job: Job, made: Mapping[str, Any], latest: Sequence[Pod], now: float) -> tuple[State, str] | None:
-    """For a job of several pods that holds GPUs and cannot succeed, where the cluster does not see that."""
+    """Say why to stop a job of several pods that holds GPUs and cannot succeed, if the cluster misses that."""
     running = [state[1] for pod in latest if (state := pods.container_state(pod, MAIN))[0] == "running"]
     if job.resources.nodes == 1 or is_failing(made):
         return None

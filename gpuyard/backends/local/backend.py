@@ -16,7 +16,7 @@ from gpuyard.core.validate import job_faults
 from gpuyard.target import artifacts
 
 
-class LocalProcesses(one_machine.Driven):
+class LocalProcesses(one_machine.OneMachine):
     def faults(self, run: Run, work: str) -> Sequence[str]:
         return [*artifacts.faults(run), *job_faults(run, _faults, partial(private_root.faults, work=work))]
 

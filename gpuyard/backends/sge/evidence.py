@@ -64,7 +64,7 @@ class Case:
     log: Sequence[str] = ()
     # The line in which its program said what went wrong.
     error: str = ""
-    # Of an array's task, as Grid Engine counts.
+    # Grid Engine's number for a task of an array.
     number: int | None = None
 
     @property

@@ -101,8 +101,8 @@ def _broken(case: Case) -> bool:
     return bool(case.entry and case.entry.broken)
 
 
-def _ending(case: Case) -> str:
-    """Of the names of a task's files."""
+def _suffix(case: Case) -> str:
+    """Return the suffix of the names of a task's files."""
     return "" if case.task[1] is None else f"-{case.task[1]}"
 
 
@@ -113,7 +113,7 @@ def _look_closer(transport: Transport, cases: Sequence[tuple[Record, Case]]) -> 
         job = case.task[0]
         folder = shell.word(f"{record.work}/jobs/{job}")
         if case.entry:
-            words = shell.words([_ending(case), case.entry.id, str(case.number or "")])
+            words = shell.words([_suffix(case), case.entry.id, str(case.number or "")])
             # Not in a pipe, where it would forget what qstat has explained.
             lines.append(f"echo '@ {number}'; printf ' '; _remove_broken {folder} {words}; echo")
         elif case.needs_log:
@@ -124,7 +124,7 @@ def _look_closer(transport: Transport, cases: Sequence[tuple[Record, Case]]) -> 
         else:
             missed[folder, grid_name(record.id, job)].append(case)
     for (folder, name), tasks in missed.items():
-        lines.append(f"echo '@ missed {name}'; _missed {folder} {shell.words(map(_ending, tasks))} | {MARKED}")
+        lines.append(f"echo '@ missed {name}'; _missed {folder} {shell.words(map(_suffix, tasks))} | {MARKED}")
         # qacct reads the site's whole history. All of its calls together must leave time for the answer.
         patience = max(1, 60 // len(missed))
         lines.append(f"echo '@ accounts {name}'; _accounts {name} {patience} | {MARKED}")
@@ -136,4 +136,4 @@ def _look_closer(transport: Transport, cases: Sequence[tuple[Record, Case]]) -> 
     for (_, name), tasks in missed.items():
         accounts, recent = evidence.parse_accounts(sections[f"accounts {name}"]), set(sections[f"missed {name}"])
         for case in tasks:
-            case.account, case.recent = accounts.get(case.number, {}), f"./missed{_ending(case)}" in recent
+            case.account, case.recent = accounts.get(case.number, {}), f"./missed{_suffix(case)}" in recent

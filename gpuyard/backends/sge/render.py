@@ -164,7 +164,7 @@ def _options(job: Job) -> str:
 
 
 def _hosts(include: Sequence[str], exclude: Sequence[str]) -> str:
-    """In an expression, a short name does not stand for the full one."""
+    """Return an expression for hostname=. A short name does not match the full one there, so both are given."""
 
     def spellings(names: Sequence[str]) -> list[str]:
         return [each for name in names for each in ([name] if "." in name else [name, f"{name}.*"])]

@@ -41,7 +41,7 @@ class Entry:
     queue: str = ""
     host: str = ""
     slots: int = 1
-    # Of one task.
+    # The GPUs of one task.
     gpus: int = 0
     since: str = ""
 

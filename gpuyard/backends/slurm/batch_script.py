@@ -29,7 +29,7 @@ def is_ours(option: str) -> bool:
 
 
 def batch_lines(job: Job) -> list[str]:
-    """For batch.sh."""
+    """Return the lines of batch.sh that prepare for a user's batch script."""
     # Imported here, so that a plain command does not wait for it to load.
     from gpuyard.core import script_steps
 

@@ -37,7 +37,7 @@ class Limits:
 
     @property
     def tasks_per_array(self) -> int:
-        """For indices that count from 0."""
+        """The most tasks that an array may have if its indices count from 0."""
         return self.array_size if self.array_tasks is None else min(self.array_size, self.array_tasks)
 
     def array_fault(self, job: Job) -> str:

@@ -62,7 +62,7 @@ class Listing:
         return {index: entry for index, entry in found if job_id in ("", entry.id)}
 
     def tasks(self, run_id: str, job: str, job_id: str) -> dict[int | None, Entry]:
-        """By index. Those tasks of an array that were cancelled before they started may be one entry, with no index."""
+        """Return a job's entries by index. Tasks that were cancelled before they started may share one, with None."""
         return self.renamed(run_id, job, job_id) | self._by_name[slurm_name(run_id, job)]
 
 

@@ -27,7 +27,7 @@ def task_lines(job: Job) -> list[str]:
 
 
 def batch_lines(job: Job) -> list[str]:
-    """For batch.sh, once it has set $_srun."""
+    """Return the lines of batch.sh that set up MPI. They come after it has set $_srun."""
     launcher, several = LAUNCHERS[job.launcher], _has_several_tasks(job)
     if not (launcher.mpi or launcher.once or (several and _may_be_mpi(job))):
         return []

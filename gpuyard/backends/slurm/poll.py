@@ -194,7 +194,7 @@ def _ask(commands: Commands, script: str) -> defaultdict[str, list[str]]:
 
 
 def _queue_script(records: Sequence[Record]) -> str:
-    """In a federation, only --sibling shows the record of the cluster that runs a job beside the revoked ones."""
+    """List the queue and the work folders. In a federation, only --sibling shows the cluster that runs a job."""
     fields = squeue.format_option(listing.QUEUE_FIELDS)
     lines = [
         f"_queue=$(squeue --me --all --array --sibling --states=all {fields}) || exit",
@@ -204,7 +204,7 @@ def _queue_script(records: Sequence[Record]) -> str:
 
 
 def _by_id(ids: Sequence[str]) -> list[str]:
-    """In parts, since one argument may have only 128 KiB."""
+    """Split ids among --jobs options, since one argument may have only 128 KiB."""
     return [f"--jobs={','.join(ids[start : start + 5000])}" for start in range(0, len(ids), 5000)]
 
 

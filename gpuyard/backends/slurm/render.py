@@ -139,7 +139,7 @@ def _processes(job: Job) -> int:
 
 
 def _cpus(job: Job) -> int | None:
-    """For each task, if the job says."""
+    """Return the CPUs for each task, or None if the job names no number."""
     return (asked := batch.cpus(job)) and max(asked, _processes(job))
 
 
@@ -242,7 +242,7 @@ def _allocation_options(job: Job) -> list[str]:
 
 
 def _array(array: Array) -> str:
-    """As ranges, since a long list would not fit in one argument."""
+    """Return the value of --array as ranges, since a long list would not fit in one argument."""
     spans = [] if array.numbers else [range(array.size)]
     for number in array.numbers:
         last = spans[-1] if spans else None

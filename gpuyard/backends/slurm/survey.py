@@ -106,7 +106,7 @@ def _job(row: Row, allocation: str | None) -> QueuedJob:
 
 
 def _why_waiting(row: Row) -> str:
-    """In the words of `gpuyard status`."""
+    """Say why a job waits, as `gpuyard status` would."""
     return evidence.judge(("", None), evidence.Entry(row["JobID"], "PENDING", reason=row["Reason"]), None).reason
 
 

@@ -56,7 +56,7 @@ def stored(record: Record) -> list[Stored]:
 
 
 def connect(settings: Settings, quick: bool = False) -> Store:
-    """With `quick`, a bucket that does not answer costs a few seconds at most."""
+    """Open the backup's bucket. With `quick`, one that does not answer costs a few seconds at most."""
     if not (url := settings.backup.url):
         raise GpuyardError("No bucket is set. Give bucket_name under [gcp] in the config, which `gpuyard init` writes.")
     store = open_store(url, settings.gcp.credentials)

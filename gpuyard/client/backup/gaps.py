@@ -12,7 +12,7 @@ from gpuyard.target.transports import Local
 
 @dataclass
 class Gaps:
-    """Each is a sentence."""
+    """What a copy of a run's results lacks, each as a sentence."""
 
     # Another copy, or a later try, may have these.
     lost: list[str] = field(default_factory=list)

@@ -140,7 +140,7 @@ def _outputs(record: Record, folder: Path) -> dict[str, Path]:
 
 
 def _artifacts(client: Client, record: Record, work: str, names: list[str], folder: Path, gaps: Gaps) -> None:
-    """As they are kept, packed or not. One that has lost files to a purge is still worth having."""
+    """Copy artifacts as they are kept, packed or not. One that has lost files to a purge is still worth having."""
     transport = client.transport(record.target)
     for name in sorted(names and artifacts.has_artifacts(transport, work, names)):
         place = f"{work}/artifacts/{name}"
@@ -183,7 +183,7 @@ def _sums(client: Client, record: Record, place: str, find: str) -> dict[str, st
 
 
 def _written_sums(client: Client, record: Record, job: str) -> dict[str, str]:
-    """Of what the job wrote in its snapshot, by the names under which that is fetched."""
+    """Return the checksums of what the job wrote in its snapshot, by the names under which it is fetched."""
     each = f'[ $# = 0 ] || find "$@" -type f -exec sh -c {shell.word(_SUMS)} sh {{}} +'
     listing = retrieval.fed_to(client.transport(record.target), record, job, ["xargs", "-0", "sh", "-c", each, "sh"])
     return {f"{snapshot_writes.SHARED}/{name}": digest for name, digest in _parsed(listing).items()}

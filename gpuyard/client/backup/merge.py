@@ -129,7 +129,7 @@ class Merge:
 
 @dataclass(frozen=True)
 class _LoneEvent:
-    """As much of a Record as History reads."""
+    """Stands in for a Record, as far as History reads one."""
 
     event: dict[str, object]
     folder: str = ""

@@ -52,7 +52,7 @@ class Retrieved:
 
 class Retriever:
     def __init__(self, client: Client, settings: Settings, source: str | None) -> None:
-        """Without a `source`, each stands in for the other."""
+        """Without a `source`, the target and the bucket are each tried if the other fails."""
         self._client, self._settings, self._source = client, settings, source
 
     def find(self, text: str) -> Wanted:

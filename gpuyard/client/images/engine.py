@@ -54,7 +54,7 @@ def inspect(name: str) -> Image | None:
 
 
 def inspect_if_running(name: str) -> Image | None:
-    """For a machine that need not have Docker at all."""
+    """Inspect an image, or return None if this machine has no Docker engine running."""
     return inspect(name) if run(IS_RUNNING).ok else None
 
 
@@ -107,7 +107,7 @@ def send_to_engine(name: str, image_id: str, folder: str, transport: Transport) 
 
 
 def architecture_of(transport: Transport) -> str:
-    """Of the machines that run the target's jobs: the login node's, unless GPUYARD_IMAGE_ARCH names another."""
+    """Return the architecture that jobs run on: the login node's, unless GPUYARD_IMAGE_ARCH names another."""
     return os.environ.get("GPUYARD_IMAGE_ARCH") or (
         work_folder.checked(transport.execute('echo "${GPUYARD_IMAGE_ARCH:-$(uname -m)}"'), "ask for its architecture")
         .decode()

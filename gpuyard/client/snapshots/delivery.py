@@ -23,7 +23,7 @@ _BLOCK = 1 << 20
 
 
 def snapshots(run: Run, secrets: Mapping[str, str], own_folders: Sequence[Path]) -> dict[str, Snapshot]:
-    """By the job's name. Jobs that ask for the same files share one."""
+    """Return each job's snapshot by the job's name. Jobs that ask for the same files share one."""
     taken: dict[Code, Snapshot] = {}
     by_job = {}
     for job in run.jobs:
@@ -36,7 +36,7 @@ def snapshots(run: Run, secrets: Mapping[str, str], own_folders: Sequence[Path])
 
 
 def describe(by_job: Mapping[str, Snapshot], record: Record) -> list[str]:
-    """For a dry run."""
+    """Say in a dry run what the snapshots hold."""
     lines = []
     for snapshot, jobs in _distinct(by_job):
         where = ", ".join(work_folder.code_folder(record, job) for job in jobs)
@@ -82,7 +82,7 @@ def send(by_job: Mapping[str, Snapshot], record: Record, transport: Transport) -
 
 
 def _note_checksums(snapshot: Snapshot, jobs: Sequence[str], record: Record, transport: Transport) -> None:
-    """So that a fetch can tell what the job has written. What an earlier run wrote still counts as written."""
+    """Store checksums, so that a fetch can tell what the job wrote. An earlier run's files count as written."""
     listed = snapshot_writes.command("sent", work_folder.code_folder(record, jobs[0]))
     files = shell.words(work_folder.checksums_file(record, job) for job in jobs)
     paths = b"".join(b"./%s\0" % os.fsencode(path) for path in snapshot.entries)

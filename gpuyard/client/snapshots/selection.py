@@ -55,7 +55,7 @@ class Snapshot:
         return [*_few(named), *_few(self.warnings)]
 
     def largest(self, count: int = 5) -> str:
-        """By the first part of their paths, or by the whole where one file is most of that."""
+        """Name the largest top folders, or a single file where it is most of its folder."""
         sizes: Counter[str] = Counter()
         for path, size in self.entries.items():
             sizes[path.partition("/")[0]] += size
@@ -248,7 +248,7 @@ def _secrets_in(path: Path, values: Mapping[str, bytes]) -> Iterator[str]:
 
 
 def _is_ignored(folder: Path) -> bool:
-    """As a project is in a home folder whose dotfiles are a repository."""
+    """Whether an outer repository ignores the whole folder, as one for a home's dotfiles does."""
     return not os.path.lexists(folder / ".git") and _git(folder, "check-ignore", "--quiet", str(folder)).returncode == 0
 
 

@@ -85,7 +85,7 @@ def exports(job: Job, values: Mapping[str, str]) -> list[str]:
 
 
 def variables(layout: Layout) -> dict[str, str]:
-    """Those that are known before the job runs."""
+    """Return the launcher's variables that are known before the job runs."""
     values = {"NNODES": layout.nodes, "NPROC_PER_NODE": layout.processes, "WORLD_SIZE": layout.world}
     values |= {name: layout.sizes[size] for size, name in layout.framework.variables.items() if size in layout.sizes}
     if layout.name == "deepspeed":
@@ -94,7 +94,7 @@ def variables(layout: Layout) -> dict[str, str]:
 
 
 def ranks(layout: Layout) -> dict[str, str]:
-    """Shell text for those that are not."""
+    """Return shell text that sets the variables which are known only once the job runs."""
     values = {"MASTER_ADDR": '"$GPUYARD_HEAD"', "MASTER_PORT": _port(layout), "NODE_RANK": '"$GPUYARD_NODE_RANK"'}
     if layout.name == "deepspeed":
         values["CROSS_RANK"] = '"$GPUYARD_NODE_RANK"'
@@ -150,7 +150,7 @@ def _port(layout: Layout) -> str:
 
 
 def _program(job: Job, layout: Layout) -> list[str]:
-    """As torchrun takes it: a script, -m and a module, or --no-python and any other program; then the arguments."""
+    """Return the program as torchrun takes it (a script, -m MODULE or --no-python PROGRAM), and its arguments."""
     first, *rest = job.command
     if layout.name == "torchtitan" and first.endswith(".toml"):
         program = ["-m", "torchtitan.train", "--job.config_file", first, *rest]

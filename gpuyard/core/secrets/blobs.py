@@ -13,7 +13,7 @@ def blob_secrets(blobs: Iterable[Blob], environ: Mapping[str, str]) -> tuple[str
 
 
 def transfer_secrets(job: Job) -> tuple[str, ...]:
-    """Those of the job's secrets that are for its blobs, and that its command does not see."""
+    """Return the job's secrets that are for its blobs, and that its command does not see."""
     return tuple(name for name in job.secrets if job.blobs and name in login_variables())
 
 

@@ -25,7 +25,7 @@ _KNOWN_FORM = (
 
 
 def is_secret(name: str, value: str | None = None) -> bool:
-    """Without a value, the name alone decides."""
+    """Whether a variable looks like a secret. Without a value, the name alone decides."""
     name, value = name.upper(), "?" if value is None else value
     if name.startswith("MAD_SECRETS") or re.search(_KNOWN_FORM, value):
         return True

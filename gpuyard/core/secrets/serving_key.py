@@ -36,7 +36,7 @@ def complete(run: Run, known: Mapping[str, str]) -> tuple[dict[str, str], str | 
 
 
 def key_file(home: Path, run_id: str) -> Path:
-    """Apart from the records, which are shared and backed up."""
+    """Return where a server's key is kept: apart from the records, which are shared and backed up."""
     return home / "keys" / run_id
 
 

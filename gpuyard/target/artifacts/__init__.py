@@ -78,7 +78,7 @@ def _faults(job: Job) -> Iterator[str]:
 
 
 def secrets(run: Run) -> dict[str, tuple[str, ...]]:
-    """For Request.secrets. Those for blobs lie outside of all that the container sees."""
+    """Return Request.secrets. The secrets for blobs lie outside of all that the container sees."""
     files = {f"jobs/{job.name}/secrets.sh": for_command(job).secrets for job in run.jobs}
     files |= {f"storage/{job.name}/secrets.sh": transfer_secrets(job) for job in run.jobs}
     return {path: names for path, names in files.items() if names}
@@ -114,7 +114,7 @@ def preparation(run: Run) -> list[str]:
 
 
 def box(record: Record, job: Job) -> str:
-    """As shell text."""
+    """Return shell text for the path of this attempt's folder `box`."""
     return f"{shell.word(f'{record.work}/storage/{job.name}/')}{_TRY}/box"
 
 
@@ -132,7 +132,7 @@ def mounts(record: Record, job: Job) -> dict[str, str]:
 
 
 def capture_lines(job: Job, passes_signals_on: bool) -> list[str]:
-    """For the task's script. `passes_signals_on` is for a backend that signals only a task's first process."""
+    """Return the task's lines that capture its artifacts. `passes_signals_on`: only its first process gets any."""
     if not captured(job):
         return []
     signal = job.checkpoint.signal if job.checkpoint else ""

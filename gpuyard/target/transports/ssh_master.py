@@ -39,7 +39,7 @@ def is_busy(said: str) -> bool:
 
 
 def busy_pauses() -> Iterator[float]:
-    """At random, so that many commands do not come back together."""
+    """Yield the pauses between tries, at random, so that many commands do not come back together."""
     return (pause * random.uniform(0.5, 1.5) for pause in _BUSY_PAUSES_S)
 
 
@@ -108,7 +108,7 @@ def _awaited(child: "subprocess.Popen[bytes]", log: int) -> str | None:
 
 
 def plain(said: str) -> str:
-    """Without what ssh says only when it is verbose."""
+    """Drop the lines that ssh prints only when it is verbose."""
     return "\n".join(line for line in said.splitlines() if line and not _VERBOSE.match(line))
 
 
