@@ -88,7 +88,7 @@ def test_one_thread_does_not_capture_the_warnings_of_another():
 
 
 def test_a_role_gives_its_warnings_to_ansible(tmp_path):
-    model = {"name": "m", "dockerfile": "image", "scripts": "run.sh", "n_gpus": "0", "tagz": []}
+    model = {"name": "m", "dockerfile": "image", "scripts": "run.sh", "dockercontext": ".", "tagz": []}
     (tmp_path / "models.json").write_text(json.dumps([model]))
     (tmp_path / "image.Dockerfile").write_text("# CONTEXT {}\nFROM busybox\n")
     (tmp_path / "run.sh").write_text("true\n")
