@@ -95,9 +95,9 @@ def inspect(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
 
         survey = accounts.with_users(survey, json.loads(users))
     if driver:
-        from ..module_utils.cluster.gpu_driver import state
+        from ..module_utils.cluster.gpu_driver.survey import with_driver
 
-        survey = state.with_driver(survey, driver, arguments["autodetect"])
+        survey = with_driver(survey, driver, arguments["autodetect"])
     if scratch:
         from ..module_utils.cluster.node.scratch import with_scratch
 

@@ -36,13 +36,14 @@ _CALL = """
 import json, sys
 sys.path.insert(0, "/opt")
 from module_utils.common.errors import GpuyardError
-from module_utils.cluster.gpu_driver import state, steps
+from module_utils.cluster.gpu_driver import steps
+from module_utils.cluster.gpu_driver.survey import with_driver
 from module_utils.cluster.gpu_driver.vendors import Desired
 from module_utils.cluster.host.survey import Survey
 name, desired = sys.argv[1], json.loads(sys.argv[2])
 try:
     if name == "survey":
-        result = vars(state.with_driver(Survey("node"), desired, False))
+        result = vars(with_driver(Survey("node"), desired, False))
     elif name == "turn_off":
         result = steps.turn_off(False)
     else:

@@ -10,7 +10,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.gpu_driver
     change,
     kernels,
     secure_boot,
-    state,
+    survey,
     transaction,
     vendors,
 )
@@ -161,10 +161,10 @@ def test_only_a_driver_that_is_replaced_may_go():
 def test_an_unknown_system_is_refused_in_the_preflight(monkeypatch, system, packages):
     monkeypatch.setattr(software, "system", lambda: ("el", system))
     monkeypatch.setattr(
-        state, "read_state", lambda desired: State(desired, cards=1, packages=packages, in_service=True)
+        survey, "read_state", lambda desired: State(desired, cards=1, packages=packages, in_service=True)
     )
 
-    (fault,) = state.with_driver(Survey("n1"), vars(DESIRED), False).faults
+    (fault,) = survey.with_driver(Survey("n1"), vars(DESIRED), False).faults
 
     assert f"no packages are known for {system} on {os.uname().machine}" in fault
 
@@ -172,10 +172,10 @@ def test_an_unknown_system_is_refused_in_the_preflight(monkeypatch, system, pack
 @pytest.mark.parametrize("nouveau", [False, True])
 def test_the_plan_says_when_a_first_driver_needs_a_reboot(monkeypatch, nouveau):
     monkeypatch.setattr(software, "system", lambda: ("debian", "debian 13"))
-    monkeypatch.setattr(state, "read_state", lambda desired: State(desired, cards=1, nouveau=nouveau))
+    monkeypatch.setattr(survey, "read_state", lambda desired: State(desired, cards=1, nouveau=nouveau))
     monkeypatch.setattr(transaction, "preview", lambda *_: ["install it."])
 
-    steps = state.with_driver(Survey("n1"), vars(DESIRED), False).steps
+    steps = survey.with_driver(Survey("n1"), vars(DESIRED), False).steps
 
     assert [step.split()[0] for step in steps] == ["install", *["reboot,"] * nouveau]
 
@@ -184,12 +184,12 @@ def test_site_yml_asks_no_repository_for_a_change_that_it_leaves_to_the_roll(mon
     desired = replace(DESIRED, version="590.48.01", root=str(tmp_path))
     pending = State(desired, cards=1, packages=DKMS, held=frozenset(DKMS), loaded=VERSION)
     monkeypatch.setattr(software, "system", lambda: ("debian", "debian 13"))
-    monkeypatch.setattr(state, "read_state", lambda desired: pending)
-    monkeypatch.setattr(state, "manager", lambda: pytest.fail("the package manager was asked"))
+    monkeypatch.setattr(survey, "read_state", lambda desired: pending)
+    monkeypatch.setattr(survey, "manager", lambda: pytest.fail("the package manager was asked"))
 
-    survey = state.with_driver(Survey("n1"), vars(desired), False)
+    found = survey.with_driver(Survey("n1"), vars(desired), False)
 
-    assert survey.driver_pending and (survey.faults, survey.steps, survey.driver_work) == ([], [], False)
+    assert found.driver_pending and (found.faults, found.steps, found.driver_work) == ([], [], False)
 
 
 NAMES = st.from_regex(r"[a-z][a-z0-9.+-]{1,8}", fullmatch=True)

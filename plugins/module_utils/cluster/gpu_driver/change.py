@@ -6,14 +6,11 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..host import files, software
 from . import kernels, secure_boot, vendors
 from .installing import Change
-
-if TYPE_CHECKING:
-    from .state import State
+from .state import State
 
 
 def repository_of(state: State) -> vendors.Repository:

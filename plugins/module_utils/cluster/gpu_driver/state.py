@@ -5,16 +5,13 @@ from __future__ import annotations
 import json
 import os
 import shutil
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from ...common import versioned
-from ...common.errors import GpuyardError
 from ...hardware.snapshot import AMD, NVIDIA, PCI, gpu_vendor, is_simulated
-from ...slurm.gres import AUTODETECT_PLUGINS
 from ..host import files, software, survey
-from . import change, holds, kernels, vendors
+from . import holds, kernels, vendors
 from .apt import Apt
 from .dnf import Dnf
 from .running import FABRIC_MANAGER_MARK, MODULES, loaded_version, unit_state
@@ -225,55 +222,6 @@ def read_state(desired: Desired) -> State:
         in_service=files.NODE_FILE.exists() or unit_state("slurmd") == "active" or survey.runs_jobs(),
         marked=FABRIC_MANAGER_MARK.exists(),
     )
-
-
-def with_driver(seen: survey.Survey, desired: dict[str, Any], autodetect: bool) -> survey.Survey:
-    """Add what the planner needs to know of the driver."""
-    if not seen.family:
-        return seen
-    state = read_state(Desired(**desired))
-    vendor, plugins = state.desired.vendor if state.managed else "", dict(seen.autodetect)
-    if vendor and autodetect:
-        plugins[AUTODETECT_PLUGINS[vendor]] = software.autodetect_support(AUTODETECT_PLUGINS[vendor])
-    return replace(
-        seen.plus(**_phrases(state)),
-        driver_vendor=vendor,
-        driver_awaited=state.awaited,
-        driver_work=state.has_work,
-        driver_pending=state.pending,
-        driver_note=state.note,
-        autodetect=plugins,
-    )
-
-
-def _phrases(state: State) -> dict[str, list[str]]:
-    """What site.yml's plan says. The repository is asked only when site.yml itself is about to install from it."""
-    if not state.managed or state.desired.baking:
-        return {}
-    try:
-        change.repository_of(state)
-        steps = []
-        if state.awaited:
-            # Here, since a run with nothing to do does not need it.
-            from .transaction import preview
-
-            steps = preview(state, manager())
-            if state.is_occupied and not state.in_service:
-                steps.append("reboot, to load the driver. That ends whatever runs there outside Slurm.")
-    except GpuyardError as error:
-        return {"faults": [str(error)]}
-    if state.awaited and state.wrong_packages:
-        return {"steps": steps}
-    if unheld := sorted(state.to_hold - state.held):
-        steps.append(f"hold {', '.join(unheld)}.")
-    if stale := sorted(state.ours & state.held - state.to_hold):
-        steps.append(f"release the hold on {', '.join(stale)}.")
-    warnings = [state.pending and change.unloadable(state)]
-    if why := state.holds_kernel:
-        warnings.append(
-            f"gpuyard_driver: the kernel is held, since {why}. docs/admin/drivers.md says how to get a new one."
-        )
-    return {"steps": steps, "warnings": [each for each in warnings if each]}
 
 
 def switches_among(devices: list[Path]) -> str:

@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ...common.errors import GpuyardError
 from ..host import software
@@ -20,9 +19,7 @@ from .change import change_for, replaceable, repository_of, unloadable
 from .dnf import Dnf
 from .dnf_source import DnfSource
 from .installing import Change, install_plainly
-
-if TYPE_CHECKING:
-    from .state import State
+from .state import State
 
 
 @dataclass(frozen=True)
