@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ..common.errors import GpuyardError
 from ..common.process import output_of
+from . import squeue
 from .hostlist import expand
 
 WAITING_JOB = "gpuyard-proof-wait"
@@ -16,8 +16,9 @@ NO_REASON = "none"
 
 # Listed by what is over, so that a state that a later Slurm adds counts as a job to protect.
 _FINISHED = re.compile("BOOT_FAIL|CANCELLED|COMPLETED|DEADLINE|FAILED|NODE_FAIL|OUT_OF_MEMORY|PREEMPTED|TIMEOUT")
-_REQUESTS = ("tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task")
-_JOB_FIELDS = ("JobID", "State", "Partition", "NodeList", "ReqNodes", *_REQUESTS)
+REQUEST_FIELDS = ("tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task")
+# Licenses and features may each hold a "|", so they come as one last field with a "^" between them.
+JOB_FIELDS = ("JobID", "State", "Partition", "NodeList", "ReqNodes", *REQUEST_FIELDS, "Licenses:0^,Feature")
 _OUT_OF_SERVICE = frozenset({"DRAIN", "DOWN", "FAIL", "INVALID_REG"})
 _REGISTRATION_FAULT = re.compile(
     r"gres/\S+ (count|GRES) |Low (RealMemory|CPUs|socket\S* count|TmpDisk)( \(|$|, Low)|Not responding$"
@@ -108,15 +109,9 @@ class NodeState:
 
 def read_jobs(env: Mapping[str, str] | None = None, node: str | None = None) -> list[Job]:
     """Return the jobs that have not ended, but for those in which the proof waits for a GPU: no change spares them."""
-    # The last two may hold a "|" themselves.
-    fields = ",".join([*(f"{name}:0|" for name in _JOB_FIELDS), "Licenses:0^", "Feature:0"])
-    only = [f"--nodelist={node}"] if node else []
-    jobs = parse_jobs(
-        output_of(["squeue", "--all", "--noheader", "--states=all", f"--Format={fields}", *only], env=env)
-    )
+    jobs = jobs_in(squeue.read(JOB_FIELDS, "--states=all", *([f"--nodelist={node}"] if node else []), env=env))
     if any(job.required_nodes and not job.nodes for job in jobs):
-        ours = ["squeue", "--all", "--noheader", "--states=PENDING", f"--name={WAITING_JOB}", "--Format=JobID:0"]
-        waiting = set(output_of(ours, env=env).split())
+        waiting = set(squeue.job_ids("--states=PENDING", f"--name={WAITING_JOB}", env=env))
         jobs = [job for job in jobs if job.id not in waiting]
     return jobs
 
@@ -149,14 +144,11 @@ def is_finished(state: str) -> bool:
     return bool(_FINISHED.fullmatch(state))
 
 
-def parse_jobs(text: str) -> list[Job]:
+def jobs_in(rows: list[squeue.Row]) -> list[Job]:
     jobs = []
-    for line in filter(str.strip, text.splitlines()):
-        cells = [_given(cell.strip()) for cell in line.split("|")]
-        if len(cells) < len(_JOB_FIELDS):
-            raise GpuyardError(f'squeue printed "{line[:200]}", which is not a job, so the queue is unknown.')
-        job_id, state, partitions, nodes, required, *requests = cells[: len(_JOB_FIELDS)]
-        licenses, _, features = "|".join(cells[len(_JOB_FIELDS) :]).partition("^")
+    for row in rows:
+        job_id, state, partitions, nodes, required, *requests, last = map(_given, row)
+        licenses, _, features = last.partition("^")
         if not is_finished(state):
             asked = _gres(requests), _names(features), _names(licenses)
             jobs.append(Job(job_id, state, partitions.split(","), expand(nodes), expand(required), *asked))

@@ -5,12 +5,14 @@ A drained node runs no job, not even the proof's. Maintenance reservations may o
 
 from __future__ import annotations
 
+import contextlib
 import re
 import time
 from collections.abc import Callable, Mapping
 
 from ..common.errors import GpuyardError
 from ..common.process import output_of, run
+from . import squeue
 
 # How their names start. HOLD lasts until the node has passed, TEST for one run of the proof's jobs.
 HOLD, TEST, REBOOT = "gpuyard-hold-", "gpuyard-test-", "gpuyard-reboot-"
@@ -61,10 +63,13 @@ class Reservations:
 
         It holds one again that really cannot run.
         """
-        if re.search("^ReservationName=(?!gpuyard-)", self._scontrol("show", "reservation"), re.MULTILINE):
-            pending = run(["squeue", "--all", "--noheader", "--states=PENDING", "--format=%i %r %v"], env=self._env)
-            for job in re.findall(r"^(\S+) BadConstraints (?!\(null\))\S", pending.stdout, re.MULTILINE):
-                run(["scontrol", "release", job], env=self._env)
+        if not re.search("^ReservationName=(?!gpuyard-)", self._scontrol("show", "reservation"), re.MULTILINE):
+            return
+        with contextlib.suppress(GpuyardError):
+            pending = squeue.read(["JobArrayID", "Reservation", "Reason"], "--states=PENDING", env=self._env)
+            for job, reservation, reason in pending:
+                if reason == "BadConstraints" and reservation not in ("", "(null)"):
+                    run(["scontrol", "release", job], env=self._env)
 
 
 def reservations(env: Mapping[str, str] | None = None) -> Reservations:

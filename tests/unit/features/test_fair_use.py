@@ -20,6 +20,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.fair_use.a
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.durations import slurm_seconds
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import Outcome
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm import squeue
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features import fair_use
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook import accounts
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import validated
@@ -198,11 +199,12 @@ def test_a_job_that_would_be_stranded_stops_the_change(job, words):
 def test_a_new_default_time_spares_the_jobs_that_were_queued_without_one():
     partitions = "PartitionName=a X=1 DefaultTime=NONE X=1 MaxTime=UNLIMITED\n"
     partitions += "PartitionName=b X=1 DefaultTime=01:00:00 X=1 MaxTime=UNLIMITED\n"
-    queue = "1 1 PENDING a UNLIMITED\n2 2 PENDING a 5:00\n3 1 RUNNING a UNLIMITED\n4 4 PENDING b UNLIMITED\n"
+    lines = ["1 1 PENDING a UNLIMITED", "2 2 PENDING a 5:00", "3 1 RUNNING a UNLIMITED", "4 4 PENDING b UNLIMITED"]
+    queue = [line.split() for line in lines]
 
     assert time_limits.at_risk(partitions, queue) == {"1": "UNLIMITED"}
     with pytest.raises(GpuyardError, match="array 1 short, and task 5"):
-        time_limits.at_risk(partitions, queue + "5 1 RUNNING a 9:00\n")
+        time_limits.at_risk(partitions, [*queue, ["5", "1", "RUNNING", "a", "9:00"]])
 
 
 USERS = st.lists(st.sampled_from(["ada", "ben", "nobody"]), unique=True)
@@ -255,9 +257,11 @@ def test_sacctmgr_and_squeue_are_read():
     assert [records["qos long"][name] for name in ("MaxWall", "GraceTime", USER_GPUS)] == ["2880", "120", "4"]
     assert records["member ada team"] == {"Fairshare": "1", "DefaultQOS": "normal", "QOS+=long": "", "QOS+=normal": ""}
     assert records["member ada team gpu"]["MaxSubmitJobs"] == "0"
-    assert accounting.parse_queue(queue) == [Queued("3", "ada", "", "normal", "gpu", 2, None)]
+    assert accounting.queued_in(squeue.parse(queue, accounting.JOB_FIELDS)) == [
+        Queued("3", "ada", "", "normal", "gpu", 2, None)
+    ]
     with pytest.raises(GpuyardError, match='printed "oops"'):
-        accounting.parse_queue("oops")
+        squeue.parse("oops", accounting.JOB_FIELDS)
 
 
 def test_the_plan_is_empty_once_applied_and_the_testers_of_every_host_count():

@@ -160,7 +160,7 @@ def test_the_controller_gives_states_drains_and_holders():
     )
     details = "JobId=9 JobName=x JOB_GRES=gpu:h100:1 Nodes=a1 CPU_IDs=0 Mem=1 GRES=gpu:h100:1(IDX:1) MinCPUsNode=1\n"
 
-    found = cluster.parse(nodes, "9|7|2|ada|a1|1:05|\n", details)
+    found = cluster.parse(nodes, [["9", "7", "2", "ada", "a1", "1:05"]], details)
 
     assert found.jobs == {"a1": [{"id": "7_2", "user": "ada", "seconds": 65, "indices": [1]}]}
     assert {

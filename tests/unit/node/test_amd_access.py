@@ -62,7 +62,7 @@ def test_a_job_from_when_the_devices_were_open_keeps_them(amd):
     amd.squeue("", status=1)
     assert amd.run("grant-access", 6, 2001) == "all"
 
-    amd.squeue("5 3000\n6 2001\n7 2001\n")
+    amd.squeue("5|3000|\n6|2001|\n7|2001|\n")
 
     assert amd.run("grant-access", 7, 2001) == (2001, 3000)
     assert amd.run("revoke-access", 5) == (2001,)
@@ -75,7 +75,7 @@ def test_an_earlier_job_gets_back_the_devices_that_udev_closed(amd, command, use
     amd.squeue("", status=1)
     assert amd.run("grant-access", 6, 2001) == (2001,)
 
-    amd.squeue("5 3000\n6 2001\n")
+    amd.squeue("5|3000|\n6|2001|\n")
 
     assert amd.run(command, 7, 2002) == users
 

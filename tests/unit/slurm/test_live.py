@@ -3,10 +3,21 @@ import contextlib
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.node.reasons import HARDWARE, reason
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm import squeue
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.hostlist import compress
-from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import Job, NodeState, parse_jobs, parse_nodes
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import (
+    JOB_FIELDS,
+    Job,
+    NodeState,
+    jobs_in,
+    parse_nodes,
+)
 from hypothesis import given
 from hypothesis import strategies as st
+
+
+def parse_jobs(text):
+    return jobs_in(squeue.parse(text, JOB_FIELDS))
 
 
 def job_line(state="RUNNING", nodes="n1", request="N/A"):

@@ -189,6 +189,7 @@ def controller(tmp_path, monkeypatch):
     monkeypatch.setattr(saving.munge_key, "KEY", tmp_path / "munge.key")
     monkeypatch.setattr(saving.daemon, "client", lambda _: contextlib.nullcontext({}))
     monkeypatch.setattr(census, "output_of", lambda *_, **__: "")
+    monkeypatch.setattr(census.squeue, "output_of", lambda *_, **__: "")
     monkeypatch.setattr(saving, "_SAVE_LAG_S", 0)
     saving.store.save(saving.store.Stored(good={"slurm.conf": good}))
 

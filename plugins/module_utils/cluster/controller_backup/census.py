@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ...common.process import output_of, run
+from ...slurm import squeue
 from ...slurm.config import load
 from ..control import daemon, store
 from ..host import files, services
@@ -24,11 +25,11 @@ _ON_NODES = ("RUNNING", "SUSPENDED", "STOPPED", "COMPLETING", "CONFIGURING", "SI
 
 def queue(env: Mapping[str, str]) -> dict[str, dict[str, Any]]:
     """The jobs that have not ended, by the id that nodes know them by."""
-    listed = output_of(["squeue", "--all", "--noheader", "--states=all", "--format=%A|%i|%T|%u|%j"], env=env)
+    jobs = squeue.read(["JobID", "JobArrayID", "State", "UserName", "Name"], "--states=all", env=env)
     return {
         raw: {"label": f"{shown} ({name[:40]}, of {user})", "runs": state != "PENDING", "array": "_" in shown}
-        for raw, shown, state, user, name in re.findall(r"(?m)^([0-9]+)\|([^|]+)\|([A-Z_]+)\|([^|]*)\|(.*)$", listed)
-        if state == "PENDING" or state in _ON_NODES
+        for raw, shown, state, user, name in jobs
+        if raw.isdigit() and (state == "PENDING" or state in _ON_NODES)
     }
 
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from ...common.durations import slurm_seconds
 from ...common.errors import GpuyardError
 from ...common.process import output_of
+from ...slurm import squeue
 from ...slurm.live import is_finished
 
 Fields = dict[str, str]
@@ -23,7 +24,7 @@ Records = dict[str, Fields]
 USER_GPUS, ACCOUNT_GPUS = "MaxTRESPerUser=gres/gpu", "GrpTRES=gres/gpu"
 _QOS = ("Name", "Priority", "GraceTime", "MaxWall", "MaxTRESPerUser", "Preempt", "Flags")
 _ASSOCIATIONS = ("Account", "User", "Partition", "Fairshare", "GrpTRES", "MaxSubmitJobs", "DefaultQOS", "QOS")
-_JOBS = ("JobID", "State", "UserName", "Account", "QOS", "Partition", "TimeLimit", "tres-alloc")
+JOB_FIELDS = ("JobID", "State", "UserName", "Account", "QOS", "Partition", "TimeLimit", "tres-alloc")
 
 
 @dataclass(frozen=True)
@@ -92,19 +93,16 @@ def parse_records(qos: str, own: str, inherited: str, users: str) -> Records:
 
 
 def read_queue(env: Mapping[str, str]) -> list[Queued]:
-    columns = ",".join(f"{name}:0|" for name in _JOBS)
-    return parse_queue(output_of(["squeue", "--all", "--noheader", "--states=all", f"--Format={columns}"], env=env))
+    return queued_in(squeue.read(JOB_FIELDS, "--states=all", env=env))
 
 
-def parse_queue(text: str) -> list[Queued]:
+def queued_in(rows: list[squeue.Row]) -> list[Queued]:
     jobs = []
-    for row in _rows(text.replace("(null)", ""), _JOBS):
-        gpus = re.search(r"gres/gpu=(\d+)", row["tres-alloc"])
-        if not is_finished(row["State"]):
-            names = (row[name] for name in ("JobID", "UserName", "Account", "QOS", "Partition"))
-            job, user, account, qos, partition = names
-            size = int(gpus[1]) if gpus else 0
-            jobs.append(Queued(job, user, account.lower(), qos, partition, size, minutes(row["TimeLimit"])))
+    for row in rows:
+        job, state, user, account, qos, partition, limit, resources = (cell.replace("(null)", "") for cell in row)
+        gpus = re.search(r"gres/gpu=(\d+)", resources)
+        if not is_finished(state):
+            jobs.append(Queued(job, user, account.lower(), qos, partition, int(gpus[1]) if gpus else 0, minutes(limit)))
     return jobs
 
 

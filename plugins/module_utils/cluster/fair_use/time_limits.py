@@ -7,13 +7,13 @@ from collections.abc import Mapping
 
 from ...common.errors import GpuyardError
 from ...common.process import output_of, run
+from ...slurm import squeue
 
 
 def keep_queued_limits(env: Mapping[str, str]) -> list[str]:
     """Write down the limit that such jobs were promised, and return their ids."""
     partitions = output_of(["scontrol", "--all", "--oneliner", "show", "partition"], env=env)
-    queue = output_of(["squeue", "--all", "--noheader", "--format=%A %F %T %P %l"], env=env)
-    limits = at_risk(partitions, queue)
+    limits = at_risk(partitions, squeue.read(["JobID", "ArrayJobID", "State", "Partition", "TimeLimit"], env=env))
     for job, limit in limits.items():
         outcome = run(["scontrol", "update", f"JobId={job}", f"TimeLimit={limit}"], env=env)
         if not outcome.ok and not re.search("finished|Invalid job id", outcome.complaint):
@@ -21,10 +21,9 @@ def keep_queued_limits(env: Mapping[str, str]) -> list[str]:
     return list(limits)
 
 
-def at_risk(partitions: str, queue: str) -> dict[str, str]:
+def at_risk(partitions: str, jobs: list[squeue.Row]) -> dict[str, str]:
     """squeue shows the partition's MaxTime for a job with no limit of its own."""
     longest = dict(re.findall(r"^PartitionName=(\S+) .* DefaultTime=NONE .* MaxTime=(\S+)", partitions, re.MULTILINE))
-    jobs = [line.split() for line in queue.splitlines()]
     limits = {
         job: limit
         for job, _, state, names, limit in jobs

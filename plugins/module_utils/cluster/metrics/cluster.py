@@ -9,7 +9,7 @@ from typing import Any
 
 from ...common.durations import squeue_seconds
 from ...common.process import output_of
-from ...slurm import allocations, gres_text
+from ...slurm import allocations, gres_text, squeue
 from ...slurm.live import NodeState, parse_nodes, read_settings
 from ..alerts.database import database_trouble, has_database
 from ..alerts.events import is_out, trouble
@@ -29,10 +29,9 @@ class Cluster:
 
 
 def read() -> Cluster:
-    fields = ",".join(f"{name}:0|" for name in _JOB_FIELDS)
     return parse(
         output_of(["scontrol", "--all", "--details", "show", "node"], _TIMEOUT),
-        output_of(["squeue", "--all", "--noheader", "--states=RUNNING", f"--Format={fields}"], _TIMEOUT),
+        squeue.read(_JOB_FIELDS, "--states=RUNNING", timeout=_TIMEOUT),
         output_of(["scontrol", "--all", "--details", "--oneliner", "show", "job"], _TIMEOUT),
     )
 
@@ -42,7 +41,7 @@ def database_answers() -> bool | None:
     return not database_trouble() if has_database(read_settings()) else None
 
 
-def parse(node_text: str, queue: str, details: str) -> Cluster:
+def parse(node_text: str, queue: list[squeue.Row], details: str) -> Cluster:
     nodes, gpus = parse_nodes(node_text), {}
     for block in re.split(r"^NodeName=", node_text, flags=re.MULTILINE)[1:]:
         name, used = block.split()[0], re.search(r"^\s+GresUsed=(\S+)", block, re.MULTILINE)
@@ -50,8 +49,7 @@ def parse(node_text: str, queue: str, details: str) -> Cluster:
         gpus[name] = sum(pool.total for pool in pools), sum(pool.used or 0 for pool in pools)
     held = allocations.by_job(details)
     jobs: dict[str, list[dict[str, Any]]] = {}
-    for line in filter(str.strip, queue.splitlines()):
-        job, array, task, user, hosts, time_used = (cell.strip() for cell in line.split("|")[: len(_JOB_FIELDS)])
+    for job, array, task, user, hosts, time_used in queue:
         facts = {"id": f"{array}_{task}" if task.isdigit() else job, "user": user}
         for node, text in allocations.by_node(held.get(job, ""), hosts).items():
             indices = [index for gres in gres_text.parse(text) if gres.name == "gpu" for index in gres.indices]

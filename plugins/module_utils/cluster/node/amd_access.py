@@ -13,7 +13,8 @@ import struct
 from collections.abc import Iterable
 from pathlib import Path
 
-from ...common.process import run
+from ...common.errors import GpuyardError
+from ...slurm import squeue
 from ..host import files
 from .config import NodeConfig
 from .log import log
@@ -89,13 +90,16 @@ def _note(job: str, uid: int) -> None:
 
 def _note_earlier_jobs(config: NodeConfig) -> bool:
     """Note the jobs that started without this prolog. Return whether Slurm has named them."""
-    squeue = str(Path(config.scontrol).with_name("squeue"))
+    program = str(Path(config.scontrol).with_name("squeue"))
     which = [f"--nodelist={config.name}", "--states=RUNNING,SUSPENDED,STOPPED,CONFIGURING"]
-    outcome = run([squeue, "--all", "--noheader", *which, "--format=%A %U"], _SQUEUE_TIMEOUT, config.environment)
-    if not outcome.ok:
-        log(f"Slurm did not say who has a job here, so AMD's device files stay as they are: {outcome.complaint}")
+    try:
+        jobs = squeue.read(
+            ["JobID", "UserID"], *which, env=config.environment, timeout=_SQUEUE_TIMEOUT, program=program
+        )
+    except GpuyardError as error:
+        log(f"Slurm did not say who has a job here, so AMD's device files stay as they are: {error}")
         return False
-    for job, uid in map(str.split, outcome.stdout.splitlines()):
+    for job, uid in jobs:
         _note(job, int(uid))
     files.write(JOBS / _COMPLETE, "")
     return True

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import re
 
-from ...common.process import output_of
+from ...slurm import squeue
 from ...slurm.hostlist import expand
+from ...slurm.live import REQUEST_FIELDS
 from ..metrics import cluster
 from .fleet import Fleet
 from .settings import PROOF_USER
 
 # Slurm shows a job for five minutes after its end, unless MinJobAge says otherwise.
 _EVERY = 30
-_FIELDS = "JobID EndTime NodeList UserName tres-per-job tres-per-node tres-per-socket tres-per-task"
-_GPU_JOB = re.compile(r"^([0-9]+)\|([0-9]+)\|([^|]+)\|([^|]*)\|.*(?:gpu|shard)", re.MULTILINE)
+_FIELDS = ["JobID", "EndTime", "NodeList", "UserName", *REQUEST_FIELDS]
 
 
 class FailedJobs:
@@ -40,7 +40,9 @@ class FailedJobs:
 
 def failed_gpu_jobs() -> dict[str, tuple[int, list[str]]]:
     """Return when each of them ended, and its nodes."""
-    columns = ",".join(f"{name}:0|" for name in _FIELDS.split())
-    ask = ["squeue", "--all", "--noheader", "--states=FAILED,NODE_FAIL", f"--Format={columns}"]
-    rows = _GPU_JOB.findall(output_of(ask, env={"SLURM_TIME_FORMAT": "%s"}))
-    return {job: (int(ended), expand(nodes)) for job, ended, nodes, user in rows if user != PROOF_USER}
+    rows = squeue.read(_FIELDS, "--states=FAILED,NODE_FAIL", env={"SLURM_TIME_FORMAT": "%s"})
+    return {
+        job: (int(ended), expand(nodes))
+        for job, ended, nodes, user, *requests in rows
+        if ended.isdigit() and nodes and user != PROOF_USER and re.search("gpu|shard", " ".join(requests))
+    }

@@ -16,6 +16,7 @@ from typing import Any
 from ...common.errors import GpuyardError
 from ...common.process import run
 from ...hardware.text import number
+from ...slurm import squeue
 from ...slurm.config import Config, gpus_in
 from ...slurm.live import NodeState
 from ..fair_use.changes import UNCAPPED
@@ -146,11 +147,12 @@ def answer(job: Job, seconds: float) -> dict[str, Any]:
 
 def await_end(node: str, seconds: float, job_name: str = JOB_NAME) -> None:
     """srun returns before its job's epilog has run, and the job's GPU is free only after that."""
-    ours = ["squeue", "--all", "--noheader", f"--name={job_name}", f"--nodelist={node}", "--format=%T"]
-    began = time.monotonic()
     # A job that holds other GPUs for the next wave goes on running.
-    while "COMPLETING" in run(ours).stdout and (waited := time.monotonic() - began) < seconds:
-        time.sleep(min(1, 0.05 + waited / 10))
+    ending = [f"--name={job_name}", f"--nodelist={node}", "--states=COMPLETING"]
+    began = time.monotonic()
+    with contextlib.suppress(GpuyardError):
+        while squeue.job_ids(*ending) and (waited := time.monotonic() - began) < seconds:
+            time.sleep(min(1, 0.05 + waited / 10))
 
 
 def finish(jobs: Sequence[Job]) -> None:

@@ -17,6 +17,7 @@ from typing import Any
 
 from ...common.errors import GpuyardError
 from ...common.process import Outcome, output_of
+from ...slurm import squeue
 from ...slurm.config import load
 from ...slurm.folder import read_folder
 from ...slurm.live import NodeState, read_nodes, read_partitions_up
@@ -169,8 +170,7 @@ def _judge(user: str, node: str, log_in: Callable[[], Outcome], job: jobs.Job, s
 
 def _jobs_of(user: str, node: str) -> set[str]:
     states = "--states=CONFIGURING,RUNNING,SUSPENDED,STOPPED,COMPLETING"
-    listed = output_of(["squeue", "--all", "--noheader", f"--user={user}", f"--nodelist={node}", states, "--format=%A"])
-    return set(listed.split())
+    return set(squeue.job_ids(f"--user={user}", f"--nodelist={node}", states))
 
 
 def _require_no_other_job(user: str, node: str, ours: str = "") -> None:

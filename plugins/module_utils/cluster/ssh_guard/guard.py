@@ -12,6 +12,7 @@ from typing import Any
 
 from ...common.errors import GpuyardError
 from ...common.process import output_of
+from ...slurm import squeue
 from ...slurm.live import read_settings
 from ..host import files, services
 from ..host.software import has_pam_slurm_adopt
@@ -140,8 +141,7 @@ def _reason_to_wait(node: str) -> str | None:
     if "contain" not in read_settings().get("prologflags", "").lower() or files.RESTART_OWED.exists():
         return "PrologFlags=Contain is not in force yet"
     # Such a job could no longer start its ranks over SSH.
-    states = "--states=RUNNING,SUSPENDED,STOPPED"
-    running = output_of(["squeue", "--all", "--noheader", f"--nodelist={node}", states, "--format=%A"]).split()
+    running = squeue.job_ids(f"--nodelist={node}", "--states=RUNNING,SUSPENDED,STOPPED")
     old = unadoptable(running, [files.read_text(Path(path)) or "" for path in glob.glob("/proc/[0-9]*/cmdline")])
     return f"job {', '.join(old)} began without PrologFlags=Contain and could adopt no login" if old else None
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from ...common.errors import GpuyardError
 from ...common.listing import listed
-from ...common.process import output_of, run
+from ...common.process import run
+from ...slurm import squeue
 from ...slurm.live import is_finished
 from ..control import daemon, store
 
@@ -58,6 +59,6 @@ def format_jobs(user: str, jobs: Collection[Job]) -> str:
 
 def _read(users: Collection[str], env: Mapping[str, str]) -> list[Job]:
     # Not by --user, which fails on a name that the controller does not know.
-    text = output_of(["squeue", "--all", "--noheader", "--states=all", "--format=%A|%u|%T|%Q|%r"], env=env)
-    jobs = (Job(*line.split("|", 4)) for line in text.splitlines())
+    rows = squeue.read(["JobID", "UserName", "State", "PriorityLong", "Reason"], "--states=all", env=env)
+    jobs = (Job(*row) for row in rows)
     return [job for job in jobs if job.user in users and not is_finished(job.state)]
