@@ -68,12 +68,17 @@ def with_block(text: str, table: Mapping[str, Sequence[str]], own: Collection[st
         lines.append(line)
         rivals = (name for name in ours if name in address_of and (":" in address) == (":" in address_of[name]))
         disputed |= {name for name in rivals if address_of[name] != address}
+    block = _block(table, full_names, disputed)
+    return "".join(f"{line}\n" for line in (*lines, _BEGIN, *block, _END)), sorted(disputed)
+
+
+def _block(table: Mapping[str, Sequence[str]], full_names: Mapping[str, list[str]], disputed: set[str]) -> list[str]:
     block = []
     for address, given in table.items():
         # The full name comes first, so that `hostname -f` answers as before.
         names = [name for name in dict.fromkeys([*full_names.get(address, ()), *given]) if name not in disputed]
         block += [" ".join([address, *names])] if names else []
-    return "".join(f"{line}\n" for line in (*lines, _BEGIN, *block, _END)), sorted(disputed)
+    return block
 
 
 def without_block(text: str) -> str:

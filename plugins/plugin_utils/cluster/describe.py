@@ -115,21 +115,32 @@ def _describe_node(
     if not (found.cpus and found.memory_mib):
         description.errors.append(f"{host}: no CPUs or memory found below {seen.settings.hardware_root}.")
         return
-    if old is None or accept or (old.gres["enabled"], old.gres["devices"]) != (choices.enabled, choices.devices):
-        description.errors += _refusals(host, name, found, choices, accept)
-    if old is None and (situation.rebuilt or situation.original) and not accept:
-        description.errors += _shortfalls(host, name, found, choices, situation)
-    if old and in_force:
-        # A loss that is accepted, or no longer Slurm's concern, is still one until the new description is in force.
-        gone = losses(in_force, found) or _missing_files(old, lambda path: path not in seen.survey.devices)
-        if unfit := moves(in_force, found) or gone:
-            description.moved[old_name] = unfit
+    description.errors += _faults_of_new_gpus(situation, host, found, old, accept)
+    if old and in_force and (unfit := _unfit_until_applied(old, in_force, found, seen)):
+        description.moved[old_name] = unfit
     hardware = _scheduled_part(found, choices)
     if recorded and not accept:
         hardware = _steadied(hardware, recorded, situation.settings.memory_percent)
     elif accept:
         hardware = links.accepted(hardware)
     description.nodes[name] = _node(host, address, seen, _plain(hardware), old)
+
+
+def _unfit_until_applied(old: Node, in_force: Hardware, found: Hardware, seen: Host) -> list[str]:
+    """A loss that is accepted, or no longer Slurm's concern, is still one until the new description is in force."""
+    gone = losses(in_force, found) or _missing_files(old, lambda path: path not in seen.survey.devices)
+    return moves(in_force, found) or gone
+
+
+def _faults_of_new_gpus(situation: Situation, host: str, found: Hardware, old: Node | None, accept: bool) -> list[str]:
+    """Return what speaks against a node that is new, or whose GPUs are chosen or accepted anew."""
+    name, choices = situation.inventory.node_name_of(host), situation.hosts[host].settings.gres
+    faults = []
+    if old is None or accept or (old.gres["enabled"], old.gres["devices"]) != (choices.enabled, choices.devices):
+        faults += _refusals(host, name, found, choices, accept)
+    if old is None and (situation.rebuilt or situation.original) and not accept:
+        faults += _shortfalls(host, name, found, choices, situation)
+    return faults
 
 
 def _is_as_recorded(old: Node, seen: Host) -> bool:

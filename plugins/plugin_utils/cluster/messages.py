@@ -170,7 +170,33 @@ def _actions(plan: Plan, step: Step) -> Iterator[str]:
         hosts = [host for kind in kinds for host in doing.get(kind, ())]
         return [action.format(compress(hosts))] if hosts else []
 
-    yield from (f"Drain {name}: {why}." for name, why in change.hold.items())
+    yield from _drains(plan, step)
+    if change.original:
+        yield f"Back up each host's Slurm files in {TAKEOVER_BACKUP}."
+    if change.slurmctld == transition.STOP_FIRST:
+        yield "Stop slurmctld. Running jobs go on."
+    if step.host_plans:
+        yield _files_update(plan, step)
+    yield from on("Stop slurmd on {}.", delivery.STOP, delivery.CYCLE)
+    yield from on("Restart slurmd on {}.", delivery.BEFORE)
+    if change.slurmctld != transition.KEEP:
+        yield _SLURMCTLD[change.slurmctld if view.answers else transition.STOP_FIRST]
+    yield from on(("Restart" if view.stored.good else "Start") + " slurmd on {}.", delivery.AFTER, delivery.CYCLE)
+    yield from on("Leave slurmd alone on {}: with a device file missing, it would not come back.", delivery.DEFER)
+    ours = _to_resume(plan, step)
+    if ours:
+        yield f"Resume {compress(ours)}."
+    yield from _admins_state(plan, step)
+    if change.tried:
+        yield "Try the prologs and epilogs with a job on each node that has room, and go back if one fails."
+    if held := [*change.new, *change.changed]:
+        yield f"Keep users' jobs off {compress(held)} until the proof has passed there."
+    if not step.host_plans and change.slurmctld == transition.KEEP and not change.hold and not ours:
+        yield "Bring the controller's records up to date."
+
+
+def _drains(plan: Plan, step: Step) -> Iterator[str]:
+    yield from (f"Drain {name}: {why}." for name, why in step.transition.hold.items())
     idle = set(plan.to_drain) - set(plan.busy)
     if idle:
         yield f"Drain {compress(idle)} first (idle now)."
@@ -184,27 +210,28 @@ def _actions(plan: Plan, step: Step) -> Iterator[str]:
             f"Drain {compress(plan.busy)} first (busy now), {plan.batch_size} at a time, and wait up to "
             f"{plan.situation.settings.drain_timeout} s for the jobs to end. A node that stays busy is left as it is."
         )
-    if change.original:
-        yield f"Back up each host's Slurm files in {TAKEOVER_BACKUP}."
-    if change.slurmctld == transition.STOP_FIRST:
-        yield "Stop slurmctld. Running jobs go on."
-    if step.host_plans:
-        before = plan.drafter.current.texts if plan.drafter.current else {}
-        names = [name for name in {**change.files, **before} if before.get(name) != change.files.get(name)]
-        names = [name for name in names if name in change.files or name in change.obsolete]
-        hosts = {*step.host_plans, *[plan.situation.inventory.controller] * bool(names)}
-        yield f"Bring the files up to date on {compress(hosts)}" + (f": {', '.join(names)}." if names else ".")
-    yield from on("Stop slurmd on {}.", delivery.STOP, delivery.CYCLE)
-    yield from on("Restart slurmd on {}.", delivery.BEFORE)
-    if change.slurmctld != transition.KEEP:
-        yield _SLURMCTLD[change.slurmctld if view.answers else transition.STOP_FIRST]
-    yield from on(("Restart" if view.stored.good else "Start") + " slurmd on {}.", delivery.AFTER, delivery.CYCLE)
-    yield from on("Leave slurmd alone on {}: with a device file missing, it would not come back.", delivery.DEFER)
-    drained = {name for name in change.release if name in view.nodes and view.nodes[name].drained}
+
+
+def _files_update(plan: Plan, step: Step) -> str:
+    change = step.transition
+    before = plan.drafter.current.texts if plan.drafter.current else {}
+    names = [name for name in {**change.files, **before} if before.get(name) != change.files.get(name)]
+    names = [name for name in names if name in change.files or name in change.obsolete]
+    hosts = {*step.host_plans, *[plan.situation.inventory.controller] * bool(names)}
+    return f"Bring the files up to date on {compress(hosts)}" + (f": {', '.join(names)}." if names else ".")
+
+
+def _to_resume(plan: Plan, step: Step) -> set[str]:
+    """Return the drained nodes that the step gives back: not those of an admin, a reboot or the proof."""
+    view = plan.situation.view
+    drained = {name for name in step.transition.release if name in view.nodes and view.nodes[name].drained}
     ours = {name for name in {*drained, *plan.to_drain} if not view.nodes[name].out_by_admin} & plan.goal.nodes.keys()
-    ours = {name for name in ours if not view.nodes[name].reason.startswith((REBOOT, PROOF))}
-    if ours:
-        yield f"Resume {compress(ours)}."
+    return {name for name in ours if not view.nodes[name].reason.startswith((REBOOT, PROOF))}
+
+
+def _admins_state(plan: Plan, step: Step) -> Iterator[str]:
+    """Yield the steps that keep what an admin has drained, reserved or closed."""
+    change, view = step.transition, plan.situation.view
     admin = view.stored.admin
     owed = {
         *admin.get("drains", ()),
@@ -215,9 +242,3 @@ def _actions(plan: Plan, step: Step) -> Iterator[str]:
     closed = [name for name, state in view.partitions.items() if state != "UP" and name not in change.states]
     if closed and change.slurmctld != transition.KEEP:
         yield f"Keep the partition{'s' * (len(closed) > 1)} {', '.join(closed)} closed."
-    if change.tried:
-        yield "Try the prologs and epilogs with a job on each node that has room, and go back if one fails."
-    if held := [*change.new, *change.changed]:
-        yield f"Keep users' jobs off {compress(held)} until the proof has passed there."
-    if not step.host_plans and change.slurmctld == transition.KEEP and not change.hold and not ours:
-        yield "Bring the controller's records up to date."

@@ -174,20 +174,7 @@ class Plan:
         held = {name: what for name, what in self.description.moved.items() if name in waiting} | self.description.lost
         host_plans = HostPlans(situation, draft, current.texts if current else {}, frozenset(held))
         changes = current is None or current.texts != draft.files.texts
-        missed = situation.unseen if changes or view.stored.pending else set(view.stored.behind) & set(situation.unseen)
-        # The controller gets its files even outside a --limit, but not a restart of its slurmd.
-        exempt = {situation.inventory.controller} - situation.inventory.members["compute"]
-        outcome = Stored(
-            nodes={name: vars(node) for name, node in draft.nodes.items()},
-            good=dict(draft.files.texts),
-            behind=sorted(set(missed) - exempt),
-            inherited=self.drafter.inherited,
-            key=self.key.fingerprint,
-            proof=self._proof_settings(draft),
-            kept=self.drafter.kept.to_dict(),
-            features=situation.settings.features,
-            admin=view.stored.admin,
-        )
+        outcome = self._outcome(draft, changes)
         change = replace(
             self._transition(host_plans, outcome, held, spared),
             original=situation.original,
@@ -207,6 +194,24 @@ class Plan:
         needed = bool(host_plans.by_host or change.hold or change.release) or change.slurmctld != KEEP
         return Step(
             change, host_plans.by_host, needed or outcome != view.stored or situation.rebuilt or "enabled" not in unit
+        )
+
+    def _outcome(self, draft: Draft, changes: bool) -> Stored:
+        """Return the controller's record as it will be once `draft` is in force."""
+        situation, view = self.situation, self.situation.view
+        missed = situation.unseen if changes or view.stored.pending else set(view.stored.behind) & set(situation.unseen)
+        # The controller gets its files even outside a --limit, but not a restart of its slurmd.
+        exempt = {situation.inventory.controller} - situation.inventory.members["compute"]
+        return Stored(
+            nodes={name: vars(node) for name, node in draft.nodes.items()},
+            good=dict(draft.files.texts),
+            behind=sorted(set(missed) - exempt),
+            inherited=self.drafter.inherited,
+            key=self.key.fingerprint,
+            proof=self._proof_settings(draft),
+            kept=self.drafter.kept.to_dict(),
+            features=situation.settings.features,
+            admin=view.stored.admin,
         )
 
     def _rebuilt(self, outcome: Stored) -> dict[str, Any]:
@@ -251,12 +256,7 @@ class Plan:
     ) -> Transition:
         draft, live = host_plans.draft, self.situation.view.nodes
         reasons = {name: reason(HARDWARE, what) for name, what in held.items()}
-        # Each node that has to register again, with the start time of a slurmd that is to be replaced.
-        awaited = {
-            each.node: (live[each.node].started or None) if each.slurmd in RESTARTS and each.node in live else None
-            for each in host_plans.by_host.values()
-            if each.node and each.node not in held and each.slurmd in (*RESTARTS, delivery.RELOAD)
-        }
+        awaited = self._awaited(host_plans, held)
         draining = set(self.to_drain)
         seen = [name for name, node in draft.nodes.items() if node.host in self.situation.hosts or name in draining]
         free = [name for name in seen if name not in held and name not in spared]
@@ -273,6 +273,15 @@ class Plan:
             excused=sorted((ailing | self._stopped(draft)) - draft.needs.restart),
             tripped=[name for name, node in live.items() if node.tripped],
         )
+
+    def _awaited(self, host_plans: HostPlans, held: Collection[str]) -> dict[str, str | None]:
+        """Return each node that has to register again, with the start time of a slurmd that is to be replaced."""
+        live = self.situation.view.nodes
+        return {
+            each.node: (live[each.node].started or None) if each.slurmd in RESTARTS and each.node in live else None
+            for each in host_plans.by_host.values()
+            if each.node and each.node not in held and each.slurmd in (*RESTARTS, delivery.RELOAD)
+        }
 
     def _stopped(self, draft: Draft) -> set[str]:
         hosts, live = self.situation.hosts, self.situation.view.nodes

@@ -177,6 +177,32 @@ def _kind(name: str, node: Node, kept: Values) -> str:
 def _shape(name: str, node: Node, settings: ClusterSettings, kept: Values) -> _Shape:
     gpus, cpus = node.gpus(), Cpus(**node.hardware["cpus"])
     shards = node.gres["shards_per_gpu"] if gpus else 0
+    merged, others = _node_keys(name, node, gpus, settings, kept)
+    final = {key.lower(): values[0] for key, values in merged.items()}
+    layout = Cpus(
+        _number(name, final, "sockets"), _number(name, final, "corespersocket"), _number(name, final, "threadspercore")
+    )
+    if node.gres["autodetect"] and gpus:
+        lines = autodetect_lines(gpus)
+    else:
+        lines = gres_lines(gpus, cpus if layout == replace(cpus, uniform=True) and _real_sockets(settings) else None)
+    cores = layout.sockets * layout.cores_per_socket - _number(name, final, "corespeccount", 0)
+    memory = _number(name, final, "realmemory") - _number(name, final, "memspeclimit", 0)
+    return _Shape(
+        keys=tuple(pair(key, ",".join(values)) for key, values in merged.items()),
+        gres=(*lines, *([f"Name=shard Count={shards * len(gpus)}"] if shards else [])),
+        gres_names=(*sorted({f"gpu:{gpu.type}" for gpu in gpus}), *["shard"] * bool(shards), *sorted(others - {"gpu"})),
+        # Whole cores, since Slurm rounds a job up to them.
+        cpus_per_gpu=cores // len(gpus) * layout.threads_per_core if gpus else 0,
+        memory_per_cpu=max(1, memory // max(1, cores * layout.threads_per_core)),
+    )
+
+
+def _node_keys(
+    name: str, node: Node, gpus: Sequence[Gpu], settings: ClusterSettings, kept: Values
+) -> tuple[Values, set[str]]:
+    """Return the keys of the node's line in slurm.conf, and the names of the GRES that the admin added."""
+    cpus, shards = Cpus(**node.hardware["cpus"]), node.gres["shards_per_gpu"]
     keys = {
         **({"NodeHostname": node.hostname} if node.hostname != name else {}),
         **({"NodeAddr": node.address} if node.address != node.hostname else {}),
@@ -196,24 +222,7 @@ def _shape(name: str, node: Node, settings: ClusterSettings, kept: Values) -> _S
     others = {kind for kind, _ in node_gres(",".join(counted))}
     if "Gres" in keys and others and others.isdisjoint({"gpu", "shard"}):
         merged = overlay({}, merged, {"Gres": [keys["Gres"], *counted]})
-    final = {key.lower(): values[0] for key, values in merged.items()}
-    layout = Cpus(
-        _number(name, final, "sockets"), _number(name, final, "corespersocket"), _number(name, final, "threadspercore")
-    )
-    if node.gres["autodetect"] and gpus:
-        lines = autodetect_lines(gpus)
-    else:
-        lines = gres_lines(gpus, cpus if layout == replace(cpus, uniform=True) and _real_sockets(settings) else None)
-    cores = layout.sockets * layout.cores_per_socket - _number(name, final, "corespeccount", 0)
-    memory = _number(name, final, "realmemory") - _number(name, final, "memspeclimit", 0)
-    return _Shape(
-        keys=tuple(pair(key, ",".join(values)) for key, values in merged.items()),
-        gres=(*lines, *([f"Name=shard Count={shards * len(gpus)}"] if shards else [])),
-        gres_names=(*sorted({f"gpu:{gpu.type}" for gpu in gpus}), *["shard"] * bool(shards), *sorted(others - {"gpu"})),
-        # Whole cores, since Slurm rounds a job up to them.
-        cpus_per_gpu=cores // len(gpus) * layout.threads_per_core if gpus else 0,
-        memory_per_cpu=max(1, memory // max(1, cores * layout.threads_per_core)),
-    )
+    return merged, others
 
 
 def _number(node: str, keys: Mapping[str, str], key: str, default: int = 1) -> int:

@@ -40,7 +40,8 @@ def reconcile(fleet: Fleet) -> None:
             del fleet.standings[name]
 
 
-def _observe(fleet: Fleet, name: str) -> None:
+def _note_changes(fleet: Fleet, name: str) -> None:
+    """Record what Slurm shows of the node. A restart or a resume ends its wait, and a new set-up needs a test."""
     node, kept = fleet.nodes[name], fleet[name]
     # For a moment after a resume, Slurm does not show when slurmd started.
     if node.started not in ("", kept.started) or (kept.drained and not node.drained):
@@ -53,6 +54,11 @@ def _observe(fleet: Fleet, name: str) -> None:
     kept.tripped &= node.drained_by_slurm
     if finding_of(node) and kept.state == PASSED:
         kept.owe()
+
+
+def _observe(fleet: Fleet, name: str) -> None:
+    _note_changes(fleet, name)
+    node, kept = fleet.nodes[name], fleet[name]
     if name not in fleet.settings.testers:
         if not kept.failed_test and (kept.held or name in fleet.holds):
             kept.state, kept.passed = OWED, []

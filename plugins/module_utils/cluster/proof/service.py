@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Collection
 
 from ...common.errors import GpuyardError
 from ...slurm.reservations import HOLD, reservations
@@ -61,12 +62,7 @@ class Service:
             self._failed_jobs.mark_suspects(fleet, now)
         names = [name for name in fleet.names if is_open_to_tests(fleet, name, now)]
         granted = self._waiting.make_room(fleet)
-        ready = [name for name in names if is_ready(fleet, name, now)]
-        # A prolog that fails for the proof's user alone would otherwise have Slurm drain one node after the other.
-        room = max(0, max(1, fleet.settings.cap) - sum(fleet[name].tripped for name in fleet.names))
-        serving = sorted((name for name in ready if not fleet[name].held), key=lambda name: name not in granted)
-        # Held nodes are idle for nothing, so they go first.
-        chosen = [*(name for name in ready if fleet[name].held), *serving[:room]][: batch.SIZE]
+        chosen, room = _next_batch(fleet, [name for name in names if is_ready(fleet, name, now)], granted)
         for name in set(granted) - set(chosen):
             admission.close_test(name)
         if chosen:
@@ -87,6 +83,15 @@ class Service:
             self._renewed = now
             for name in fleet.holds:
                 reservations().renew(HOLD, name)
+
+
+def _next_batch(fleet: Fleet, ready: list[str], granted: Collection[str]) -> tuple[list[str], int]:
+    """Return the nodes to test now, and how many that are in service may be among them."""
+    # A prolog that fails for the proof's user alone would otherwise have Slurm drain one node after the other.
+    room = max(0, max(1, fleet.settings.cap) - sum(fleet[name].tripped for name in fleet.names))
+    serving = sorted((name for name in ready if not fleet[name].held), key=lambda name: name not in granted)
+    # Held nodes are idle for nothing, so they go first.
+    return [*(name for name in ready if fleet[name].held), *serving[:room]][: batch.SIZE], room
 
 
 def _is_changing() -> bool:

@@ -140,12 +140,16 @@ def _judge_gpus(node: Node) -> Iterator[Problem]:
             "the other, which can hide a job's GPUs.",
             "Add Flags=amd_gpu_env, or intel_gpu_env for Intel GPUs.",
         )
+    yield from _judge_each_gpu(node.release, gpus)
+
+
+def _judge_each_gpu(release: Release, gpus: list[GresLine]) -> Iterator[Problem]:
     total, position = sum(len(line.devices) for line in gpus), 0
     for line in gpus:
         if not line.devices:
             message = "A gpu line needs File unless AutoDetect is on. slurmd discards these GPUs."
             yield Problem("error", line, message, "Add File=/dev/nvidiaN, one for each GPU.")
-        if "env_uuid" in flags_of(line, node.release):
+        if "env_uuid" in flags_of(line, release):
             yield Problem("warning", line, "env_uuid needs AutoDetect, which finds the UUIDs.", "Set AutoDetect=nvml.")
         links = parse_links(links_text(line) or "") if len(line.devices) == 1 else None
         if links and len(links) != total:
@@ -176,26 +180,36 @@ def _judge_counts(node: Node, name: str) -> Iterator[Problem]:
             message = f"slurm.conf gives the node GPUs, but gres.conf has no gpu line for it. {_INVALID}"
             yield Problem("error", None, message, "Add a gres.conf line with File for each GPU, or set AutoDetect.")
     elif all(line.devices for line in lines):
-        found: Counter[str | None] = Counter()
-        for line in lines:
-            found[None if None in wanted else (line.type or "").lower()] += len(line.devices)
-        needed: Counter[str | None] = Counter()
-        for kind, count in wanted.items():
-            needed[None if None in wanted else (kind or "").lower()] += count
-        configured = ",".join(":".join(filter(None, (name, kind, str(count)))) for kind, count in wanted.items())
-        both = f"slurm.conf has Gres={shorten(configured)}, but gres.conf lists {shorten(_as_gres(name, lines))}."
-        fix = "Make the types and counts agree with each other and with the hardware."
-        if needed - found:
-            yield Problem("error" if name == "gpu" else "warning", lines[0], f"{both} {_shortfall(name)}", fix)
-        elif found - needed:
-            yield Problem("warning", lines[0], f"{both} slurmd ignores the rest, so no job can get them.", fix)
-        spellings = {(kind or "").lower(): kind for kind in wanted}
-        for line in lines:
-            if line.type and spellings.get(line.type.lower(), line.type) != line.type:
-                strict = node.release >= Release(23, 11)
-                message = f"Type={shorten(line.type)} differs from slurm.conf's in letter case. "
-                message += f"{'' if strict else 'From 23.11, '}{_INVALID}"
-                yield Problem("error" if strict else "warning", line, message, "Spell it the same in both files.")
+        yield from _judge_file_counts(name, lines, wanted)
+        yield from _judge_letter_case(node.release, lines, wanted)
+
+
+def _judge_file_counts(name: str, lines: list[GresLine], wanted: dict[str | None, int]) -> Iterator[Problem]:
+    found: Counter[str | None] = Counter()
+    for line in lines:
+        found[None if None in wanted else (line.type or "").lower()] += len(line.devices)
+    needed: Counter[str | None] = Counter()
+    for kind, count in wanted.items():
+        needed[None if None in wanted else (kind or "").lower()] += count
+    if needed == found:
+        return
+    configured = ",".join(":".join(filter(None, (name, kind, str(count)))) for kind, count in wanted.items())
+    both = f"slurm.conf has Gres={shorten(configured)}, but gres.conf lists {shorten(_as_gres(name, lines))}."
+    fix = "Make the types and counts agree with each other and with the hardware."
+    if needed - found:
+        yield Problem("error" if name == "gpu" else "warning", lines[0], f"{both} {_shortfall(name)}", fix)
+    else:
+        yield Problem("warning", lines[0], f"{both} slurmd ignores the rest, so no job can get them.", fix)
+
+
+def _judge_letter_case(release: Release, lines: list[GresLine], wanted: dict[str | None, int]) -> Iterator[Problem]:
+    spellings = {(kind or "").lower(): kind for kind in wanted}
+    for line in lines:
+        if line.type and spellings.get(line.type.lower(), line.type) != line.type:
+            strict = release >= Release(23, 11)
+            message = f"Type={shorten(line.type)} differs from slurm.conf's in letter case. "
+            message += f"{'' if strict else 'From 23.11, '}{_INVALID}"
+            yield Problem("error" if strict else "warning", line, message, "Spell it the same in both files.")
 
 
 def _shortfall(name: str) -> str:

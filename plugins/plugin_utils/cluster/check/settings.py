@@ -17,6 +17,8 @@ _BUILT_IN_TRES = ("cpu", "mem", "energy", "node", "billing", "fs/disk", "vmem", 
 
 def check_settings(report: Report) -> None:
     _check_required(report)
+    _check_times(report)
+    _check_lists(report)
     _check_values(report)
     _check_pitfalls(report)
     _check_accounting(report)
@@ -42,48 +44,60 @@ def _check_required(report: Report) -> None:
             hosts.add(host)
 
 
-def _check_values(report: Report) -> None:
+def _refuse(report: Report, key: str, value: str, fix: str) -> None:
+    report.error(report.at(key), f'{KEYS["slurm.conf"][key].name} cannot be "{shorten(value)}". {REFUSES}', fix)
+
+
+def _check_times(report: Report) -> None:
     settings = report.config.settings
-
-    def refuse(key: str, value: str, fix: str) -> None:
-        report.error(report.at(key), f'{KEYS["slurm.conf"][key].name} cannot be "{shorten(value)}". {REFUSES}', fix)
-
     for key in ("prioritydecayhalflife", "prioritymaxage"):
         if not is_time(settings.get(key, "1")):
-            refuse(key, settings[key], TIME_FIX)
+            _refuse(report, key, settings[key], TIME_FIX)
     if seconds(settings.get("preemptexempttime", "1")) is None:
-        refuse("preemptexempttime", settings["preemptexempttime"], TIME_FIX)
+        _refuse(report, "preemptexempttime", settings["preemptexempttime"], TIME_FIX)
     if (seconds(settings.get("prioritycalcperiod", "1")) or 0) <= 0:
-        refuse("prioritycalcperiod", settings["prioritycalcperiod"], "Write a number of minutes above 0.")
+        _refuse(report, "prioritycalcperiod", settings["prioritycalcperiod"], "Write a number of minutes above 0.")
     if report.release >= Release(23, 2) and not is_suspend_time(settings.get("suspendtime", "1")):
-        refuse("suspendtime", settings["suspendtime"], SUSPEND_FIX)
+        _refuse(report, "suspendtime", settings["suspendtime"], SUSPEND_FIX)
+
+
+def _check_lists(report: Report) -> None:
+    settings = report.config.settings
     for item in report.items("bcastexclude"):
         if not item.startswith("/") and settings["bcastexclude"].lower() != "none":
-            refuse("bcastexclude", item, "Write absolute paths, or none.")
+            _refuse(report, "bcastexclude", item, "Write absolute paths, or none.")
     # Slurm does not look at the second key if the first is set.
     key = "propagateresourcelimits" + "except" * ("propagateresourcelimitsexcept" in settings)
     if settings.get(key, "ALL") not in ("ALL", "NONE"):
         for item in settings[key].replace(",", " ").split():
             if item.removeprefix("RLIMIT_") not in _LIMITS:
-                refuse(key, item, f"Write ALL or NONE alone, or some of these, in capitals: {', '.join(_LIMITS)}.")
+                _refuse(
+                    report, key, item, f"Write ALL or NONE alone, or some of these, in capitals: {', '.join(_LIMITS)}."
+                )
     for item in report.items("licenses"):
         if not re.fullmatch(r"[^:;\s]*(:[0-9]*)?(;[^:;\s]*(:[0-9]*)?)*", item):
-            refuse("licenses", item, "Write name or name:count.")
+            _refuse(report, "licenses", item, "Write name or name:count.")
+
+
+def _check_values(report: Report) -> None:
+    settings = report.config.settings
     for key in ("slurmctlddebug", "slurmddebug", "slurmctldsyslogdebug", "slurmdsyslogdebug"):
         level = settings.get(key, "info")
         if level.lower() not in _LOG_LEVELS and not level[:1].isdigit():
-            refuse(key, level, f"Write one of {', '.join(_LOG_LEVELS)}.")
+            _refuse(report, key, level, f"Write one of {', '.join(_LOG_LEVELS)}.")
     for key in ("firstjobid", "maxjobcount", "maxstepcount"):
         if integer(settings.get(key, "1")) == 0:
-            refuse(key, settings[key], "Write a number above 0.")
+            _refuse(report, key, settings[key], "Write a number above 0.")
     ports = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", settings.get("slurmctldport", "6817"))
     if not ports or not int(ports[1]) or (ports[2] and int(ports[2]) <= int(ports[1])):
-        refuse("slurmctldport", settings["slurmctldport"], "Write a port such as 6817, or a rising range of ports.")
+        _refuse(
+            report, "slurmctldport", settings["slurmctldport"], "Write a port such as 6817, or a rising range of ports."
+        )
     if settings.get("fastschedule") == "1":
         report.warning(report.at("fastschedule"), "FastSchedule is obsolete. Slurm logs that and starts.", "Remove it.")
     elif "fastschedule" in settings:
         fix = "Remove it. SlurmdParameters=config_overrides does what FastSchedule=2 did."
-        refuse("fastschedule", settings["fastschedule"], fix)
+        _refuse(report, "fastschedule", settings["fastschedule"], fix)
 
 
 def _check_pitfalls(report: Report) -> None:

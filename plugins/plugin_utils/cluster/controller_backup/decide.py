@@ -42,14 +42,7 @@ def release_of(version: str) -> str:
 def decide(
     saved: Parts, groups: Mapping[str, Sequence[str]], seen: Mapping[str, Seen], replace: bool, lose_jobs: bool
 ) -> Decision:
-    hosts = {part: members[0] for part in saved if (members := groups.get(f"slurm_{part}"))}
-    if "database" in saved and "database" not in hosts:
-        raise GpuyardError("The backup holds an accounting database, and no host is in slurm_database. Add one.")
-    if absent := sorted(set(hosts.values()) - seen.keys()):
-        raise GpuyardError(f"{compress(absent)} has to be in reach, and part of the run.")
-    name = saved["controller"]["cluster"]
-    if others := [host for host, each in seen.items() if (each.survey.cluster_name or name).lower() != name.lower()]:
-        raise GpuyardError(f'The backup is of the cluster "{name}", and {compress(others)} of another. Is it the one?')
+    hosts = _hosts_of(saved, groups, seen)
     controller = seen[hosts["controller"]]
     last_id = seen[hosts["database"]].census["last_id"] if "database" in hosts else None
     alive = {"controller": controller.census["has_state"], "database": last_id is not None}
@@ -59,13 +52,7 @@ def decide(
             f"{hosts['controller']} has a queue of its own, so nothing was restored. "
             "To replace it with the backup's, set gpuyard_restore_replace=true."
         )
-    for part, host in parts.items():
-        wanted, survey = release_of(saved[part]["slurm"]), seen[host].survey
-        if (found := release_of(survey.slurm_version or survey.offered_version or wanted)) != wanted:
-            raise GpuyardError(
-                f"{host}: the backup is of Slurm {wanted}, and this host has or would get {found}. "
-                f"Install {wanted} there, restore, and upgrade afterwards."
-            )
+    _require_same_release(saved, parts, seen)
     if "controller" in parts and not alive["controller"] and any(each.census.get("served") for each in seen.values()):
         raise GpuyardError(
             "Another slurmctld still answers the nodes. Stop it first: two would undo each other's jobs."
@@ -84,6 +71,29 @@ def decide(
     )
 
 
+def _hosts_of(saved: Parts, groups: Mapping[str, Sequence[str]], seen: Mapping[str, Seen]) -> dict[str, str]:
+    """Return the host for each part of the backup. Refuse hosts that are out of reach or of another cluster."""
+    hosts = {part: members[0] for part in saved if (members := groups.get(f"slurm_{part}"))}
+    if "database" in saved and "database" not in hosts:
+        raise GpuyardError("The backup holds an accounting database, and no host is in slurm_database. Add one.")
+    if absent := sorted(set(hosts.values()) - seen.keys()):
+        raise GpuyardError(f"{compress(absent)} has to be in reach, and part of the run.")
+    name = saved["controller"]["cluster"]
+    if others := [host for host, each in seen.items() if (each.survey.cluster_name or name).lower() != name.lower()]:
+        raise GpuyardError(f'The backup is of the cluster "{name}", and {compress(others)} of another. Is it the one?')
+    return hosts
+
+
+def _require_same_release(saved: Parts, parts: Mapping[str, str], seen: Mapping[str, Seen]) -> None:
+    for part, host in parts.items():
+        wanted, survey = release_of(saved[part]["slurm"]), seen[host].survey
+        if (found := release_of(survey.slurm_version or survey.offered_version or wanted)) != wanted:
+            raise GpuyardError(
+                f"{host}: the backup is of Slurm {wanted}, and this host has or would get {found}. "
+                f"Install {wanted} there, restore, and upgrade afterwards."
+            )
+
+
 def _serves(survey: Survey) -> bool:
     return bool(survey.key) and any("active" in survey.units.get(unit, ()) for unit in ("slurmd", "slurmctld"))
 
@@ -93,10 +103,7 @@ def _jobs(
 ) -> dict[str, Any]:
     known, now = saved["jobs"], seen[groups["slurm_controller"][0]].census
     queue, unseen = now.get("queue", {}), sorted(set(groups["slurm_compute"]) - seen.keys())
-    running: dict[str, list[str]] = {raw: [] for raw, job in queue.items() if job["runs"]}
-    for host, each in seen.items():
-        for raw in each.census.get("running", ()):
-            running.setdefault(raw, []).append(host)
+    running = _running(queue, seen)
     present = {raw for each in seen.values() for raw in each.census.get("present", ())} | running.keys()
     ran = {raw for each in seen.values() for raw in each.census.get("ran", ())} | present
     were_running = {raw for raw, job in known.items() if job["runs"]}
@@ -119,11 +126,8 @@ def _jobs(
     if losses and not lose:
         advice = "Nothing was changed. Let such jobs finish first, or set gpuyard_restore_lose_jobs=true."
         raise GpuyardError("\n".join([*losses, advice]))
-    # A task of an array gets its id as it starts, so a new id may be that of any waiting task.
     strangers = ran - known.keys()
-    hold = {raw for raw, job in known.items() if not job["runs"] and (raw in ran or (job["array"] and strangers))}
-    # The state was copied after the queue was listed, and has the jobs that came in between.
-    hold |= {raw for raw in strangers if int(raw) < saved["next_id"]}
+    hold = _to_hold(known, ran, saved["next_id"])
     ended = set() if unseen else were_running - present
     if hold:
         losses.append(f"Held, since they may have run after the backup (release or cancel them): {named(hold)}.")
@@ -138,3 +142,21 @@ def _jobs(
         "ended": sorted(ended),
         "warnings": losses,
     }
+
+
+def _running(queue: Mapping[str, Any], seen: Mapping[str, Seen]) -> dict[str, list[str]]:
+    """Return each job that runs now, with the hosts on which it was seen."""
+    running: dict[str, list[str]] = {raw: [] for raw, job in queue.items() if job["runs"]}
+    for host, each in seen.items():
+        for raw in each.census.get("running", ()):
+            running.setdefault(raw, []).append(host)
+    return running
+
+
+def _to_hold(known: Mapping[str, Any], ran: set[str], next_id: int) -> set[str]:
+    """Return the jobs that the backup has as waiting, and that may have run since."""
+    # A task of an array gets its id as it starts, so a new id may be that of any waiting task.
+    strangers = ran - known.keys()
+    hold = {raw for raw, job in known.items() if not job["runs"] and (raw in ran or (job["array"] and strangers))}
+    # The state was copied after the queue was listed, and has the jobs that came in between.
+    return hold | {raw for raw in strangers if int(raw) < next_id}

@@ -1,6 +1,6 @@
 """Which nodes a rolling reboot visits, in which order, and the words for it. Pure."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ....module_utils.cluster.control.view import View
@@ -48,11 +48,7 @@ def plan_roll(
     if view.stored.pending:
         raise GpuyardError("A run of site.yml stopped in mid-change. Run site.yml first, which finishes it.")
     stages = {name: entries[name].stage for name in candidates if name in entries}
-    ours = {name for name in candidates if name in view.nodes and view.nodes[name].reason.startswith(REBOOT)}
-    begun = ours | {name for name, stage in stages.items() if stage == TAKEN}
-    # To name only nodes that are through is to ask for a new reboot.
-    goes_on = not driver and any(stage != DONE for stage in stages.values())
-    done = sorted(name for name, stage in stages.items() if goes_on and stage == DONE and name not in begun)
+    begun, done = _progress(candidates, view, stages, driver)
     wanted = {
         name: each
         for name, each in candidates.items()
@@ -65,22 +61,37 @@ def plan_roll(
             f"Mend that, or go on without it: --limit '{_without(stuck, candidates)}'."
         )
     going = {name: each for name, each in wanted.items() if name not in left}
-    busy = busy_nodes(view.jobs or [])
-    _refuse(going, busy)
-
-    def order(name: str) -> tuple[bool, bool, bool, bool, str]:
-        # The first has to be able to pass. A node that failed before is tried before another is put at risk.
-        node = view.nodes[name]
-        return node.out_by_admin, bool(node.reason) and name not in ours, name in busy, name not in begun, name
-
-    queue, size = sorted(going, key=order), size or max(1, len(view.nodes) // 4)
+    _refuse(going, busy_nodes(view.jobs or []))
+    batches = _batches(going, view, begun, size or max(1, len(view.nodes) // 4))
     rebooted = [
         name
         for name, each in going.items()
         if stages.get(name) == TAKEN and entries[name].boot not in ("", each.boot) and not (driver and each.pending)
     ]
-    batches = [queue[:1], *(queue[start : start + size] for start in range(1, len(queue), size))]
-    return Roll(batches if queue else [], left, done, rebooted)
+    return Roll(batches, left, done, rebooted)
+
+
+def _progress(names: Iterable[str], view: View, stages: Mapping[str, str], driver: bool) -> tuple[set[str], list[str]]:
+    """Return the nodes that an unfinished roll has begun with, and those that it is through with."""
+    drained = {name for name in names if name in view.nodes and view.nodes[name].reason.startswith(REBOOT)}
+    begun = drained | {name for name, stage in stages.items() if stage == TAKEN}
+    # To name only nodes that are through is to ask for a new reboot.
+    goes_on = not driver and any(stage != DONE for stage in stages.values())
+    return begun, sorted(name for name, stage in stages.items() if goes_on and stage == DONE and name not in begun)
+
+
+def _batches(names: Iterable[str], view: View, begun: Collection[str], size: int) -> list[list[str]]:
+    """Return one node to try the reboot on, and then the others in batches of `size`."""
+    busy = busy_nodes(view.jobs or [])
+
+    def order(name: str) -> tuple[bool, bool, bool, bool, str]:
+        # The first has to be able to pass. A node that failed before is tried before another is put at risk.
+        node = view.nodes[name]
+        out_for_another_reason = bool(node.reason) and not node.reason.startswith(REBOOT)
+        return node.out_by_admin, out_for_another_reason, name in busy, name not in begun, name
+
+    queue = sorted(names, key=order)
+    return [queue[:1], *(queue[start : start + size] for start in range(1, len(queue), size))] if queue else []
 
 
 def _obstacle(name: str, candidate: Candidate, view: View) -> str:
