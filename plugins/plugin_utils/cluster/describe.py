@@ -127,7 +127,7 @@ def _describe_node(
 
 
 def _unfit_until_applied(old: Node, in_force: Hardware, found: Hardware, seen: Host) -> list[str]:
-    """A loss that is accepted, or no longer Slurm's concern, is still one until the new description is in force."""
+    """Return how the node differs from the files in force. Even an accepted loss counts until they are replaced."""
     gone = losses(in_force, found) or _missing_files(old, lambda path: path not in seen.survey.devices)
     return moves(in_force, found) or gone
 
@@ -169,7 +169,7 @@ def _describe_ports(description: Description, situation: Situation, seen: Mappin
 
 
 def _missing_files(node: Node, is_missing: Callable[[str], bool]) -> list[str]:
-    """Of a manual list, whose entries detection may know nothing of."""
+    """Name the missing device files of a manual list, whose entries detection may know nothing of."""
     listed = node.gres["devices"] if node.gres["enabled"] else []
     return [f"{path} is missing" for path, _ in listed if is_missing(path)]
 
@@ -190,7 +190,7 @@ def _node(host: str, address: str, seen: Host, hardware: Mapping[str, Any], old:
 
 
 def _refusals(host: str, name: str, found: Hardware, choices: GresChoices, accept: bool) -> list[str]:
-    """For a node whose GPUs are about to be scheduled for the first time."""
+    """Return an error for each broken card of a node whose GPUs are about to be scheduled for the first time."""
     if choices.devices:
         way_out = "Mend it, or list only sound GPUs in slurm_gres_gpu_devices."
     elif accept:
@@ -201,7 +201,7 @@ def _refusals(host: str, name: str, found: Hardware, choices: GresChoices, accep
 
 
 def _shortfalls(host: str, name: str, found: Hardware, choices: GresChoices, situation: Situation) -> list[str]:
-    """With no record of it, as in a takeover, a node still answers for what slurm.conf gives it."""
+    """Compare a node that has no record, as in a takeover, with what slurm.conf gives it."""
     keys = situation.nodes_on_disk.get(name, {})
     cpus = found.cpus.sockets * found.cpus.cores_per_socket * found.cpus.threads_per_core if found.cpus else 0
     return [
@@ -217,7 +217,7 @@ def _shortfalls(host: str, name: str, found: Hardware, choices: GresChoices, sit
 
 
 def _scheduled_part(hardware: Hardware, choices: GresChoices) -> Hardware:
-    """A GPU that Slurm does not get may come and go."""
+    """Return the hardware without the GPUs that Slurm does not get, which may come and go."""
     wanted = {gpu.id for gpu in scheduled_gpus(hardware, choices)}
     gpus = [gpu for gpu in hardware.gpus if gpu.id in wanted]
     return replace(hardware, gpus=gpus, problems=relevant_problems(hardware, choices), warnings=[])

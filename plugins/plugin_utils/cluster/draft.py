@@ -56,7 +56,7 @@ class Drafter:
 
     @cached_property
     def release(self) -> Release:
-        """Of the oldest host, which has to be able to read the files."""
+        """The Slurm release of the oldest host, which has to be able to read the files."""
         return min(self._situation.releases.values(), default=OLDEST)
 
     @cached_property
@@ -237,7 +237,7 @@ class Drafter:
         return live.layout == layout and node_gres(live.gres) == node_gres(node.get("gres", ""))
 
     def _compare_own_gres(self, new: Files, nodes: Mapping[str, Node], needs: Needs) -> None:
-        """In a hand-made cluster each node may have a gres.conf of its own."""
+        """Compare each node's own gres.conf with the new one, since in a hand-made cluster they may all differ."""
         configs: dict[str, Config] = {}
         for name, node in nodes.items():
             text = self._situation.surveys[node.host].foreign_gres if node.host in self._situation.surveys else None

@@ -37,7 +37,7 @@ _SAME = {("selecttype", "select/cons_res"), ("taskplugin", "task/none"), ("healt
 
 
 def dropped(old: Files, new: Files, release: Release, everything: bool) -> list[str]:
-    """Without `everything`, only the rules of _ACCESS."""
+    """List what the new files drop: all of it with `everything`, and otherwise only the rules of _ACCESS."""
     losses = [*_settings(old, new), *_partitions(old, new), *(_rest(old, new, release) if everything else ())]
     wanted = _EFFECTS if everything else _ACCESS
     phrases = []

@@ -87,7 +87,7 @@ class HostPlans:
 
     @cached_property
     def _reconfigure_is_risky(self) -> bool:
-        """It reaches every slurmd, also one that lacks a device file, or might for all that we can see."""
+        """Whether `scontrol reconfigure` would reach a slurmd that lacks a device file, or a busy one out of reach."""
         busy = busy_nodes(self.situation.view.jobs or [])
         unseen = (name for name, node in self.draft.nodes.items() if node.host not in self.situation.hosts)
         return bool(self.deferred) or not busy.isdisjoint(unseen)

@@ -44,7 +44,7 @@ def format_plan(plan: Plan, actions: Sequence[str], removals: Sequence[str] = ()
 
 
 def format_kept(plan: Plan) -> str:
-    """For a takeover, and for a rebuilt record that shows an earlier one."""
+    """Describe the settings that a takeover keeps, also where a rebuilt record shows an earlier takeover."""
     situation, drafter = plan.situation, plan.drafter
     if not (situation.original or (situation.rebuilt and drafter.kept.to_dict())):
         return ""

@@ -10,7 +10,7 @@ KEY, PMIX = "MpiDefault", "pmix"
 
 
 def defaults_to_pmix(situation: Situation, current: Config | None) -> bool:
-    """It is turned on once it loads on every host. It then stays, since users' scripts come to rely on it."""
+    """Return whether PMIx is the default: once it loads on every host, and from then on, as scripts rely on it."""
     if current and current.settings.get(KEY.lower()) == PMIX:
         return True
     members, surveys = situation.inventory.members, situation.surveys

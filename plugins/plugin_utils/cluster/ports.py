@@ -75,7 +75,7 @@ def _fields(ports: Sequence[Port], excused: Sequence[str]) -> dict[str, Any]:
 
 
 def _at(port: Port, wanted: Level) -> Port:
-    """Without what changes from one look to the next."""
+    """Return the port as it is recorded: at this level, and without the fields that vary between readings."""
     state = "ACTIVE" if wanted.active else "DOWN"
     return replace(
         port, state=state, physical_state=None, rate_gbps=wanted.rate or None, nearest_gpu=None, gpu_path=None

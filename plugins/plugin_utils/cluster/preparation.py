@@ -65,7 +65,7 @@ def proof_ids(situation: Situation) -> list[int]:
 
 
 def vendors_of(survey: Survey) -> list[str]:
-    """Of the host's real GPUs."""
+    """Return the vendors of the host's real GPUs."""
     hardware = survey.hardware or {}
     # With those that have no driver yet, so that the roles' inputs are the same before it comes and after.
     found = {gpu["vendor"] for gpu in hardware.get("gpus", [])} | {survey.driver_vendor}

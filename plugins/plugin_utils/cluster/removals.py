@@ -55,7 +55,7 @@ def _accounting(plan: Plan) -> Iterator[str]:
 
 
 def _features(plan: Plan) -> Iterator[str]:
-    """Those that are neither a feature of their own nor seen in slurm.conf alone."""
+    """Yield the cluster-wide options that go, of those that neither a host's features nor slurm.conf show."""
     situation, current = plan.situation, plan.drafter.current
     for name in situation.view.stored.features:
         if name not in situation.settings.features:

@@ -62,7 +62,7 @@ def _scripts(files: Files) -> list[tuple[str, str]]:
 
 
 def _comes(situation: Situation, host: str, path: str) -> bool:
-    """With a shared home that the roles have yet to mount. The check after them sees for itself."""
+    """Return whether the script is in a shared home that the roles have yet to mount. A later check verifies it."""
     seen = situation.hosts.get(host)
     home = seen.settings.features.get("shared_home") if seen and "shared_home" not in seen.features_had else None
     return bool(home and path.startswith(home["path"].rstrip("/") + "/"))

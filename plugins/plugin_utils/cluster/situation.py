@@ -110,7 +110,7 @@ class Situation:
 
     @cached_property
     def surveys(self) -> dict[str, Survey]:
-        """Of the hosts, and of the controller even when a --limit leaves it out. The controller comes first."""
+        """Each host's survey. The controller's comes first, and is there even when a --limit leaves it out."""
         return {self.inventory.controller: self.view.survey, **{name: host.survey for name, host in self.hosts.items()}}
 
     @cached_property

@@ -30,7 +30,7 @@ def for_webhook(cluster: str, entries: Entries) -> dict[str, Any]:
 
 
 def for_slack(cluster: str, entries: Entries) -> dict[str, Any]:
-    """Only `text` could be read as markup, so no reason goes into it."""
+    """Return Slack's payload. Only `text` could be read as markup, so no drain's reason goes into it."""
     counts = Counter(entry["kind"] for entry in entries)
     summary = "; ".join(KINDS[kind] + (f" ({count})" if count > 1 else "") for kind, count in counts.items())
     title = f"gpuyard, {cluster}: {summary}" if cluster else f"gpuyard: {summary}"

@@ -23,7 +23,7 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Desired:
-    """With no runtimes, the host only passes plugstack.conf on to others."""
+    """A host's container set-up. With no runtimes, the host only passes plugstack.conf on to others."""
 
     runtimes: list[str] = field(default_factory=list)
     scratch: str = DEFAULT_SCRATCH
@@ -43,7 +43,7 @@ def below(root: Path, path: str) -> Path:
 
 
 def folders(scratch: str) -> dict[str, int]:
-    """With their modes. Each user makes their own folders for enroot, and pyxis makes its own as root."""
+    """Return the shared folders with their modes. Each user makes their own below them, and pyxis its own as root."""
     shared = [ENROOT_RUNTIME, *(f"{scratch}/enroot/{name}" for name in ("cache", "data", "tmp"))]
     return {f"{scratch}/enroot": 0o755, f"{scratch}/pyxis": 0o755, **dict.fromkeys(shared, 0o1777)}
 

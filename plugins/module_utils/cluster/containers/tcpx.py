@@ -133,7 +133,7 @@ def main(root: Path = Path("/"), settle_seconds: float = 10) -> int:
 
 
 def _run_the_sites(key: str, env: Mapping[str, str]) -> int:
-    """As Slurm would: a pattern's matches in reverse order, until one fails."""
+    """Run the site's own scripts as Slurm would: a pattern's matches in reverse order, until one fails."""
     conf = files.read_text(Path(env.get("SLURM_CONF", "/etc/slurm/slurm.conf"))) or ""
     for pattern in re.findall(f"^{CHAINED}{key}=(.+)$", conf, re.MULTILINE):
         for script in sorted(glob.glob(pattern), reverse=True) or [pattern]:

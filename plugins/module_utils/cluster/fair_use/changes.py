@@ -114,7 +114,7 @@ def removals_of(declared: Declared, accounting: Accounting) -> list[str]:
 
 
 def without_gpu_caps(declared: Declared) -> Declared:
-    """For a database that does not count GPUs yet, and so refuses a cap on them."""
+    """Leave out the caps on GPUs, which a database refuses until it counts GPUs."""
     records = {
         key: {name: value for name, value in fields.items() if name not in (USER_GPUS, ACCOUNT_GPUS)}
         for key, fields in declared.records.items()

@@ -47,7 +47,7 @@ def apt_flavours(installed: Collection[str]) -> list[str]:
 
 
 def apt_metapackages(installed: Collection[str]) -> list[str]:
-    """They depend on each other by exact version, so apt might remove one that is not held with the rest."""
+    """Return the kernel's metapackages. They pin each other's version, so apt might remove one that is not held."""
     endings = tuple(f"-{flavour}" for flavour in apt_flavours(installed))
     return sorted(n for n in installed if n.startswith("linux-") and n.endswith(endings) and not _ONE_KERNEL.search(n))
 

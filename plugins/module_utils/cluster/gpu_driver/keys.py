@@ -38,7 +38,7 @@ def fetch(repository: Repository) -> str:
 
 
 def fingerprints(armoured: str) -> list[str]:
-    """Of every primary key, or none if any part cannot be read."""
+    """Return the fingerprint of every primary key, or none if any part cannot be read."""
     found = []
     try:
         for block in _BLOCK.findall(armoured):

@@ -26,7 +26,7 @@ def unit_state(unit: str) -> str:
 
 
 def fabric_manager_faults(root: Path, has_switches: bool = False) -> list[str]:
-    """For a machine that needs one. Without it every CUDA program fails, while nvidia-smi looks well."""
+    """Check Fabric Manager where it is needed. Without it every CUDA program fails, while nvidia-smi looks well."""
     if not (has_switches or FABRIC_MANAGER_MARK.exists()):
         return []
     found = re.search(r"[0-9]{3}\.[0-9]+(\.[0-9]+)?", run(["nv-fabricmanager", "--version"], timeout=5).stdout)

@@ -88,7 +88,7 @@ def _is_trusted(root: Path, certificate: bytes) -> bool:
 
 
 def _certificate(path: Path) -> bytes:
-    """In DER, or empty."""
+    """Return the certificate in DER, or nothing if it cannot be read."""
     data = _bytes(path)
     pem = re.search(rb"-----BEGIN CERTIFICATE-----([^-]*)-----END", data)
     try:

@@ -40,7 +40,7 @@ def set_up(desired: Desired, check_mode: bool) -> dict[str, Any]:
 
 
 def preview_change(desired: Desired) -> dict[str, Any]:
-    """For the plan of the playbook `driver`."""
+    """Return what a change of driver would do, for the plan of the playbook `driver`."""
     state = read_state(desired)
     try:
         return {"steps": transaction.preview(state, manager()) if state.pending else []}
@@ -49,7 +49,7 @@ def preview_change(desired: Desired) -> dict[str, Any]:
 
 
 def preview_reboot(desired: Desired) -> dict[str, Any]:
-    """For the plan of a reboot that changes no driver."""
+    """Check that the driver would load again, for the plan of a reboot that changes no driver."""
     state = read_state(desired)
     if not state.managed or not state.bare_kernel:
         return {}
@@ -78,7 +78,7 @@ def turn_off(check_mode: bool) -> dict[str, Any]:
 
 
 def change(desired: Desired, check_mode: bool) -> dict[str, Any]:
-    """For a drained node that is about to be rebooted."""
+    """Change the driver on a drained node that is about to be rebooted."""
     state = read_state(desired)
     if check_mode or not state.managed:
         return {"changed": bool(state.managed and state.wrong_packages)}
@@ -91,7 +91,7 @@ def change(desired: Desired, check_mode: bool) -> dict[str, Any]:
 
 
 def verify(desired: Desired, check_mode: bool) -> dict[str, Any]:
-    """After a reboot."""
+    """Check after a reboot that the desired driver is at work."""
     state = read_state(desired)
     if check_mode or not state.managed:
         return {}

@@ -95,7 +95,7 @@ def is_persistence(name: str) -> bool:
 
 
 def is_driver_proper(name: str) -> bool:
-    """Of `driver_packages`, whether one belongs to a single version of the driver."""
+    """Return whether one of `driver_packages` belongs to a single version of the driver."""
     return not _COMPANIONS.match(name)
 
 
@@ -117,7 +117,7 @@ def has_driver_version(name: str, version: str) -> bool:
 
 
 def driver_packages(vendor: str, installed: Mapping[str, str]) -> dict[str, str]:
-    """Those that are held."""
+    """Return the installed packages of the vendor's driver, with their versions. These get held."""
     if vendor == "amd":
         return {name: version for name, version in installed.items() if name.startswith("amdgpu-dkms")}
     return {

@@ -44,7 +44,7 @@ def find_all(program: str) -> list[str]:
 
 
 def has_unit(name: str) -> bool:
-    """By its file, since an image is baked without systemd."""
+    """Look for the unit's file, since an image is baked without systemd."""
     return any(os.path.exists(f"{folder}/systemd/system/{name}.service") for folder in _UNIT_DIRS)
 
 

@@ -58,7 +58,7 @@ def read(node_file: Path, choices: GresChoices, health_interval: int, before: No
 
 
 def use(node: Node) -> dict[str, Any]:
-    """For the monitor, by Slurm's indices."""
+    """Return each GPU's use for the monitor, by Slurm's indices."""
     gpus = [
         (found := node.use_of(gpu))
         and {**{key: getattr(found, key) for key in _USE}, "idle_s": int(node.idle_for(gpu.pci_address))}

@@ -90,7 +90,7 @@ def _get_from_other_addresses(address: str, port: int, path: str) -> tuple[int, 
 
 
 def _get(address: str, port: int, path: str, timeout: float, source: str | None = None) -> tuple[int, bytes]:
-    """Without urllib, which would go through the site's proxy."""
+    """Make one GET request without urllib, which would go through the site's proxy."""
     connection = http.client.HTTPConnection(address, port, timeout, (source, 0) if source else None)
     with contextlib.closing(connection):
         connection.request("GET", path)

@@ -52,7 +52,7 @@ class Sample:
 
 
 def sample(gpus: Sequence[Gpu], root: Path, timeout: float = TOOL_TIMEOUT) -> dict[str, Sample]:
-    """By PCI address, which unlike an index stays the same when another card is lost."""
+    """Sample each card, by PCI address, which unlike an index stays the same when another card is lost."""
     found = {address: _amd(root, address) for address in {gpu.pci_address for gpu in gpus if gpu.vendor == "amd"}}
     if any(gpu.vendor == "nvidia" for gpu in gpus) and not tool_is_stuck():
         rows, _ = query([*_FIGURES.values(), *_REASONS.values()], timeout)
@@ -69,7 +69,7 @@ def nvidia_sample(row: Mapping[str, str]) -> Sample:
 def idle_since(
     before: Mapping[str, float], samples: Mapping[str, Sample], now: float, gpus: Iterable[Gpu]
 ) -> dict[str, float]:
-    """Since when every sample of a card has shown it idle. One that is missing starts the count again."""
+    """Return since when each card has been idle. A missing sample starts the count again."""
     # A divided card's figure says nothing of any one slice.
     divided = {gpu.pci_address for gpu in gpus if gpu.profile}
     return {

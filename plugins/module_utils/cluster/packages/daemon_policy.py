@@ -24,7 +24,7 @@ case "$*" in *"("*) exit 101 ;; esac
 
 @contextlib.contextmanager
 def no_daemons(path: Path = POLICY) -> Iterator[None]:
-    """It holds for commands with `ENV`. The site's own policy comes back, even if the run that moved it was killed."""
+    """Keep packages installed with `ENV` from starting daemons. The site's policy comes back even after a kill."""
     kept = path.with_name(f"{path.name}.before-gpuyard")
     if os.path.lexists(path) and files.MARK not in (files.read_text(path) or ""):
         path.replace(kept)

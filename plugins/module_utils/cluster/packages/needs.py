@@ -108,9 +108,9 @@ def _clock_is_kept(wanted: Wanted) -> bool:
 
 
 def _home_is_kept(settings: Mapping[str, Any]) -> bool:
-    from .. import shared_home as home
+    from .. import shared_home
 
     # The role says why a home cannot be mounted, and then it needs no package.
     with suppress(GpuyardError):
-        return bool(home.kept_by_others(settings["path"], settings["source"], settings["serves"]))
+        return bool(shared_home.kept_by_others(settings["path"], settings["source"], settings["serves"]))
     return True

@@ -132,7 +132,7 @@ def admit(fleet: Fleet, name: str, note: str) -> None:
 
 
 def could_not_test(fleet: Fleet, name: str, why: str) -> None:
-    """That says nothing of the node, so it is no reason to hold it. One that had failed has still not passed."""
+    """Record a test that could not run. It is no reason to hold the node, and no pass for one that had failed."""
     kept = fleet[name]
     kept.not_run = why
     kept.retry_later(time.time())
@@ -142,7 +142,7 @@ def could_not_test(fleet: Fleet, name: str, why: str) -> None:
 
 
 def release_unproven(fleet: Fleet, name: str) -> None:
-    """By an admin's word. The controller leaves the node alone until it changes or has a new fault."""
+    """Release a node on an admin's request. It is then left alone until it changes or has a new fault."""
     if name not in fleet.names:
         raise GpuyardError(f'There is no node "{name}". `sinfo --Node` lists them.')
     node, kept = fleet.nodes[name], fleet[name]

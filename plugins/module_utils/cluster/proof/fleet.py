@@ -77,7 +77,7 @@ class Fleet:
         return files.digest(json.dumps(self.stored.good, sort_keys=True))
 
     def gpus(self, name: str) -> list[Gpu]:
-        """In the order of Slurm's indices."""
+        """Return the node's GPUs, in the order of Slurm's indices."""
         if name not in self._gpus:
             node = self.stored.nodes[name]
             self._gpus[name] = scheduled_gpus(hardware_from_dict(node["hardware"]), GresChoices(**node["gres"]))

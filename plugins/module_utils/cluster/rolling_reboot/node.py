@@ -33,7 +33,7 @@ def identify(asker: str) -> dict[str, Any]:
 
 
 def is_host_of(asker: str, boot_id: str, namespace: str) -> bool:
-    """Also where Ansible runs in a container on this machine."""
+    """Return whether Ansible runs on this machine, also in a container."""
     return boot_id in asker.split() and namespace in (_OUTERMOST, *asker.split())
 
 

@@ -73,7 +73,7 @@ def _with_shell(user: str) -> Iterator[None]:
 
 
 def drop_in(user: str, address: str) -> str:
-    """Only for that user's logins from this host. A site that admits only some users has not listed this one."""
+    """Return sshd's settings for that user's logins from this host, which a site's list of users would refuse."""
     return f"""{files.MARK}
 Match User {user} Address {address}
     AuthorizedKeysFile {TRIAL_KEY}

@@ -48,7 +48,7 @@ def put(keys: Mapping[str, Sequence[str]], check_mode: bool) -> list[str]:
 
 
 def drop_in(users: Sequence[str], sites: Sequence[str]) -> str:
-    """For these users only, and on top of the site's files, so that everyone else logs in as before."""
+    """Return sshd's settings that add our key files to the site's, for these users only."""
     paths = [*(path for path in sites if path not in ("none", _OURS)), _OURS]
     return f"{files.MARK}\nMatch User {','.join(users)}\n    AuthorizedKeysFile {' '.join(paths)}\n"
 

@@ -36,7 +36,7 @@ class Place:
 
     @property
     def is_login(self) -> bool:
-        """Without a group of login nodes, the controller is one."""
+        """Whether users log in here. Without a group of login nodes, they use the controller."""
         return "login" in self.host_groups or ("controller" in self.host_groups and not self.groups.get("slurm_login"))
 
 

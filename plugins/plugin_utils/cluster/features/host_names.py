@@ -35,7 +35,7 @@ def name_after_roles(features: Mapping[str, Any], survey: Survey) -> str:
 
 
 def table(place: Place) -> dict[str, list[str]]:
-    """From the inventory alone, so that it is the same under --limit and with hosts out of reach."""
+    """Return each address with its names, from the inventory alone, so that --limit and dead hosts change nothing."""
     found: dict[str, list[str]] = {}
     for host in members(place):
         if address := ip_of(host, place):

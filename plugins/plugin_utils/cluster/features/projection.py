@@ -10,7 +10,7 @@ from .host_names import ip_of, name_after_roles
 
 
 def after_roles(situation: Situation) -> tuple[Situation, set[str]]:
-    """Also returns the hosts that the roles have to visit for it. The check after them takes nothing on trust."""
+    """Return the expected situation, and the hosts that the roles must visit for it. A later check verifies it."""
     inventory, hosts, view = situation.inventory, dict(situation.hosts), situation.view
     place = Place("", (), inventory.groups, False, inventory.addresses, ssh_addresses=inventory.ssh_addresses)
     for name, host in situation.hosts.items():

@@ -64,7 +64,7 @@ def _in_doubt(accounting: Accounting, changes: Changes) -> list[str]:
 
 
 def _testers(task_vars: TaskVars, template: variables.Template, default: str) -> set[str]:
-    """Also of hosts outside a --limit, so that it changes nothing."""
+    """Return the users who run the proof's jobs, also on hosts outside a --limit."""
     hostvars, groups = task_vars["hostvars"], task_vars["groups"]
     here, found = hostvars[task_vars["inventory_hostname"]], set()
     for name, hosts, unset in (

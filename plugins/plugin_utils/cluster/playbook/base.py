@@ -99,7 +99,7 @@ class Action(ActionBase):
         return there
 
     def destination(self, user: str | None) -> str | None:
-        """For a run's record: how `gpuyard status` and its kin reach this host, which they do over SSH."""
+        """Return this host's SSH destination, which a run's record keeps for commands such as `gpuyard status`."""
         if self._connection.transport == "local":
             return None
         context = self._play_context

@@ -28,7 +28,7 @@ def nobody_is_left(task_vars: Mapping[str, Any]) -> bool:
 
 
 def summary_of(task_vars: Mapping[str, Any], check_mode: bool) -> Summary:
-    """This empties the journal."""
+    """Build the run's summary from the journal, and empty the journal."""
     entries = journal.take()
     steps = {entry.step for entry in entries}
     # A result that an earlier play has registered is not this run's.

@@ -24,7 +24,7 @@ class Progress:
     failed: dict[str, str] = field(default_factory=dict)
 
     def stops(self, needs_pass: bool) -> bool:
-        """After a failure, or a first node that showed nothing. None can pass where admins hold them all."""
+        """Return whether the roll ends here: after a failure, or if a pass is needed and no node has one."""
         return bool(self.failed) or not (any(self.verdicts.values()) if needs_pass else self.verdicts)
 
     def take(self, ask: Ask, nodes: list[str], seconds: int) -> None:

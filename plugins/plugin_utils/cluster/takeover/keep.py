@@ -247,7 +247,7 @@ def _rest(kept: Mapping[str, Any], declared: Mapping[str, Any]) -> dict[str, Any
 
 
 def _included(config: Config) -> Iterator[str]:
-    """Those files that can stay included as they are. The keys of the others move into slurm.conf."""
+    """Yield the files that can stay included as they are. The keys of the others move into slurm.conf."""
     lines: dict[str, list[Line]] = {}
     for line in (*config.lines["slurm.conf"], *config.includes):
         lines.setdefault(line.file, []).append(line)
