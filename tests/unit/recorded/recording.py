@@ -9,8 +9,6 @@ from pathlib import PurePosixPath
 
 _MASKS = (
     (r"\d{8}-\d{6}-[0-9a-z]{8}", "RUN"),
-    # YAML quotes the rare id that could pass for a number.
-    (r'(?m)^([^"\n]*)"RUN"$', r"\1RUN"),
     (r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.:+Z]*", "TIME"),
     (r"(?<=-wb_group )\d\d(-\d\d){3}", "TIME"),
     (r"[A-Za-z0-9+/]{200,}=*", "BASE64"),
@@ -25,7 +23,12 @@ def masked(text, folder):
     text = text.replace(str(folder), "").replace("/home/.local/share/gpuyard", "/GPUYARD")
     for pattern, mask in _MASKS:
         text = re.sub(pattern, mask, text)
-    return text
+    return _with_bare_ids(text)
+
+
+def _with_bare_ids(text):
+    """A manifest quotes an id that could pass for a number, which about one in sixty does."""
+    return re.sub(r'(?m)^([^"\n]*)"RUN"$', r"\1RUN", text)
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,11 @@ def json_beside(text, output):
             return {key: short(each) for key, each in value.items()}
         if isinstance(value, list):
             return [short(each) for each in value]
-        return "(the text)" if isinstance(value, str) and "\n" in value and value.strip() in text.stdout else value
+        if not isinstance(value, str) or "\n" not in value:
+            return value
+        # Until the JSON is parsed, the quotes of a manifest in it are escaped.
+        value = _with_bare_ids(value)
+        return "(the text)" if value.strip() in text.stdout else value
 
     ending = output.ending() if output.ending() != text.ending() else []
     return [json.dumps(short(json.loads(output.stdout))), *ending]

@@ -111,6 +111,17 @@ def test_the_dry_runs_are_as_recorded(formats, options, backend):
     compare(f"{backend}.txt", lines)
 
 
+def test_an_id_that_a_manifest_quotes_is_recorded_like_any_other(gpuyard, monkeypatch):
+    line = "submit {target} {image} -- python train.py"
+    # Zeros give an id that ends in aaaaa, which could pass for a hexadecimal number.
+    monkeypatch.setattr(os, "urandom", bytes)
+
+    text, as_json = gpuyard(on("k8s", line)), gpuyard(on("k8s", line, "--format json"))
+
+    assert 'gpuyard/run: \\"RUN\\"' in as_json.stdout
+    assert json_beside(text, as_json) == ['{"dry_run": "(the text)"}']
+
+
 def verdict(plain, output):
     said = " ".join(line for line in output.stderr.splitlines() if line not in plain.stderr.splitlines())
     if output.code:
