@@ -9,7 +9,7 @@ from pathlib import Path
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atomic
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.buckets.base import CHUNK, Missing, Unreachable
+from gpuyard.buckets import CHUNK, Missing, Unreachable
 
 
 class Folder:

@@ -19,7 +19,7 @@ from google.cloud.storage.retry import DEFAULT_RETRY
 from google.oauth2.credentials import Credentials as UserCredentials
 from google.oauth2.service_account import Credentials as ServiceCredentials
 
-from gpuyard.buckets.base import Missing, Unreachable
+from gpuyard.buckets import Missing, Unreachable
 
 _PART = 16 << 20
 _SCOPES = ["https://www.googleapis.com/auth/devstorage.read_write"]

@@ -20,7 +20,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.datasets.s3 import Bucket, S3Down, S3Error
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.datasets.s3_source import access_for
 
-from gpuyard.buckets.base import CHUNK, Missing, Unreachable
+from gpuyard.buckets import CHUNK, Missing, Unreachable
 
 _PART = 16 << 20
 _MOST_PARTS = 10_000

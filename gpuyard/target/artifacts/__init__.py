@@ -22,7 +22,7 @@ from gpuyard.core.validate import job_prefix
 from gpuyard.target import program, python
 
 INSIDE = "/.gpuyard-storage"
-# The driver reads a file in it, so module_utils/programs/local_scheduler/storage.py spells this too.
+# The driver reads a file in it, so module_utils/programs/local_scheduler/docker.py spells this too.
 _TRY = 'try-"${GPUYARD_ATTEMPT:-1}${GPUYARD_ARRAY_INDEX:+-$GPUYARD_ARRAY_INDEX}"'
 
 

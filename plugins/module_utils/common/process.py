@@ -1,4 +1,4 @@
-"""Run a program within a time limit."""
+"""Run a program within a time limit, or with its output going to a log."""
 
 from __future__ import annotations
 
@@ -7,10 +7,14 @@ import os
 import re
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import BinaryIO
 
 from .errors import GpuyardError
+
+# For the last output to reach a log. Not for ever, since a daemon that the task has left may hold the pipe.
+_DRAIN_S = 5
 
 
 @dataclass(frozen=True)
@@ -81,3 +85,20 @@ def output_of(argv: Sequence[str], timeout: float = 60, env: Mapping[str, str] |
     if not outcome.ok:
         raise GpuyardError(f"`{' '.join(argv)[:200]}` failed: {outcome.complaint}")
     return outcome.stdout
+
+
+@contextlib.contextmanager
+def pipe_to(log: BinaryIO | None = None) -> Iterator[int]:
+    """Yield the end of a pipe that leads to `log`, or else to our own standard output.
+
+    Given the file itself, a task would empty it with `echo > /dev/stderr`.
+    """
+    reading, writing = os.pipe()
+    copier = subprocess.Popen(["/bin/sh", "-c", "trap '' TERM INT HUP; command -p cat"], stdin=reading, stdout=log)
+    os.close(reading)
+    try:
+        yield writing
+    finally:
+        os.close(writing)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            copier.wait(_DRAIN_S)

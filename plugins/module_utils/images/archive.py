@@ -101,7 +101,7 @@ def _oci(path: Path, documents: dict[str, bytes], tag: str, architecture: str) -
         return documents[name] if documents else (path / name).read_bytes()
 
     def blob(digest: str) -> bytes:
-        data = read(_blob_path(digest))
+        data = read(blob_path(digest))
         if digest_of(data) != digest:
             raise ValueError("another checksum")
         return data
@@ -114,7 +114,7 @@ def _oci(path: Path, documents: dict[str, bytes], tag: str, architecture: str) -
     digest = entries[_choose(path, names, tag)]["digest"]
     contents = read_contents(digest, architecture, blob, blob, str(path))
     config, *layers = contents.blobs
-    return Archived(digest, contents, blob(config), list(map(_blob_path, layers)))
+    return Archived(digest, contents, blob(config), list(map(blob_path, layers)))
 
 
 def _choose(path: Path, names: list[list[str]], tag: str) -> int:
@@ -168,7 +168,7 @@ def _store(layout: Path, kind: str, stream: IO[bytes]) -> dict[str, Any]:
             file.write(chunk)
             chunk = stream.read(1 << 20)
     digest, size = f"sha256:{checksum.hexdigest()}", new.stat().st_size
-    new.replace(layout / _blob_path(digest))
+    new.replace(layout / blob_path(digest))
     return {"mediaType": f"application/vnd.oci.image.{kind}", "digest": digest, "size": size}
 
 
@@ -176,5 +176,5 @@ def _packing(start: bytes) -> str:
     return "+gzip" if start.startswith(b"\x1f\x8b") else "+zstd" if start.startswith(b"\x28\xb5\x2f\xfd") else ""
 
 
-def _blob_path(digest: str) -> str:
+def blob_path(digest: str) -> str:
     return "blobs/" + digest.replace(":", "/")

@@ -13,7 +13,7 @@ from ..common.sizes import size_text
 from .credentials import Credentials, conceal, find_credentials
 from .disks import choose_temp, temp_candidates
 from .lock import locked
-from .methods import default_compression, usable_methods, with_apptainer, with_enroot, with_skopeo
+from .methods import DEFAULT_COMPRESSION, usable_methods, with_apptainer, with_enroot, with_skopeo
 from .record import Existing, Record, examine, seal
 from .reference import ENGINES, Reference, parse_reference
 from .settings import Settings, settle
@@ -111,7 +111,7 @@ class _Import:
             self._announce(existing, digest, source)
             given = self.settings.temp_dir
             sweep([given] if given else temp_candidates(), self.output, turn.alone)
-            temp = choose_temp(source.contents(), self.output.parent, given, self._warn)
+            temp = choose_temp(source.contents, self.output.parent, given, self._warn)
             with workspace(temp, self.output, self.progress) as work:
                 method = self._build(methods, source, work)
                 compression = self._compression(method)
@@ -144,7 +144,7 @@ class _Import:
         return record.digest == digest and self.settings.accept(record) and not self.force
 
     def _check_architecture(self, source: Source) -> None:
-        found = source.contents().architecture
+        found = source.contents.architecture
         if found != self.settings.architecture:
             raise GpuyardError(
                 f"{self.reference} is built for {found}, not {self.settings.architecture}. "
@@ -152,14 +152,15 @@ class _Import:
             )
 
     def _announce(self, existing: Existing, digest: str, source: Source) -> None:
-        self.progress(f"Importing {self.reference} ({digest[:19]}, {size_text(source.contents().size)} of layers)")
+        self.progress(f"Importing {self.reference} ({digest[:19]}, {size_text(source.contents.size)} of layers)")
         if existing.damaged:
             self._warn(f"{self.output} is cut short or damaged, and will be replaced.")
         elif existing.record:
             self.progress(f"It will replace {existing.record.source} ({existing.record.digest[:19]})")
 
     def _compression(self, method: str) -> str:
-        return self.settings.compression or default_compression(method)
+        # The mksquashfs and the kernel of a site with Apptainer may know nothing but gzip.
+        return self.settings.compression or ("gzip" if method == "apptainer" else DEFAULT_COMPRESSION)
 
     def _build(self, methods: list[str], source: Source, work: Workspace) -> str:
         method = next((each for each in methods if each != "enroot"), "")

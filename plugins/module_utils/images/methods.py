@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..common.errors import GpuyardError
-from .archive import TAG
+from .archive import TAG, blob_path
 from .janitor import remove
 from .manifests import MALFORMED
 from .reference import ENGINES, Reference
@@ -50,7 +50,7 @@ def with_enroot(source: Source, work: Workspace, compression: str) -> None:
     # With its own folders it leaves no token or layer behind, and fills no disk that was not checked.
     env.update({f"ENROOT_{kind}_PATH": str(own / kind.lower()) for kind in ("CACHE", "DATA", "RUNTIME")})
     env.update(ENROOT_TEMP_PATH=str(own), PARALLEL_HOME=str(own), ENROOT_SQUASH_OPTIONS=_squashing(compression))
-    architecture = source.contents().architecture
+    architecture = source.contents.architecture
     command = ["enroot", "import", "--arch", ARCHITECTURES.get(architecture, architecture), "--output", str(work.image)]
     try:
         work.run("Importing with enroot", [*command, uri], lambda: written(own / "cache", work.image), env)
@@ -64,9 +64,11 @@ def with_skopeo(source: Source, work: Workspace, compression: str, name: str, wa
     source.copy(work, layout)
     # Rootless also for root: every file is to be root's anyway, and no device node gets made.
     command = ["umoci", "--log=info", "raw", "unpack", "--rootless", f"--image={layout}:{TAG}", str(root)]
-    layers = len(_manifest(layout)["layers"])
+    index = json.loads((layout / "index.json").read_bytes())
+    manifest = json.loads(_read_blob(layout, index["manifests"][0]))
+    layers = len(manifest["layers"])
     work.run("Unpacking", command, lambda: f"layer {work.log.read_bytes().count(b'unpack layer:')} of {layers}")
-    _finish(root, _blob_file(layout, _manifest(layout)["config"]).read_bytes(), name, warn)
+    _finish(root, _read_blob(layout, manifest["config"]), name, warn)
     shutil.rmtree(layout)
     _squash("mksquashfs", root, work, compression)
 
@@ -90,11 +92,6 @@ def with_apptainer(source: Source, work: Workspace, compression: str, name: str,
     _squash(_apptainers_mksquashfs(), root, work, compression)
 
 
-def default_compression(method: str) -> str:
-    """Choose gzip for Apptainer: such a site's mksquashfs and kernel may know nothing else."""
-    return "gzip" if method == "apptainer" else DEFAULT_COMPRESSION
-
-
 def _finish(root: Path, config: bytes, name: str, warn: Callable[[str], None]) -> None:
     try:
         finish(root, json.loads(config).get("config") or {}, name, warn)
@@ -105,11 +102,8 @@ def _finish(root: Path, config: bytes, name: str, warn: Callable[[str], None]) -
 def _squash(program: str, root: Path, work: Workspace, compression: str) -> None:
     # umoci notes each file's owner in an attribute, and enroot keeps none.
     options = ["-all-root", "-no-xattrs", "-noappend", "-no-progress", *_squashing(compression).split()]
-    work.run(
-        f"Compressing ({compression})",
-        [program, str(root), str(work.image), *options],
-        lambda: written(work.image),
-    )
+    command = [program, str(root), str(work.image), *options]
+    work.run(f"Compressing ({compression})", command, lambda: written(work.image))
     # Before the image is synced, which may send these files to the disk too, and make them slow to delete.
     remove([root])
 
@@ -119,12 +113,8 @@ def _squashing(compression: str) -> str:
     return f"{COMPRESSIONS[compression]} -exit-on-error"
 
 
-def _manifest(layout: Path) -> Any:
-    return json.loads(_blob_file(layout, json.loads((layout / "index.json").read_bytes())["manifests"][0]).read_bytes())
-
-
-def _blob_file(layout: Path, descriptor: Any) -> Path:
-    return layout / "blobs" / str(descriptor["digest"]).replace(":", "/")
+def _read_blob(layout: Path, descriptor: Any) -> bytes:
+    return (layout / blob_path(descriptor["digest"])).read_bytes()
 
 
 def _against_enroot(reference: Reference) -> str:

@@ -48,7 +48,6 @@ class Registry:
         self._loopback = bool(re.fullmatch(r"(localhost|127(\.[0-9]+){3})(:[0-9]+)?", reference.registry))
         self._allow_http = allow_http or self._loopback
         self._authorization = ""
-        self._opener: urllib.request.OpenerDirector | None = None
 
     def digest_of_tag(self) -> str:
         # Docker Hub counts a GET as a pull, and a HEAD not.
@@ -123,7 +122,6 @@ class Registry:
         return retries.repeated(send, lambda response: retries.is_transient(response.status))
 
     def _send_once(self, method: str, url: str, authorization: str) -> _Response:
-        self._opener = self._opener or self._make_opener()
         try:
             request = urllib.request.Request(url, method=method, headers={"Accept": _ACCEPT, "User-Agent": "gpuyard"})
             if authorization:
@@ -139,7 +137,8 @@ class Registry:
         except (http.client.HTTPException, ValueError):
             raise OSError("the answer is not valid HTTP") from None
 
-    def _make_opener(self) -> urllib.request.OpenerDirector:
+    @functools.cached_property
+    def _opener(self) -> urllib.request.OpenerDirector:
         context = client_context()
         for folder in _CERTIFICATES:
             own = os.path.join(os.path.expanduser(folder), self._reference.registry)

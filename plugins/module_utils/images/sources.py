@@ -30,6 +30,7 @@ class Source(Protocol):
 
     def identify(self, known: Record | None) -> str: ...
 
+    @property
     def contents(self) -> Contents: ...
 
     def copy(self, work: Workspace, layout: Path) -> None:
@@ -53,29 +54,26 @@ class InRegistry:
         self._architecture = architecture
         self._credentials = credentials
         self._registry = Registry(reference, credentials, http)
+        self._host = "docker.io" if reference.registry == DOCKER_HUB else reference.registry
         self._digest = ""
 
     def identify(self, known: Record | None) -> str:
         self._digest = self._reference.digest or self._registry.digest_of_tag()
         return self._digest
 
-    def contents(self) -> Contents:
-        return self._contents
-
     @cached_property
-    def _contents(self) -> Contents:
+    def contents(self) -> Contents:
         registry = self._registry
         return read_contents(self._digest, self._architecture, registry.manifest, registry.blob, str(self._reference))
 
     def copy(self, work: Workspace, layout: Path) -> None:
-        host = "docker.io" if self._reference.registry == DOCKER_HUB else self._reference.registry
-        logins = {host: {"auth": self._credentials.basic}} if self._credentials else {}
+        logins = {self._host: {"auth": self._credentials.basic}} if self._credentials else {}
         auth_file = work.write_secret("auth.json", json.dumps({"auths": logins}))
         options = [f"--src-authfile={auth_file}", "--retry-times=3"]
         if self._registry.plain_http:
             options.append("--src-tls-verify=false")
-        pinned = f"docker://{host}/{self._reference.name}@{self._contents.manifest}"
-        _skopeo(work, "Downloading", pinned, layout, self._contents, options)
+        pinned = f"docker://{self._host}/{self._reference.name}@{self.contents.manifest}"
+        _skopeo(work, "Downloading", pinned, layout, self.contents, options)
         auth_file.unlink()
 
     def for_enroot(self, work: Workspace) -> tuple[str, dict[str, str]]:
@@ -92,13 +90,12 @@ class InRegistry:
         work.write_secret(".credentials", "".join(lines))
         env = {"ENROOT_CONFIG_PATH": str(work.scratch), "ENROOT_ALLOW_HTTP": "y" if self._registry.plain_http else "n"}
         # enroot 3 knows no @digest, but every release passes a digest in the tag's place on to the registry.
-        return f"docker://{registry}#{self._reference.name}:{self._contents.manifest}", env
+        return f"docker://{registry}#{self._reference.name}:{self.contents.manifest}", env
 
     def for_apptainer(self, work: Workspace, layout: Path) -> tuple[list[str], bytes, Credentials | None]:
-        host = "docker.io" if self._reference.registry == DOCKER_HUB else self._reference.registry
         options = ["--no-https"] if self._registry.plain_http else []
-        uri = f"docker://{host}/{self._reference.name}@{self._contents.manifest}"
-        return [*options, uri], self._registry.blob(self._contents.blobs[0]), self._credentials
+        uri = f"docker://{self._host}/{self._reference.name}@{self.contents.manifest}"
+        return [*options, uri], self._registry.blob(self.contents.blobs[0]), self._credentials
 
 
 class InArchive:
@@ -116,6 +113,7 @@ class InArchive:
             return known.digest
         return self._archived.digest
 
+    @property
     def contents(self) -> Contents:
         return self._archived.contents
 
@@ -125,10 +123,10 @@ class InArchive:
 
     def copy(self, work: Workspace, layout: Path) -> None:
         work.progress("Reading the layers")
-        ours = work.scratch / "archive" if self.contents().zstd else layout
+        ours = work.scratch / "archive" if self.contents.zstd else layout
         lay_out(self._path, self._archived, ours)
         if ours != layout:
-            _skopeo(work, "Converting", f"oci:{ours}:{TAG}", layout, self.contents(), [])
+            _skopeo(work, "Converting", f"oci:{ours}:{TAG}", layout, self.contents, [])
             remove([ours])
         self._check_unchanged()
 
@@ -161,6 +159,7 @@ class InEngine:
     def identify(self, known: Record | None) -> str:
         return self._inspected[0]
 
+    @property
     def contents(self) -> Contents:
         return self._inspected[1]
 
@@ -191,12 +190,9 @@ class InEngine:
     def _saved(self, work: Workspace) -> Iterator[InArchive]:
         # skopeo's own client knows neither Docker's contexts nor its newer API.
         saved = work.scratch / "saved.tar"
-        work.run(
-            f"Saving from {self._engine}",
-            [self._engine, "save", "-o", str(saved), self._inspected[0]],
-            lambda: written(work.scratch),
-        )
-        yield InArchive(saved, "", self.contents().architecture)
+        command = [self._engine, "save", "-o", str(saved), self._inspected[0]]
+        work.run(f"Saving from {self._engine}", command, lambda: written(work.scratch))
+        yield InArchive(saved, "", self.contents.architecture)
         saved.unlink()
 
     def for_enroot(self, work: Workspace) -> tuple[str, dict[str, str]]:

@@ -1,9 +1,8 @@
 """The one loader for the files that people write."""
 
-from .decoding import encoding_of, text_of
 from .document import Document, Place
 from .fields import Field, nearest
-from .loader import load, load_bytes, parse, parse_inline, read_bytes
+from .loader import encoding_of, load, load_bytes, parse, parse_inline, read_bytes, text_of
 
 __all__ = [
     "Document",

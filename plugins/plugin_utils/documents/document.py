@@ -8,6 +8,7 @@ from ...module_utils.common.errors import GpuyardError
 
 DEPTH_LIMIT = 100
 TOO_DEEP = f"is nested more than {DEPTH_LIMIT} deep, which is the limit. Flatten it."
+JSON_WORDS = {"true": True, "false": False, "null": None}
 
 Place = tuple[str | int, ...]
 

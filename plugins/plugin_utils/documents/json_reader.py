@@ -5,11 +5,10 @@ import re
 from collections.abc import Mapping
 
 from ...module_utils.common.errors import GpuyardError
-from .document import Builder, Document, Node, number
+from .document import JSON_WORDS, Builder, Document, Node, number
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _BARE = re.compile(r"(true|false|null|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)(?![\w.:+-])")
-_WORDS = {"true": True, "false": False, "null": None}
 _DECODER = json.JSONDecoder()
 _CAUSES = (
     (("//", "/*", "#"), 'JSON has no comments. Remove this one, or write it as "_comment": "..."'),
@@ -64,7 +63,7 @@ class _Reader(Builder):
         if not (bare := _BARE.match(self._text, self._at)):
             raise self._unexpected("a value: text in double quotes, a number, true, false, null, [...] or {...}")
         self._at = bare.end()
-        return Node(_WORDS[bare[0]] if bare[0] in _WORDS else number(bare[0]), self._line)
+        return Node(JSON_WORDS[bare[0]] if bare[0] in JSON_WORDS else number(bare[0]), self._line)
 
     def _string(self) -> str:
         try:

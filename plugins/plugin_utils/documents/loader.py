@@ -1,23 +1,27 @@
-"""Read a file or a text in whichever syntax it has.
+"""Read a file or a text in whichever encoding and syntax it has.
 
 Every fault raises GpuyardError. With `defer_errors`, those that do not stop the reading stay in Document.errors, so
 that Field.check reports them together with the faults of the values.
 """
 
 import functools
+import math
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ...module_utils.common.errors import GpuyardError
-from ...module_utils.common.text import SIZE_LIMIT
-from .decoding import text_of
+from ...module_utils.common.text import SIZE_LIMIT, decode
 from .document import Document
 from .json_reader import read_json
 from .python_reader import read_python
 from .yaml_reader import read_yaml
 
 _LIKE_JSON = re.compile(r"\s*[\[{]")
+# In order of preference. Latin-1 takes any bytes, so one of these always fits.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1", "utf_16_le", "utf_16_be"]
+# No bytes prove a code page, so reading one is a guess.
+_CODE_PAGES = {"cp1252": "Windows-1252", "latin_1": "Latin-1"}
 
 
 def load(path: Path, warn: Callable[[str], None], *, defer_errors: bool = False) -> Document:
@@ -31,6 +35,28 @@ def read_bytes(path: Path) -> bytes:
             return file.read(SIZE_LIMIT + 1)
     except OSError as error:
         raise GpuyardError(f"{path}: {error.strerror}. Give the path of a JSON or YAML file.") from error
+
+
+def encoding_of(data: bytes, name: str = "", warn: Callable[[str], None] | None = None) -> str:
+    """Return a codec that decodes `data` and encodes the result to the same bytes. `warn` hears of a guess."""
+    try:
+        from charset_normalizer import from_bytes
+    except ImportError:
+        raise GpuyardError("Reading this file needs a library: pip install charset-normalizer") from None
+    matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    fitting = [each for each in _ENCODINGS if any(each in match.could_be_from_charset for match in matches)]
+    # The library's own ranking judges prose, and misreads short UTF-8 such as "a€". So our order decides, unless a
+    # reading is shorter than the file, as only that of real UTF-16 is.
+    best = min(fitting, key=lambda encoding: min(len(data.decode(encoding).encode()), len(data)))
+    if warn and (page := _CODE_PAGES.get(best)):
+        warn(f"{name}: is not UTF-8, and was read as {page}. Check its accented letters, or save it as UTF-8.")
+    byte_order = "_le" if data.startswith(b"\xff") else "_be"
+    return best + byte_order if best in ("utf_16", "utf_32") else best
+
+
+def text_of(data: bytes, name: str, warn: Callable[[str], None] | None = None) -> str:
+    """Return the text without a byte-order mark, with "\\n" for every line end."""
+    return decode(data, name, encoding_of(data, name, warn))
 
 
 def load_bytes(

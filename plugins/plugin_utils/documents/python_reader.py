@@ -4,9 +4,8 @@ import ast
 import re
 import warnings
 
-from .document import TOO_DEEP, Builder, Document, Node, number
+from .document import JSON_WORDS, TOO_DEEP, Builder, Document, Node, number
 
-_WORDS = {"true": True, "false": False, "null": None}
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?")
 
 
@@ -39,8 +38,8 @@ class _Reader(Builder):
         if isinstance(tree, ast.Constant) and isinstance(tree.value, bool | None):
             return Node(tree.value, tree.lineno)
         source = self._lines[tree.lineno - 1][tree.col_offset : tree.end_col_offset].decode(errors="replace")
-        if source in _WORDS:
-            return Node(_WORDS[source], tree.lineno)
+        if source in JSON_WORDS:
+            return Node(JSON_WORDS[source], tree.lineno)
         if tree.lineno == tree.end_lineno and _NUMBER.fullmatch(source):
             return Node(number(source), tree.lineno)
         advice = "Put quotes around text, and other quotes around the whole so that the shell keeps them."

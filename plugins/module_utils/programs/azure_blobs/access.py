@@ -97,8 +97,10 @@ def _is_trusted(endpoint: str) -> bool:
     """
     parts = urlsplit(endpoint)
     host = parts.hostname or ""
-    if _AZURE.fullmatch(host):
-        return parts.scheme == "https"
+    return parts.scheme == "https" if _AZURE.fullmatch(host) else is_private(host)
+
+
+def is_private(host: str) -> bool:
     address = _address(host)
     return address.is_private if address else host == "localhost"
 

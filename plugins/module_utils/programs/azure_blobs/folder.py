@@ -75,7 +75,7 @@ def upload(
     withheld: list[str] = []
     faults: list[str] = []
     failures: list[GpuyardError] = []
-    names = list(_files(folder, "", covered, faults, log))
+    names = list(_files(folder, covered, faults, log))
 
     def send(name: str) -> bool:
         try:
@@ -122,8 +122,8 @@ def _upload_if_new(container: Container, name: str, path: Path) -> bool:
     return True
 
 
-def _files(folder: Path, below: str, covered: Sequence[str], faults: list[str], log: Log) -> Iterator[str]:
-    waiting = [below]
+def _files(folder: Path, covered: Sequence[str], faults: list[str], log: Log) -> Iterator[str]:
+    waiting = [""]
     while waiting:
         below = waiting.pop()
         try:

@@ -7,7 +7,6 @@ import email.utils
 import hashlib
 import hmac
 import http.client
-import ipaddress
 import mimetypes
 import os
 import re
@@ -24,7 +23,7 @@ from xml.etree import ElementTree
 from ...common import retries
 from ...common.errors import GpuyardError
 from ...common.tls import client_context
-from .access import Access
+from .access import Access, is_private
 
 _VERSION = "2021-08-06"
 _BLOCK = 8 << 20
@@ -63,7 +62,7 @@ class Container:
         self._opener = urllib.request.OpenerDirector()
         self._opener.add_handler(urllib.request.HTTPHandler())
         self._opener.add_handler(urllib.request.HTTPSHandler(context=client_context()))
-        if not _is_near(urlsplit(access.endpoint).hostname or ""):
+        if not is_private(urlsplit(access.endpoint).hostname or ""):
             self._opener.add_handler(urllib.request.ProxyHandler())
 
     def blobs(self) -> Iterator[Listed]:
@@ -96,11 +95,15 @@ class Container:
 
         def attempt() -> str:
             md5, sha = hashlib.md5(usedforsecurity=False), hashlib.sha256()
-            with self._open("GET", name) as response, _Disk(path) as file:
-                while chunk := response.read(1 << 20):
-                    md5.update(chunk)
-                    sha.update(chunk)
-                    file.write(chunk)
+            with self._open("GET", name) as response:
+                try:
+                    with path.open("wb") as file:
+                        for chunk in _chunks(response):
+                            md5.update(chunk)
+                            sha.update(chunk)
+                            file.write(chunk)
+                except OSError as error:
+                    raise GpuyardError(f"writing it failed: {error.strerror}") from None
                 if response.length:
                     raise _Damaged("it broke off")
                 if response.headers.get("Content-MD5") not in (None, "", _text(md5.digest())):
@@ -161,27 +164,13 @@ class Container:
         return response
 
 
-class _Disk:
-    """A file to write, whose errors are not taken for the network's."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
-    def __enter__(self) -> _Disk:
-        self._file = self._guard(lambda: self._path.open("wb"))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._guard(self._file.close)
-
-    def write(self, chunk: bytes) -> None:
-        self._guard(lambda: self._file.write(chunk))
-
-    def _guard(self, action: Callable[[], _Result]) -> _Result:
-        try:
-            return action()
-        except OSError as error:
-            raise GpuyardError(f"writing it failed: {error.strerror}") from None
+def _chunks(response: http.client.HTTPResponse) -> Iterator[bytes]:
+    """Yield a download. A failure of the network becomes _Damaged, so that it is not taken for the disk's."""
+    try:
+        while chunk := response.read(1 << 20):
+            yield chunk
+    except OSError as error:
+        raise _Damaged(str(error)) from None
 
 
 def fingerprint(path: Path) -> str:
@@ -220,13 +209,6 @@ def _retrying(action: Callable[[], _Result], tries: int = _TRIES) -> _Result:
             # The exception's text may hold the URL, and so the token.
             failure = f"the answer was broken ({type(error).__name__})"
     raise GpuyardError(f"{failure}, in each of {tries} tries")
-
-
-def _is_near(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_private
-    except ValueError:
-        return host == "localhost"
 
 
 def _text(raw: bytes) -> str:

@@ -18,8 +18,7 @@ from ...cluster.load_test.result import MARK, Result
 from ...cluster.load_test.verdict import from_json
 from ...hardware.model import Gpu
 from ..local_scheduler.environment import gpu_variables
-from .events import Copied, Loaded, Note
-from .journal import Journal
+from .events import Copied, Journal, Loaded, Note
 
 # ROCm applies these one after the other, so one that Slurm has set would hide the GPU that we name.
 _CHOICES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")

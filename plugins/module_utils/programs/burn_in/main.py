@@ -14,8 +14,7 @@ from ...cluster.host.files import NODE_FILE
 from ...cluster.node.config import load_config
 from ...common.errors import GpuyardError
 from ..local_scheduler.gpus import ROOT_VARIABLE, claim_all
-from .events import AFTER, DURING, OWN_ERROR, Progress
-from .journal import Journal
+from .events import AFTER, DURING, OWN_ERROR, Journal, Progress
 from .loading import Load, Program, copy_between
 from .watching import Watch
 

@@ -14,8 +14,7 @@ from ...hardware.detect import detect
 from ...hardware.model import Gpu, Hardware
 from ...hardware.snapshot import PCI, Snapshot
 from ...hardware.text import label, number
-from .events import BEFORE, Found, Identity, Note, Reading, Start
-from .journal import Journal
+from .events import BEFORE, Found, Identity, Journal, Note, Reading, Start
 
 # nvidia-smi is slow while every card is busy.
 _TIMEOUT_S = 60

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ...common.errors import GpuyardError
-from ...common.log_pipe import pipe_to
+from ...common.process import pipe_to
 
 # A spot VM has 30 s from the notice, and the last upload needs some of them.
 _GRACE_S = 10

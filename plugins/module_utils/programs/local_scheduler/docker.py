@@ -21,7 +21,6 @@ from typing import Any
 from ...common.errors import GpuyardError
 from ...common.process import Outcome, run
 from ...hardware.model import Gpu
-from . import storage
 from .gpus import Claim, hardware_root, take
 from .plan import JobPlan, task_name
 from .runner import Ended, RunnerDown, Running, Starting
@@ -129,11 +128,11 @@ class Docker:
         if run(["docker", "kill", f"--signal={name}", self._name(task)]).ok:
             return True
         # An upload gets the grace time, and a download none.
-        copying = task.job.storage and storage.phase(task) in (storage.TRANSFERS if name == "KILL" else ("before",))
+        copying = task.job.storage and _phase(task) in (("before", "upload") if name == "KILL" else ("before",))
         if task in self._clients and (copying or (self._pulling.get(task) and not self._has_image(task))):
             with contextlib.suppress(OSError):
                 os.killpg(self._clients[task].pid, signal.SIGKILL)
-        return name == "TERM" and task.job.storage and storage.phase(task) == "upload"
+        return name == "TERM" and task.job.storage and _phase(task) == "upload"
 
     def address(self, task: Task, url: str) -> str:
         parts = _URL.fullmatch(url)
@@ -199,7 +198,7 @@ class Docker:
         if state.get("Status") in (None, "created"):
             if not attached:
                 return Ended(None, reason=self._why_absent(task, state))
-            if task.job.storage and storage.phase(task) in ("", "before"):
+            if task.job.storage and _phase(task) in ("", "before"):
                 return Starting("its artifacts and blobs are being copied")
             if task not in self._pulling or container:
                 self._pulling[task] = not container and not self._has_image(task)
@@ -208,20 +207,20 @@ class Docker:
             self._take_up_log(task)
         if attached or state["Running"]:
             return Running(_seconds(state["StartedAt"]))
-        code, phase = state["ExitCode"], storage.phase(task) if task.job.storage else ""
+        code, phase = state["ExitCode"], _phase(task) if task.job.storage else ""
         if task not in self._resumed and phase in ("", "command") and self._log_is_short(task, code):
             self._take_up_log(task)
             self._clients[task].wait()
         if self._resume(task, code, phase):
             return Running(_seconds(state["StartedAt"]))
         if task.job.storage and code == 0 and phase != "done":
-            return Ended(1, reason=storage.complaint(task))
+            return Ended(1, reason=_why_not_copied(task))
         return Ended(code, bool(code) and (state["OOMKilled"] or self._had_oom(task, state)), _why_failed(task, state))
 
     def _resume(self, task: Task, code: int, phase: str) -> bool:
         """Do what follows the container, if run.sh did not live to do it."""
         own = self._clients.get(task)
-        if not task.job.wrapped or phase in storage.OVER or task in self._resumed:
+        if not task.job.wrapped or phase in ("done", "failed") or task in self._resumed:
             return False
         if phase == "upload" and task.progress.stopped_at is not None:
             return False
@@ -254,8 +253,8 @@ class Docker:
     def _why_absent(self, task: Task, state: Mapping[str, Any]) -> str:
         if task.progress.state == "running":
             return "its container was removed before its end could be read"
-        if task.job.storage and storage.phase(task) in ("before", "failed"):
-            return storage.complaint(task)
+        if task.job.storage and _phase(task) in ("before", "failed"):
+            return _why_not_copied(task)
         lines = [line for line in task.last_lines() if line.strip() and not _USAGE.search(line)]
         message = state.get("Error") or (lines[-1] if lines else "the driver died just then")
         message = re.sub(r"^(gpuyard: |docker: )?(Error response from daemon: )?", "", message).rstrip(".")
@@ -264,6 +263,20 @@ class Docker:
         if not state and not self._has_image(task):
             return f"Docker has no image {task.job.image}, and could not pull it: {message}"
         return f"Docker could not start it: {message}"
+
+
+def _phase(task: Task) -> str:
+    """Return how far storage.sh is with the task's artifacts and blobs: before, command, upload, done or failed."""
+    name = f"try-{task.progress.attempt}{'' if task.index is None else f'-{task.index}'}"
+    try:
+        return (task.work / "storage" / task.job.name / name / "phase").read_text(encoding="ascii").strip()
+    except FileNotFoundError:
+        return ""
+
+
+def _why_not_copied(task: Task) -> str:
+    messages = re.findall(r"gpuyard: (\S+ (?:cannot|has no) .*)", "\n".join(task.last_lines()[-20:]))
+    return str(messages[-1]).rstrip(".") if messages else "the copying of its artifacts or blobs was broken off"
 
 
 def _why_failed(task: Task, state: Mapping[str, Any]) -> str:

@@ -17,7 +17,7 @@ from .gpus import take
 from .plan import Plan
 from .runner import Runner
 from .schedule import Schedule
-from .tasks import RESERVE, read_json, read_tasks, reserve_space, write_json, write_state
+from .tasks import RESERVE, RESERVE_BYTES, read_json, read_tasks, write_json, write_state
 
 _ROUND_S = 0.1
 # How long a driver outlasts an engine that does not answer. The next look at the run starts another.
@@ -31,11 +31,11 @@ def vacancy(work: Path) -> Iterator[int | None]:
         yield lock.fileno() if take(lock.fileno()) else None
 
 
-def detach(work: Path, lock: int, command: Sequence[str]) -> None:
+def detach(work: Path, lock: int) -> None:
     """Start the driver in its own session, with no file of ours but the lock, to outlast Ctrl-C and a logout."""
     with (work / "driver.log").open("ab") as log:
         driver = subprocess.Popen(
-            [sys.executable, "-IS", str(work / "driver.pyz"), *command],
+            [sys.executable, "-IS", str(work / "driver.pyz"), "drive", str(work)],
             cwd=work,
             stdin=subprocess.DEVNULL,
             stdout=log,
@@ -72,7 +72,7 @@ def drive(work: Path, plan: Plan, runner: Runner) -> bool:
     return schedule.done
 
 
-def catch_up(work: Path, plan: Plan, runner: Runner, command: Sequence[str]) -> str:
+def catch_up(work: Path, plan: Plan, runner: Runner) -> str:
     """If the driver is dead, do its round and start another. Returns what kept the states from being true."""
     with vacancy(work) as lock:
         if lock is None:
@@ -86,7 +86,7 @@ def catch_up(work: Path, plan: Plan, runner: Runner, command: Sequence[str]) -> 
             if schedule.done:
                 (work / RESERVE).unlink(missing_ok=True)
             else:
-                detach(work, lock, command)
+                detach(work, lock)
     return ""
 
 
@@ -133,7 +133,8 @@ def keep_environment(work: Path, names: Sequence[str]) -> None:
 
 def admit(work: Path) -> None:
     """Mark the run as submitted. From now on, whoever finds its driver dead starts another."""
-    reserve_space(work)
+    # Zeros would take no space where files are compressed.
+    (work / RESERVE).write_bytes(os.urandom(RESERVE_BYTES))
     write_json(work / "environment.json", dict(os.environ))
 
 

@@ -60,7 +60,7 @@ def _start(work: Path, plan: Plan, shell: dict[str, str]) -> None:
             return
         if not lifecycle.is_admitted(work):
             _admit(work, plan, shell)
-        lifecycle.detach(work, lock, ["drive", str(work)])
+        lifecycle.detach(work, lock)
 
 
 def _admit(work: Path, plan: Plan, shell: dict[str, str]) -> None:
@@ -102,7 +102,7 @@ def _look(work: Path, plan: Plan) -> None:
 
 def _status(work: Path, plan: Plan) -> None:
     _require_admitted(work)
-    problem = lifecycle.catch_up(work, plan, _runner(plan), ["drive", str(work)])
+    problem = lifecycle.catch_up(work, plan, _runner(plan))
     report = lifecycle.report(work, plan, problem)
     if not any(row[2] in ("pending", "running", "unknown") for row in report["tasks"]):
         environment.forget_shell(work)

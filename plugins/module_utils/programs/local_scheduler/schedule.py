@@ -70,7 +70,6 @@ class Schedule:
             self._drop_hopeless()
 
     def start(self) -> None:
-        """Start what may start."""
         queues = [queue for queue in self._queues.values() if queue.open]
         places = (self._plan.at_once or len(queues)) - sum(queue.begun for queue in queues)
         for queue in queues:

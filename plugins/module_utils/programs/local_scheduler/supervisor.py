@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import BinaryIO
 
-from ...common.log_pipe import pipe_to
+from ...common.process import pipe_to
 from .group import STOPS, Group
 from .tasks import Task, write_state
 

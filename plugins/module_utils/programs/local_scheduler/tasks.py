@@ -16,7 +16,7 @@ from .plan import JobPlan
 
 # Space that is set aside in the work folder, so that the end of a job that fills the disk can still be saved.
 RESERVE = "reserve"
-_RESERVE_BYTES = 256 * 1024
+RESERVE_BYTES = 256 * 1024
 
 
 @dataclass
@@ -124,11 +124,6 @@ def cancelled_jobs(work: Path) -> set[str]:
         return set((work / "cancelled").read_text(encoding="utf-8").split())
     except FileNotFoundError:
         return set()
-
-
-def reserve_space(work: Path) -> None:
-    # Zeros would take no space where files are compressed.
-    (work / RESERVE).write_bytes(os.urandom(_RESERVE_BYTES))
 
 
 def write_state(work: Path, path: Path, content: Any) -> None:

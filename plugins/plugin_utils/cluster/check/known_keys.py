@@ -143,29 +143,17 @@ KEYS: dict[str, dict[str, Key]] = {
         **_keys("text", "Topology", since=Release(25, 5)),
         **_keys("text", "Exclusive", since=Release(26, 5)),
     },
-    "nodeset": {
-        **_keys("text", "Feature Nodes"),
-    },
-    "downnodes": {
-        **_keys("text", "Reason State"),
-    },
+    "nodeset": _keys("text", "Feature Nodes"),
+    "downnodes": _keys("text", "Reason State"),
     "frontendname": {
         **_keys("text", "AllowGroups AllowUsers DenyGroups DenyUsers FrontendAddr Reason State"),
         **_keys("uint16", "Port"),
     },
-    "poweraction": {
-        **_keys("text", "Location Program"),
-    },
-    "gres.conf": {
-        **_keys("text", "AutoDetect Name NodeName"),
-    },
-    "gres": {
-        **_keys("text", "AutoDetect Cores Count CPUs File Files Flags Link Links MultipleFiles Name Type"),
-    },
+    "poweraction": _keys("text", "Location Program"),
+    "gres.conf": _keys("text", "AutoDetect Name NodeName"),
+    "gres": _keys("text", "AutoDetect Cores Count CPUs File Files Flags Link Links MultipleFiles Name Type"),
     # What begins a line of topology.conf depends on the plugin that reads it.
-    "topology/tree": {
-        **_keys("text", "SwitchName"),
-    },
+    "topology/tree": _keys("text", "SwitchName"),
     "switchname": {
         **_keys("text", "Nodes Switches"),
         **_keys("uint32", "LinkSpeed"),
@@ -175,9 +163,7 @@ KEYS: dict[str, dict[str, Key]] = {
         **_keys("text", "BlockLevels", removed=Release(24, 5)),
         **_keys("text", "BlockSizes", since=Release(24, 5)),
     },
-    "blockname": {
-        **_keys("text", "Nodes"),
-    },
+    "blockname": _keys("text", "Nodes"),
     "cgroup.conf": {
         **_keys(
             "boolean",
