@@ -211,8 +211,8 @@ def _report(gpu: ElementTree.Element) -> Report:
         return number((text(f"pci/pci_gpu_link_info/link_widths/{which}_link_width") or "").rstrip("x")) or None
 
     return Report(
-        name=label(gpu.findtext("product_name")),
-        uuid=label(gpu.findtext("uuid")),
+        name=text("product_name"),
+        uuid=text("uuid"),
         minor=number(gpu.findtext("minor_number")),
         memory_mib=number(gpu.findtext("fb_memory_usage/total")),
         mig=_mig_mode(gpu.findtext("mig_mode/current_mig", "")),

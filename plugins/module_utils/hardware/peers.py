@@ -43,9 +43,10 @@ def within_node(ports: Sequence[Port], gpus: int) -> dict[str, Level]:
         groups.setdefault((port.adapter, port.link_layer, slot(port).rpartition(".")[2]), []).append(port)
     expected = {}
     for group in groups.values():
-        usual = _most(map(level, group))
+        levels = sorted(map(level, group), reverse=True)
+        usual = levels[len(levels) // 2]
         # Once each GPU has its share of good ports, the rest have another purpose, such as storage.
-        if not gpus or sum(level(port) >= usual for port in group) % gpus:
+        if not gpus or sum(each >= usual for each in levels) % gpus:
             expected.update({slot(port): usual for port in group})
     return expected
 
@@ -113,8 +114,3 @@ def port_losses(recorded: Sequence[Port], found: Hardware) -> list[str]:
         if level(old).active
     ]
     return [NO_ANSWER] if phrases and found.port_problems and not found.ports else list(filter(None, phrases))
-
-
-def _most(levels: Iterable[Level]) -> Level:
-    ordered = sorted(levels, reverse=True)
-    return ordered[len(ordered) // 2]

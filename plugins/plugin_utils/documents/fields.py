@@ -168,9 +168,8 @@ class Field:
         if value is not None and (above is None or value > above):
             return float(value)
         if self.given:
-            self.refuse(
-                "Write a number" + ("" if above is None else f" above {above:g}") + ", with a dot for decimals."
-            )
+            bound = "" if above is None else f" above {above:g}"
+            self.refuse(f"Write a number{bound}, with a dot for decimals.")
         return None
 
     def flag(self) -> bool | None:

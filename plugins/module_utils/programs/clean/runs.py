@@ -62,12 +62,8 @@ def _read(work: Path, schedulers: Schedulers, elsewhere: Collection[str]) -> Run
         if "unpacked" not in os.listdir(work):
             # Its code comes first, and its scripts once its images have been imported.
             began = work.stat().st_mtime
-            return Run(
-                work,
-                "is being submitted" * (time.time() - began < DAY and not _runs_elsewhere(work, elsewhere)),
-                began,
-                legible=False,
-            )
+            is_new = time.time() - began < DAY and not _runs_elsewhere(work, elsewhere)
+            return Run(work, "is being submitted" if is_new else "", began, legible=False)
         last = max(path.lstat().st_mtime for path in (work / "unpacked", *work.glob("jobs/*/*")))
         return Run(work, _going(work, schedulers), last)
     except (OSError, GpuyardError):

@@ -30,9 +30,8 @@ class Schedulers:
 
     @property
     def slurm_is_silent(self) -> bool:
-        return any(self._queue(each) is None for each in self._clusters) and bool(
-            shutil.which("squeue", path=self._path)
-        )
+        unanswered = any(self._queue(each) is None for each in self._clusters)
+        return unanswered and bool(shutil.which("squeue", path=self._path))
 
     @functools.cached_property
     def in_grid_engine(self) -> set[str] | None:
@@ -51,9 +50,8 @@ class Schedulers:
         if cluster not in self._queues:
             answer = self._slurm(cluster, "squeue", "--all", "--noheader", "--states=all", "--format=%F %T %u %j")
             rows = (line.split(" ", 3) for line in answer.stdout.splitlines())
-            self._queues[cluster] = (
-                [row for row in rows if len(row) == 4 and row[1] not in _ENDED] if answer.ok else None
-            )
+            queued = [row for row in rows if len(row) == 4 and row[1] not in _ENDED]
+            self._queues[cluster] = queued if answer.ok else None
         return self._queues[cluster]
 
     def _slurm(self, cluster: str, *command: str) -> Outcome:

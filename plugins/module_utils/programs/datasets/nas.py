@@ -19,7 +19,7 @@ from typing import IO, cast
 from .logins import explained, ssh_program
 from .source import CHUNK, FOLDER, Changed, Down, Entry, Unreachable, Work, size_of
 
-# Parts the answer from whatever the login's start-up files print.
+# Separates the answer from whatever the login's start-up files print.
 _START = b"gpuyard-answer\n"
 _ENTER = """
 echo gpuyard-answer
@@ -69,9 +69,8 @@ class NasSource:
             if not (found := _LISTED.fullmatch(record)):
                 raise Unreachable("its `find` gave a list that cannot be read")
             kind, size, changed, mode, name = map(os.fsdecode, found.groups())
-            entries.append(
-                Entry(name, FOLDER) if kind == "d" else Entry(name, int(size), changed, int(mode, 8) & 64 > 0)
-            )
+            executable = bool(int(mode, 8) & 0o100)
+            entries.append(Entry(name, FOLDER) if kind == "d" else Entry(name, int(size), changed, executable))
         return entries
 
     def fetch(self, work: Work) -> None:

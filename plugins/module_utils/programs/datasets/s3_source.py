@@ -84,14 +84,11 @@ class S3Source:
             first = next(self._bucket.blobs(self._key, page=1), None)
             blobs = [first] if first and first.key == self._key else []
             self._prefix = self._key[: self._key.rfind("/") + 1]
-        return [
-            Entry(
-                blob.key[len(self._prefix) :],
-                FOLDER if blob.key[-1:] == "/" and not blob.size else blob.size,
-                blob.etag,
-            )
-            for blob in blobs
-        ]
+        entries = []
+        for blob in blobs:
+            is_folder = blob.key.endswith("/") and not blob.size
+            entries.append(Entry(blob.key[len(self._prefix) :], FOLDER if is_folder else blob.size, blob.etag))
+        return entries
 
     def fetch(self, work: Work) -> None:
         waiting = list(reversed(work.files))
@@ -139,9 +136,8 @@ class S3Source:
                     os.truncate(path, 0)
         except S3Error as error:
             raise (Changed if error.status in (404, 412) else Unreachable)(f"{key!r}: {error}") from None
-        raise Unreachable(
-            f"{key!r} " + ("does not match its size and ETag" if damaged else "broke off again and again")
-        )
+        problem = "does not match its size and ETag" if damaged else "broke off again and again"
+        raise Unreachable(f"{key!r} {problem}")
 
     def _append(self, key: str, entry: Entry, path: Path) -> http.client.HTTPMessage:
         have = size_of(path)

@@ -32,30 +32,24 @@ def run(
         child = subprocess.Popen(
             argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
         )
-        return _see_out(child, limit_s, stop, before_signal)
-
-
-def _see_out(
-    child: subprocess.Popen[bytes], limit_s: int, stop: Callable[[], bool], before_signal: Callable[[], None]
-) -> tuple[int, str | None]:
-    deadline, cut = time.monotonic() + limit_s, None
-    while child.poll() is None and not cut:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            child.wait(0.2)
-        if stop():
-            cut = "stopped"
-        elif child.poll() is None and time.monotonic() > deadline:
-            cut = "timed_out"
-    # Also what it left in the background, which would hold the GPU that the next task needs.
-    deadline = time.monotonic() + _GRACE_S
-    before_signal()
-    _signal(child.pid, signal.SIGTERM)
-    while (child.poll() is None or _signal(child.pid, 0)) and time.monotonic() < deadline:
-        time.sleep(0.1)
-    before_signal()
-    _signal(child.pid, signal.SIGKILL)
-    code = child.wait()
-    return (128 - code if code < 0 else code), cut
+        deadline, cut = time.monotonic() + limit_s, None
+        while child.poll() is None and not cut:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(0.2)
+            if stop():
+                cut = "stopped"
+            elif child.poll() is None and time.monotonic() > deadline:
+                cut = "timed_out"
+        # Also what it left in the background, which would hold the GPU that the next task needs.
+        deadline = time.monotonic() + _GRACE_S
+        before_signal()
+        _signal(child.pid, signal.SIGTERM)
+        while (child.poll() is None or _signal(child.pid, 0)) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        before_signal()
+        _signal(child.pid, signal.SIGKILL)
+        code = child.wait()
+        return (128 - code if code < 0 else code), cut
 
 
 def _signal(group: int, number: int) -> bool:

@@ -52,12 +52,9 @@ def gpu_options(gpus: Sequence[Gpu]) -> list[str]:
     for path in devices:
         with contextlib.suppress(OSError):
             groups.add((hardware_root() / path.lstrip("/")).stat().st_gid)
+    options += [f"--device={path}" for path in devices]
     # By number, since the image has its own idea of "render" and "video". Root's group opens far more than a GPU.
-    return [
-        *options,
-        *(f"--device={path}" for path in devices),
-        *(f"--group-add={gid}" for gid in sorted(groups - {0})),
-    ]
+    return options + [f"--group-add={gid}" for gid in sorted(groups - {0})]
 
 
 def engine() -> dict[str, Any]:

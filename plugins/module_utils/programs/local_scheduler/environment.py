@@ -71,9 +71,8 @@ def gpu_variables(given: Sequence[Gpu]) -> dict[str, str]:
         return {_ROCR: ",".join(map(_name, given))}
     # Some programs, such as vLLM, take only numbers. Those are sure where CUDA sees the same whole cards as we do.
     machine = gpus.hardware()
-    by_number = not machine.problems and all(
-        gpu.uuid and not gpu.profile for gpu in machine.gpus if gpu.vendor == "nvidia"
-    )
+    whole_cards = all(gpu.uuid and not gpu.profile for gpu in machine.gpus if gpu.vendor == "nvidia")
+    by_number = whole_cards and not machine.problems
     names = (str(_position(gpu)) if by_number else _name(gpu) for gpu in given)
     return {_CUDA: ",".join(names), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 

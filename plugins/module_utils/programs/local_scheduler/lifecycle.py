@@ -115,9 +115,8 @@ def report(work: Path, plan: Plan, problem: str) -> dict[str, Any]:
                 state, reason = now.state, "it is being stopped" if now.stopping else now.reason
             else:
                 state, reason = "running" if now.node else "pending", ""
-            rows.append(
-                [job.name, task.index, state, now.exit_code if task.ended else None, reason, now.node, now.endpoint]
-            )
+            code = now.exit_code if task.ended else None
+            rows.append([job.name, task.index, state, code, reason, now.node, now.endpoint])
     return {"tasks": rows, "reached": all(row[2] != "unknown" for row in rows)}
 
 

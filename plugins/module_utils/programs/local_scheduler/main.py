@@ -122,10 +122,9 @@ def _check(plan: Plan) -> None:
     info, faults = None if plan.runner == PROCESSES else engine(), []
     for job in plan.jobs:
         prefix = f"{job.name}: " if len(plan.jobs) > 1 else ""
-        faults += [
-            prefix + fault
-            for fault in (*(engine_faults(job, info) if info else ()), *_machine_faults(job, in_containers=bool(info)))
-        ]
+        found = engine_faults(job, info) if info else []
+        found += _machine_faults(job, in_containers=bool(info))
+        faults += [prefix + fault for fault in found]
     if faults:
         raise GpuyardError("\n".join(faults))
 

@@ -69,12 +69,7 @@ def read_plan(work: Path) -> Plan:
     path = work / "plan.json"
     try:
         data = versioned.loads(path.read_bytes(), FORMAT, path)
-        return Plan(
-            data["run"],
-            [JobPlan(**job) for job in data["jobs"]],
-            data.get("at_once"),
-            data.get("runner", DOCKER),
-            data.get("cpu_slots"),
-        )
+        jobs = [JobPlan(**job) for job in data["jobs"]]
+        return Plan(data["run"], jobs, data.get("at_once"), data.get("runner", DOCKER), data.get("cpu_slots"))
     except (KeyError, TypeError, ValueError) as error:
         raise GpuyardError(f"{path} is damaged ({error!r}). Submit the run again.") from None

@@ -6,10 +6,10 @@ from collections.abc import Hashable
 from ....module_utils.slurm.config import GresLine, node_gres, parse_count
 from ....module_utils.slurm.release import Release
 from ....module_utils.slurm.syntax import Line, shorten
-from .gres_line import SHARED, SLURMD_REFUSES, Verdict, judge_autodetect, judge_line
+from .gres_line import SHARED, SLURMD_REFUSES, judge_autodetect, judge_line
 from .gres_node import Node, Problem, judge_against_slurm_conf, judge_lines_together
 from .nodes import layout_of
-from .report import REFUSES, Report, Severity, nearest
+from .report import REFUSES, Report, Severity, Verdict, nearest
 
 
 def check_gres(report: Report) -> None:

@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from ....module_utils.slurm.config import GresLine, parse_count
 from ....module_utils.slurm.release import OLDEST, Release
 from ....module_utils.slurm.syntax import shorten
-from .report import Severity, nearest
-
-Verdict = tuple[Severity, str, str]
+from .report import Verdict, nearest
 
 SLURMD_REFUSES = "slurmd refuses to start."
 SHARED = ("shard", "mps")

@@ -119,18 +119,16 @@ def _judge_flag_sequence(node: Node) -> Iterator[Problem]:
 
 def _judge_gpus(node: Node) -> Iterator[Problem]:
     gpus = node.named("gpu")
-    with_cores = [line for line in gpus if cores_text(line) is not None]
+    without_cores = [line for line in gpus if cores_text(line) is None]
     if node.autodetect:
         for line in gpus:
             if cores_text(line) is not None or links_text(line) is not None:
                 message = "With AutoDetect, slurmd drops a GPU whose Cores or Links differ from what it detects."
                 yield Problem("warning", line, message, "Remove them, or set AutoDetect=off for the node.")
         return
-    if 0 < len(with_cores) < len(gpus):
+    if 0 < len(without_cores) < len(gpus):
         message = "Only some of a node's gpu lines have Cores. slurmctld logs an error and gives the rest all cores."
-        yield Problem(
-            "warning", next(line for line in gpus if cores_text(line) is None), message, "Use it on all or none."
-        )
+        yield Problem("warning", without_cores[0], message, "Use it on all or none.")
     render = [line for line in gpus if any("/dri/" in path for device in line.devices for path in device)]
     if render and not any("flags" in line.options for line in gpus):
         yield Problem(
@@ -197,7 +195,8 @@ def _judge_file_counts(name: str, lines: list[GresLine], wanted: dict[str | None
     both = f"slurm.conf has Gres={shorten(configured)}, but gres.conf lists {shorten(_as_gres(name, lines))}."
     fix = "Make the types and counts agree with each other and with the hardware."
     if needed - found:
-        yield Problem("error" if name == "gpu" else "warning", lines[0], f"{both} {_shortfall(name)}", fix)
+        effect = _INVALID if name == "gpu" else "The rest have no device file."
+        yield Problem("error" if name == "gpu" else "warning", lines[0], f"{both} {effect}", fix)
     else:
         yield Problem("warning", lines[0], f"{both} slurmd ignores the rest, so no job can get them.", fix)
 
@@ -210,10 +209,6 @@ def _judge_letter_case(release: Release, lines: list[GresLine], wanted: dict[str
             message = f"Type={shorten(line.type)} differs from slurm.conf's in letter case. "
             message += f"{'' if strict else 'From 23.11, '}{_INVALID}"
             yield Problem("error" if strict else "warning", line, message, "Spell it the same in both files.")
-
-
-def _shortfall(name: str) -> str:
-    return _INVALID if name == "gpu" else "The rest have no device file."
 
 
 def _judge_shared(node: Node, name: str, wanted: int) -> Iterator[Problem]:

@@ -8,7 +8,7 @@ from ....module_utils.slurm.config import RECORD_KEYS, REPEATABLE_KEYS
 from ....module_utils.slurm.release import Release
 from ....module_utils.slurm.syntax import Line, shorten
 from .known_keys import KEYS, RETIRED
-from .report import REFUSES, Report, Severity, nearest
+from .report import REFUSES, Report, Verdict, nearest
 from .values import expectation, integer
 
 _HOMES = {
@@ -30,7 +30,6 @@ _MEANT = {
 _LISTS = ("NodeName", "NodeAddr", "NodeHostname", "BcastAddr", "Nodes", "Switches", "File", "Files", "MultipleFiles")
 _MOST_UNKNOWN = 500
 _LONGEST_RANGE = 65536
-_Verdict = tuple[Severity, str, str]
 
 
 def check_keys(report: Report) -> None:
@@ -44,7 +43,7 @@ def check_lines(report: Report, file: str, lines: list[Line], gaps: list[Line]) 
     judge = functools.cache(functools.partial(_judge, report.release))
 
     @functools.cache
-    def judge_options(section: str, pairs: tuple[tuple[str, str], ...]) -> list[_Verdict]:
+    def judge_options(section: str, pairs: tuple[tuple[str, str], ...]) -> list[Verdict]:
         return [*_repeats_in(pairs), *filter(None, (judge(section, *pair) for pair in pairs))]
 
     unknown: set[tuple[str, str]] = set()
@@ -107,7 +106,7 @@ def _check_stands_alone(report: Report, line: Line) -> None:
         report.error(line, f"{other} follows {key}, which must be alone on its line. {REFUSES}", fix)
 
 
-def _repeats_in(pairs: tuple[tuple[str, str], ...]) -> Iterator[_Verdict]:
+def _repeats_in(pairs: tuple[tuple[str, str], ...]) -> Iterator[Verdict]:
     seen = set()
     for key, _ in pairs:
         if key.lower() in seen:
@@ -119,7 +118,7 @@ def _repeats_in(pairs: tuple[tuple[str, str], ...]) -> Iterator[_Verdict]:
         seen.add(key.lower())
 
 
-def _judge(release: Release, section: str, name: str, value: str) -> _Verdict | None:
+def _judge(release: Release, section: str, name: str, value: str) -> Verdict | None:
     key = KEYS[section].get(name.lower())
     if key is None:
         return (
@@ -148,7 +147,7 @@ def _judge(release: Release, section: str, name: str, value: str) -> _Verdict | 
     return _judge_ranges(release, key.name, value) if key.name in _LISTS else None
 
 
-def _judge_ranges(release: Release, key: str, value: str) -> _Verdict | None:
+def _judge_ranges(release: Release, key: str, value: str) -> Verdict | None:
     if release < Release(23, 11) and re.search(r"\][^][,\s]+(?:[,\s]|$)", value):
         message = f"{key}={shorten(value)} has text after a range, which needs Slurm 23.11 or later. {REFUSES}"
         return "error", message, "Write the names out, with commas."

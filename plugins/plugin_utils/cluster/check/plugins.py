@@ -2,7 +2,7 @@
 
 from ....module_utils.slurm.release import OLDEST, Release
 from ....module_utils.slurm.syntax import shorten
-from .choices import words
+from .choices import NEVER, words
 from .known_keys import KEYS
 from .report import REFUSES, Report, nearest
 
@@ -62,7 +62,7 @@ def _check_plugin(report: Report, key: str, value: str) -> None:
     release, where = report.release, report.at(key)
     prefix, names = _PLUGINS[key]
     known = [f"{prefix}/{name}" for name in names.split()]
-    present = [name for name in known if _SINCE.get(name, OLDEST) <= release < _REMOVED.get(name, (99, 0))]
+    present = [name for name in known if _SINCE.get(name, OLDEST) <= release < _REMOVED.get(name, NEVER)]
     plugin = value if "/" in value else f"{prefix}/{value}"
     if key == "credtype" and release >= Release(23, 11):
         plugin = plugin.replace("auth/", "cred/")
@@ -136,6 +136,6 @@ def _check_select_type(report: Report) -> None:
     tree = report.config.settings.get("topologyplugin") == "topology/tree"
     if tree and report.select_type == "linear" and report.release >= Release(24, 5):
         report.error(report.at("topologyplugin"), f"topology/tree does not go with {plugin}. {REFUSES}", _USE_CONS_TRES)
-    if report.has_gpus and report.release < _REMOVED.get(plugin, (99, 0)):
+    if report.has_gpus and report.release < _REMOVED.get(plugin, NEVER):
         effect = "every job takes whole nodes and " if report.select_type == "linear" else ""
         report.warning(report.at("selecttype"), f"With {plugin}, {effect}--gpus is refused.", _USE_CONS_TRES)

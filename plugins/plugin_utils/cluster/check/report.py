@@ -12,6 +12,8 @@ from ....module_utils.slurm.syntax import Line, shorten
 from ... import documents
 
 Severity = Literal["error", "warning"]
+# A finding before its place is known: the severity, the message and the fix.
+Verdict = tuple[Severity, str, str]
 Where = Line | tuple[str, int | None]
 
 REFUSES = "Slurm refuses to start."
