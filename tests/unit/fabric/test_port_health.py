@@ -12,7 +12,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot 
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features import fabric
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features.feature import Place
 
-from gpuyard.lab.description import Node
+from gpuyard.lab.description import read_description
 from gpuyard.lab.simulation import Machine, files
 from tests.unit.cluster.machines import CPU
 from tests.unit.cluster.site import Site
@@ -172,12 +172,14 @@ def test_a_port_is_ignored_under_its_new_name():
     assert site.run(gpuyard_fabric_ignore=["mlx5_1"]).faults() == {}
 
 
-def test_bad_input_is_refused_by_name():
+def test_bad_input_is_refused_by_name(tmp_path):
     with pytest.raises(GpuyardError, match='gpuyard_fabric_ignore: found "a b"'):
         fabric.for_host({"gpuyard_fabric": True, "gpuyard_fabric_ignore": ["a b"]}, Place("a", ["compute"]))
     with pytest.raises(GpuyardError, match='"300" is not a simulated port'):
         Machine(ports=("300",))
-    assert Node(name="a", ports=[400, "Down"]).machine().ports == ("400", "down")
+    nodes = "[{name: head, groups: [slurm_controller]}, {name: a, ports: [400, Down]}]"
+    (tmp_path / "lab.yml").write_text(f"nodes: {nodes}\n")
+    assert read_description(tmp_path / "lab.yml").nodes[1].machine().ports == ("400", "down")
 
 
 def test_nodes_that_join_with_more_cables_drain_nobody():
