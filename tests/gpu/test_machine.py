@@ -15,7 +15,7 @@ from tests.support.load import measured, reports
 ENGINE = """
 import json, pathlib, sys
 sys.path.insert(0, sys.argv[1])
-from gpuyard_node.load import kernels, nvidia
+from gpuyard_node.cluster.load_test import kernels, nvidia
 if sys.argv[3]:
     chosen = kernels.for_capability(int(sys.argv[3]))
     kernels.for_capability = lambda _: chosen
