@@ -66,7 +66,7 @@ def test_a_tag_that_moves_during_the_import_does_not_change_it(push, output):
 
 def test_each_slow_step_says_how_far_it_is(plain, output, before, tmp_path, monkeypatch):
     monkeypatch.setattr(workspace, "_REPORT_EVERY", 0.05)
-    expected = {"skopeo": r"Downloading the layers: 1\.\d MB written", "umoci": "Unpacking: layer 1 of 1"}
+    expected = {"skopeo": r"Downloading the layers: 1\.\d+ MiB written", "umoci": "Unpacking: layer 1 of 1"}
     for tool in expected:
         # Each tool lingers after its work, until that has been reported.
         wait = f"for _ in $(seq 200); do [ -e {tmp_path}/{tool} ] && exit; sleep 0.05; done; exit 1"
@@ -175,7 +175,7 @@ def test_too_little_space_is_found_before_any_download(plain, output, place, bef
     usage = shutil.disk_usage(place)
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage._replace(free=10**6))
 
-    with pytest.raises(GpuyardError, match=f"{place}/out has 1.0 MB free"):
+    with pytest.raises(GpuyardError, match=f"{place}/out has 976.6 KiB free"):
         import_image(plain, output)
     assert litter(place) == []
 

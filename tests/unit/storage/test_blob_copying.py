@@ -104,6 +104,11 @@ def test_a_lasting_failure_and_a_redirect_are_errors(answering, tmp_path, answer
         answering(*answers).download("f", tmp_path / "f")
 
 
+def test_a_file_that_cannot_be_written_is_not_fetched_again(answering, tmp_path):
+    with pytest.raises(GpuyardError, match="writing it failed: No such file"):
+        answering((200, b"whole", 0)).download("f", tmp_path / "absent" / "f")
+
+
 def test_a_blob_that_names_another_place_is_left_out(answering, tmp_path):
     blobs = "".join(f"<Blob><Name>{name}</Name></Blob>" for name in ("../up", "/top", "dir/", "in"))
     listing, said = f"<EnumerationResults><Blobs>{blobs}</Blobs></EnumerationResults>".encode(), []
