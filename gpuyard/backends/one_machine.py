@@ -42,19 +42,19 @@ class OneMachine(OnHost):
 
     def submit(self, record: Record, request: Request, secrets: Mapping[str, str]) -> Mapping[str, str]:
         files = {**request.files, "driver.pyz": program.as_file(_DRIVER), **artifacts.programs(record.run)}
-        reply = work_folder.unpack_and_submit(self._transport, record, replace(request, files=files), secrets)
-        if reply.code != 0:
-            raise (NotAnswered if reply.code is None else GpuyardError)(reply.complaint)
+        result = work_folder.unpack_and_submit(self._transport, record, replace(request, files=files), secrets)
+        if result.code != 0:
+            raise (NotAnswered if result.code is None else GpuyardError)(result.complaint)
         return {job.name: task_name(record.id, job.name, None) for job in record.run.jobs}
 
     def poll(self, polls: Sequence[PollRequest]) -> PollResult:
         script = "\n".join(self._status_script(each.record, each.look_only) for each in polls)
-        reply = self._transport.execute(f"{self._finder}\n{script}", timeout=600)
-        lines = dict(line.partition(" ")[::2] for line in reply.text.split("\n"))
-        tasks, reached = {}, reply.code == 0
+        result = self._transport.execute(f"{self._finder}\n{script}", timeout=600)
+        lines = dict(line.partition(" ")[::2] for line in result.text.split("\n"))
+        tasks, reached = {}, result.code == 0
         for polled in polls:
-            said = lines.get(polled.record.id) or f"the machine could not be asked: {reply.complaint}"
-            tasks[polled.record.id], answered = _statuses(polled, said)
+            report = lines.get(polled.record.id) or f"the machine could not be asked: {result.complaint}"
+            tasks[polled.record.id], answered = _statuses(polled, report)
             reached &= answered
         without_driver = {run: each for run, each in tasks.items() if _NO_DRIVER.search(lines.get(run, ""))}
         return PollResult(tasks, reached, unknown_tasks(without_driver))
@@ -62,11 +62,11 @@ class OneMachine(OnHost):
     def _status_script(self, record: Record, look_only: bool = False) -> str:
         """It needs $_python, and prints one line: the run's id, then the driver's report or why there is none."""
         driver, work = shell.word(f"{record.work}/driver.pyz"), shell.word(record.work)
-        words = f"status {work}{' only-look' * look_only}"
+        arguments = f"status {work}{' only-look' * look_only}"
         return f"""
             printf '{record.id} '
             if [ -f {driver} ]; then
-                "$_python" -IS {driver} {words} 2>&1 < /dev/null | tail -n 1 | tr -d '\\n'
+                "$_python" -IS {driver} {arguments} 2>&1 < /dev/null | tail -n 1 | tr -d '\\n'
             else
                 printf 'its work folder is gone, or was never made'
             fi
@@ -90,8 +90,8 @@ class OneMachine(OnHost):
         return ":"
 
     def nodes(self) -> Sequence[Node]:
-        reply = self._transport.execute(*program.command(self._transport, _DRIVER, self._machine_command))
-        machine = json.loads(work_folder.checked(reply, "look at the machine"))
+        result = self._transport.execute(*program.command(self._transport, _DRIVER, self._machine_command))
+        machine = json.loads(work_folder.checked(result, "look at the machine"))
         types, trouble = machine["types"], machine["trouble"]
         return [Node(machine["name"], not trouble, trouble or "up", len(types), (), (), list(dict.fromkeys(types)))]
 
@@ -137,14 +137,14 @@ def start_line(command: str) -> str:
     return f'exec "$_python" -IS driver.pyz {command} "$PWD"\n'
 
 
-def _statuses(polled: PollRequest, said: str) -> tuple[list[TaskStatus], bool]:
+def _statuses(polled: PollRequest, line: str) -> tuple[list[TaskStatus], bool]:
     """Return the tasks' states, and False if unknown ones may well be running."""
     try:
-        report = json.loads(said)
+        report = json.loads(line)
         rows = {(row[0], row[1]): row for row in report["tasks"]}
         return [_status(polled.record.id, *rows[task]) for task in polled.tasks], bool(report["reached"])
     except (KeyError, TypeError, ValueError):
-        return [TaskStatus(*task, State.UNKNOWN, None, said) for task in polled.tasks], True
+        return [TaskStatus(*task, State.UNKNOWN, None, line) for task in polled.tasks], True
 
 
 def _status(

@@ -27,8 +27,8 @@ def review(run: Run, backend: str) -> tuple[list[str], list[tuple[str, str, str]
             if reason := declared.ignores.get(name):
                 warnings.append((job.name, name, f"{declared.title} ignores {describe(name)}: {reason}."))
             elif name in run.hints:
-                words = f"{declared.title} cannot honour {describe(name)}, and runs the job without."
-                warnings.append((job.name, name, words))
+                warning = f"{declared.title} cannot honour {describe(name)}, and runs the job without."
+                warnings.append((job.name, name, warning))
             else:
                 refused.append((job_prefix(run, job), name))
     others = _or_use(name for name, each in BACKENDS.items() if _takes(each, run)) if refused else ""

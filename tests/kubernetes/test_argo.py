@@ -17,7 +17,7 @@ from gpuyard.backends.argo import artifacts
 from gpuyard.backends.argo.backend import Argo
 from gpuyard.backends.base import LOG_GAP_LINE
 from gpuyard.backends.kubernetes.api import Api
-from gpuyard.backends.kubernetes.merge import merged
+from gpuyard.backends.kubernetes.patch import merged
 from gpuyard.client.client import Client
 from gpuyard.core.run import Artifact, Blob, Claim, Job, Mount, Placement, Pod, Resources, Run, Target, Toleration
 from gpuyard.core.status import State

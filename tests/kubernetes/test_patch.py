@@ -12,9 +12,9 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuyard.backends.kubernetes import merge
 from gpuyard.backends.kubernetes.api import connect
-from gpuyard.core.pod_patch import read_patch
+from gpuyard.backends.kubernetes.patch import merged
+from gpuyard.core.pod_patch import MERGE_KEYS, read_patch
 from gpuyard.core.run import Placement, Pod, Resources
 from tests.support.kube import NVIDIA, until
 from tests.support.kube_https import serving_json
@@ -31,7 +31,7 @@ def patched(tmp_path):
         patch = {}
         for text in texts:
             (tmp_path / "patch.yaml").write_text(text)
-            patch = merge.merged(patch, read_patch(tmp_path / "patch.yaml"))
+            patch = merged(patch, read_patch(tmp_path / "patch.yaml"))
         return Pod(patch=patch)
 
     return pod
@@ -88,7 +88,7 @@ def test_merging_is_kubectls(original, patch):
         [*command, "-p", json.dumps({"spec": patch})], input=json.dumps(pod), text=True, capture_output=True, check=True
     )
 
-    assert merge.merged(pod, {"spec": patch}) == json.loads(done.stdout)
+    assert merged(pod, {"spec": patch}) == json.loads(done.stdout)
 
 
 def test_the_merge_keys_are_those_of_the_servers_schema(yard):
@@ -99,14 +99,14 @@ def test_the_merge_keys_are_those_of_the_servers_schema(yard):
             if "merge" in field.get("x-kubernetes-patch-strategy", ""):
                 found.add((key, field.get("x-kubernetes-patch-merge-key")))
             elif field.get("type") == "array":
-                assert key not in merge.MERGE_KEYS
+                assert key not in MERGE_KEYS
             for reference in re.findall(r'schemas/(io\.k8s\.api\.core\.[^"]*)', json.dumps(field)):
                 walk(reference)
 
     walk("io.k8s.api.core.v1.PodSpec")
 
     # No pod can be made with ephemeral containers.
-    assert found - {("ephemeralContainers", "name")} == set(merge.MERGE_KEYS.items())
+    assert found - {("ephemeralContainers", "name")} == set(MERGE_KEYS.items())
 
 
 def test_a_runtime_class_brings_the_gpus_and_a_job_gets_rdma(yard, add_node, create, patched):

@@ -18,7 +18,6 @@ from gpuyard.backends.base import PollRequest, PollResult, unanswered, unknown_t
 from gpuyard.backends.kubernetes import cluster, objects, pods
 from gpuyard.backends.kubernetes.api import Object, Refused
 from gpuyard.backends.kubernetes.logs import write
-from gpuyard.backends.kubernetes.on_cluster import OnCluster
 from gpuyard.core.history import History
 from gpuyard.core.records import Record
 from gpuyard.core.request import NotAnswered, Request
@@ -31,7 +30,7 @@ _RUNS_AT_ONCE = 100
 _PODS_TO_EXPLAIN = 5
 
 
-class Argo(OnCluster):
+class Argo(cluster.OnCluster):
     def faults(self, run: Run, work: str) -> Sequence[str]:
         return checks.faults(run)
 
@@ -96,10 +95,11 @@ class Argo(OnCluster):
         record = polled.record
         if not found:
             if History.of(record).cancelled:
-                return _all(polled, State.CANCELLED, "")
-            return _all(polled, State.UNKNOWN, f"the cluster has no Workflow {workflow_name(record.id)} any more")
+                return [TaskStatus(*task, State.CANCELLED) for task in polled.tasks]
+            reason = f"the cluster has no Workflow {workflow_name(record.id)} any more"
+            return [TaskStatus(*task, State.UNKNOWN, reason=reason) for task in polled.tasks]
         progress, names = Progress(found, time.time()), task_names(record.run)
-        jobs, answers, explained = {job.name: job for job in record.run.jobs}, [], 0
+        jobs, answers, explained = record.run.by_name, [], 0
         for name, _ in polled.tasks:
             status, pod = progress.status(name, names[name]), progress.pod(names[name])
             if pod and status.state == State.CANCELLED and self._is_alive(pod):
@@ -163,7 +163,3 @@ class Argo(OnCluster):
 
     def usable_artifacts(self, work: str) -> frozenset[str]:
         return artifacts.usable(work)
-
-
-def _all(polled: PollRequest, state: State, reason: str) -> list[TaskStatus]:
-    return [TaskStatus(job, index, state, None, reason) for job, index in polled.tasks]

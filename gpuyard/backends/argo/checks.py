@@ -31,11 +31,11 @@ def faults(run: Run) -> list[str]:
 
 
 def warnings(job: Job) -> Iterator[tuple[str, str]]:
-    """Yield the field, and the words."""
+    """Yield the field, and the warning."""
     if unset := [name for name, value in job.environment.items() if value is None]:
         yield "environment", f"Argo cannot unset {', '.join(unset)}. The image's value, if it has one, stays."
-    yield from (("pod.patch", words) for words in patch.warnings(job))
-    yield from (("blobs", words) for words in blobs.warnings(job))
+    yield from (("pod.patch", warning) for warning in patch.warnings(job))
+    yield from (("blobs", warning) for warning in blobs.warnings(job))
 
 
 def _text_faults(job: Job) -> Iterator[str]:

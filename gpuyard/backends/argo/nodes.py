@@ -17,7 +17,7 @@ Json = Mapping[str, Any]
 _NOTICE_S = 30
 _ENDS = ("Succeeded", "Failed", "Error")
 _SHUT_DOWN = re.compile(r"workflow shutdown with strategy|Stopped with strategy")
-# The kubelet's words, and Argo's own. What a program wrote comes only after an exit code.
+# The kubelet's message, and Argo's own. What a program wrote comes only after an exit code.
 _DEADLINE = re.compile(r"Pod was active on the node longer than the specified deadline|\S+ exceeded its deadline")
 _OUT_OF_MEMORY = re.compile(r"(main: )?OOMKilled\b")
 _PLAIN_EXIT = re.compile(r"(main: )?Error \(exit code \d+\)")
@@ -85,9 +85,9 @@ class Progress:
                 return State.SUCCEEDED, ""
             return State.UNKNOWN, f"{self.unreadable}; the Workflow is {phase}: see `argo get {self._metadata['name']}`"
         if self._spec.get("shutdown"):
-            return (
-                (State.CANCELLED, "") if self.ended or not phase else (State.PENDING, "the Workflow is being stopped")
-            )
+            if self.ended or not phase:
+                return State.CANCELLED, ""
+            return State.PENDING, "the Workflow is being stopped"
         if self.ended:
             return State.UNKNOWN if phase == "Succeeded" else State.FAILED, self._how_it_ended()
         if phase:

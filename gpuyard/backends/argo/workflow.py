@@ -12,8 +12,8 @@ from gpuyard.backends.argo import artifacts, blobs, checks
 from gpuyard.backends.argo.text import BRACE, as_yaml, literal, task_names, workflow_name
 from gpuyard.backends.kubernetes import objects, patch
 from gpuyard.backends.kubernetes.api import Object
-from gpuyard.backends.kubernetes.merge import merged
 from gpuyard.backends.kubernetes.objects import pruned
+from gpuyard.backends.kubernetes.patch import merged
 from gpuyard.core import gpu_check, shell
 from gpuyard.core.image_names import image_name
 from gpuyard.core.pod_patch import ALIAS, JOB
@@ -32,7 +32,7 @@ _SIZE_LIMIT = 1024 * 1024
 # Set aside for each job's part of the status, once Argo has compressed that.
 _STATUS_BYTES = 200
 # A pod that was deleted is Argo's "Error". One that its node ends is "Failed", like a command that fails, and only
-# the message tells: the kubelet's words, or the exit code of a program that a drain has sent TERM.
+# the message tells: the kubelet's message, or the exit code of a program that a drain has sent TERM.
 LOST_POD = (
     "^(The node (was low on|had condition)|Pod was (rejected|terminated in response to)|Preempted in order to"
     "|main: Error [(]exit code 143[)])"
@@ -60,7 +60,7 @@ def render(record: Record) -> Request:
             f"Argo's limit is {_SIZE_LIMIT:,} (1 MiB), so that it fits in etcd. Split the run, or shorten its commands "
             "and variables."
         )
-    warnings = [(job.name, field, words) for job in run.jobs for field, words in checks.warnings(job)]
+    warnings = [(job.name, field, warning) for job in run.jobs for field, warning in checks.warnings(job)]
     if len(run.jobs) > MOST_JOBS:
         warnings.append((run.jobs[MOST_JOBS].name, "", TOO_MANY))
     assumptions = [*objects.gpu_assumptions(run.jobs), *_assumptions(record)]
@@ -124,10 +124,10 @@ def _pull_logins(record: Record) -> dict[str, str]:
 
 def _workflow(record: Record) -> Object:
     run, name = record.run, workflow_name(record.id)
-    jobs, names, accounts = {job.name: job for job in run.jobs}, task_names(run), blobs.secret_names(run, name)
+    names, accounts = task_names(run), blobs.secret_names(run, name)
     tasks, templates, checks = [], [], dict[str, str]()
     for job in run.jobs:
-        inputs, arguments = artifacts.inputs(job, jobs, names)
+        inputs, arguments = artifacts.inputs(job, run.by_name, names)
         task = {
             "name": names[job.name],
             "template": names[job.name],
@@ -199,10 +199,10 @@ def _pod_spec_patch(job: Job, container: Object) -> str:
 
 
 def _gpu_check(job: Job, checks: dict[str, str]) -> list[str]:
-    """The words ahead of the command. The script is long, so it goes in `checks`, the Workflow's parameters."""
-    if not (words := gpu_check.checked(objects.with_gpus_named(job), ())):
+    """The arguments ahead of the command. The script is long, so it goes in `checks`, the Workflow's parameters."""
+    if not (argv := gpu_check.checked(objects.with_gpus_named(job), ())):
         return []
-    shell_path, flag, script, name = words
+    shell_path, flag, script, name = argv
     parameter = checks.setdefault(literal(script), f"gpu-check-{len(checks) + 1}")
     return [shell_path, flag, f"{{{{workflow.parameters.{parameter}}}}}", name]
 

@@ -63,11 +63,6 @@ def module_lines(job: Job) -> list[str]:
     return [module_loader(), f"_load_modules {shell.words(job.modules)} || _finish 1"] if job.modules else []
 
 
-def module_definition() -> list[str]:
-    """Defines `module`, where the node has it."""
-    return [module_loader(), "_load_modules 2> /dev/null"]
-
-
 def script(start: Sequence[str], job: Job, contained: Sequence[str] | None) -> str:
     """The whole script. `contained` is what container_lines gives, for a job with an image."""
     lines = list(start)
@@ -94,9 +89,8 @@ def container_lines(
     mounts |= {mount.target: (mount.source, mount.read_only) for mount in job.mounts}
     mounts = {target: (shell.path(source), read_only) for target, (source, read_only) in mounts.items()}
     own = artifacts.mounts(record, job)
-    like_a_pod = (
-        job.as_image_user or artifacts.captured(job)
-    ) and job.resources.nodes * job.resources.tasks_per_node == 1
+    is_one_task = job.resources.nodes * job.resources.tasks_per_node == 1
+    like_a_pod = is_one_task and (job.as_image_user or artifacts.captured(job))
     if like_a_pod and all(mount.target != "/tmp" for mount in job.mounts):
         own.setdefault("/tmp", '"$_scratch/tmp"')
     mounts |= {target: (source, False) for target, source in own.items()}

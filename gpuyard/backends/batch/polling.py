@@ -43,12 +43,12 @@ class Folder:
 
 def ask(transport: Transport, script: str) -> defaultdict[str, list[str]]:
     """Return the lines of output under each heading "@ NAME"."""
-    reply = transport.execute(f"{script}\nexit 0")
-    if reply.code != 0:
-        raise NotAnswered(" ".join(reply.complaint.splitlines()[-2:]))
+    result = transport.execute(f"{script}\nexit 0")
+    if result.code != 0:
+        raise NotAnswered(" ".join(result.complaint.splitlines()[-2:]))
     sections: defaultdict[str, list[str]] = defaultdict(list)
     lines: list[str] = []
-    for line in reply.text.split("\n"):
+    for line in result.text.split("\n"):
         if line.startswith("@ "):
             lines = sections[line[2:]]
         elif line:

@@ -178,20 +178,20 @@ def _limits(job: Job) -> list[str]:
     wanted, memory = job.resources, memory_limit(job)
     # Docker's own 64 MB are too few for PyTorch's data loaders and NCCL. Only what is used takes memory.
     shared = f"{memory}m" if memory else "\"$(docker info --format '{{.MemTotal}}')\""
-    words = [f"--shm-size={shared}"]
+    flags = [f"--shm-size={shared}"]
     if memory and "--memory" not in _given(job):
-        words += [f"--memory={memory}m", f"--memory-swap={memory}m"]
+        flags += [f"--memory={memory}m", f"--memory-swap={memory}m"]
     if wanted.millicpus:
         # A request is a weight, as on Kubernetes.
-        words.append(f"--cpu-shares={min(max(wanted.millicpus * wanted.tasks_per_node * 1024 // 1000, 2), 262144)}")
+        flags.append(f"--cpu-shares={min(max(wanted.millicpus * wanted.tasks_per_node * 1024 // 1000, 2), 262144)}")
     if wanted.millicpus_limit and "--cpus" not in _given(job):
         # Unlike --cpus, this may be more than the machine has.
-        words += ["--cpu-period=100000", f"--cpu-quota={max(wanted.millicpus_limit * wanted.tasks_per_node, 10) * 100}"]
+        flags += ["--cpu-period=100000", f"--cpu-quota={max(wanted.millicpus_limit * wanted.tasks_per_node, 10) * 100}"]
     elif cpus := _cpus(job):
-        words.append(f"--cpus={cpus}")
+        flags.append(f"--cpus={cpus}")
     if job.placement.cpus:
-        words.append(f"--cpuset-cpus={','.join(map(str, job.placement.cpus))}")
-    return words
+        flags.append(f"--cpuset-cpus={','.join(map(str, job.placement.cpus))}")
+    return flags
 
 
 def _gpu_variables(job: Job) -> list[str]:

@@ -19,7 +19,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common import atom
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.gce_worker import plan
 
-from gpuyard.backends.base import PollRequest, PollResult, unknown_tasks
+from gpuyard.backends.base import PollRequest, PollResult, unanswered, unknown_tasks
 from gpuyard.backends.gce import checks, gcloud, preflight, render
 from gpuyard.backends.gce.layout import DEFAULT_MAX_VMS, layout
 from gpuyard.backends.gce.states import Evidence, lacks_output, states
@@ -31,7 +31,7 @@ from gpuyard.core.history import History
 from gpuyard.core.records import Record
 from gpuyard.core.request import NotAnswered, Request
 from gpuyard.core.run import Run, Target
-from gpuyard.core.status import State, TaskKey, TaskStatus
+from gpuyard.core.status import TaskKey, TaskStatus
 from gpuyard.core.task_script import secrets_script
 from gpuyard.target import program, snapshot_writes, work_folder
 from gpuyard.target.transports import Transport
@@ -148,10 +148,10 @@ class Gce:
         packed.unlink()
         shutil.rmtree(copy, ignore_errors=True)
 
-    def _advice(self, said: str) -> str:
-        if "quota" in said.lower():
+    def _advice(self, message: str) -> str:
+        if "quota" in message.lower():
             return "The project's quota is too small. Lower --max-vms, or ask Google for more. "
-        if "RESOURCE_POOL_EXHAUSTED" in said or "enough resources" in said:
+        if "RESOURCE_POOL_EXHAUSTED" in message or "enough resources" in message:
             return f"{self._target.zone} has no capacity for that machine now. Try another --zone, or later. "
         return ""
 
@@ -172,11 +172,7 @@ class Gce:
         try:
             return self._poll([polled.record for polled in polls])
         except GpuyardError as error:
-            unknown = {
-                each.record.id: [TaskStatus(job, index, State.UNKNOWN, reason=str(error)) for job, index in each.tasks]
-                for each in polls
-            }
-            return PollResult(unknown, reached=False)
+            return unanswered(polls, str(error))
 
     def _poll(self, records: Sequence[Record]) -> PollResult:
         answers, waiting = {}, []

@@ -48,8 +48,8 @@ def pinned(target: Target, needed: Sequence[str] = ("project", "zone", "bucket")
 def listed(project: str | None, zone: str | None = None) -> list[RentedVm]:
     """The VMs that gpuyard has made. Of all zones, gcloud leaves out those that do not answer, and still succeeds."""
     shown = "name,zone,status,labels,machineType,creationTimestamp"
-    words = [f"--project={project}", *([f"--zones={zone}"] if zone else []), f"--filter=labels.{LABEL}:*"]
-    outcome = _call(["compute", "instances", "list", *words, f"--format=json({shown})"])
+    flags = [f"--project={project}", *([f"--zones={zone}"] if zone else []), f"--filter=labels.{LABEL}:*"]
+    outcome = _call(["compute", "instances", "list", *flags, f"--format=json({shown})"])
     if _PARTIAL in outcome.stderr:
         raise NotAnswered(f"gcloud could not list all VMs: {outcome.complaint}")
     return [
@@ -65,10 +65,10 @@ def listed(project: str | None, zone: str | None = None) -> list[RentedVm]:
     ]
 
 
-def described(project: str | None, *words: str) -> Any:
+def described(project: str | None, *arguments: str) -> Any:
     """Return what a command that only reads prints, or None if it fails: the user need not have the right to look."""
     try:
-        outcome = _call([*words, f"--project={project}", "--format=json"])
+        outcome = _call([*arguments, f"--project={project}", "--format=json"])
         return None if _PARTIAL in outcome.stderr else _json(outcome)
     except GpuyardError:
         return None
@@ -95,17 +95,17 @@ def delete(project: str | None, vms: Sequence[RentedVm]) -> None:
                 raise
 
 
-def _call(words: Sequence[str], timeout: float = 120, folder: str = ".") -> process.Outcome:
+def _call(arguments: Sequence[str], timeout: float = 120, folder: str = ".") -> process.Outcome:
     if not (program := shutil.which("gcloud")):
         raise GpuyardError("Compute Engine needs gcloud, which is not on PATH. Install the Google Cloud CLI.")
-    logger.debug(f"Running gcloud {shlex.join(words)}")
-    outcome = process.run(["sh", "-c", 'cd "$0" && exec "$@"', folder, program, *words, "--quiet"], timeout)
+    logger.debug(f"Running gcloud {shlex.join(arguments)}")
+    outcome = process.run(["sh", "-c", 'cd "$0" && exec "$@"', folder, program, *arguments, "--quiet"], timeout)
     if outcome.ok:
         return outcome
-    said = outcome.complaint[max(outcome.complaint.find("ERROR:"), 0) :].removeprefix("ERROR: ")[:2000]
-    if outcome.code is None or outcome.code < 0 or (_UNANSWERED.search(said) and not _REFUSED.search(said)):
-        raise NotAnswered(said)
-    raise GpuyardError(said)
+    message = outcome.complaint[max(outcome.complaint.find("ERROR:"), 0) :].removeprefix("ERROR: ")[:2000]
+    if outcome.code is None or outcome.code < 0 or (_UNANSWERED.search(message) and not _REFUSED.search(message)):
+        raise NotAnswered(message)
+    raise GpuyardError(message)
 
 
 def _json(outcome: process.Outcome) -> Any:

@@ -48,7 +48,6 @@ def layout(run_id: str, run: Run, max_vms: int | None) -> tuple[list[JobPlan], d
 
 
 def _plan(job: Job, vms: list[str], run: Run) -> JobPlan:
-    shared = any(other.shares == job.owner for other in run.jobs)
     return JobPlan(
         job.name,
         vms,
@@ -57,7 +56,7 @@ def _plan(job: Job, vms: list[str], run: Run) -> JobPlan:
         size=job.array.size if job.array else None,
         after=list(job.after),
         has_code=job.code is not None,
-        hands_on_code=job.code is not None and shared,
+        hands_on_code=job.code is not None and job.owner in run.shared,
         fetches_code=snapshot_writes.is_fetched(run),
         caches=snapshot_writes.caches() if job.code else [],
         install=job.vm.install,

@@ -42,12 +42,10 @@ def _check_way_out(target: Target, subnet: str, jobs: list[Job]) -> None:
     if "/" in subnet:
         project, region, name = subnet.split("/")[1::2]
     found = gcloud.described(project, "compute", "networks", "subnets", "describe", name, f"--region={region}")
-    routers = found and gcloud.described(project, "compute", "routers", "list", f"--regions={region}")
-    if (
-        not found
-        or routers is None
-        or any(each.get("nats") and each["network"] == found["network"] for each in routers)
-    ):
+    if not found:
+        return
+    routers = gcloud.described(project, "compute", "routers", "list", f"--regions={region}")
+    if routers is None or any(each.get("nats") and each["network"] == found["network"] for each in routers):
         return
     if not found.get("privateIpGoogleAccess"):
         raise GpuyardError(

@@ -23,6 +23,8 @@ START_UP, SHUT_DOWN = "start-up.sh", "shut-down.sh"
 PADS_FILE = "pads.json"
 # In the start-up script, where the packed worker goes.
 WORKER = "@WORKER@"
+# The metadata that a VM passes on to those that it creates.
+_INHERITED = ["startup-script", "shutdown-script", "gpuyard-run", "gpuyard-bucket"]
 _ONE_TASK = (
     "export GPUYARD_NODES=1 GPUYARD_NODE_RANK=0 GPUYARD_RANK=0 GPUYARD_LOCAL_RANK=0 GPUYARD_HEAD=127.0.0.1",
     "export GPUYARD_TASKS=1 GPUYARD_TASKS_PER_NODE=1 GPUYARD_ATTEMPT=1 GPUYARD_PORT=61000",
@@ -37,13 +39,7 @@ def render(record: Record) -> Request:
         "format": plan.FORMAT,
         "upload_every_s": UPLOAD_EVERY_S,
         "timed_out_line": TIMED_OUT_LINE,
-        "inherited": [
-            "startup-script",
-            "shutdown-script",
-            "gpuyard-run",
-            "gpuyard-bucket",
-            *[plan.PADS] * _has_secrets(record),
-        ],
+        "inherited": [*_INHERITED, plan.PADS] if _has_secrets(record) else _INHERITED,
         "jobs": [asdict(job) for job in jobs],
         "instances": {
             vm: resource(vm, instance, record.id, target.zone or "ZONE")

@@ -32,11 +32,11 @@ class Evidence:
 
 
 def states(jobs: Sequence[JobPlan], seen: Evidence) -> list[TaskStatus]:
-    said, tasks, broken = merged(seen.reports), [], set[str]()
+    entries, tasks, broken = merged(seen.reports), [], set[str]()
     for job in jobs:
         cause = next((name for name in job.after if name in broken), None)
         for index in job.indices:
-            entry = said.get(task_name(job.name, index))
+            entry = entries.get(task_name(job.name, index))
             if entry and entry["state"] != "running":
                 task = TaskStatus(job.name, index, State(entry["state"]), entry["code"], entry["reason"], entry["vm"])
             elif cause and not entry and not seen.cancelled:
@@ -52,7 +52,7 @@ def states(jobs: Sequence[JobPlan], seen: Evidence) -> list[TaskStatus]:
 
 def lacks_output(task: TaskStatus) -> bool:
     """Whether a task has run, and its last upload did not get through."""
-    return bool(task.nodes) and any(words in task.reason for words in (_GONE, NOT_UPLOADED))
+    return bool(task.nodes) and any(mark in task.reason for mark in (_GONE, NOT_UPLOADED))
 
 
 def _unfinished(vm: str, started: bool, first: bool, seen: Evidence) -> tuple[State, str]:

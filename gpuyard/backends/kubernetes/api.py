@@ -138,19 +138,19 @@ class Api:
         socket.settimeout(_READ_S)
 
         def parts() -> Iterator[bytes]:
-            said = b""
+            stderr = b""
             with self._connection(), contextlib.closing(socket), contextlib.suppress(websocket.WebSocketException):
                 # A message's first byte tells the output from the errors and the final status.
                 while message := socket.recv():
                     if message[0] == 1:
                         yield message[1:]
                     elif message[0] == 2:
-                        said = (said + message[1:])[:500]
+                        stderr = (stderr + message[1:])[:500]
                     elif message[1:]:
                         if (status := json.loads(message[1:]))["status"] == "Success":
                             return
-                        words = said.decode(errors="replace").strip() or status.get("message")
-                        raise GpuyardError(f"A command in the pod {pod} failed: {words}")
+                        detail = stderr.decode(errors="replace").strip() or status.get("message")
+                        raise GpuyardError(f"A command in the pod {pod} failed: {detail}")
             raise NotAnswered(f"The connection to the pod {pod} broke off.")
 
         return parts()
@@ -198,18 +198,18 @@ class Api:
                 self.now = parsedate_to_datetime(response.headers["Date"]).timestamp()
             if 200 <= response.status < 300:
                 return response
-            words = response.data.decode(errors="replace")
+            message = response.data.decode(errors="replace")
         with contextlib.suppress(ValueError, KeyError, TypeError):
-            words = json.loads(words)["message"]
-        words = words.strip()[:2000]
+            message = json.loads(message)["message"]
+        message = message.strip()[:2000]
         if response.status >= 500 or response.status == 429:
-            raise NotAnswered(f"Kubernetes at {configuration.host} is in trouble ({response.status}): {words}")
+            raise NotAnswered(f"Kubernetes at {configuration.host} is in trouble ({response.status}): {message}")
         advice = {
             401: " Log in to the cluster again.",
             403: " docs/backends/kubernetes.md has the Role that gpuyard needs.",
         }
-        hint = advice.get(response.status, "") if response.status == 401 or " cannot " in words else ""
-        raise Refused(f"Kubernetes refused: {words.rstrip('.')}.{hint}", response.status)
+        hint = advice.get(response.status, "") if response.status == 401 or " cannot " in message else ""
+        raise Refused(f"Kubernetes refused: {message.rstrip('.')}.{hint}", response.status)
 
     @contextlib.contextmanager
     def _connection(self) -> Iterator[None]:
@@ -218,8 +218,8 @@ class Api:
         try:
             yield
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            words = str(error).rpartition("): ")[2].rpartition(">: ")[2]
-            raise NotAnswered(f"Kubernetes at {self._client.configuration.host} does not answer: {words}") from None
+            cause = str(error).rpartition("): ")[2].rpartition(">: ")[2]
+            raise NotAnswered(f"Kubernetes at {self._client.configuration.host} does not answer: {cause}") from None
 
 
 def connect(target: Target) -> Api:

@@ -2,11 +2,13 @@
 
 import contextlib
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.backends import outcome
 from gpuyard.backends.base import OutputIncomplete, PollRequest, PollResult, unanswered, unknown_tasks
 from gpuyard.backends.kubernetes import (
     checks,
@@ -23,10 +25,9 @@ from gpuyard.backends.kubernetes import (
 )
 from gpuyard.backends.kubernetes.api import Object
 from gpuyard.backends.kubernetes.local_copy import Attempts, Kept
-from gpuyard.backends.kubernetes.on_cluster import OnCluster
 from gpuyard.core.records import Record
 from gpuyard.core.request import Request
-from gpuyard.core.run import Job, Run, Target
+from gpuyard.core.run import Run, Target
 from gpuyard.core.status import State, TaskKey, TaskStatus
 from gpuyard.log import logger
 from gpuyard.target import work_folder
@@ -37,7 +38,7 @@ _EXPLAINED = 3
 _GONE = "its Job is not in the cluster: it was never made, someone deleted it, or it ended over 14 days ago"
 
 
-class Kubernetes(OnCluster):
+class Kubernetes(cluster.OnCluster):
     def __init__(self, transport: Transport, target: Target) -> None:
         super().__init__(transport, target)
         self._read_at: dict[TaskKey, float] = {}
@@ -47,8 +48,8 @@ class Kubernetes(OnCluster):
     def preflight(self, record: Record) -> Record:
         record = super().preflight(record)
         if any(render.own_claim(record, job) for job in record.run.jobs):
-            for words in claims.unfetched(self._api):
-                logger.warning(words)
+            for warning in claims.unfetched(self._api):
+                logger.warning(warning)
             claims.require_storage(self._api, record)
         return record
 
@@ -72,16 +73,19 @@ class Kubernetes(OnCluster):
             tasks[polled.record.id] = []
             for job in polled.record.run.jobs:
                 kept, indices = Kept(polled.record, job), [at for name, at in polled.tasks if name == job.name]
-                seen = made.get(kept.name), found(kept.name)
+                seen = made.get(kept.name), found.get(kept.name, {})
                 tasks[polled.record.id] += self._statuses(kept, indices, *seen, may_stop=not polled.look_only)
         return PollResult(tasks, absent=unknown_tasks(tasks))
 
-    def _look(self, records: Sequence[Record]) -> tuple[dict[str, Object], "_Pods"]:
-        """The Jobs first, so that no pod is older than what its Job says of it."""
+    def _look(self, records: Sequence[Record]) -> tuple[dict[str, Object], Mapping[str, Attempts]]:
+        """Return the Jobs and their pods, by name. Jobs come first, so no pod is older than its Job's status."""
         ids = ",".join(record.id for record in records)
         ours = f"{objects.RUN_LABEL} in ({ids})" if len(records) < 50 else objects.RUN_LABEL
         made = {each["metadata"]["name"]: each for each in self._api.find("jobs", ours)}
-        return made, _Pods(self._api.find("pods", ours))
+        by_job = defaultdict(list)
+        for pod in self._api.find("pods", ours):
+            by_job[pod["metadata"]["labels"].get("job-name", "")].append(pod)
+        return made, {name: states.by_index(found) for name, found in by_job.items()}
 
     def _statuses(
         self, kept: Kept, indices: Sequence[int | None], made: Object | None, found: Attempts, may_stop: bool
@@ -114,11 +118,11 @@ class Kubernetes(OnCluster):
             if task.state == State.PENDING:
                 starting = [pod for pod in latest if pods.node_of(pod) and not pods.has_started(pod, render.MAIN)]
                 about = made if len(latest) < kept.job.resources.nodes else starting[0] if starting else None
-                words = cluster.last_warning(self._api, about) if about else ""
-                if not words and not starting and kept.claim:
-                    words = claims.why_unbound(self._api, kept.claim)
-                if words and words not in task.reason:
-                    task = replace(task, reason=f"{task.reason}; {words}")
+                warning = cluster.last_warning(self._api, about) if about else ""
+                if not warning and not starting and kept.claim:
+                    warning = claims.why_unbound(self._api, kept.claim)
+                if warning and warning not in task.reason:
+                    task = replace(task, reason=f"{task.reason}; {warning}")
                 if task.nodes:
                     kept.note("waiting", task.reason.partition("; ")[2])
             if states.is_failing(made):
@@ -126,8 +130,8 @@ class Kubernetes(OnCluster):
             # With every look, so that less is lost when the node starts a new log.
             kept.save_log(self._api, task.index, attempts)
             if task.state == State.RUNNING and task.index is None and 0 in attempts and not states.is_failing(made):
-                said = self._api.log(attempts[0][-1]["metadata"]["name"], render.HELPER, limitBytes="4096")
-                task = replace(task, endpoint=output.endpoint(b"".join(said)))
+                helper_log = self._api.log(attempts[0][-1]["metadata"]["name"], render.HELPER, limitBytes="4096")
+                task = replace(task, endpoint=output.endpoint(b"".join(helper_log)))
         return task
 
     def _ended(self, kept: Kept, task: TaskStatus, attempts: Attempts) -> TaskStatus:
@@ -140,7 +144,7 @@ class Kubernetes(OnCluster):
             # The Job then stays, and the next `logs` or `fetch` tries again.
             notes.append(f"its log and output are not saved yet: {error}")
         if task.state == State.FAILED and kept.says_timed_out(task.index):
-            task, notes[0] = replace(task, state=State.TIMED_OUT), "it reached its time limit"
+            task, notes[0] = replace(task, state=State.TIMED_OUT), outcome.TIME_LIMIT
         try:
             lost, is_known = self._lost_output(kept, task.index), bool(kept.claim) or kept.is_saved(task.index)
         except GpuyardError as error:
@@ -168,14 +172,14 @@ class Kubernetes(OnCluster):
         return ""
 
     def recover_logs(self, record: Record, job: str) -> None:
-        kept = Kept(record, _job(record, job))
+        kept = Kept(record, record.run.by_name[job])
         if kept.claim and self._catch_up(kept, kept.job.indices) and kept.lacks_logs:
             cleanup.fetch_logs(self._api, kept)
         self._tidy_if_ended(kept)
 
     def read_log(self, record: Record, task: TaskKey, offset: int) -> bytes:
         """This changes nothing in the cluster."""
-        kept, index = Kept(record, _job(record, task[0])), task[1]
+        kept, index = Kept(record, record.run.by_name[task[0]]), task[1]
         if offset == 0 and kept.whole_log(index).exists():
             self._reads_whole.add(task)
         if task in self._reads_whole:
@@ -196,7 +200,7 @@ class Kubernetes(OnCluster):
         made, found = self._look([kept.record])
         are_over = True
         for index in indices:
-            attempts = _of_task(kept, found(kept.name), index)
+            attempts = _of_task(kept, found.get(kept.name, {}), index)
             latest = [each[-1] for each in attempts.values()]
             if kept.name in made:
                 has_ended = states.status(kept.job, index, made[kept.name], latest).state.ended
@@ -219,7 +223,7 @@ class Kubernetes(OnCluster):
                 cleanup.tidy(self._api, kept)
 
     def output(self, record: Record, job: str) -> Iterator[bytes]:
-        kept = Kept(record, _job(record, job))
+        kept = Kept(record, record.run.by_name[job])
         is_over = self._catch_up(kept, kept.job.indices)
         if is_over and kept.lacks_output:
             cleanup.fetch_output(self._api, kept)
@@ -239,11 +243,11 @@ class Kubernetes(OnCluster):
     def cancel(self, record: Record, jobs: Sequence[str]) -> None:
         made, found = self._look([record])
         for name in jobs:
-            kept = Kept(record, _job(record, name))
-            self._stop(kept, made.get(kept.name), found(kept.name), State.CANCELLED, "")
+            kept = Kept(record, record.run.by_name[name])
+            self._stop(kept, made.get(kept.name), found.get(kept.name, {}), State.CANCELLED, "")
 
     def _stop(self, kept: Kept, made: Object | None, found: Attempts, state: State, reason: str) -> None:
-        """Delete the Job. Its pods' logs are opened first, so that their last words and their output still arrive."""
+        """Delete the Job. Its pods' logs are opened first, so that their last lines and their output still arrive."""
         api, followed, stopped = self._api, [], []
         for index in kept.job.indices:
             attempts = _of_task(kept, found, index)
@@ -260,9 +264,9 @@ class Kubernetes(OnCluster):
                 before = logs.cursors(kept.log(index))
                 for number, (*_, pod) in attempts.items():
                     if pods.has_started(pod, render.MAIN):
-                        words = logs.read(api, pod, render.MAIN, before, follow=True)
+                        chunks = logs.read(api, pod, render.MAIN, before, follow=True)
                         files = None if kept.claim else api.log(pod["metadata"]["name"], render.HELPER, follow="true")
-                        followed.append((index, number, pod, words, files))
+                        followed.append((index, number, pod, chunks, files))
         with contextlib.suppress(GpuyardError):
             for task in stopped:
                 kept.note_end(task, "stopped")
@@ -272,9 +276,9 @@ class Kubernetes(OnCluster):
             # So no pod has to read the claim, which one whose image cannot be pulled never would.
             with contextlib.suppress(GpuyardError):
                 kept.note("unused")
-        for index, number, pod, words, files in followed:
+        for index, number, pod, chunks, files in followed:
             with contextlib.suppress(GpuyardError):
-                logs.add(kept.log(index), [(pod, b"".join(words), True)], marked=True)
+                logs.add(kept.log(index), [(pod, b"".join(chunks), True)], marked=True)
             with contextlib.suppress(GpuyardError):
                 if files:
                     kept.keep_output(number, output.parse(output.up_to_end(files)))
@@ -286,20 +290,6 @@ class Kubernetes(OnCluster):
             cleanup.tidy(self._api, kept)
         for kept in jobs:
             cleanup.fetch_if_small(self._api, kept)
-
-
-class _Pods:
-    def __init__(self, found: Sequence[Object]) -> None:
-        self._by_job: dict[str, list[Object]] = {}
-        for pod in found:
-            self._by_job.setdefault(pod["metadata"]["labels"].get("job-name", ""), []).append(pod)
-
-    def __call__(self, name: str) -> Attempts:
-        return states.by_index(self._by_job.get(name, ()))
-
-
-def _job(record: Record, name: str) -> Job:
-    return next(job for job in record.run.jobs if job.name == name)
 
 
 def _of_task(kept: Kept, found: Attempts, index: int | None) -> Attempts:

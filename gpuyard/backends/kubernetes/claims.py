@@ -86,5 +86,5 @@ def phase(api: Api, name: str) -> str:
 
 def why_unbound(api: Api, name: str) -> str:
     found = api.get(KIND, name)
-    words = cluster.last_warning(api, found) if found and found["status"].get("phase") == "Pending" else ""
-    return words and f"the claim {name} is not bound: {words}"
+    warning = cluster.last_warning(api, found) if found and found["status"].get("phase") == "Pending" else ""
+    return warning and f"the claim {name} is not bound: {warning}"

@@ -1,19 +1,48 @@
 """What the cluster's nodes offer, and what its events say. A user need not have the right to see either."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.backends.base import Node
-from gpuyard.backends.kubernetes import pods
-from gpuyard.backends.kubernetes.api import Api, Object, Refused
+from gpuyard.backends.kubernetes import kubeconfig, patch, pods
+from gpuyard.backends.kubernetes.api import Api, Object, Refused, connect
 from gpuyard.backends.kubernetes.objects import GPU_RESOURCES
-from gpuyard.core.run import Job, Run
+from gpuyard.core.records import Record
+from gpuyard.core.run import Job, Run, Target
+from gpuyard.target.transports import Transport
 
 
-def with_gpu_resources(run: Run, api: Api) -> Run:
+class OnCluster:
+    """What the backends have in common that talk to Kubernetes's API."""
+
+    def __init__(self, transport: Transport, target: Target) -> None:
+        self._transport, self._target = transport, target
+
+    @cached_property
+    def _api(self) -> Api:
+        return connect(self._target)
+
+    def resolve_target(self, ask: bool) -> Target:
+        return kubeconfig.resolved(self._target, needed=ask)
+
+    def preflight(self, record: Record) -> Record:
+        """Name the GPUs' resources as the nodes do, and hold each pod patch to the cluster's schema."""
+        record = replace(record, run=_with_gpu_resources(record.run, self._api))
+        if patches := [job.pod.patch for job in record.run.jobs if job.pod.patch]:
+            openapi = self._api.openapi()
+            if faults := dict.fromkeys(fault for each in patches for fault in patch.schema_faults(each, openapi)):
+                raise GpuyardError("\n".join(faults))
+        return record
+
+    def nodes(self) -> Sequence[Node]:
+        return _nodes(self._api)
+
+
+def _with_gpu_resources(run: Run, api: Api) -> Run:
     """Name the GPUs of each job that leaves it to the nodes. Where those say nothing, the job stays as it is."""
     open_jobs = {job.name for job in run.jobs if job.resources.gpus_per_node and not job.resources.gpu_resource}
     if not open_jobs:
@@ -47,7 +76,7 @@ def _with_gpu_resource(job: Job, found: list[Object]) -> Job:
     return replace(job, resources=replace(job.resources, gpu_resource=offered[0])) if offered else job
 
 
-def nodes(api: Api) -> list[Node]:
+def _nodes(api: Api) -> list[Node]:
     """A node's features are its labels, and its partitions are the names of its GPUs' resources."""
     described = []
     for node in api.find("nodes"):

@@ -32,10 +32,10 @@ def client_for(target: Target) -> Any:
             made.rest_client.pool_manager.connection_pool_kw["ssl_context"] = client_context(configuration.ssl_ca_cert)
         return made
     except Exception as error:
-        # It raises whatever its parsers and plugins do, and their words may quote a token.
-        words = str(error) if isinstance(error, loaders.ConfigException) else type(error).__name__
+        # It raises whatever its parsers and plugins do, and their messages may quote a token.
+        cause = str(error) if isinstance(error, loaders.ConfigException) else type(error).__name__
         where = f'the context "{target.kube_context}" of {target.kubeconfig}' if target.kubeconfig else "this pod"
-        raise GpuyardError(f"Cannot use the credentials of {where}: {words}") from None
+        raise GpuyardError(f"Cannot use the credentials of {where}: {cause}") from None
 
 
 def _load(library: Any, kubeconfig: str, context: str | None, configuration: Any) -> None:

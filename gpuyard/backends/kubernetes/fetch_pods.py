@@ -1,8 +1,8 @@
 """The short-lived pods that read a job's claim. Pure."""
 
 from gpuyard.backends.kubernetes import objects, patch
-from gpuyard.backends.kubernetes.merge import merged
 from gpuyard.backends.kubernetes.objects import pruned
+from gpuyard.backends.kubernetes.patch import merged
 from gpuyard.backends.kubernetes.render import (
     HELPER,
     HELPER_SIZE,
@@ -58,9 +58,9 @@ def helper_job(record: Record, job: Job, name: str, pod: Manifest) -> Manifest:
     selector = merged(job.placement.selector, job.pod.patch.get("spec", {}).get("nodeSelector") or {})
     # The image decides these, and one that is never pulled is only on the job's nodes.
     needed = {key: value for key, value in selector.items() if key in _PLATFORM or job.pod.pull_policy == "Never"}
-    wishes = [{"key": key, "operator": "In", "values": [value]} for key, value in selector.items()]
-    wish = {"weight": 100, "preference": {"matchExpressions": wishes}}
-    affinity = wishes and {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}}
+    expressions = [{"key": key, "operator": "In", "values": [value]} for key, value in selector.items()]
+    preference = {"weight": 100, "preference": {"matchExpressions": expressions}}
+    affinity = expressions and {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [preference]}}
     pod = any_pod(record, job) | pruned({"nodeSelector": needed, "affinity": affinity}) | pod
     template = merged({"metadata": pod_metadata(labels), "spec": pod}, changes)
     # Kubernetes adds these only to a pod that asks for the resource. The claim may be in a zone with only such nodes.

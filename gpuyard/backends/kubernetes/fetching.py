@@ -32,10 +32,9 @@ class Fetch:
     def _by_exec(self) -> Generator[bytes, None, bool]:
         """Return False, with nothing yielded, if a policy or a proxy refuses."""
         with self._pod(fetch_pods.reader(self._record, self._job, self._folder), render.HELPER) as pod:
+            command = fetch_pods.send_command(_END.decode())
             try:
-                chunks = self._api.execute(
-                    pod["metadata"]["name"], render.HELPER, fetch_pods.send_command(_END.decode())
-                )
+                chunks = self._api.execute(pod["metadata"]["name"], render.HELPER, command)
             except Refused:
                 return False
             last = b""

@@ -47,7 +47,7 @@ def _from_files(target: Target, paths: list[str]) -> Target:
         except OSError as error:
             raise GpuyardError(f"Cannot read the kubeconfig {path}: {error.strerror}.") from None
         except (yaml.YAMLError, AttributeError, KeyError, TypeError):
-            # The parser's own words would quote a line, which may hold a token.
+            # The parser's own message would quote a line, which may hold a token.
             raise GpuyardError(f"{path} is not a kubeconfig. `kubectl config view` says what is wrong.") from None
     if not isinstance(chosen, str) or chosen not in namespaces:
         what = f'no context "{chosen}"' if chosen else "no current context"

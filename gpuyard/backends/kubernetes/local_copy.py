@@ -95,14 +95,14 @@ class Kept:
             if self.fact(fact) is not None or not pods.has_started(pod, render.MAIN):
                 continue
             try:
-                said = b"".join(api.log(pod["metadata"]["name"], render.HELPER))
+                helper_log = b"".join(api.log(pod["metadata"]["name"], render.HELPER))
             except Refused as error:
                 if error.status not in (400, 404):
                     raise
                 continue
             if self.claim:
-                self.note(fact, output.size_kib(said))
-            elif (printed := output.parse(said)).content is not None or pods.has_ended(pod):
+                self.note(fact, output.size_kib(helper_log))
+            elif (printed := output.parse(helper_log)).content is not None or pods.has_ended(pod):
                 self.keep_output(number, printed)
 
     def size_kib(self, indices: Sequence[int | None]) -> int | None:

@@ -46,10 +46,6 @@ def labels(run_id: str, job: str | None = None) -> dict[str, str]:
     return found
 
 
-def selector(run_id: str, job: str | None = None) -> str:
-    return ",".join(f"{key}={value}" for key, value in labels(run_id, job).items())
-
-
 def owned_by(owner: Mapping[str, Any]) -> list[dict[str, str]]:
     """The ownerReferences of what goes when `owner`, as the server returned it, goes."""
     metadata = owner["metadata"]
@@ -158,9 +154,9 @@ def _toleration_fault(given: Toleration) -> str | None:
         return "needs a key that a taint can have"
     if not _LABEL_VALUE.fullmatch(given.value):
         return f"has the value {given.value!r}, which no taint can have"
-    return (
-        "has seconds, which only NoExecute takes" if given.seconds is not None and given.effect != "NoExecute" else None
-    )
+    if given.seconds is not None and given.effect != "NoExecute":
+        return "has seconds, which only NoExecute takes"
+    return None
 
 
 def pruned(fields: Mapping[str, Any]) -> dict[str, Any]:

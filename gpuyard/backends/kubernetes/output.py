@@ -38,22 +38,22 @@ def parse(log: bytes) -> Printed:
         return Printed(None, "it arrived damaged")
     if len(content) != int(size) or checksum.decode() not in ("-", hashlib.sha256(content).hexdigest()):
         return Printed(None, "it arrived damaged")
-    if (large := _said(log, "large")) is not None:
+    if (large := _tagged(log, "large")) is not None:
         came = f"only small files came out, and not {large or 'the rest'}" if content else "none of it came out"
-        words = (f"it is over {render.OUTPUT_LIMIT >> 20} MiB, so {came}", _said(log, "problem"))
-        return Printed(content, "; ".join(filter(None, words)))
-    return Printed(content, _said(log, "problem") or "")
+        problems = (f"it is over {render.OUTPUT_LIMIT >> 20} MiB, so {came}", _tagged(log, "problem"))
+        return Printed(content, "; ".join(filter(None, problems)))
+    return Printed(content, _tagged(log, "problem") or "")
 
 
 def endpoint(log: bytes) -> str:
-    url = _said(log, "endpoint") or ""
+    url = _tagged(log, "endpoint") or ""
     return url if url.isprintable() else ""
 
 
 def size_kib(log: bytes) -> int | None:
     """How much the output on a claim held when the pod ended, if the pod could say."""
-    said = _said(log, "size") or ""
-    return int(said) if said.isdecimal() else None
+    size = _tagged(log, "size") or ""
+    return int(size) if size.isdecimal() else None
 
 
 def up_to_end(parts: Iterable[bytes]) -> bytes:
@@ -79,8 +79,8 @@ def unpack(printed: Printed, destination: Path, node: int) -> str:
     return "; ".join(problems[:5])
 
 
-def _said(log: bytes, word: str) -> str | None:
-    found = re.search(rb"^@%s (.*)" % word.encode(), log, re.MULTILINE)
+def _tagged(log: bytes, tag: str) -> str | None:
+    found = re.search(rb"^@%s (.*)" % tag.encode(), log, re.MULTILINE)
     return found[1].decode(errors="replace").strip() if found else None
 
 

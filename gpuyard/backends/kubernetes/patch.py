@@ -1,12 +1,12 @@
 """Lay a user's patch over a pod, and refuse changes that would keep the job from running."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import nearest
 
-from gpuyard.backends.kubernetes.merge import merged
-from gpuyard.core.pod_patch import JOB
+from gpuyard.core.pod_patch import DIRECTIVE, JOB, MERGE_KEYS
 from gpuyard.core.run import Job
 from gpuyard.core.task_script import INSIDE
 
@@ -17,6 +17,8 @@ _FOR_ANY_POD = (
 )
 # These annotations attach networks, whose devices only the job's container asks for.
 _NETWORKS = ("k8s.v1.cni.cncf.io/", "networking.gke.io/")
+_TYPES = {"object": "dict", "array": "list", "string": "str", "integer": "int", "boolean": "bool"}
+_TYPE_NAMES = {"object": "keys and values", "array": "a list", "string": "text", "integer": "a whole number"}
 
 
 def warnings(job: Job) -> Iterator[str]:
@@ -70,3 +72,61 @@ def _essentials(template: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
         for mount in container.get("volumeMounts", ()):
             if mount["mountPath"].startswith(INSIDE):
                 yield f"{mount['mountPath']} in {name}", (mount, volumes.get(mount.get("name")))
+
+
+def merged(original: Mapping[str, Any], patch: Mapping[str, Any]) -> dict[str, Any]:
+    """Apply Kubernetes's strategic merge patch."""
+    if patch.get(DIRECTIVE) == "delete":
+        return {}
+    result = {} if patch.get(DIRECTIVE) == "replace" else dict(original)
+    for key, value in patch.items():
+        if value is None or key == DIRECTIVE:
+            result.pop(key, None)
+        elif isinstance(value, Mapping):
+            result[key] = merged(result[key] if isinstance(result.get(key), Mapping) else {}, value)
+        elif isinstance(value, list) and key in MERGE_KEYS:
+            result[key] = _merged_list(result.get(key, []), value, MERGE_KEYS[key])
+        else:
+            result[key] = value
+    return result
+
+
+def _merged_list(original: Sequence[Any], patch: Sequence[Any], key: str) -> list[Any]:
+    """The patch's items keep their order. Another item goes ahead of one of them only if it was ahead before."""
+    is_replaced = any(item.get(DIRECTIVE) == "replace" for item in patch)
+    deleted = [item[key] for item in patch if item.get(DIRECTIVE) == "delete"]
+    before = {item[key]: item for item in original if not is_replaced and item[key] not in deleted}
+    places = {name: place for place, name in enumerate(before)}
+    changed = {item[key]: merged(before.get(item[key], {}), item) for item in patch if DIRECTIVE not in item}
+    others, result = [name for name in before if name not in changed], []
+    for name, item in changed.items():
+        while others and places[others[0]] < places.get(name, -1):
+            result.append(before[others.pop(0)])
+        result.append(item)
+    return [*result, *(before[name] for name in others)]
+
+
+def schema_faults(patch: Mapping[str, Any], openapi: Mapping[str, Any]) -> list[str]:
+    """Check a patch against the cluster's OpenAPI document for api/v1. Argo would silently drop an unknown key."""
+    schemas = openapi["components"]["schemas"]
+
+    def check(value: Any, schema: Mapping[str, Any], path: str) -> Iterator[str]:
+        while reference := schema.get("allOf", [schema])[0].get("$ref"):
+            schema = schemas[reference.rpartition("/")[2]]
+        if value is None or (kind := str(schema.get("type"))) not in _TYPES:
+            return
+        if type(value).__name__ != _TYPES[kind]:
+            yield f"{path}: found {value!r:.80}. Write {_TYPE_NAMES.get(kind, 'true or false')}."
+        elif kind == "array":
+            for number, item in enumerate(value):
+                yield from check(item, schema["items"], f"{path}[{number}]")
+        elif kind == "object":
+            known = schema.get("properties", {})
+            for key in (key for key in value if key != DIRECTIVE):
+                below = f"{path}.{key}".lstrip(".")
+                if known and key not in known:
+                    yield f'{below}: this cluster\'s pods have no such key. The nearest is "{nearest(key, known)}".'
+                else:
+                    yield from check(value[key], known.get(key) or schema.get("additionalProperties", {}), below)
+
+    return [f"The pod patch: {fault}" for fault in check(patch, schemas["io.k8s.api.core.v1.PodTemplateSpec"], "")]

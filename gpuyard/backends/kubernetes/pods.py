@@ -48,8 +48,8 @@ def condition(of: Mapping[str, Any], kind: str, status: str = "True") -> Mapping
 def why_waiting(pod: Pod) -> str:
     if unplaced := condition(pod, "PodScheduled", "False"):
         # What follows is about the pods that it could not push out either.
-        words = str(unplaced.get("message") or unplaced.get("reason")).partition(" preemption: ")[0]
-        return words.replace(" no new claims to deallocate,", "").rstrip(". ")
+        message = str(unplaced.get("message") or unplaced.get("reason")).partition(" preemption: ")[0]
+        return message.replace(" no new claims to deallocate,", "").rstrip(". ")
     for each in _containers(pod):
         waiting = (each.get("state") or {}).get("waiting") or {}
         if waiting.get("reason") and waiting["reason"] not in _ORDINARY_WAITS:
@@ -70,11 +70,9 @@ def how_ended(pod: Pod, container: str) -> tuple[State, int | None, str]:
         return State.FAILED, code or None, f"its pod was lost: {lost.get('message') or lost.get('reason')}"
     if details.get("reason") in ("StartError", "ContainerCannotRun"):
         return State.FAILED, code, f"its container could not start: {details.get('message', '')}".strip()
-    return (
-        State.FAILED,
-        code or None,
-        (gpu_check.reason(details.get("message") or "") if code else "its pod failed before the command had ended"),
-    )
+    if not code:
+        return State.FAILED, None, "its pod failed before the command had ended"
+    return State.FAILED, code, gpu_check.reason(details.get("message") or "")
 
 
 def _containers(pod: Pod) -> list[Mapping[str, Any]]:

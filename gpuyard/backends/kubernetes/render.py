@@ -7,8 +7,8 @@ from typing import Any
 
 from gpuyard.backends.kubernetes import checks, objects, patch
 from gpuyard.backends.kubernetes.logs import FIRST_LINE
-from gpuyard.backends.kubernetes.merge import merged
 from gpuyard.backends.kubernetes.objects import NO_GPUS, pruned
+from gpuyard.backends.kubernetes.patch import merged
 from gpuyard.core import shell
 from gpuyard.core.image_names import image_name
 from gpuyard.core.own_folder import WRITTEN
@@ -55,7 +55,7 @@ def render(record: Record) -> Request:
     if any(job.code for job in jobs):
         assumptions.append(f"the packed code fits Secrets of 900 kB, which are not shown and join the volume {MAIN}")
     files = {f"jobs/{job.name}/manifests.yaml": objects.as_yaml(manifests(record, job)) for job in jobs}
-    warnings = [(job.name, "pod.patch", words) for job in jobs for words in patch.warnings(job)]
+    warnings = [(job.name, "pod.patch", warning) for job in jobs for warning in patch.warnings(job)]
     return Request(files, "", assumptions, warnings=warnings)
 
 

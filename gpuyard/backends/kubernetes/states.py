@@ -84,14 +84,11 @@ def _end(
     if bad:
         # The others fail for want of the one that ran out.
         return next((end for end in bad if end[0] != State.FAILED), bad[0])
-    words = str((failed or {}).get("message", ""))
-    if found := re.search(r"exit code (\d+)", words):
+    message = str((failed or {}).get("message", ""))
+    if found := re.search(r"exit code (\d+)", message):
         return _by_code(job, State.FAILED, int(found[1]), "its pod is gone")
-    return (
-        State.FAILED,
-        None,
-        "its pod is gone, as after an eviction or when its node was removed" + (f" ({words})" if words else ""),
-    )
+    reason = "its pod is gone, as after an eviction or when its node was removed"
+    return State.FAILED, None, f"{reason} ({message})" if message else reason
 
 
 def _progress(job: Job, index: int | None, made: Mapping[str, Any], latest: Sequence[Pod]) -> tuple[State, None, str]:
@@ -139,9 +136,8 @@ def _was_lost(pod: Pod) -> bool:
 def _blame(pod: Pod) -> tuple[bool, str]:
     """The first to fail by itself comes first."""
     details = pods.container_state(pod, MAIN)[1]
-    return "deletionTimestamp" in pod["metadata"] and not pods.condition(pod, "DisruptionTarget"), str(
-        details.get("finishedAt") or "~"
-    )
+    was_deleted = "deletionTimestamp" in pod["metadata"] and not pods.condition(pod, "DisruptionTarget")
+    return was_deleted, str(details.get("finishedAt") or "~")
 
 
 def _has(indices: str | None, index: int) -> bool:

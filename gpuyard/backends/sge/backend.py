@@ -7,7 +7,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 
 from gpuyard.backends.base import Node, PollRequest, PollResult
 from gpuyard.backends.batch.backend import BatchBackend
-from gpuyard.backends.sge import poll, render, site, survey
+from gpuyard.backends.sge import poll, render, site
 from gpuyard.core import shell
 from gpuyard.core.cluster_state import Cluster
 from gpuyard.core.records import Record
@@ -26,10 +26,10 @@ class GridEngine(BatchBackend):
         return render.render(record, images)
 
     def submit(self, record: Record, request: Request, secrets: Mapping[str, str]) -> Mapping[str, str]:
-        ids, reply = self._queue(record, request, secrets)
-        if reply.code != 0:
+        ids, result = self._queue(record, request, secrets)
+        if result.code != 0:
             self._withdraw(record, ids)
-            raise GpuyardError(reply.complaint)
+            raise GpuyardError(result.complaint)
         return {job.name: ids.get(job.name, "") for job in record.run.jobs}
 
     def poll(self, polls: Sequence[PollRequest]) -> PollResult:
@@ -72,8 +72,8 @@ class GridEngine(BatchBackend):
         ]
 
     def survey(self) -> Cluster:
-        return survey.read(self._transport)
+        return site.cluster(self._transport)
 
     def _grid(self, script: str, purpose: str) -> str:
-        reply = self._transport.execute(render.fragment("commands.sh") + script)
-        return checked(reply, purpose).decode(errors="replace")
+        result = self._transport.execute(render.fragment("commands.sh") + script)
+        return checked(result, purpose).decode(errors="replace")

@@ -45,7 +45,7 @@ def poll(transport: Transport, polls: Sequence[PollRequest]) -> PollResult:
     for record, case in cases:
         status = evidence.judge(case)
         if case.entry and status.state == State.RUNNING and case.file.host and case.file.exit_code is None:
-            owner = next(job.owner for job in record.run.jobs if job.name == status.job)
+            owner = record.run.by_name[status.job].owner
             status = replace(status, endpoint=folders[record.id].endpoints.get(owner, ""))
         answers[record.id].append(status)
     return PollResult(answers, absent=unknown_tasks(answers))
@@ -113,13 +113,13 @@ def _look_closer(transport: Transport, cases: Sequence[tuple[Record, Case]]) -> 
         job = case.task[0]
         folder = shell.word(f"{record.work}/jobs/{job}")
         if case.entry:
-            words = shell.words([_suffix(case), case.entry.id, str(case.number or "")])
+            arguments = shell.words([_suffix(case), case.entry.id, str(case.number or "")])
             # Not in a pipe, where it would forget what qstat has explained.
-            lines.append(f"echo '@ {number}'; printf ' '; _remove_broken {folder} {words}; echo")
+            lines.append(f"echo '@ {number}'; printf ' '; _remove_broken {folder} {arguments}; echo")
         elif case.needs_log:
             log = shell.word(f"{record.work}/{log_name(case.task)}")
             lines.append(f"echo '@ {number}'; tail -c 65536 {log} 2> /dev/null | grep -a '^gpuyard: ' | {MARKED}")
-            secrets = next(each.secrets for each in record.run.jobs if each.name == job)
+            secrets = record.run.by_name[job].secrets
             lines.append(f"echo '@ errors {number}'; {crashes.call(record, case.task, secrets)}")
         else:
             missed[folder, grid_name(record.id, job)].append(case)

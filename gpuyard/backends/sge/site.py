@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.gres_text import Gpus
 
 from gpuyard.backends.batch import polling
 from gpuyard.backends.batch.polling import MARKED
 from gpuyard.backends.sge.render import fragment
+from gpuyard.core.cluster_state import Cluster, Node, QueuedJob
 from gpuyard.core.request import NotAnswered
 from gpuyard.target.transports import Transport
 
@@ -149,14 +151,14 @@ def parse_hosts(text: str, jobs: Sequence[Entry], gpu: str, gpu_type: str) -> It
             queue.get("name", ""): {each.get("name"): each.text or "" for each in queue} for queue in host.iter("queue")
         }
         closed = {
-            queue: words
+            queue: causes
             for queue, values in queues.items()
-            if (words := [_CLOSED[letter] for letter in values.get("state_string", "") if letter in _CLOSED])
+            if (causes := [_CLOSED[letter] for letter in values.get("state_string", "") if letter in _CLOSED])
         }
         yield Host(
             name,
             available=len(closed) < len(queues),
-            state="; ".join(f"{queue} is {' and '.join(words)}" for queue, words in closed.items()),
+            state="; ".join(f"{queue} is {' and '.join(causes)}" for queue, causes in closed.items()),
             queues=tuple(queues),
             # qhost shows only what is left.
             gpus=round(_number(resources.get(gpu))) + used[name],
@@ -165,3 +167,42 @@ def parse_hosts(text: str, jobs: Sequence[Entry], gpu: str, gpu_type: str) -> It
             slots_used=sum(int(_number(values.get("slots_used"))) for values in queues.values()),
             gpu_type=resources.get(gpu_type, ""),
         )
+
+
+def cluster(transport: Transport) -> Cluster:
+    """The survey, for the monitor. Grid Engine's queues stand where Slurm has partitions."""
+    found = survey(transport)
+    return Cluster(list(map(_node, found.hosts)), list(map(_job, found.jobs)))
+
+
+def _node(host: Host) -> Node:
+    gpus = [Gpus(host.gpu_type, host.gpus, min(host.gpus_used, host.gpus))] if host.gpus else []
+    state = ("in use" if host.slots_used else "idle") if host.available else "closed"
+    # A host's state has "QUEUE is ..." for each queue that takes no jobs.
+    closed = [phrase.partition(" is ")[0] for phrase in host.state.split("; ") if phrase]
+    full = 0 < host.slots <= host.slots_used
+    return Node(host.name, state, host.available, gpus, host.queues, host.state, full, closed)
+
+
+def _job(job: Entry) -> QueuedJob:
+    waiting = job.waiting
+    tasks = "" if not job.tasks else f".{job.tasks[0]}" + (f"-{job.tasks[-1]}" if len(job.tasks) > 1 else "")
+    return QueuedJob(
+        job.id + tasks,
+        job.name,
+        job.user,
+        job.queue,
+        "error" if job.broken else "pending" if waiting else "suspended" if set("sST") & set(job.state) else "running",
+        waiting,
+        job.gpus,
+        tasks=len(job.tasks) or 1,
+        nodes=job.host,
+        reason=f"{_why(job)} ({job.state})" if waiting else "",
+    )
+
+
+def _why(job: Entry) -> str:
+    """More would take a call for each job."""
+    if job.broken:
+        return f"it could not start, and `qstat -j {job.id}` says why"
+    return "it is held, or waits for another job" if "h" in job.state else "it waits for its turn, or for resources"

@@ -46,17 +46,17 @@ class Slurm(BatchBackend):
     def submit(self, record: Record, request: Request, secrets: Mapping[str, str]) -> Mapping[str, str]:
         run = record.run
         limits.check_size(self._commands, run)
-        ids, reply = self._queue(record, request, secrets)
+        ids, result = self._queue(record, request, secrets)
         missing = [job for job in run.jobs if job.name not in ids]
-        if reply.code != 0 and not (ids and all(job.incidental for job in missing)):
+        if result.code != 0 and not (ids and all(job.incidental for job in missing)):
             self._withdraw(record, ids)
-            raise GpuyardError(rejections.explain(self._commands, self.nodes, run, (missing or run.jobs)[0], reply))
+            raise GpuyardError(rejections.explain(self._commands, self.nodes, run, (missing or run.jobs)[0], result))
         if fault := limits.too_many_nodes(self._commands, run, ids):
             self._withdraw(record, ids)
             raise GpuyardError(fault)
         # This is where a site's submit filter says that it has cut the time limit, or moved the job.
-        said = re.findall(r"^sbatch said: (?:sbatch: )?(.*\S)", reply.text, re.MULTILINE)
-        notes = [f"Slurm says: {line}" for line in dict.fromkeys(said)]
+        messages = re.findall(r"^sbatch said: (?:sbatch: )?(.*\S)", result.text, re.MULTILINE)
+        notes = [f"Slurm says: {line}" for line in dict.fromkeys(messages)]
         return Submitted({job.name: ids.get(job.name, "") for job in run.jobs}, notes)
 
     def interactive(self, record: Record, request: Request, secrets: Mapping[str, str]) -> list[str]:

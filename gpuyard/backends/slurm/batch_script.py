@@ -3,9 +3,9 @@
 import re
 from dataclasses import replace
 
-from gpuyard.backends import batch
 from gpuyard.core import shell
 from gpuyard.core.run import JOB_FILES, Job
+from gpuyard.target.program import module_loader
 
 # Slurm is given gpuyard's own folder and log, so start.sh does what these ask for.
 OPTIONS = ("--chdir", "--input", "--output", "--error", "--open-mode")
@@ -40,9 +40,9 @@ def batch_lines(job: Job) -> list[str]:
     lines.append(f"{only_if}_choose_mpi_for_script")
     if not re.search(r"^[^#\n]*\b(module|ml) ", text, re.MULTILINE):
         return lines
-    # Under sbatch it inherits them from a login shell, which a submission over SSH has not had.
+    # Under sbatch it inherits `module` from a login shell, which a submission over SSH has not had.
     functions = "export -f module ml _module_raw 2> /dev/null"
-    return [*lines, *batch.module_definition(), functions]
+    return [*lines, module_loader(), "_load_modules 2> /dev/null", functions]
 
 
 def _text(job: Job) -> str:

@@ -27,8 +27,8 @@ class Commands:
     cluster: str | None
 
     def run(self, script: str, purpose: str) -> str:
-        reply = self.transport.execute(preamble(self.cluster) + script)
-        return checked(reply, purpose).decode(errors="replace")
+        result = self.transport.execute(preamble(self.cluster) + script)
+        return checked(result, purpose).decode(errors="replace")
 
 
 def with_cluster(target: Target, login_node: Transport | None) -> Target:
@@ -42,10 +42,10 @@ def with_cluster(target: Target, login_node: Transport | None) -> Target:
         if not target.host:
             name = next(filter(None, map(os.environ.get, _VARIABLES)), None)
         elif login_node:
-            reply = login_node.execute('printf %s "${{{}:-${{{}:-}}}}"'.format(*_VARIABLES))
-            if reply.code != 0:
-                raise GpuyardError(f"Could not reach {target.host}: {reply.complaint}")
-            name = reply.text
+            result = login_node.execute('printf %s "${{{}:-${{{}:-}}}}"'.format(*_VARIABLES))
+            if result.code != 0:
+                raise GpuyardError(f"Could not reach {target.host}: {result.complaint}")
+            name = result.text
     if name and (name.lower() == "all" or not re.fullmatch(r"[\w.-]+", name, re.ASCII)):
         raise GpuyardError(
             f"{source} is {name!r}, but a run goes to one cluster. Give --clusters one of: sacctmgr list clusters"

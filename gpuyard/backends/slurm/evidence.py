@@ -163,28 +163,28 @@ def judge(
         reason = f"{_INTERRUPTIONS[file.cause][1]}, and Slurm did not start attempt {file.attempt + 1}"
         reason += "" if entry.reason in ("", "None") else f" ({entry.reason})"
         return TaskStatus(*task, State.FAILED, None, reason, nodes, job_id)
-    said = _this_attempt(log, file.job_id if file else "")
-    word = entry.state if entry else _word_without_slurm(file, said) or "CANCELLED" * cancelled
-    if file and file.stopped and (word == "COMPLETED" or (word == "FAILED" and file.exit_code == 0)):
-        word = _word_without_slurm(file, said) or "CANCELLED"
-    if word == "FAILED" and re.search(r"oom.kill event", said):
-        word = "OUT_OF_MEMORY"
-    state = _STATES.get(word, State.UNKNOWN)
+    attempt_log = _this_attempt(log, file.job_id if file else "")
+    slurm_state = entry.state if entry else _state_without_slurm(file, attempt_log) or "CANCELLED" * cancelled
+    if file and file.stopped and (slurm_state == "COMPLETED" or (slurm_state == "FAILED" and file.exit_code == 0)):
+        slurm_state = _state_without_slurm(file, attempt_log) or "CANCELLED"
+    if slurm_state == "FAILED" and re.search(r"oom.kill event", attempt_log):
+        slurm_state = "OUT_OF_MEMORY"
+    state = _STATES.get(slurm_state, State.UNKNOWN)
     code = file.exit_code if file and file.exit_code is not None else entry and entry.exit_code
     if state == State.UNKNOWN:
         return TaskStatus(*task, state, code or None, outcome.vanished("Slurm", bool(file)), nodes, job_id)
     if state == State.SUCCEEDED and file and file.exit_code:
         state = State.FAILED
-    first = _FIRST_FAILURE.search(said)
+    first = _FIRST_FAILURE.search(attempt_log)
     if state == State.FAILED and first and first["code"]:
         # srun reports the highest code, which is that of a task that it killed afterwards.
         code = int(first["code"])
-    reason = _ENDINGS.get(word, "")
+    reason = _ENDINGS.get(slurm_state, "")
     if state == State.OUT_OF_MEMORY:
-        when = " while unpacking its image" if _NOT_UNPACKED.search(said) else ""
-        reason = outcome.memory_reason(when + _memory_figures(said, nodes, memory_mib), " with --memory")
+        when = " while unpacking its image" if _NOT_UNPACKED.search(attempt_log) else ""
+        reason = outcome.memory_reason(when + _memory_figures(attempt_log, nodes, memory_mib), " with --memory")
     if state == State.FAILED and not reason:
-        state, _, reason = outcome.failure(None, said.split("\n"), _why_failed(file, said, error))
+        state, _, reason = outcome.failure(None, attempt_log.split("\n"), _why_failed(file, attempt_log, error))
         if state == State.FAILED and not nodes:
             reason = f"Slurm could not start it ({entry and entry.reason})"
         # In an array, "task 0" would read as an index.
@@ -198,7 +198,7 @@ def _this_attempt(log: Sequence[str], job_id: str) -> str:
     return "\n".join(ours).rpartition("gpuyard: attempt ")[2]
 
 
-def _word_without_slurm(file: StateFile | None, said: str) -> str:
+def _state_without_slurm(file: StateFile | None, attempt_log: str) -> str:
     if file is None:
         return ""
     if file.clean:
@@ -207,27 +207,27 @@ def _word_without_slurm(file: StateFile | None, said: str) -> str:
         # What ended its last attempt did not end the job.
         return ""
     # One failed task also has its step cancelled, so of a step only a stated cause counts.
-    for kind, cause in re.findall(r"(JOB|STEP) \S+ ON .* CANCELLED AT \S+(?: DUE TO ([A-Z ]*[A-Z]))?", said):
+    for kind, cause in re.findall(r"(JOB|STEP) \S+ ON .* CANCELLED AT \S+(?: DUE TO ([A-Z ]*[A-Z]))?", attempt_log):
         if cause in _ENDINGS_IN_LOG and (cause or kind == "JOB"):
             return _ENDINGS_IN_LOG[cause]
     if file.exit_code is None or file.stopped:
-        return "OUT_OF_MEMORY" if re.search(r"oom.kill event", said) else ""
+        return "OUT_OF_MEMORY" if re.search(r"oom.kill event", attempt_log) else ""
     return "FAILED"
 
 
-def _why_failed(file: StateFile | None, said: str, error: str) -> str:
+def _why_failed(file: StateFile | None, attempt_log: str, error: str) -> str:
     if file is None:
         return "it left nothing in its work folder. Does every node see that folder? --folder names another"
-    first = _FIRST_FAILURE.search(said)
+    first = _FIRST_FAILURE.search(attempt_log)
     if not first:
         return error
     how = "failed" if first["code"] else f"ended ({first['how']})"
     return f"{first['tasks']} on {first['node']} {how}" + (f": {error}" if error else "")
 
 
-def _memory_figures(said: str, nodes: str, asked_mib: int | None) -> str:
-    measured = {node: (limit, peak) for node, limit, peak in _MEMORY.findall(said)}
-    killed = _KILLED_FOR_MEMORY.search(said)
+def _memory_figures(attempt_log: str, nodes: str, asked_mib: int | None) -> str:
+    measured = {node: (limit, peak) for node, limit, peak in _MEMORY.findall(attempt_log)}
+    killed = _KILLED_FOR_MEMORY.search(attempt_log)
     node = killed[1] if killed else max(measured, key=lambda name: int(measured[name][1] or 0), default=nodes)
     limit, peak = measured.get(node, (asked_mib, ""))
     figures = [f"{name} {int(mib):,} MiB" for name, mib in (("limit", limit), ("peak", peak)) if mib]
@@ -248,6 +248,8 @@ def _why_waiting(entry: Entry, state: State) -> str:
         return "another cluster of the federation has taken it, and that cluster has not answered"
     if state == State.RUNNING:
         return "" if entry.state == "RUNNING" else entry.state.lower()
-    words = next((text for pattern, text in _WAITING_FOR.items() if re.match(pattern, entry.reason)), "Slurm's reason")
+    meaning = next(
+        (text for pattern, text in _WAITING_FOR.items() if re.match(pattern, entry.reason)), "Slurm's reason"
+    )
     expected = f"; Slurm expects to start it at {entry.start}" if entry.start[:1].isdigit() else ""
-    return words + ("" if entry.reason == "None" else f" ({entry.reason})") + expected
+    return meaning + ("" if entry.reason == "None" else f" ({entry.reason})") + expected

@@ -87,10 +87,8 @@ def poll(commands: Commands, polls: Sequence[PollRequest]) -> PollResult:
 def renamed(commands: Commands, record: Record, first: Sequence[str]) -> Mapping[str, set[str]]:
     """Return the ids of each job that is queued under a name that is not ours. `first` are lines to run before."""
     sections = _ask(commands, "\n".join([*first, _queue_script([record])]))
-    queue, folder = (
-        Listing(listing.parse_queue("\n".join(sections["queue"]))),
-        polling.Folder.parse(sections[record.id]),
-    )
+    queue = Listing(listing.parse_queue("\n".join(sections["queue"])))
+    folder = polling.Folder.parse(sections[record.id])
     return {
         job.name: {each.id for each in queue.renamed(record.id, job.name, _id(folder, job)).values() if not each.ended}
         for job in record.run.jobs

@@ -6,42 +6,42 @@ from collections.abc import Callable, Sequence
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.backends.base import Node
-from gpuyard.backends.slurm import features, limits
+from gpuyard.backends.slurm import limits, render
 from gpuyard.backends.slurm.commands import Commands
 from gpuyard.backends.slurm.limits import Limits
 from gpuyard.core.run import Job, Run
 from gpuyard.target.transports import CommandResult
 
 
-def explain(commands: Commands, nodes: Callable[[], Sequence[Node]], run: Run, job: Job, reply: CommandResult) -> str:
-    said = re.sub(r"sbatch: error: (Batch job submission failed: )?|, sleeping and retrying", "", reply.complaint)
-    said = said.replace("\n", "; ")
-    if "sbatch" not in reply.errors:
-        return said
+def explain(commands: Commands, nodes: Callable[[], Sequence[Node]], run: Run, job: Job, result: CommandResult) -> str:
+    message = re.sub(r"sbatch: error: (Batch job submission failed: )?|, sleeping and retrying", "", result.complaint)
+    message = message.replace("\n", "; ")
+    if "sbatch" not in result.errors:
+        return message
     try:
-        advice = _advice(commands, nodes, run, job, said)
+        advice = _advice(commands, nodes, run, job, message)
     except GpuyardError:
-        # Slurm's own words must not be lost to a failure in explaining them.
+        # Slurm's own message must not be lost to a failure in explaining it.
         advice = ""
-    return f'Slurm refused the job "{job.name}": {said.rstrip(".")}. {advice}'.rstrip()
+    return f'Slurm refused the job "{job.name}": {message.rstrip(".")}. {advice}'.rstrip()
 
 
-def _advice(commands: Commands, nodes: Callable[[], Sequence[Node]], run: Run, job: Job, said: str) -> str:
-    if "job array" in said:
+def _advice(commands: Commands, nodes: Callable[[], Sequence[Node]], run: Run, job: Job, message: str) -> str:
+    if "job array" in message:
         return Limits.read(commands).array_fault(job)
-    if re.search("temporarily unable to accept job|job queue full", said):
+    if re.search("temporarily unable to accept job|job queue full", message):
         return Limits.read(commands).full_queue(run)
-    if re.search("(Max|Grp)SubmitJob", said):
+    if re.search("(Max|Grp)SubmitJob", message):
         return limits.submit_limits(commands, run)
-    if re.search("(QOS|Assoc)(Max|Grp)GRES", said):
+    if re.search("(QOS|Assoc)(Max|Grp)GRES", message):
         return (
             "It asks for more GPUs than your cap, which `sacctmgr show qos` lists. "
             "Ask for fewer, or for a QOS without that cap, such as --qos preemptible where the site has it."
         )
-    if re.search("node configuration|generic resource|Node count|More processors", said):
+    if re.search("node configuration|generic resource|Node count|More processors", message):
         known = nodes()
-        return ("node configuration" in said and _lacking_features(job, known)) or _lacking_hardware(job, known)
-    return _lacking_features(job, nodes()) if "feature" in said else ""
+        return ("node configuration" in message and _lacking_features(job, known)) or _lacking_hardware(job, known)
+    return _lacking_features(job, nodes()) if "feature" in message else ""
 
 
 def _lacking_hardware(job: Job, known: Sequence[Node]) -> str:
@@ -64,12 +64,12 @@ def _lacking_hardware(job: Job, known: Sequence[Node]) -> str:
 
 
 def _lacking_features(job: Job, nodes: Sequence[Node]) -> str:
-    wanted, vendor = features.wanted(job), job.resources.gpus_per_node and job.resources.gpu_vendor
+    wanted, vendor = render.node_features(job), job.resources.gpus_per_node and job.resources.gpu_vendor
     if not wanted and not vendor:
         return ""
     offered = [set(node.features) for node in nodes]
     known = sorted(set().union(*offered))
-    if vendor and any(re.fullmatch(features.OF_OUR_CLUSTERS, name) for name in known):
+    if vendor and any(re.fullmatch(render.VRAM_FEATURE, name) for name in known):
         wanted.append(vendor)
     # A feature may be an expression, which only Slurm can judge.
     plain = {name for name in wanted if re.fullmatch(r"[\w.=+-]+", name)}

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
 from gpuyard.backends import batch
-from gpuyard.backends.slurm import batch_script, features, mpi
+from gpuyard.backends.slurm import batch_script, mpi
 from gpuyard.backends.slurm.commands import preamble
 from gpuyard.core import shell
 from gpuyard.core.launchers import LAUNCHERS
@@ -40,6 +40,8 @@ _OURS = {
 
 
 fragment = shell.fragments_beside(__file__)
+# Where nodes have such a feature, their GPUs' vendor is one too. Elsewhere "amd" may well mean the CPU.
+VRAM_FEATURE = "vram[0-9]+gb"
 
 
 def slurm_name(run_id: str, job: str) -> str:
@@ -78,7 +80,7 @@ def render(record: Record, images: Mapping[str, str]) -> Request:
         lines.append(f"unset {' '.join(names)}")
     lines += artifacts.preparation(record.run)
     if not record.run.is_interactive and any(map(_vendor, record.run.jobs)):
-        lines.append(f"_by_vendor=$(sinfo --noheader --format=%f | grep -E '{features.OF_OUR_CLUSTERS}')")
+        lines.append(f"_by_vendor=$(sinfo --noheader --format=%f | grep -E '{VRAM_FEATURE}')")
     lines += batch.pin_lines(images)
     for job in record.run.jobs:
         folder = f"jobs/{job.name}"
@@ -115,11 +117,13 @@ def render(record: Record, images: Mapping[str, str]) -> Request:
 def _warnings(job: Job) -> Iterator[tuple[str, str, str]]:
     wanted = job.resources
     if wanted.memory_is_request and wanted.memory_mib and not wanted.memory_limit_mib:
-        words = f"With no limit given, Slurm may stop a job that uses more than its {wanted.memory_mib} MiB of memory."
-        yield job.name, "resources.memory_mib", words
+        warning = (
+            f"With no limit given, Slurm may stop a job that uses more than its {wanted.memory_mib} MiB of memory."
+        )
+        yield job.name, "resources.memory_mib", warning
     if (asked := batch.cpus(job)) != (given := _cpus(job)):
-        words = f"The launcher starts {given} processes in one task, so that gets {given} CPUs in place of {asked}."
-        yield job.name, "resources.cpus_per_task", words
+        warning = f"The launcher starts {given} processes in one task, so that gets {given} CPUs in place of {asked}."
+        yield job.name, "resources.cpus_per_task", warning
 
 
 def _is_script(job: Job) -> bool:
@@ -214,7 +218,7 @@ def _allocation_options(job: Job) -> list[str]:
         "partition": place.partition,
         "account": place.account,
         "qos": place.qos,
-        "constraint": "&".join(features.wanted(job)),
+        "constraint": "&".join(node_features(job)),
         "nodelist": ",".join(place.nodes),
         "exclude": ",".join(place.exclude),
         "array": job.array and _array(job.array),
@@ -227,7 +231,7 @@ def _allocation_options(job: Job) -> list[str]:
     options = [shell.word(f"--{name}={value}") for name, value in values.items() if value]
     if vendor := _vendor(job):
         # The later one counts.
-        options.append(f"${{_by_vendor:+{shell.word('--constraint=' + '&'.join([*features.wanted(job), vendor]))}}}")
+        options.append(f"${{_by_vendor:+{shell.word('--constraint=' + '&'.join([*node_features(job), vendor]))}}}")
     if wanted.exclusive:
         options.append("--exclusive")
     # A job whose afterok can no longer hold is cancelled, and that is the end which another's afterany waits for.
@@ -289,3 +293,8 @@ def _batch_script(record: Record, job: Job, image: str | None) -> str:
     choices = [job.runtime] if job.runtime else runtimes.runtimes_for(image)
     stage = [fragment("stage.sh"), "_stage"] if job.stage_image else []
     return batch.script(lines, job, batch.container_lines(record, job, image, choices, stage))
+
+
+def node_features(job: Job) -> list[str]:
+    labels = (key if value in ("true", "") else f"{key}_{value}" for key, value in job.placement.selector.items())
+    return [*job.placement.features, *(re.sub(r"[^A-Za-z0-9_.-]", "_", label) for label in labels)]

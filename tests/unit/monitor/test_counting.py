@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuyard.backends.sge import site
-from gpuyard.backends.sge import survey as sge_survey
 from gpuyard.backends.slurm import survey
 from gpuyard.core.cluster_state import Cluster, Node
 from gpuyard.monitor import totals
@@ -115,7 +114,7 @@ def test_grid_engine(monkeypatch):
     ]
     monkeypatch.setattr(site, "survey", lambda _: site.Survey(hosts, jobs))
 
-    found = totals.describe(sge_survey.read(None))
+    found = totals.describe(site.cluster(None))
 
     assert found["gpus"] == {"total": 8, "used": 1, "free": 3, "unavailable": 4, "unknown": 0}
     assert [(each["id"], each["reason"][:10]) for each in found["queue"]] == [("1.1", ""), ("1.2-3", "it is held")]
@@ -131,7 +130,7 @@ def test_a_closed_queue_or_partition_has_no_free_gpus_on_a_node_that_another_can
     monkeypatch.setattr(site, "survey", lambda _: site.Survey(list(site.parse_hosts(xml, [], "gpu", "")), []))
     on_slurm = seen([node("a"), node("a", PartitionName="broken", Available="down")])
 
-    for found in (totals.describe(sge_survey.read(None)), on_slurm):
+    for found in (totals.describe(site.cluster(None)), on_slurm):
         rows = [(each["name"], each["free"], each["unavailable"]) for each in found["partitions"]]
         assert (rows, found["gpus"]["free"]) == ([("broken", 0, 8), ("gpu", 8, 0)], 8)
 
