@@ -30,9 +30,14 @@ class LoggingAction(Action):
     def variables(self, role: str, task_vars: TaskVars) -> dict[str, Any]:
         """Return all of the role's variables, validated and without their prefix. Warn of misspelt ones."""
         prefix, given = f"gpuyard_{role}_", validated(self.templated(role, task_vars), role)
-        for warning in misspelt({name: None for name in task_vars if name.startswith(prefix)}):
+        for warning in misspellings(task_vars, prefix):
             self.warn(warning)
         return {name.removeprefix(prefix): value for name, value in given.items()}
+
+
+def misspellings(task_vars: TaskVars, *prefixes: str) -> list[str]:
+    """Return a message for each variable that has one of the prefixes and is unknown."""
+    return list(misspelt({name: None for name in task_vars if name.startswith(prefixes)}))
 
 
 def refuse_root(client: Client, target: Target, user_variable: str) -> None:

@@ -5,22 +5,22 @@ from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.base import TaskVars
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import (
-    misspelt,
-    validated,
-)
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import validated
 
-from gpuyard.actions.base import LoggingAction
+from gpuyard.actions.base import LoggingAction, misspellings
 from gpuyard.burn_in import runner
-from gpuyard.burn_in.report import as_json, as_table, files, messages
-from gpuyard.burn_in.variables import OF_A_NODE, PREFIX, read_request
+from gpuyard.burn_in.report import as_json, as_table, messages, save, writable
+from gpuyard.burn_in.request import NodeOptions, Request
 from gpuyard.client.client import Client
 from gpuyard.core.run import Target
 from gpuyard.formats.nccl.run.waiting import Cluster
-from gpuyard.formats.nccl.variables import check_yaml
+from gpuyard.formats.nccl.variables import check_yaml, filled
 from gpuyard.target.transports.connection import Connection
 
 _ROLE = "burn_in"
+PREFIX = "gpuyard_burn_in_"
+# They describe a node, and site.yml reads them too.
+OF_A_NODE = ("gpuyard_expect", "gpuyard_load_test_image")
 
 
 class ActionModule(LoggingAction):
@@ -29,9 +29,9 @@ class ActionModule(LoggingAction):
         check_yaml(named, PREFIX)
         given = validated(named, _ROLE)
         request = read_request(given, _of_nodes(task_vars, named))
-        reports = list(map(files.writable, given[f"{PREFIX}report"] or ()))
+        reports = list(map(writable, given[f"{PREFIX}report"] or ()))
         # A slip in the duration or in gpuyard_expect would pass nodes on an easier test than was meant.
-        if slips := list(misspelt({name: None for name in task_vars if name.startswith((PREFIX, "gpuyard_expe"))})):
+        if slips := misspellings(task_vars, PREFIX, "gpuyard_expe"):
             raise GpuyardError("\n".join(slips))
         user, folder, clusters = (given[PREFIX + name] for name in ("user", "folder", "clusters"))
         target = Target(host=self.destination(user), folder=folder, cluster=clusters)
@@ -47,7 +47,7 @@ class ActionModule(LoggingAction):
             )
         result = runner.burn_in(cluster, request)
         self.say(as_table(result))
-        files.save(result, reports)
+        save(result, reports)
         grave = (text for heading, text in messages.remarks(result) if heading != "Note")
         return {"report": as_json(result), "summary": "\n".join([messages.headline(result), *grave])}
 
@@ -66,3 +66,22 @@ def _of_nodes(task_vars: TaskVars, named: Mapping[str, Any]) -> dict[str, dict[s
             raise GpuyardError(f"{host}: {error}") from None
         found[str(own.get("slurm_compute_node_name") or host)] = values
     return found
+
+
+def read_request(variables: Mapping[str, Any], of_nodes: Mapping[str, Mapping[str, Any]]) -> Request:
+    """Read the role's variables. `of_nodes` has OF_A_NODE for each node that the inventory knows."""
+    return filled(
+        Request,
+        {name: value for name, value in variables.items() if name.startswith(PREFIX)},
+        PREFIX,
+        options=_node_options(variables),
+        node_options={node: _node_options(own) for node, own in of_nodes.items()},
+    )
+
+
+def _node_options(variables: Mapping[str, Any]) -> NodeOptions:
+    expect = variables.get("gpuyard_expect") or {}
+    for key, count in expect.items():
+        if count is not None and count < 0:
+            raise GpuyardError(f"gpuyard_expect.{key}: found {count}, but it must be at least 0.")
+    return NodeOptions(expect, variables.get("gpuyard_load_test_image"))

@@ -7,12 +7,9 @@ from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.base import TaskVars
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import (
-    misspelt,
-    validated,
-)
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.playbook.variables import validated
 
-from gpuyard.actions.base import LoggingAction
+from gpuyard.actions.base import LoggingAction, misspellings
 from gpuyard.client.client import Client
 from gpuyard.core.run import Target
 from gpuyard.formats.nccl import variables
@@ -46,7 +43,7 @@ class ActionModule(LoggingAction):
             )
         if arguments["step"] == "build":
             return self._build(cluster, given)
-        for warning in misspelt({name: None for name in task_vars if name.startswith(variables.PREFIX)}):
+        for warning in misspellings(task_vars, variables.PREFIX):
             self.warn(warning)
         if self._task.check_mode:
             self.say(runner.describe_test(cluster, request, expectation))

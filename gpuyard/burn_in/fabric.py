@@ -12,7 +12,7 @@ from gpuyard.client.backends import Node
 from gpuyard.client.images import importing
 from gpuyard.formats.nccl.report.search import SearchReport
 from gpuyard.formats.nccl.run import runner
-from gpuyard.formats.nccl.run.nodes import kind_of
+from gpuyard.formats.nccl.run.nodes import by_kind
 from gpuyard.formats.nccl.run.search import Result
 from gpuyard.formats.nccl.run.waiting import Cluster
 from gpuyard.formats.nccl.verdict import Expectation
@@ -25,7 +25,7 @@ def prepare(cluster: Cluster, request: Request, nodes: Sequence[Node]) -> None:
     if not request.image:
         return
     spell, transport = request.spell, cluster.client.transport(cluster.target)
-    kinds = _by_kind([node for node in nodes if node.available and node.gpus])
+    kinds = by_kind([node for node in nodes if node.available and node.gpus]).values()
     if all(len(names) < 2 for names in kinds):
         raise GpuyardError(f"The pair search takes two nodes of one kind that are up. Leave out {spell('image')}.")
     for names in kinds:
@@ -52,7 +52,7 @@ def search(cluster: Cluster, request: Request, nodes: Sequence[Node], burn_in: B
         )
         return
     sound = {node.name: node for node in burn_in.nodes if node.outcome == PASSED}
-    for names in _by_kind([node for node in nodes if node.name in sound]):
+    for names in by_kind([node for node in nodes if node.name in sound]).values():
         among = [sound[name] for name in names]
         # Simulated cards compute nothing. The report labels such a search as one of CPUs.
         asked = request.search_among(names, on_cpus=all(node.simulated for node in among))
@@ -83,10 +83,3 @@ def _judge(node: NodeResult, found: SearchReport) -> None:
     else:
         node.fabric = INCOMPLETE
         node.untested.append("The NCCL pair search was inconclusive.")
-
-
-def _by_kind(nodes: Sequence[Node]) -> list[tuple[str, ...]]:
-    kinds: dict[str, list[str]] = {}
-    for node in nodes:
-        kinds.setdefault(kind_of(node), []).append(node.name)
-    return list(map(tuple, kinds.values()))

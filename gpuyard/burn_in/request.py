@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 
 from gpuyard.client.backends import Needs, capabilities
@@ -43,11 +43,11 @@ class Request(Setting):
     def sbatch_options(self) -> tuple[str, ...]:
         return (*([f"--reservation={self.reservation}"] if self.reservation else []), *self.sbatch)
 
-    def search_among(self, nodes: tuple[str, ...], on_cpus: bool = False) -> Collective:
+    def search_among(self, nodes: Sequence[str], on_cpus: bool = False) -> Collective:
         shared = {each.name: getattr(self, each.name) for each in fields(Setting)}
         return replace(
             Collective(**shared),
-            placement=replace(self.placement, nodes=nodes),
+            placement=replace(self.placement, nodes=tuple(nodes)),
             sbatch=self.sbatch_options,
             gpus_per_node=0 if on_cpus else None,
             fabric=self.fabric or "auto",

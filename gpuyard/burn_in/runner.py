@@ -8,8 +8,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.hostlist imp
 
 from gpuyard.burn_in import fabric, verdict
 from gpuyard.burn_in.log import NodeLog, parse_log
-from gpuyard.burn_in.nodes import choose, reserved_nodes
-from gpuyard.burn_in.plan import Plan
+from gpuyard.burn_in.plan import Plan, choose, reserved_nodes
 from gpuyard.burn_in.progress import Watcher
 from gpuyard.burn_in.request import NEEDS, Request
 from gpuyard.burn_in.results import BurnIn

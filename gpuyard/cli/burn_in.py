@@ -7,7 +7,6 @@ import click
 from click.core import ParameterSource
 
 from gpuyard.burn_in import report, runner
-from gpuyard.burn_in.report import files
 from gpuyard.burn_in.request import NEEDS, NodeOptions, Request
 from gpuyard.cli.common.cluster_tests import begin, container_options, resolved
 from gpuyard.cli.common.commands import command
@@ -61,7 +60,7 @@ _SETTLED = (
     "reports",
     metavar="FILE",
     multiple=True,
-    callback=read_with(files.writable),
+    callback=read_with(report.writable),
     help="Also write the report to this file: .html, .json, or else text.",
 )
 @click.option(
@@ -105,7 +104,7 @@ def burn_in(
     result = runner.resume(cluster, request, earlier) if earlier else runner.burn_in(cluster, request)
     # The page declares UTF-8, whatever the terminal's encoding is.
     copy_out([report.rendered(result, style).encode()])
-    files.save(result, reports)
+    report.save(result, reports)
     raise SystemExit(0 if result.passed else 1)
 
 

@@ -8,7 +8,8 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm import hostlist
 
 from gpuyard.core import units
-from gpuyard.core.run import Mount, Placement
+from gpuyard.core.options import placement_from
+from gpuyard.core.run import Mount
 from gpuyard.formats.nccl.log.reader import parse_baseline
 from gpuyard.formats.nccl.request import BuildRequest, Request, Setting, words
 from gpuyard.formats.nccl.verdict import Expectation
@@ -94,7 +95,7 @@ def filled(kind: type[_Kind], variables: Mapping[str, Any], prefix: str = PREFIX
     values |= {field: read(name, parse) for name, (field, parse) in _MEASURES.items() if name in given}
     for name in {"collective", "program", "fabric", "op", "datatype", "runtime"} & given.keys():
         values[name] = given[name].strip().lower()
-    nodes, exclude = (tuple(dict.fromkeys(read(name, hostlist.expand) or ())) for name in ("nodelist", "exclude"))
+    hosts = {name: read(name, hostlist.expand) for name in ("nodelist", "exclude")}
     values |= {
         "env": {name: str(value) for name, value in given.get("env", {}).items()},
         "mount": tuple(
@@ -102,14 +103,7 @@ def filled(kind: type[_Kind], variables: Mapping[str, Any], prefix: str = PREFIX
             for each in given.get("mount", ())
         ),
         "test_option": words(given.get("test_option", ()), f"{prefix}test_option"),
-        "placement": Placement(
-            given.get("partition"),
-            given.get("account"),
-            given.get("qos"),
-            features=values.get("constraint", ()),
-            nodes=nodes,
-            exclude=exclude,
-        ),
+        "placement": placement_from({**given, **hosts, "constraints": given.get("constraint")}),
         "spell": prefix.__add__,
         **more,
     }

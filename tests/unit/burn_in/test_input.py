@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuyard.burn_in.variables import PREFIX, read_request
+from gpuyard.actions.burn_in import PREFIX, read_request
 from gpuyard.cli import main
 from gpuyard.cli.burn_in import burn_in
 from gpuyard.formats.nccl.variables import check_yaml

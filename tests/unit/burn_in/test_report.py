@@ -7,7 +7,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.burn_in.e
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuyard.burn_in.report import as_html, as_table, files, rendered
+from gpuyard.burn_in.report import as_html, as_table, rendered, save
 from gpuyard.burn_in.report.plot import BOTTOM, groups
 from gpuyard.burn_in.results import BurnIn, Card, NodeResult
 from gpuyard.formats.nccl.results import printable
@@ -56,7 +56,7 @@ def test_the_bad_card_is_plotted_below_its_peers(slow_card):
 
 
 def test_each_file_gets_the_style_of_its_name(slow_card, tmp_path):
-    files.save(slow_card, [tmp_path / name for name in ("r.JSON", "r.html", "r.txt")])
+    save(slow_card, [tmp_path / name for name in ("r.JSON", "r.html", "r.txt")])
 
     data = json.loads((tmp_path / "r.JSON").read_text())
     assert (data["format"], data["passed"], data["outcome"], data["searches"]) == (1, False, "failed", [])

@@ -58,9 +58,7 @@ def peers(request: Request, nodes: Sequence[Node]) -> list[Node]:
     usable, spell = [node for node in nodes if node.available], request.spell
     if len(usable) < 2:
         raise GpuyardError(f"A pair takes two nodes, but {len(usable)} can run the test{_out_of_service(nodes)}.")
-    kinds: dict[str, list[str]] = {}
-    for node in usable:
-        kinds.setdefault(kind_of(node), []).append(node.name)
+    kinds = by_kind(usable)
     if len(kinds) > 1 and request.gpus_per_node != 0:
         found = "; ".join(f"{compress(names)}: {kind}" for kind, names in kinds.items())
         raise GpuyardError(
@@ -70,8 +68,12 @@ def peers(request: Request, nodes: Sequence[Node]) -> list[Node]:
     return usable
 
 
-def kind_of(node: Node) -> str:
-    return f"{node.gpus} {'/'.join(sorted(node.gpu_types)) or 'GPUs'}"
+def by_kind(nodes: Sequence[Node]) -> dict[str, list[str]]:
+    """Group the nodes' names by the number and type of their GPUs."""
+    kinds: dict[str, list[str]] = {}
+    for node in nodes:
+        kinds.setdefault(f"{node.gpus} {'/'.join(sorted(node.gpu_types)) or 'GPUs'}", []).append(node.name)
+    return kinds
 
 
 def _fits(node: Node, place: Placement) -> bool:
