@@ -18,7 +18,7 @@ from gpuyard.formats.models.context.merge import read_context
 from gpuyard.formats.models.discovery import discover
 from gpuyard.formats.models.results import compare
 from gpuyard.formats.models.run import collect
-from gpuyard.formats.models.run.options import RunOptions
+from gpuyard.formats.models.run.options import RunOptions, check_backend
 from gpuyard.formats.models.run.runner import Starter
 from gpuyard.target.transports.connection import Connection
 
@@ -49,13 +49,15 @@ class ActionModule(LoggingAction):
         inline = json.dumps(given["context"]) if given["context"] else None
         context = read_context(inline, _path(given["context_file"]), saved=manifest.context if manifest else None)
         baseline = compare.read_rows(Path(given["baseline"])) if given["baseline"] else None
+        backend = (given["backend"] or context.target).lower()
+        check_backend(backend, context.target, f"{_PREFIX}backend")
         on_k8s = context.target == "k8s"
         for name in ("host", "user") if on_k8s else ():
             if given[name]:
                 self.warn(f"{_PREFIX}{name} has no effect: the Ansible machine reaches Kubernetes by its kubeconfig.")
         here = on_k8s or (self._connection.transport == "local" and not given["user"])
         client = Client(transport=None if here else Connection(self))
-        target = Target(context.target, None if on_k8s else self.destination(given["user"]), given["folder"])
+        target = Target(backend, None if on_k8s else self.destination(given["user"]), given["folder"])
         dry_run = bool(self._task.check_mode)
         if not dry_run:
             refuse_root(client, target, f"{_PREFIX}user")

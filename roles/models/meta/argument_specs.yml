@@ -8,6 +8,10 @@ argument_specs:
       - With a k8s block in the context, the Ansible machine talks to the cluster itself, and no host is used.
       - Relative paths start at the project.
     options:
+      gpuyard_models_backend:
+        description:
+          "What runs the models. local runs them as processes, without containers. Default: what the context is for."
+        type: str
       gpuyard_models_host:
         description:
           "The host that submits, or runs Docker. Default: a login node, else the controller, else localhost."

@@ -17,15 +17,15 @@ def block_of(backend: str) -> str:
     return "slurm" if declared.is_batch else "k8s" if declared.has("pod.patch") else "docker"
 
 
-def check_backend(backend: str, context_target: str) -> None:
+def check_backend(backend: str, context_target: str, option: str = "--backend") -> None:
     """Refuse a backend that the user has named, if it cannot run what the context asks for."""
     require(NEEDS, backend)
     if (block := block_of(backend)) != context_target:
         advice = "Take that block out" if block == "docker" else f'Give it a "{block}" block'
         raise GpuyardError(
-            f"--backend is {backend}, but the context is for {context_target}. "
+            f"{option} is {backend}, but the context is for {context_target}. "
             f'A "slurm" or "k8s" block chooses that, and a context with neither is for Docker. '
-            f"{advice}, or leave --backend out."
+            f"{advice}, or leave {option} out."
         )
 
 
