@@ -5,11 +5,13 @@ import os
 import re
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import run
+from ansible_collections.gpuyard.cluster.plugins.module_utils.images.credentials import Credentials
 from ansible_collections.gpuyard.cluster.plugins.module_utils.images.reference import DIGEST, parse_reference
 
 from gpuyard.client.images import importing
@@ -115,8 +117,41 @@ def architecture_of(transport: Transport) -> str:
     )
 
 
-def has_file(file: str, transport: Transport) -> bool:
-    return bool(work_folder.checked(transport.execute(f"[ ! -s {shell.word(file)} ] || echo yes"), f"look for {file}"))
+def as_file(
+    name: str,
+    image_id: str,
+    remote: str,
+    folder: str,
+    transport: Transport,
+    login: Credentials | None = None,
+    modules: Sequence[str] = (),
+) -> str:
+    """Return the image's file on the target. `name` is for messages.
+
+    With `remote`, the target fetches it from there, which is quicker than an upload of this machine's copy.
+    """
+    file = importing.unchanging_file(image_id, folder)
+    if work_folder.checked(transport.execute(f"[ ! -s {shell.word(file)} ] || echo yes"), f"look for {file}"):
+        return file
+    if remote:
+        try:
+            importing.fetch(remote, file, transport, login, modules)
+            return file
+        except GpuyardError as error:
+            if not inspect_if_running(image_id):
+                raise
+            logger.warning(f"using this machine's copy instead. {error}")
+    if not inspect_if_running(image_id):
+        raise gone(name)
+    send_as_file(name, image_id, file, transport)
+    return file
+
+
+def gone(name: str) -> GpuyardError:
+    return GpuyardError(
+        f"{name} is not in this machine's Docker engine as it was built, and it was not pushed. "
+        "Build it again here, or with --registry on another machine."
+    )
 
 
 def send_as_file(name: str, image_id: str, file: str, transport: Transport) -> None:

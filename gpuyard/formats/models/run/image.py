@@ -97,7 +97,7 @@ class _Placer:
             raise GpuyardError(f"Docker cannot run {built.image}. Load it with `docker load`, and give its name.")
         own = built.image_id or for_docker(built.image)
         # Of an image that was not built here, the registry's is the one that is meant.
-        if (built.image_id or not built.registry_image) and (found := self._id_there(own)):
+        if (built.image_id or not built.registry_image) and (found := engine.id_there(own, self.transport)):
             return found
         remote = pinned(built.registry_image, built.registry_digest) if built.registry_image else ""
         if remote:
@@ -106,7 +106,7 @@ class _Placer:
             except GpuyardError as error:
                 if not built.image_id:
                     # Only a digest shows that a copy is the image that is meant.
-                    if built.registry_digest and (found := self._id_there(remote)):
+                    if built.registry_digest and (found := engine.id_there(remote, self.transport)):
                         return found
                     advice = "To run an engine's copy, which may be older, name it in MAD_CONTAINER_IMAGE."
                     raise GpuyardError(f"{error}\n{advice}") from None
@@ -128,21 +128,10 @@ class _Placer:
         if not image_id:
             uri = pinned(remote, digest) if remote else self._public_name()
             return importing.fetch_unchanging(uri, self.folder, self.transport, self._login(uri), self.modules)
-        file = importing.unchanging_file(image_id, self.folder)
-        if engine.has_file(file, self.transport):
-            return file
-        if remote and (digest or not engine.inspect_if_running(image_id)):
-            try:
-                importing.fetch(pinned(remote, digest), file, self.transport, self._login(remote), self.modules)
-                return file
-            except GpuyardError as error:
-                if not engine.inspect_if_running(image_id):
-                    raise
-                logger.warning(f"using this machine's copy instead. {error}")
-        if not engine.inspect_if_running(image_id):
-            raise self._gone()
-        engine.send_as_file(built.image, image_id, file, self.transport)
-        return file
+        # Without a digest the tag may have moved on, so this machine's copy comes first.
+        uri = pinned(remote, digest) if remote and (digest or not engine.inspect_if_running(image_id)) else ""
+        login = self._login(remote) if uri else None
+        return engine.as_file(built.image, image_id, uri, self.folder, self.transport, login, self.modules)
 
     def _public_name(self) -> str:
         """Return the name to pull. One that only a build gives must not be looked for on Docker Hub."""
@@ -152,21 +141,12 @@ class _Placer:
             or DIGEST.fullmatch(built.image)
             or (built.dockerfile and re.fullmatch("ci-[^/]*", built.image))
         ):
-            raise self._gone()
+            raise engine.gone(built.image)
         return built.image
-
-    def _gone(self) -> GpuyardError:
-        return GpuyardError(
-            f"{self.built.image} is not in this machine's Docker engine as it was built, and it was not pushed. "
-            "Build it again here, or with --registry on another machine."
-        )
 
     def _login(self, image: str) -> RegistryLogin | None:
         in_registry = parse_reference(image).registry
         return docker.login_for(image, self.credentials, self.built.registry) if in_registry else None
-
-    def _id_there(self, name: str) -> str:
-        return engine.id_there(name, self.transport)
 
     def _pull(self, image: str) -> str:
         name, login = for_docker(image), self._login(image)
@@ -174,6 +154,6 @@ class _Placer:
         config = json.dumps(docker.with_login({}, host_of(name), login)) if login else ""
         script = f"{_WITH_LOGIN if login else ''}\ndocker pull --quiet -- {shell.word(name)}"
         reply = self.transport.execute(script, config.encode(), timeout=None)
-        if reply.code != 0 or not (found := self._id_there(name)):
+        if reply.code != 0 or not (found := engine.id_there(name, self.transport)):
             raise GpuyardError(f"Could not pull {name}: {conceal(reply.complaint, login)}")
         return found

@@ -98,15 +98,6 @@ def _as_file(image: str, folder: str, transport: Transport) -> str:
     here = engine.inspect_if_running(name := image_name(image)) if in_engine and "://" not in image else None
     if not here:
         return importing.fetch_unchanging(image, folder, transport)
-    file = importing.unchanging_file(here.id, folder)
-    if engine.has_file(file, transport):
-        return file
-    # One that was pulled is fetched by the cluster itself, which is quicker than an upload.
-    if digest := here.digest_as(name):
-        try:
-            importing.fetch(str(replace(parse_reference(name), tag="", digest=digest)), file, transport)
-            return file
-        except GpuyardError as error:
-            logger.warning(f"using this machine's copy instead. {error}")
-    engine.send_as_file(name, here.id, file, transport)
-    return file
+    digest = here.digest_as(name)
+    remote = str(replace(parse_reference(name), tag="", digest=digest)) if digest else ""
+    return engine.as_file(name, here.id, remote, folder, transport)
