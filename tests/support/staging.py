@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpuyard.formats.models.credentials import read_credentials
 from gpuyard.formats.models.data import checkout, staging
+from gpuyard.formats.models.data.sources import read_sources
 from gpuyard.formats.models.model import Model
 from gpuyard.target.transports import Local
 from tests.support.messages import logged
@@ -19,7 +20,7 @@ class Project:
         self.credentials, self.environ, self.said = {}, {}, logged()
 
     def stage(self, entry, mirror=None, dry_run=False):
-        sources = staging.read_sources(None, {"set": entry})
+        sources = read_sources(None, {"set": entry})
         return staging.stage(["set"], sources, self.root, mirror, *self._rest(), dry_run)
 
     def copy(self, entry):

@@ -9,6 +9,7 @@ from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils import documents
+from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents.document import Located, Unreadable
 
 from gpuyard.formats.models.model import Model
 from gpuyard.log import logger
@@ -155,9 +156,9 @@ def _quietly(read: Callable[[], Any], where: str) -> Any:
         return read()
     except GpuyardError as error:
         message = str(error).removeprefix(where)
-    line = re.match(r":(\d+)", message)
+        first = error.messages[0] if isinstance(error, Unreadable) else message
     advice = next((text for sign, text in _CAUSES.items() if sign in message), "Check its quotes, commas and brackets")
-    place = f", line {line[1]}" if line else ""
+    place = f", line {first.line}" if isinstance(first, Located) and first.line else ""
     raise GpuyardError(f"{where}{place}: this is not valid JSON. {advice}. The text is not shown, as it may be secret.")
 
 

@@ -3,9 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from gpuyard.core.run import Artifact, Blob, Resources, Toleration
+
+
+@dataclass(frozen=True)
+class Written:
+    """The values of a stage that ModelHub gets as the file has them."""
+
+    command: str = ""
+    type: str = "custom"
+    # The quantities under "requests" and "limits".
+    resources: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    # By output: none, tar or zip, or None where the file does not say.
+    archives: Mapping[str, str | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -23,8 +34,7 @@ class Stage:
     outputs: tuple[Artifact, ...] = ()
     # FILE:LINE, for messages.
     origin: str = ""
-    # Its known keys in the file's own shape, checked, with every quantity and param as text.
-    written: Mapping[str, Any] = field(default_factory=dict)
+    written: Written = Written()
 
 
 @dataclass(frozen=True)

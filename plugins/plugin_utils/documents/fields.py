@@ -142,6 +142,10 @@ class Field:
             self.refuse("Write text, in quotes.")
         return None
 
+    def stripped(self) -> str | None:
+        """As `text`, without the space around it. None if nothing is left."""
+        return (self.text() or "").strip() or None
+
     def verbatim(self) -> str | None:
         """As `text`, but True stays True."""
         if isinstance(self.value, bool):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ...module_utils.common.errors import GpuyardError
 from ...module_utils.common.text import SIZE_LIMIT, decode
-from .document import Document
+from .document import Document, Unreadable
 from .json_reader import read_json
 from .python_reader import read_python
 from .yaml_reader import read_yaml
@@ -107,5 +107,5 @@ def _json_or(
 
 def _checked(document: Document, defer_errors: bool) -> Document:
     if document.errors and not defer_errors:
-        raise GpuyardError("\n".join(document.errors))
+        raise Unreadable(*document.errors)
     return document

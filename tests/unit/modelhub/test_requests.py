@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 from gpuyard.formats.pipelines.modelhub import http, runner
 from gpuyard.formats.pipelines.modelhub.credential import renewal_time
 from gpuyard.formats.pipelines.modelhub.redaction import Secrets
-from gpuyard.formats.pipelines.pipeline import Pipeline, Stage
+from gpuyard.formats.pipelines.pipeline import Pipeline, Stage, Written
 from gpuyard.log import Handler, handled_by
 from tests.support.messages import logged
 from tests.support.modelhub import API_KEY, CLIENT, SECRET, jwt, serve
 
-PIPELINE = Pipeline("Cats & dogs/1", "7", "r.example/i:1", (Stage("a", ("true",), written={"command": "true"}),))
+PIPELINE = Pipeline("Cats & dogs/1", "7", "r.example/i:1", (Stage("a", ("true",), written=Written("true")),))
 LOST = ["drop", "hang", "garbage", "late-500"]
 
 

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuyard.core.run import Checkpoint
+from gpuyard.core.secrets.names import is_secret
 from gpuyard.formats.models.context import explain, keys
-from gpuyard.formats.models.context.merge import is_secret, read_context
+from gpuyard.formats.models.context.merge import read_context
 from gpuyard.formats.models.context.settings import Distributed, LogRules, Script, SlurmSettings, ToolUse
 from gpuyard.formats.models.model import Machine, Model
 from tests.support.messages import warn_to, without_warnings

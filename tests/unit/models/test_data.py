@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 from gpuyard.core.run import Mount
 from gpuyard.formats.models.credentials import Credentials
 from gpuyard.formats.models.data import staging
+from gpuyard.formats.models.data.sources import read_sources
 from tests.support.messages import warn_to, without_warnings
 from tests.support.staging import Project, files, isolated
 
@@ -31,7 +32,7 @@ def project(tmp_path, monkeypatch):
 def read(tmp_path, value, extra=None, warn=pytest.fail):
     warn_to(warn)
     (tmp_path / "data.json").write_text(json.dumps(value, indent=1))
-    return staging.read_sources(tmp_path / "data.json", extra or {})
+    return read_sources(tmp_path / "data.json", extra or {})
 
 
 def test_both_shapes_give_the_providers_in_the_fixed_order(tmp_path):
@@ -54,9 +55,7 @@ def test_all_faults_come_at_once(tmp_path):
 
 
 def test_the_corpus_is_read_and_an_entry_without_a_provider_needs_nothing(corpus):
-    found = [
-        without_warnings(staging.read_sources)(path, {}) for path in sorted((corpus / "workloads/data").glob("*.json"))
-    ]
+    found = [without_warnings(read_sources)(path, {}) for path in sorted((corpus / "workloads/data").glob("*.json"))]
 
     staged = without_warnings(staging.stage)(["huggingface"], found[0], Path(), None, Credentials(), None, "/f", False)
     assert staged == staging.Staged(notes=[])

@@ -84,7 +84,7 @@ def test_an_interrupted_collection_is_completed(tmp_path, monkeypatch):
 
     ended = Ended(tmp_path, "rocblas-bench -f gemm")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(run_collect.chain, "digest", interrupt)
+        patch.setattr(run_collect.trace, "digest", interrupt)
         ended.collect()
 
     assert ended.collect().passed

@@ -16,7 +16,8 @@ import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
 from gpuyard.formats.models.context.settings import ToolUse
-from gpuyard.formats.models.tools import chain
+from gpuyard.formats.models.tools import chain, trace
+from gpuyard.formats.models.tools.known import TOOLS
 from gpuyard.lab.simulation import tree
 from gpuyard.lab.simulation.machine import Card, Machine
 from tests.support.messages import without_warnings
@@ -147,7 +148,7 @@ sys.exit(max(subprocess.call(sys.argv[end + 1:]) for _ in passes))
 
 
 def test_all_of_madengines_tools_are_known():
-    assert sorted(chain.NAMES) == sorted([*ROCPROF.split(), *OTHERS.split()])
+    assert sorted(TOOLS) == sorted([*ROCPROF.split(), *OTHERS.split()])
 
 
 @pytest.mark.parametrize("name", ROCPROF.split())
@@ -253,7 +254,7 @@ def test_library_calls_are_counted_over_all_nodes_of_the_last_attempt(node):
         "MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver conv -n 1",
         "hipblaslt-bench --api_method c -m 8",
     ]
-    chain.digest(chain.NAMES, node.write("log", "\n".join(lines)), node.output, "m", "r1")
+    trace.digest(list(TOOLS), node.write("log", "\n".join(lines)), node.output, "m", "r1")
 
     assert [row[2:] for row in node.rows("library_trace.csv")] == [
         ["model", "library", "config", "calls"],

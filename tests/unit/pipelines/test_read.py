@@ -15,9 +15,10 @@ from gpuyard.cli.pipeline import validate
 from gpuyard.core import quantities
 from gpuyard.core.run import Artifact, Blob, Resources, Toleration
 from gpuyard.formats.pipelines import graph
+from gpuyard.formats.pipelines.modelhub.body import pipeline_body
 from gpuyard.formats.pipelines.read import reader, report
 from gpuyard.formats.pipelines.read.command import split
-from gpuyard.formats.pipelines.read.reader import Finding
+from gpuyard.formats.pipelines.read.findings import Finding
 
 HEADER = "name: p\nexperiment_id: 007\nimage: registry.example.com/i:1\n"
 BLOB = "container: data, blob_url: 'https://storage.blob.core.windows.net'"
@@ -116,8 +117,9 @@ def test_a_valid_file_becomes_stages_in_the_order_of_their_dependencies():
     assert second.node_selector == {"example.com/gpu": "true"}
     assert second.tolerations == (Toleration(operator="Exists"), Toleration("k", "Equal", "1", "NoExecute", 5))
     assert second.blobs == (Blob("https://storage.blob.core.windows.net", "data", "/data"),)
-    again = check(HEADER + "stages: " + json.dumps([each.written for each in checked.pipeline.stages]))
-    assert [each.written for each in again.pipeline.stages] == [each.written for each in checked.pipeline.stages]
+    sent = pipeline_body(checked.pipeline, None)["stages"]
+    again = check(HEADER + "stages: " + json.dumps(sent))
+    assert pipeline_body(again.pipeline, None)["stages"] == sent
     assert again.pipeline.stages[1].command == second.command
 
 

@@ -92,8 +92,7 @@ def read(
             listed = multiple["config_fnames"]
         spec = replace(spec, seeds=read_seeds(multiple["random_seeds"], multiple["num_seeds"]))
     elif kind == SEARCH and root["param_search_args"].required().given:
-        found = read_search(root["param_search_args"], spec.text)
-        spec = replace(spec, search=found.search, rules=found.rules, seeds=found.seeds, max_running=found.max_running)
+        spec = read_search(root["param_search_args"], spec)
     spec = replace(spec, configs=_configs(listed, files))
     _check_size(spec, type_field)
     for path in (*spec.configs, *(step.script for step in (spec.pre, spec.train, spec.post) if step)):

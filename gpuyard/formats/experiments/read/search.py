@@ -1,7 +1,7 @@
 """param_search_args, in its three blocks or flat as in older files."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import replace
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.experiments import ranking
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.hostlist import LIMIT
@@ -9,7 +9,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import F
 
 from gpuyard.formats.experiments.experiment import Rules
 from gpuyard.formats.experiments.read.keys import either, unused
-from gpuyard.formats.experiments.read.spec import GRID, RANDOM, Parameter, Search
+from gpuyard.formats.experiments.read.spec import GRID, RANDOM, Parameter, Search, Spec
 from gpuyard.formats.experiments.run import configs, schedule
 
 _ADAPTIVE = ("SMBO", "Nevergrad", "Coordinate", "Halving", "Hyperband", "PBT")
@@ -42,14 +42,6 @@ _BLOCKS = {
 }
 
 
-@dataclass(frozen=True)
-class SearchBlock:
-    search: Search | None
-    rules: Rules
-    seeds: tuple[int, ...] | int
-    max_running: int | None
-
-
 def refuse_type(field: Field, name: str) -> None:
     field.error(
         f"the search type {name} is not supported, since it chooses trials from earlier results, and gpuyard queues "
@@ -69,7 +61,8 @@ def read_seeds(listed: Field, count: Field) -> tuple[int, ...] | int:
     return tuple(seed or 0 for seed in seeds)
 
 
-def read_search(block: Field, text: str) -> SearchBlock:
+def read_search(block: Field, spec: Spec) -> Spec:
+    """Return `spec` with the search, and with its rules, seeds and limit."""
     keys = _keys(block)
     rules = _rules(keys)
     seeds = read_seeds(keys["random_seeds"], keys["num_seeds_per_eval"])
@@ -78,11 +71,11 @@ def read_search(block: Field, text: str) -> SearchBlock:
         refuse_type(keys["search_type"], adaptive)
     kind = None if adaptive else keys["search_type"].choice((GRID, RANDOM))
     if not kind:
-        return SearchBlock(None, rules, seeds, None)
+        return replace(spec, rules=rules, seeds=seeds)
     for field in (keys["smbo_config"], block["search_config"]["search_config"]):
         unused(field, f"a {kind} search has no settings")
     faults = len(block.document.errors)
-    parameters = _parameters(keys["search_params"], kind, text)
+    parameters = _parameters(keys["search_params"], kind, spec.text)
     evaluations, per_batch, counted = _budget(keys)
     sound = len(block.document.errors) == faults
     if kind == RANDOM and not evaluations and sound:
@@ -96,7 +89,8 @@ def read_search(block: Field, text: str) -> SearchBlock:
     at_once = keys["max_running_jobs"].integer(least=1)
     if not at_once and per_batch:
         at_once = per_batch * (seeds if isinstance(seeds, int) else len(seeds))
-    return SearchBlock(Search(kind, parameters, evaluations, per_batch), rules, seeds, at_once)
+    search = Search(kind, parameters, evaluations, per_batch)
+    return replace(spec, search=search, rules=rules, seeds=seeds, max_running=at_once)
 
 
 def _keys(block: Field) -> dict[str, Field]:

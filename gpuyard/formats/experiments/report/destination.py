@@ -55,12 +55,10 @@ def _is_folder(path: Path) -> bool:
 def _digest(path: Path) -> str:
     if path.is_symlink():
         return hashlib.sha256(b"link\0" + os.fsencode(os.readlink(path))).hexdigest()
-    digest = hashlib.sha256()
-    if path.is_file():
-        with path.open("rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
-    return digest.hexdigest()
+    if not path.is_file():
+        return hashlib.sha256().hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _mark(name: Path, digest: str) -> str:

@@ -1,6 +1,7 @@
 """From an experiment file to a Run that is ready to submit."""
 
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Mapping
@@ -184,10 +185,9 @@ class _Environments:
 
     def __init__(self, spec: Spec, options: Options, target: Target, client: Client) -> None:
         self._root, self._options, self._target, self._client = spec.root, options, target, client
-        self._home: str | None = None
 
     def located(self, step: Step) -> Step:
-        venv = step.venv and (self._path(step.venv) if "/" in step.venv else self._named(step.venv))
+        venv = step.venv and (self._path(step.venv) if "/" in step.venv else f"{self._workon_home}/{step.venv}")
         conda = step.conda and (self._path(step.conda) if "/" in step.conda else step.conda)
         return replace(step, venv=venv, conda=conda)
 
@@ -195,10 +195,7 @@ class _Environments:
         elsewhere = self._target.host or self._options.image
         return path if elsewhere else os.path.normpath(self._root / os.path.expanduser(path))
 
-    def _named(self, name: str) -> str:
-        self._home = self._home or self._workon_home()
-        return f"{self._home}/{name}"
-
+    @functools.cached_property
     def _workon_home(self) -> str:
         if self._options.image or (self._target.host and self._options.dry_run):
             logger.info("Assumed: WORKON_HOME there is ~/.virtualenvs.")

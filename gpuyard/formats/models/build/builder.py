@@ -26,9 +26,6 @@ from gpuyard.formats.models.credentials import Credentials
 from gpuyard.formats.models.model import Built, Machine, Model
 from gpuyard.log import logger
 
-__all__ = ["BuildOptions", "build", "plan"]
-
-
 _PUSH_TRIES = 3
 
 

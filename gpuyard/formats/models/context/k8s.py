@@ -52,12 +52,8 @@ def _amount(convert: Callable[[str], int]) -> Callable[[Field], str | None]:
     return lambda field: field.read(lambda text: text.strip() if convert(text) else "")
 
 
-def _text(field: Field) -> str | None:
-    return (field.text() or "").strip() or None
-
-
 def _matching(field: Field, pattern: str, advice: str) -> str | None:
-    text = _text(field)
+    text = field.stripped()
     if text and not re.fullmatch(pattern, text):
         field.refuse(advice)
     return text
@@ -68,7 +64,7 @@ def _object(field: Field) -> str | None:
 
 
 def _resource(field: Field) -> str | None:
-    if (name := _text(field)) and not ("/" in name and is_qualified_name(name)):
+    if (name := field.stripped()) and not ("/" in name and is_qualified_name(name)):
         field.refuse("Write a name such as nvidia.com/gpu.")
     return name
 
@@ -108,7 +104,7 @@ def _data_class(field: Field) -> str | None:
 
 
 KEYS: dict[str, Callable[[Field], Any]] = {
-    **dict.fromkeys(("kubeconfig", "output_dir", "pod_patch"), _text),
+    **dict.fromkeys(("kubeconfig", "output_dir", "pod_patch"), Field.stripped),
     **dict.fromkeys(("service_account", "data_pvc", "results_pvc", *STORAGE_CLASSES), _object),
     **{f"{name}{end}": _amount(convert) for name, convert in AMOUNTS.items() for end in ("", "_limit")},
     "namespace": lambda field: _matching(field, _LABEL, "A namespace has lower-case letters, digits and hyphens."),

@@ -42,16 +42,8 @@ def _mount(field: Field) -> str | None:
     return field.required().text()
 
 
-def _free(field: Field) -> Any:
-    return plain(field.value)
-
-
 def _mapping(field: Field) -> Any:
-    return {key: _free(entry) for key, entry in field.entries().items()}
-
-
-def _name(field: Field) -> str | None:
-    return (field.text() or "").strip() or None
+    return {key: plain(entry.value) for key, entry in field.entries().items()}
 
 
 def _gpus(field: Field) -> int | None:
@@ -96,11 +88,11 @@ def _script(field: Field) -> Script:
 
 def _tool(field: Field) -> ToolUse:
     if isinstance(field.value, str):
-        return ToolUse((_name(field.required()) or "").lower())
+        return ToolUse((field.required().stripped() or "").lower())
     field.expect(("name", "cmd", "env_vars"))
     values = {name: variable(entry) for name, entry in field["env_vars"].entries().items()}
     variables = {name: value for name, value in values.items() if value is not None}
-    return ToolUse((_name(field["name"].required()) or "").lower(), field["cmd"].text(), variables)
+    return ToolUse((field["name"].required().stripped() or "").lower(), field["cmd"].text(), variables)
 
 
 def _each(read: Reader) -> Reader:
@@ -109,7 +101,7 @@ def _each(read: Reader) -> Reader:
 
 def _launcher(field: Field) -> str | None:
     """Read a launcher's name. It is checked after the merge, since a higher level may replace it."""
-    name = (_name(field) or "").lower()
+    name = (field.stripped() or "").lower()
     return "megatron" if name in ("megatron-lm", "megatron_lm") else name or None
 
 
@@ -131,7 +123,7 @@ KEYS: dict[str, Reader] = {
     "deploy": lambda field: _TARGETS.get(field.choice(_TARGETS) or ""),
     **dict.fromkeys(("gpus_per_node", "gpu_count", "n_gpus"), _gpus),
     **dict.fromkeys(("docker_gpus", "docker_cpus"), _devices),
-    **dict.fromkeys(("MAD_CONTAINER_IMAGE", "mirrorlocal", "shared_data"), _name),
+    **dict.fromkeys(("MAD_CONTAINER_IMAGE", "mirrorlocal", "shared_data"), Field.stripped),
     **dict.fromkeys(("model_args", "encapsulate_script"), Field.text),
     **dict.fromkeys(("pre_scripts", "post_scripts"), _each(_script)),
     **dict.fromkeys(("log_error_patterns", "log_error_benign_patterns"), _texts),
@@ -154,7 +146,7 @@ BLOCKS: dict[str, dict[str, Reader]] = {
         "launcher": _launcher,
         "nnodes": _size,
         "nproc_per_node": _size,
-        "backend": lambda field: (_name(field) or "").lower() or None,
+        "backend": lambda field: (field.stripped() or "").lower() or None,
         **dict.fromkeys(("port", "master_port"), _port),
     },
     **{name: {"tensor_parallel_size": _size, "pipeline_parallel_size": _size, "port": _port} for name in SERVERS},

@@ -12,7 +12,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils import documents
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Document
 
 from gpuyard.core.run import Checkpoint
-from gpuyard.core.secrets.names import hidden, is_secret
+from gpuyard.core.secrets.names import hidden
 from gpuyard.formats.models.context import explain, k8s, presets
 from gpuyard.formats.models.context.counts import KEYS, Counts, reconcile
 from gpuyard.formats.models.context.keys import LAUNCHERS, SERVERS
@@ -21,8 +21,6 @@ from gpuyard.formats.models.context.settings import Distributed, LogRules, Setti
 from gpuyard.formats.models.context.slurm import slurm_settings
 from gpuyard.formats.models.model import Machine, Model
 from gpuyard.log import captured_warnings, logger
-
-__all__ = ["Context", "is_secret", "read_context"]
 
 _CLUSTERS = ("slurm", "k8s")
 # The one target on which each has a meaning.

@@ -31,10 +31,6 @@ _COUNTING = re.compile(r"ntasks(_per_node|_per_gpu)?=.*|gpus(_per_task|_per_sock
 _WITHOUT_LIMIT = {"time": ("0", "unlimited", "infinite"), "mem": ("0",)}
 
 
-def _name(field: Field) -> str | None:
-    return (field.text() or "").strip() or None
-
-
 def _amount(key: str, convert: Callable[[str], int]) -> Callable[[Field], int | str | None]:
     def read(field: Field) -> int | str | None:
         word = str(field.value).strip().lower()
@@ -77,8 +73,8 @@ def _submit_anyway(field: Field) -> bool | None:
 
 
 KEYS: dict[str, Callable[[Field], Any]] = {
-    **dict.fromkeys(("partition", "account", "qos", "constraint", "gpu_type", "network_interface"), _name),
-    **dict.fromkeys(("output_dir", "results_dir", "shared_workspace", "reservation", "mail_user"), _name),
+    **dict.fromkeys(("partition", "account", "qos", "constraint", "gpu_type", "network_interface"), Field.stripped),
+    **dict.fromkeys(("output_dir", "results_dir", "shared_workspace", "reservation", "mail_user"), Field.stripped),
     "nodes": lambda field: field.integer(1, hostlist.LIMIT),
     "gpus_per_node": lambda field: field.integer(-1),
     "cpus_per_task": lambda field: field.integer(1),

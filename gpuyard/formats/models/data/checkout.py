@@ -13,7 +13,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.module_utils.programs.datasets.names import digest, folder_name
 
 from gpuyard.formats.models.credentials import Credentials
-from gpuyard.formats.models.data.on_target import ask
+from gpuyard.formats.models.data.staging import ask
 from gpuyard.formats.models.model import Model
 from gpuyard.target.transports import Local, Transport
 

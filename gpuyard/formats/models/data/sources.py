@@ -42,7 +42,7 @@ def read_sources(file: Path | None, extra: Mapping[str, Any]) -> Sources:
     for top in tops:
         for name, entry in _flattened(top):
             if name.lower() == "mirrorlocal":
-                mirror = _text(entry)
+                mirror = entry.stripped() or ""
             else:
                 providers[name] = _providers(entry)
     if problems := [problem for top in tops for problem in top.document.errors]:
@@ -60,16 +60,17 @@ def _flattened(top: Field) -> Iterator[tuple[str, Field]]:
 
 def _providers(entry: Field) -> tuple[Provider, ...]:
     given = _known(entry, (*KINDS, "mirrorlocal"))
-    providers = tuple(_provider(kind, given[kind], _text(given["mirrorlocal"])) for kind in KINDS if given[kind].given)
+    providers = tuple(_provider(kind, given[kind], given["mirrorlocal"]) for kind in KINDS if given[kind].given)
     # Otherwise a misspelt provider would pass for an entry that needs no data.
     if not providers and any(key.strip().lower() not in given for key in entry.entries()):
         entry.error(f"names no known provider. Use one of {', '.join(KINDS)}.")
     return providers
 
 
-def _provider(kind: str, block: Field, mirror: str) -> Provider:
+def _provider(kind: str, block: Field, shared_mirror: Field) -> Provider:
+    mirror = shared_mirror.stripped() or ""
     given = _known(block, _KEYS)
-    path, home, own_mirror, args = (_text(given[key]) for key in ("path", "home", "mirrorlocal", "args"))
+    path, home, own_mirror, args = (given[key].stripped() or "" for key in ("path", "home", "mirrorlocal", "args"))
     if not path:
         given["path"].error('is missing. Say where the data is, as in {"path": "/data/set"}.')
     elif kind in ("minio", "aws") and not re.fullmatch(r"(?is)(s3://)?\w[\w.-]*(/.*)?", path, re.ASCII):
@@ -98,7 +99,3 @@ def _known(block: Field, known: Sequence[str]) -> dict[str, Field]:
         else:
             entry.warn(f'unknown key, ignored. The nearest known one is "{nearest(key, known)}".')
     return {key: found.get(key) or block[key] for key in known}
-
-
-def _text(value: Field) -> str:
-    return (value.text() or "").strip()

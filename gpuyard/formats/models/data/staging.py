@@ -1,5 +1,6 @@
 """Put a model's data on the target before its job queues, and say how the job finds it."""
 
+import json
 import posixpath
 import shlex
 from collections.abc import Mapping, Sequence
@@ -17,12 +18,10 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import n
 
 from gpuyard.core.run import Mount
 from gpuyard.formats.models.credentials import Credentials
-from gpuyard.formats.models.data.on_target import ask
-from gpuyard.formats.models.data.sources import Provider, Sources, read_sources
-from gpuyard.log import logger
+from gpuyard.formats.models.data.sources import Provider, Sources
+from gpuyard.log import logger, relay
+from gpuyard.target import program
 from gpuyard.target.transports import Local, Transport
-
-__all__ = ["HOME", "Sources", "Staged", "access", "offer", "read_sources", "release", "require_entries", "stage"]
 
 HOME = "/data_dlm"
 _LOGINS = {"minio": "MAD_MINIO", "aws": "MAD_AWS_S3"}
@@ -180,3 +179,18 @@ def _custom_lines(name: str, provider: Provider, home: str, index: int) -> list[
         # Listing the folder makes an NFS client forget that the name was missing.
         f'until [ -e {ready} ]; do sleep 1; ls "$GPUYARD_OUTPUT" > /dev/null; done',
     ]
+
+
+def ask(transport: Transport, request: Mapping[str, Any]) -> dict[str, Any]:
+    """Run programs/datasets on the target. The request goes on standard input, since it has secrets."""
+    reply = program.run(transport, "programs.datasets.main", request)
+    if reply.code == program.NO_PYTHON:
+        raise GpuyardError("The target needs python3, 3.9 or newer, to fetch a model's data or code. Install it there.")
+    if reply.code != 0:
+        raise GpuyardError(f"Fetching was cut short on the target ({reply.complaint}). Run again to resume it.")
+    answer: dict[str, Any] = json.loads(reply.text)
+    for line in answer["said"]:
+        relay(line)
+    if "error" in answer:
+        raise GpuyardError(answer["error"])
+    return answer

@@ -121,7 +121,7 @@ def _model(field: Field) -> Model:
     name = (written or "").strip()
     if written and (not name or re.search(r"[\x00-\x1f\x7f]", name)):
         field["name"].refuse("Write a name on one line, without tabs or other control characters.")
-    texts: dict[str, Any] = {key: (field[key].text() or "").strip() for key in _TEXTS}
+    texts: dict[str, Any] = {key: field[key].stripped() or "" for key in _TEXTS}
     texts |= {key: field[key].text() or "" for key in _SHELL_TEXTS}
     texts |= {key: tuple(field[key].words()) for key in _LISTS}
     more_args = field["more_args"].text() or ""

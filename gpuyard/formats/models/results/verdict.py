@@ -45,13 +45,13 @@ def judge(
         try:
             rows = _read_rows(multiple_results)
         except GpuyardError as error:
-            return [_failure(columns, fault or str(error))]
+            return [failed(columns, fault or str(error))]
         return [_judge_row(columns, row, f"{multiple_results.name}:{line}", fault) for line, row in rows]
     if not fault and needs_metric and not findings.performance:
         fault = 'no metric: the model has to print "performance: NUMBER METRIC"'
         fault += f', and it printed "{findings.near_miss}"' if findings.near_miss else ""
     if fault:
-        return [_failure(columns, fault)]
+        return [failed(columns, fault)]
     return [Result({**columns, "performance": findings.performance, "metric": findings.metric}, SUCCESS)]
 
 
@@ -63,12 +63,7 @@ def skipped(columns: Mapping[str, str], reason: str) -> Result:
     return Result({**columns, "performance": "", "metric": ""}, SKIPPED, reason)
 
 
-def failed(columns: Mapping[str, str], reason: str) -> Result:
-    """Return the result of a model that never became a job, such as one whose image did not build."""
-    return _failure(columns, reason)
-
-
-def _failure(columns: Mapping[str, str], reason: str, metric: str = "", part_of: str = "") -> Result:
+def failed(columns: Mapping[str, str], reason: str, metric: str = "", part_of: str = "") -> Result:
     # Without the figure, which a dashboard would plot whatever the status is.
     return Result({**columns, "performance": "", "metric": metric}, FAILURE, reason, part_of)
 
@@ -117,7 +112,7 @@ def _judge_row(columns: Mapping[str, str], row: Mapping[str, str], where: str, f
         reason = f'{where}: the performance is "{row["performance"][:40]}". Write a finite number, such as 1234.5'
     else:
         return Result({**merged, "performance": performance}, SUCCESS, "", owner)
-    return _failure(merged, reason, row["metric"], owner)
+    return failed(merged, reason, row["metric"], owner)
 
 
 def table(results: Sequence[Result]) -> str:

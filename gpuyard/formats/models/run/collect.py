@@ -22,7 +22,7 @@ from gpuyard.formats.models.results.verdict import Result
 from gpuyard.formats.models.run.ledger import Entry, Ledger
 from gpuyard.formats.models.run.options import block_of
 from gpuyard.formats.models.run.script import FACTS, LEFT
-from gpuyard.formats.models.tools import chain
+from gpuyard.formats.models.tools import trace
 from gpuyard.log import logger
 from gpuyard.target import work_folder
 
@@ -151,7 +151,7 @@ def _save_log(client: Client, record: Record, task: TaskStatus, entry: Entry, lo
         with atomic.writing(log, synced=False) as draft:
             draft.writelines(client.log(record, task.job))
             draft.flush()
-            chain.digest(entry.tools, Path(draft.name), log.parent, entry.columns["model"], record.id)
+            trace.digest(entry.tools, Path(draft.name), log.parent, entry.columns["model"], record.id)
     except OSError as error:
         raise GpuyardError(f"Cannot write in {log.parent}: {error.strerror}.") from None
 

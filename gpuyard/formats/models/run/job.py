@@ -197,9 +197,9 @@ def _mad_variables(planned: Planned) -> dict[str, str]:
     }
 
 
-def _mount(source: str, target: str, local: bool, read_only: bool = False) -> Mount:
+def _mount(source: str, target: str, local: bool) -> Mount:
     # madengine pastes both into `-v SOURCE:TARGET`, so people write the mode after the target.
-    read_only = read_only or target.endswith(":ro")
+    read_only = target.endswith(":ro")
     source = os.path.abspath(os.path.expanduser(source)) if local else source
     return Mount(source, target.removesuffix(":ro").removesuffix(":rw"), read_only)
 

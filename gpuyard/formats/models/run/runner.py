@@ -22,6 +22,7 @@ from gpuyard.formats.models.context.merge import Context
 from gpuyard.formats.models.credentials import read_credentials
 from gpuyard.formats.models.data import in_pod, staging
 from gpuyard.formats.models.data.checkout import check_out
+from gpuyard.formats.models.data.sources import Sources, read_sources
 from gpuyard.formats.models.discovery import discover
 from gpuyard.formats.models.model import Built, Machine, Model
 from gpuyard.formats.models.results import perf_csv, verdict
@@ -251,10 +252,10 @@ class Starter:
     def _gpu_counts(self) -> list[int]:
         return [node.gpus for node in self._client.nodes(self._target)]
 
-    def _sources(self, planned: Planned) -> staging.Sources:
+    def _sources(self, planned: Planned) -> Sources:
         usual = self._options.root / "data.json"
         file = self._options.data_config or (usual if planned.model.data and usual.exists() else None)
-        return staging.read_sources(file, planned.settings.data)
+        return read_sources(file, planned.settings.data)
 
     def _place_in_pods(self, planned: Planned) -> Placed:
         settings, credentials, dry_run = planned.settings, self._credentials, self._dry_run

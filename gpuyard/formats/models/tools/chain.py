@@ -10,15 +10,15 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import nearest
 
 from gpuyard.formats.models.context.settings import Script, ToolUse
-from gpuyard.formats.models.tools import samplers
+from gpuyard.formats.models.results.sheet import number
 from gpuyard.formats.models.tools.config import Definition, read_definitions
 from gpuyard.formats.models.tools.known import TOOLS, Tool
-from gpuyard.formats.models.tools.trace import digest
-
-__all__ = ["NAMES", "Tooling", "digest", "plan_tools"]
+from gpuyard.log import logger
 
 _PROJECT = "/myworkspace"
 _HELPER = 'sh "$GPUYARD_FILES/tools.sh"'
+_SAMPLERS = 'sh "$GPUYARD_FILES/samplers.sh"'
+_SHORTEST_S, _LONGEST_S = 0.01, 3600
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,6 @@ class Tooling:
     prefix: str = ""
     after: Sequence[str] = ()
     files: Mapping[str, str] = field(default_factory=dict)
-
-
-NAMES = tuple(TOOLS)
 
 
 def plan_tools(uses: Sequence[ToolUse], tools_config: Path | None, vendor: str) -> Tooling:
@@ -104,7 +101,7 @@ def _plan_one(name: str, definition: Definition, environment: Mapping[str, str],
     elif program := _program(name, prefix):
         before.append(f"{_HELPER} need {label} {program} || exit")
     if tool.sampler:
-        start, stop = samplers.lines(name, tool.sampler, environment, vendor)
+        start, stop = _sampler_lines(name, tool.sampler, environment, vendor)
         before.append(start)
         after.insert(0, stop)
     if tool.profiler or name not in TOOLS:
@@ -126,3 +123,34 @@ def _program(name: str, prefix: str) -> str:
     if "\n" in prefix or "\0" in prefix:
         raise GpuyardError(f'tools: the "cmd" of {name} has several lines. It goes before the model\'s, so write one.')
     return words[0] if words and re.fullmatch(r"\w[\w.+-]*", words[0], re.ASCII) else ""
+
+
+def _sampler_lines(tool: str, kind: str, environment: Mapping[str, str], vendor: str) -> tuple[str, str]:
+    """Return the lines that start and stop samplers.sh. `kind` is what it records: POWER or VRAM."""
+    rate = environment.get(f"{kind}_SAMPLING_RATE", "0.1")
+    seconds = float(number(rate) or 0)
+    if not _SHORTEST_S <= seconds <= _LONGEST_S:
+        raise GpuyardError(
+            f'tools: {tool}: {kind}_SAMPLING_RATE is "{rate}". '
+            f"Give the seconds between two samples, from {_SHORTEST_S} to {_LONGEST_S}."
+        )
+    name = environment.get(f"{kind}_OUTPUT_FILE", f"{tool}_output.csv")
+    if not re.fullmatch(r"[^/\0.][^/\0]*", name):
+        raise GpuyardError(f'tools: {tool}: {kind}_OUTPUT_FILE is "{name}". Give a file\'s name, without a folder.')
+    if environment.get(f"{kind}_DUAL_GCD", "false").lower() != "false":
+        logger.warning(
+            f"tools: {tool}: {kind}_DUAL_GCD has no effect. Each die has a column, empty if it has no sensor."
+        )
+    words = [vendor or "any", _devices(tool, kind, environment), str(round(seconds * 1000)), name]
+    # $$ is the job's own shell, which the sampler does not outlive.
+    return f'{_SAMPLERS} start {kind.lower()} {shlex.join(words)} "$$" || exit', f"{_SAMPLERS} stop {kind.lower()} || :"
+
+
+def _devices(tool: str, kind: str, environment: Mapping[str, str]) -> str:
+    given = environment.get(f"{kind}_DEVICE", "all")
+    if given.strip().lower() == "all":
+        return "all"
+    parts = [part.strip() for part in given.split(",")]
+    if not all(re.fullmatch("[0-9]{1,4}", part) for part in parts):
+        raise GpuyardError(f'tools: {tool}: {kind}_DEVICE is "{given}". Give "all", or numbers such as "0,2".')
+    return " ".join(map(str, sorted(set(map(int, parts)))))

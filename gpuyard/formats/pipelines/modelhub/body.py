@@ -7,7 +7,6 @@ from typing import Any
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import SIZE_LIMIT
 
-from gpuyard.core.run import Artifact
 from gpuyard.formats.pipelines.pipeline import Pipeline, Stage
 from gpuyard.log import logger
 
@@ -31,12 +30,12 @@ def _stage(stage: Stage) -> dict[str, Any]:
         logger.warning(f"{stage.origin}{': ' if stage.origin else ''}Stage '{stage.name}' {words}")
 
     written = stage.written
-    resources = written.get("resources")
+    resources = written.resources
     blobs = [{"container": blob.container, "blob_url": blob.url, "mount_path": blob.path} for blob in stage.blobs]
     body = {
         "name": stage.name,
-        "type": written.get("type") or "custom",
-        "command": written["command"],
+        "type": written.type,
+        "command": written.command,
         "depends_on": list(stage.depends_on),
         "params": dict(stage.params),
         "resources": {key: dict(resources.get(key) or {}) for key in ("requests", "limits")} if resources else None,
@@ -55,7 +54,7 @@ def _stage(stage: Stage) -> dict[str, Any]:
     if any(each.seconds is not None for each in stage.tolerations):
         warn("has 'tolerationSeconds', which ModelHub is not known to take. It is left out.")
     # The service runs stages on Argo, and whether it escapes these is not known.
-    for key, texts in (("command", [body["command"]]), ("params", stage.params.values())):
+    for key, texts in (("command", [written.command]), ("params", stage.params.values())):
         if any("{{" in text or "$(" in text for text in texts):
             warn(f"has '{{{{' or '$(' in '{key}', which ModelHub's Argo or Kubernetes may replace.")
     return body
@@ -64,15 +63,10 @@ def _stage(stage: Stage) -> dict[str, Any]:
 def _artifacts(stage: Stage) -> dict[str, Any] | None:
     if not stage.inputs and not stage.outputs:
         return None
-    written = (stage.written.get("artifacts") or {}).get("outputs") or ()
-    archives = {each["name"]: each.get("archive") for each in written}
-
-    def archive(output: Artifact) -> Any:
-        return archives.get(output.name) or {"tar" if output.archive else "none": {}}
-
+    archives: dict[str, Any] = {name: {kind or "none": {}} for name, kind in stage.written.archives.items()}
     return {
         "inputs": [{"name": each.name, "path": each.path, "archive": None} for each in stage.inputs],
-        "outputs": [{"name": each.name, "path": each.path, "archive": archive(each)} for each in stage.outputs],
+        "outputs": [{"name": each.name, "path": each.path, "archive": archives[each.name]} for each in stage.outputs],
     }
 
 

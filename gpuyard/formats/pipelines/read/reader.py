@@ -17,8 +17,6 @@ from gpuyard.formats.pipelines.read.checks import Links, check_links
 from gpuyard.formats.pipelines.read.findings import Finding, Findings, in_order, short
 from gpuyard.formats.pipelines.read.stage import Draft, read_stage
 
-__all__ = ["STAGE_LIMIT", "Checked", "Finding", "check", "check_bytes"]
-
 STAGE_LIMIT = 10_000
 
 _KEYS = ("name", "description", "experiment_id", "dataset_id", "image", "image_tag", "pyproject", "stages")

@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
+
 from gpuyard.formats.pipelines.fix.dependencies import Fixed
-from gpuyard.formats.pipelines.read.findings import short
-from gpuyard.formats.pipelines.read.reader import Checked, Finding
+from gpuyard.formats.pipelines.read.findings import Finding, short
+from gpuyard.formats.pipelines.read.reader import Checked
 
 _VALID, _INVALID = "\u2705", "\u274c"
 
@@ -26,7 +28,7 @@ def as_text(checked: Checked, before: Sequence[str] = ()) -> str:
             "",
             f"To add the missing dependencies: gpuyard pipeline validate -f {shlex.quote(checked.file)} --fix",
         ]
-    return "\n".join(map(_visible, lines))
+    return "\n".join(map(printable, lines))
 
 
 def as_json(checked: Checked, more: Mapping[str, Any] | None = None) -> str:
@@ -69,8 +71,3 @@ def encodable(text: str, encoding: str | None) -> str:
     if not _VALID.encode(encoding, "ignore"):
         text = text.replace(f"{_VALID} ", "").replace(f"{_INVALID} ", "")
     return text.encode(encoding, "backslashreplace").decode(encoding)
-
-
-def _visible(line: str) -> str:
-    """Escape the line breaks and terminal escapes that a name may hold."""
-    return line if line.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)

@@ -9,8 +9,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import F
 from gpuyard.core import quantities
 from gpuyard.core.node_selection import is_qualified_name
 from gpuyard.core.run import Resources
-from gpuyard.formats.pipelines.read.findings import Findings, short
-from gpuyard.formats.pipelines.read.keys import check_keys
+from gpuyard.formats.pipelines.read.findings import Findings, check_keys, short
 
 _GPUS = ("nvidia.com/gpu", "amd.com/gpu")
 _STANDARD = ("cpu", "memory", "ephemeral-storage")

@@ -3,18 +3,15 @@
 import re
 import shlex
 from dataclasses import dataclass
-from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import Field
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents.document import located
 
 from gpuyard.core.node_selection import read_selector, read_tolerations
-from gpuyard.core.run import Artifact, Toleration
 from gpuyard.core.validate import SHELLS_OWN, VARIABLE_NAME
-from gpuyard.formats.pipelines.pipeline import Stage
+from gpuyard.formats.pipelines.pipeline import Stage, Written
 from gpuyard.formats.pipelines.read.command import read_command
-from gpuyard.formats.pipelines.read.findings import Findings, short
-from gpuyard.formats.pipelines.read.keys import check_keys
+from gpuyard.formats.pipelines.read.findings import Findings, check_keys, short
 from gpuyard.formats.pipelines.read.resources import read_resources
 from gpuyard.formats.pipelines.read.storage import archive_kind, check_paths, read_artifacts, read_blobs
 
@@ -62,7 +59,7 @@ def read_stage(at: Field, number: int, findings: Findings) -> Draft:
     for key, advice in _OLD_KEYS.items():
         if at[key].given:
             findings.error(at[key], f"{title} uses '{key}', an older form that 'command' has replaced. {advice}")
-    kind = (at["type"].text() or "").strip() or "custom"
+    kind = at["type"].stripped() or "custom"
     if kind.lower() != "custom":
         findings.warn(at["type"], f"{title} has the type '{short(kind)}', and is run as 'custom', the only known one.")
     command = read_command(at, title, findings)
@@ -74,34 +71,20 @@ def read_stage(at: Field, number: int, findings: Findings) -> Draft:
     mounted = [(blob.path, item["mount_path"]) for blob, item in blobs]
     check_paths(mounted + [(artifact.path, item["path"]) for artifact, item in inputs])
     check_paths([(artifact.path, item["path"]) for artifact, item in outputs])
-    params, selector = _params(at["params"]), read_selector(at["node_selector"])
-    tolerations = read_tolerations(at["tolerations"])
-    mounts = [{"container": blob.container, "blob_url": blob.url, "mount_path": blob.path} for blob, _ in blobs]
-    sides = {"inputs": inputs, "outputs": outputs}
-    optional = {
-        "params": params,
-        "resources": written_resources,
-        "node_selector": selector,
-        "tolerations": [_written_toleration(each) for each in tolerations],
-        "blob_storage_config": mounts[0] if isinstance(at["blob_storage_config"].value, dict) else mounts,
-        "artifacts": {key: [_written_artifact(*each) for each in side] for key, side in sides.items() if side},
-    }
-    written = {
-        "name": name,
-        "type": "custom" if kind.lower() == "custom" else kind,
-        # ModelHub takes one string.
-        "command": at["command"].value if isinstance(at["command"].value, str) else shlex.join(command),
-        "depends_on": list(depends_on),
-        **{key: value for key, value in optional.items() if value},
-    }
+    written = Written(
+        command=at["command"].value if isinstance(at["command"].value, str) else shlex.join(command),
+        type="custom" if kind.lower() == "custom" else kind,
+        resources=written_resources,
+        archives={artifact.name: archive_kind(item["archive"]) for artifact, item in outputs},
+    )
     stage = Stage(
         name=name,
         command=command,
         depends_on=tuple(depends_on),
-        params=params,
+        params=_params(at["params"]),
         resources=resources,
-        node_selector=selector,
-        tolerations=tolerations,
+        node_selector=read_selector(at["node_selector"]),
+        tolerations=read_tolerations(at["tolerations"]),
         blobs=tuple(blob for blob, _ in blobs),
         inputs=tuple(artifact for artifact, _ in inputs),
         outputs=tuple(artifact for artifact, _ in outputs),
@@ -139,13 +122,3 @@ def _params(at: Field) -> dict[str, str]:
             entry.error('has no value. Write one in quotes, or "" for an empty one.')
         params[name] = entry.verbatim() or ""
     return params
-
-
-def _written_toleration(each: Toleration) -> dict[str, Any]:
-    seconds = {} if each.seconds is None else {"tolerationSeconds": each.seconds}
-    return {"key": each.key, "operator": each.operator, "value": each.value, "effect": each.effect, **seconds}
-
-
-def _written_artifact(artifact: Artifact, at: Field) -> dict[str, Any]:
-    kind = archive_kind(at["archive"])
-    return {"name": artifact.name, "path": artifact.path, **({"archive": {kind: {}}} if kind else {})}
