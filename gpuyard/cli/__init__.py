@@ -37,7 +37,7 @@ _SECTIONS = {
     ),
     "Test a cluster": (
         ("detect", "detect", "List this machine's GPUs and RDMA ports."),
-        ("snapshot", "snapshot", "Save what detect reads of the hardware, to replay it."),
+        ("snapshot", "detect", "Save what detect reads of the hardware, to replay it."),
         ("check", "check", "Find the faults in Slurm's configuration files."),
         ("burn-in", "burn_in", "Test nodes with all their GPUs under full load."),
         ("nccl", "nccl", "Test the fabric with collectives, and find a bad node."),

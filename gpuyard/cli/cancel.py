@@ -6,8 +6,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import
 
 from gpuyard.cli.common.commands import command
 from gpuyard.cli.common.flags import complete_runs
-from gpuyard.cli.common.output import new_client
-from gpuyard.cli.experiment.report import tell_slack
+from gpuyard.cli.common.output import new_client, tell_slack
 
 
 @command(example="gpuyard cancel knqh6")

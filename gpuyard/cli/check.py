@@ -21,18 +21,12 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster import che
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import encoding_of, text_of
 
 from gpuyard.cli.common.commands import command
-from gpuyard.cli.common.flags import format_option
+from gpuyard.cli.common.flags import format_option, read_with
 
 
-def _given_release(ctx: click.Context, param: click.Parameter, text: str | None) -> Release | None:
-    if text is None:
-        return None
-    try:
-        release = parse_release(text)
-    except GpuyardError as error:
-        raise click.BadParameter(str(error)) from error
-    if release not in RELEASES:
-        raise click.BadParameter(f"{release} is not a release that can be checked: {', '.join(map(str, RELEASES))}.")
+def _given_release(text: str) -> Release:
+    if (release := parse_release(text)) not in RELEASES:
+        raise GpuyardError(f"{release} is not a release that can be checked: {', '.join(map(str, RELEASES))}.")
     return release
 
 
@@ -42,7 +36,7 @@ def _given_release(ctx: click.Context, param: click.Parameter, text: str | None)
     "--slurm-version",
     "release",
     metavar="V",
-    callback=_given_release,
+    callback=read_with(_given_release),
     help=f"The release to check for, {OLDEST} to {NEWEST}.  [default: the installed one, else {NEWEST}]",
 )
 @format_option()

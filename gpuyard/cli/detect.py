@@ -1,4 +1,4 @@
-"""`gpuyard detect`."""
+"""`gpuyard detect`, and `gpuyard snapshot`, which saves what it reads."""
 
 import json
 from collections.abc import Iterator
@@ -11,23 +11,38 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.rea
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.tables import aligned
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.model import Gpu, Hardware, Port
-from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import Snapshot
-from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot_file import SIZE_LIMIT, load_snapshot
+from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import DEFAULT_TIMEOUT, Snapshot
+from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot_file import (
+    SIZE_LIMIT,
+    dump_snapshot,
+    load_snapshot,
+)
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.gres import by_type, gres_lines
 
 from gpuyard.cli.common.commands import command
 from gpuyard.cli.common.flags import format_option
-from gpuyard.cli.snapshot import root_option, timeout_option
 from gpuyard.log import logger
+
+_root_option = click.option(
+    "--root", type=click.Path(path_type=Path), metavar="DIR", help="Read sys, proc and dev below DIR.  [default: /]"
+)
+_timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(0, 3600),
+    default=DEFAULT_TIMEOUT,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long to wait for nvidia-smi.",
+)
 
 
 @command(example="gpuyard detect --format json")
-@root_option
+@_root_option
 @click.option("--replay", "saved", metavar="FILE", help="Read a file from `gpuyard snapshot` instead.")
 # The earlier spelling. In `submit`, --snapshot is a copy of the code.
 @click.option("--snapshot", "saved", hidden=True)
 @format_option("gres", help="gres prints lines for gres.conf.")
-@timeout_option
+@_timeout_option
 def detect(root: Path | None, saved: str | None, style: str, timeout: float) -> None:
     """List this machine's GPUs and RDMA ports. Exits with 1 if a GPU cannot be used, or has a fault."""
     if root is not None and saved is not None:
@@ -45,6 +60,22 @@ def detect(root: Path | None, saved: str | None, style: str, timeout: float) -> 
         click.echo(f"Problem: {problem.message}", err=True)
     if hardware.problems:
         raise SystemExit(1)
+
+
+@command(example="gpuyard snapshot -o node.json")
+@_root_option
+@_timeout_option
+@click.option("-o", "--output", metavar="FILE", default="-", help="Write to FILE instead of standard output.")
+def snapshot(root: Path | None, timeout: float, output: str) -> None:
+    """Save what detection reads, for `gpuyard detect --replay FILE` to replay."""
+    text = dump_snapshot(read_node(root or Path("/"), timeout, ports=True))
+    if output == "-":
+        click.echo(text, nl=False)
+        return
+    try:
+        Path(output).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise GpuyardError(f"Cannot write {output}: {error.strerror}. Choose another place.") from error
 
 
 def _replay(path: str) -> Snapshot:

@@ -7,18 +7,18 @@ import signal
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+import yaml
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.tables import aligned
 
 from gpuyard.cli.common.commands import Command, Group, command
 from gpuyard.cli.common.flags import format_option
-
-# Docker's client is slow to import, and `gpuyard --help` does not need it.
-if TYPE_CHECKING:
-    from gpuyard.lab.cluster import Lab
+from gpuyard.lab.access import inventory_owner
+from gpuyard.lab.cluster import Lab, lab_names
+from gpuyard.lab.description import Description, read_description
 
 _SIMULATED = "Slurm, systemd and cgroup fencing are real in the lab. The GPUs are simulated."
 
@@ -59,11 +59,6 @@ def up(file: Path | None, name: str | None, inventory: Path, dry_run: bool) -> N
 
     With no FILE: a controller, and nodes with 2 rtx4090, 4 a100 and 1 h100.
     """
-    import yaml
-
-    from gpuyard.lab.cluster import Lab
-    from gpuyard.lab.description import Description, read_description
-
     description = read_description(file) if file else Description()
     if dry_run:
         understood = description.as_file() | {"name": name or description.name}
@@ -82,8 +77,6 @@ def up(file: Path | None, name: str | None, inventory: Path, dry_run: bool) -> N
 @_name_option
 def down(name: str | None) -> None:
     """Remove the lab's nodes, network, /home, keys and inventory."""
-    from gpuyard.lab.cluster import lab_names
-
     chosen = _choose(name)
     if chosen is None or chosen.name not in lab_names():
         click.echo(f'No lab called "{name}" is up.' if name else "No lab is up.")
@@ -143,10 +136,7 @@ def shell(node: str | None, name: str | None, user: str, command: list[str]) -> 
     os.execvp(program, [program, *terminal, *options, "--", *remote])
 
 
-def _choose(name: str | None) -> "Lab | None":
-    from gpuyard.lab.access import inventory_owner
-    from gpuyard.lab.cluster import Lab, lab_names
-
+def _choose(name: str | None) -> Lab | None:
     if name:
         return Lab(name)
     names = lab_names()
@@ -157,7 +147,7 @@ def _choose(name: str | None) -> "Lab | None":
     return Lab(names[0]) if names else None
 
 
-def _status(chosen: "Lab") -> dict[str, Any]:
+def _status(chosen: Lab) -> dict[str, Any]:
     record, states = chosen.record, chosen.states()
     return {
         "name": chosen.name,

@@ -8,8 +8,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import
 
 from gpuyard.cli.common.commands import command
 from gpuyard.cli.common.flags import format_option, run_argument
-from gpuyard.cli.common.output import as_json, echo_json, echo_status, exit_unless_good, new_client
-from gpuyard.cli.experiment.report import tell_slack
+from gpuyard.cli.common.output import as_json, echo_json, echo_status, exit_unless_good, new_client, tell_slack
 from gpuyard.client.backends import capabilities
 from gpuyard.client.client import Client
 from gpuyard.core.records import Record

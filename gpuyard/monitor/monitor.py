@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.gres_text import Gpus
 
 from gpuyard.client.client import Client
+from gpuyard.core.cluster_state import Cluster, Node
 from gpuyard.core.records import Record
 from gpuyard.core.run import Target
 from gpuyard.core.status import RunStatus
-from gpuyard.monitor import clusters, totals
+from gpuyard.monitor import totals
 from gpuyard.monitor.bandwidth import Bandwidth
 from gpuyard.monitor.feed import Feed
 from gpuyard.monitor.logs import Logs
@@ -32,7 +34,7 @@ class Monitor:
         self._logs = Logs(client, interval)
         self._sweeps = Sweeps(client, interval)
         sources: dict[str, Callable[[], Any]] = {
-            "cluster": lambda: totals.describe(clusters.read(client, target)),
+            "cluster": lambda: totals.describe(read_cluster(client, target)),
             "runs": self._runs.read,
         }
         if plots:
@@ -76,3 +78,14 @@ class Monitor:
         if not (found := self._runs.shown.get(run_id)):
             raise NotShown("That run is not among the newest. Start the monitor with a higher --limit.")
         return found
+
+
+def read_cluster(client: Client, target: Target) -> Cluster:
+    """Read a cluster, in as much detail as its backend gives."""
+    if surveyed := client.survey(target):
+        return surveyed
+    nodes = []
+    for node in client.nodes(target):
+        gpus = [Gpus("+".join(node.gpu_types), node.gpus, None)] if node.gpus else []
+        nodes.append(Node(node.name, node.state, node.available, gpus, node.partitions))
+    return Cluster(nodes)

@@ -9,7 +9,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 
 from gpuyard.client.client import Client
 from gpuyard.core.run import Array, Job, Placement, Resources, Run, Target
-from gpuyard.monitor import clusters
+from gpuyard.monitor.monitor import read_cluster
 from tests.cluster.slurm import eventually
 from tests.support.backend_contract import check_the_life_of_runs
 from tests.support.messages import logged
@@ -240,7 +240,7 @@ def test_a_job_runs_on_the_other_cluster_and_is_found_there_from_any_shell(site,
 def test_the_monitor_the_nodes_and_the_accounts_are_the_other_clusters(site, client):
     record = client.submit(run(options=HELD), FAR)
 
-    seen = clusters.read(client, FAR)
+    seen = read_cluster(client, FAR)
 
     assert [node.name for node in seen.nodes] == [node.name for node in client.nodes(FAR)] == ["f1"]
     assert [job.name for job in seen.jobs] == [f"a.{record.id}"]

@@ -1,17 +1,16 @@
 """What `gpuyard nccl` and `gpuyard burn-in` do alike before they submit."""
 
 import signal
-from dataclasses import replace
 from typing import Any
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.cli.common.commands import stacked
+from gpuyard.cli.common.commands import errors_as, stacked
 from gpuyard.cli.common.options import option
 from gpuyard.cli.common.output import new_client
 from gpuyard.core.options import absolute
 from gpuyard.core.run import Target
+from gpuyard.formats.command.values import absolute_mount
 from gpuyard.formats.nccl.request import Setting
 from gpuyard.formats.nccl.run.waiting import Cluster
 from gpuyard.target.runtimes import is_image_file
@@ -31,19 +30,13 @@ def resolved(options: dict[str, Any], target: Target) -> dict[str, Any]:
         return options
     if options["image"] and is_image_file(options["image"]):
         options["image"] = absolute(options["image"])
-    options["mount"] = tuple(
-        replace(mount, source=source, target=source if mount.source == mount.target else mount.target)
-        for mount in options["mount"]
-        for source in [absolute(mount.source)]
-    )
+    options["mount"] = tuple(map(absolute_mount, options["mount"]))
     return options
 
 
 def begin(request: Setting, target: Target) -> Cluster:
-    try:
+    with errors_as(click.UsageError):
         request.validate()
-    except GpuyardError as error:
-        raise click.UsageError(str(error)) from None
     # Like Ctrl-C, these cancel the job. Under nohup, a hang-up stays ignored.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:

@@ -1,8 +1,9 @@
 """The classes of every command and group: their help, --debug, and the import of a command only when it is used."""
 
+import contextlib
 import errno
 import importlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -50,6 +51,15 @@ def heading(title: str) -> Decorator:
         return function
 
     return decorate
+
+
+@contextlib.contextmanager
+def errors_as(kind: type[click.ClickException]) -> Iterator[None]:
+    """Raise a GpuyardError as one of click's errors, which decides the exit status."""
+    try:
+        yield
+    except GpuyardError as error:
+        raise kind(str(error)) from None
 
 
 class _Base(click.Command):

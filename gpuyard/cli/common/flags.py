@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.cli.common.commands import Decorator, flag
+from gpuyard.cli.common.commands import Decorator, errors_as, flag
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -40,10 +40,8 @@ def read_with(
     """Return an option's callback that turns `parse`'s complaint into a usage error."""
 
     def callback(ctx: click.Context, param: click.Parameter, given: str | tuple[str, ...] | None) -> Any:
-        try:
+        with errors_as(click.BadParameter):
             parsed = tuple(map(parse, given)) if isinstance(given, tuple) else None if given is None else parse(given)
-        except GpuyardError as error:
-            raise click.BadParameter(str(error)) from None
         return given if keep_text else parsed
 
     return callback

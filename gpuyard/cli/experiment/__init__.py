@@ -151,10 +151,10 @@ def run(
     prepared = runner.prepare(file, options, target, earlier, client, settings)
     if isinstance(prepared, Record):
         logger.info(f"Every job of run {prepared.id} has done its work, so there is nothing to resume.")
-        if dry_run:
-            echo_json({"dry_run": "", "trials": []}) if style == "json" else None
-        else:
+        if not dry_run:
             _show(client, prepared, settings, wait, style)
+        elif style == "json":
+            echo_json({"dry_run": "", "trials": []})
         return
     logger.info(str(prepared))
     if dry_run:

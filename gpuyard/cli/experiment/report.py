@@ -9,9 +9,7 @@ from click.shell_completion import CompletionItem
 from gpuyard.cli.common.commands import command
 from gpuyard.cli.common.flags import complete_runs, format_option
 from gpuyard.cli.common.output import echo_json, new_client
-from gpuyard.client.client import Client
-from gpuyard.core.records import Record
-from gpuyard.core.status import RunStatus
+from gpuyard.formats.experiments.report import collect
 
 
 def _complete_source(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
@@ -33,8 +31,6 @@ def report(source: str | None, output: Path | None, style: str) -> None:
     RUN is an id, or its start or end; the default is the newest experiment. A FOLDER of results is read as it is. The
     exit status is 0 if the experiment has succeeded.
     """
-    from gpuyard.formats.experiments.report import collect
-
     if source and (os.sep in source or os.path.isdir(source)):
         if output:
             raise click.UsageError("A folder's report is written in that folder. Give --output only with a run.")
@@ -49,11 +45,3 @@ def report(source: str | None, output: Path | None, style: str) -> None:
         click.echo(outcome.text())
     if not outcome.passed:
         raise SystemExit(1)
-
-
-def tell_slack(client: Client, record: Record, status: RunStatus) -> None:
-    """For a command that has learnt a run's status: post its end, if that is left to this machine."""
-    if status.incidental and not status.state.active:
-        from gpuyard.formats.experiments.run import slack
-
-        slack.conclude(client, record, status, client.settings)

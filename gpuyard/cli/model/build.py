@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from gpuyard.cli.common.commands import command
+from gpuyard.cli.common.commands import command, errors_as
 from gpuyard.cli.common.flags import format_option
 from gpuyard.cli.common.output import echo_json, echo_table, new_client
 from gpuyard.cli.model.options import (
@@ -13,7 +13,6 @@ from gpuyard.cli.model.options import (
     FILE,
     BadArguments,
     Shared,
-    bad_arguments,
     echo_explanation,
     model_target_options,
     shared_options,
@@ -38,7 +37,7 @@ def discover(tags: tuple[str, ...], verbose: bool, style: str) -> None:
     """List the models of this folder, or of $MODEL_DIR."""
     models = discovery.discover(discovery.project_root())
     if tags:
-        with bad_arguments():
+        with errors_as(BadArguments):
             models = discovery.select(models, tags)
     # Each has had its warning.
     models = [model for model in models if not model.faults]
@@ -88,7 +87,7 @@ def build(
     root = discovery.project_root()
     models = discovery.discover(root)
     batch: dict[str, BatchEntry] = {}
-    with bad_arguments():
+    with errors_as(BadArguments):
         if batch_manifest:
             models, batch = manifests.read_batch(batch_manifest, models)
         else:

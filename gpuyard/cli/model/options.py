@@ -1,17 +1,15 @@
 """What `gpuyard model build` and `gpuyard model run` have in common. The flags and exit codes are madengine's."""
 
-import contextlib
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.text import printable
 
-from gpuyard.cli.common.commands import Decorator, Function
+from gpuyard.cli.common.commands import Decorator, Function, errors_as
 from gpuyard.cli.common.options import filled_in, target_options
 from gpuyard.cli.common.output import echo_json
 from gpuyard.core.run import Target
@@ -37,15 +35,6 @@ class BadArguments(click.ClickException):
     exit_code = BAD_ARGUMENTS
 
 
-@contextlib.contextmanager
-def bad_arguments() -> Iterator[None]:
-    """Put it around whatever reads the user's flags and context."""
-    try:
-        yield
-    except GpuyardError as error:
-        raise BadArguments(str(error)) from None
-
-
 @dataclass(frozen=True)
 class Shared:
     tags: tuple[str, ...]
@@ -61,11 +50,11 @@ class Shared:
     explain: bool
 
     def context(self, saved: Mapping[str, Any] | None = None) -> Context:
-        with bad_arguments():
+        with errors_as(BadArguments):
             return read_context(self.additional_context, self.additional_context_file, saved=saved)
 
     def build_options(self, **more: Any) -> BuildOptions:
-        with bad_arguments():
+        with errors_as(BadArguments):
             return BuildOptions(
                 registry=self.registry or None,
                 clean_cache=self.clean_docker_cache,
@@ -110,16 +99,16 @@ def shared_options(*manifest_output_flags: str) -> Decorator:
 
 
 def target_for(context: Context, target: Target) -> Target:
-    """`target` is what job_options.target_options gave. For a model it is the context that names the backend."""
+    """Complete the flags' target. Unless --backend is given, the context names the backend."""
     source = click.get_current_context().get_parameter_source("backend")
     asked = target.backend if source == click.core.ParameterSource.COMMANDLINE else context.target
-    with bad_arguments():
+    with errors_as(BadArguments):
         check_backend(asked, context.target)
     return filled_in(replace(target, backend=asked))
 
 
 def echo_explanation(context: Context, models: Sequence[Model], machine: Machine, style: str) -> None:
-    with bad_arguments():
+    with errors_as(BadArguments):
         explained = {model.name: context.explain(model, machine) for model in models}
     if style == "json":
         columns = ("key", "value", "origin")

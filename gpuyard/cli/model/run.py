@@ -10,11 +10,10 @@ from typing import Any
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.cli.common.backup import back_up
-from gpuyard.cli.common.commands import Function, command, flag
+from gpuyard.cli.common.commands import Function, command, errors_as, flag
 from gpuyard.cli.common.flags import format_option, run_argument
 from gpuyard.cli.common.options import purpose_option
-from gpuyard.cli.common.output import as_json, copy_out, echo_json, new_client
+from gpuyard.cli.common.output import as_json, back_up, copy_out, echo_json, new_client, print_dry_run
 from gpuyard.cli.model.compare import direction_options
 from gpuyard.cli.model.options import (
     BUILD_FAILED,
@@ -23,7 +22,6 @@ from gpuyard.cli.model.options import (
     RUN_FAILED,
     BadArguments,
     Shared,
-    bad_arguments,
     echo_explanation,
     model_target_options,
     shared_options,
@@ -31,7 +29,6 @@ from gpuyard.cli.model.options import (
 )
 from gpuyard.client.backends import capabilities
 from gpuyard.client.client import Client
-from gpuyard.core import shell
 from gpuyard.core.records import Record
 from gpuyard.core.run import Target
 from gpuyard.formats.models.build import manifest as manifests
@@ -79,7 +76,7 @@ def _baseline_options(command: Function) -> Function:
         )
         if not baseline and any(directions.values()):
             raise BadArguments("--lower-is-better and --higher-is-better have no effect without --baseline.")
-        with bad_arguments():
+        with errors_as(BadArguments):
             read = _Baseline(compare.read_rows(baseline), tolerance, directions) if baseline else None
         return command(*args, baseline=read, **rest)
 
@@ -158,7 +155,7 @@ def run(
         own_files=tuple(filter(None, [shared.summary_output])),
     )
     client = new_client()
-    with bad_arguments():
+    with errors_as(BadArguments):
         manifest = manifests.read(manifest_file) if manifest_file else None
         flags = {"mirrorlocal": force_mirror_local, "gen_sys_env_details": sys_env_details}
         context = shared.context(manifest.context if manifest else None).with_flags(flags)
@@ -171,7 +168,7 @@ def run(
         starter.check()
     if dry_run:
         text, ledger = starter.describe()
-        echo_json({"dry_run": text}) if style == "json" else copy_out([shell.encoded(text)])
+        print_dry_run(text, style)
         raise SystemExit(BUILD_FAILED if ledger.build_failed else 0)
     try:
         started = starter.start()

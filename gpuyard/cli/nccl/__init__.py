@@ -4,14 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.cli.common.backup import back_up
 from gpuyard.cli.common.cluster_tests import begin, container_options, resolved
-from gpuyard.cli.common.commands import Decorator, Group, command, flag, heading, stacked
+from gpuyard.cli.common.commands import Decorator, Group, command, errors_as, flag, heading, stacked
 from gpuyard.cli.common.flags import dry_run_option, format_option, read_with
 from gpuyard.cli.common.options import option, placement_options, purpose_option, target_options
-from gpuyard.cli.common.output import echo_json, print_dry_run
+from gpuyard.cli.common.output import back_up, echo_json, print_dry_run
 from gpuyard.cli.nccl.report import expectation_from, print_verdict, verdict_options
 from gpuyard.core import units
 from gpuyard.core.options import absolute
@@ -169,10 +167,8 @@ def run(
     The exit status is 1 unless the verdict is good. Ctrl-C cancels the job. A backend that has
     no jobs of several nodes tests one.
     """
-    try:
+    with errors_as(click.UsageError):
         options["test_option"] = requests.words(options["test_option"], "--test-option")
-    except GpuyardError as error:
-        raise click.UsageError(str(error)) from None
     request = Request(**resolved(options, target))
     if request.binary and "/" in request.binary and not (target.host or request.image):
         request = replace(request, binary=absolute(request.binary))

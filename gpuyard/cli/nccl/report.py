@@ -8,7 +8,7 @@ from typing import Any
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.cli.common.commands import command, stacked
+from gpuyard.cli.common.commands import command, errors_as, stacked
 from gpuyard.cli.common.flags import format_option
 from gpuyard.formats.nccl.floors import PLATFORMS
 from gpuyard.formats.nccl.log.reader import parse_baseline, parse_log
@@ -50,11 +50,9 @@ def expectation_from(
     if tolerance is not None and compare is None:
         raise click.UsageError("--tolerance has no effect without --compare.")
     baseline = () if compare is None else parse_baseline(_chunks(compare), _name(compare))
-    try:
+    with errors_as(click.UsageError):
         allowed = Expectation.tolerance if tolerance is None else tolerance
         return Expectation(min_busbw, platform, ranks, hosts, baseline, allowed, fabric)
-    except GpuyardError as error:
-        raise click.UsageError(str(error)) from error
 
 
 def print_verdict(verdict: Verdict, style: str) -> None:

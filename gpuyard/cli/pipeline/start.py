@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import click
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.cli.common.backup import back_up
-from gpuyard.cli.common.commands import command, flag
+from gpuyard.cli.common.commands import command, errors_as, flag
 from gpuyard.cli.common.flags import complete_runs, dry_run_option, format_option, read_with
 from gpuyard.cli.common.options import backend_option, option, options_for, purpose_option
-from gpuyard.cli.common.output import as_json, copy_out, echo_json, echo_status, new_client, print_dry_run
+from gpuyard.cli.common.output import as_json, back_up, copy_out, echo_json, echo_status, new_client, print_dry_run
 from gpuyard.client.client import Client
 from gpuyard.core import units
 from gpuyard.core.records import Record
@@ -97,10 +95,8 @@ def _options(backend: str, given: dict[str, Any]) -> Options:
     for name in ("host", "folder"):
         if backend in taking("host") and given[name] is None:
             given[name] = os.environ.get(f"GPUYARD_{name.upper()}")
-    try:
+    with errors_as(click.UsageError):
         return Options.read(lambda name: _FLAGS.get(name, f"--{name.replace('_', '-')}"), backend=backend, **given)
-    except GpuyardError as error:
-        raise click.UsageError(str(error)) from None
 
 
 def _wait(client: Client, record: Record, quiet: bool, style: str) -> None:

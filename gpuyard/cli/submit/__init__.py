@@ -6,11 +6,10 @@ from typing import Unpack
 import click
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.cli.common.backup import back_up
 from gpuyard.cli.common.commands import command, stacked
 from gpuyard.cli.common.flags import dry_run_option, format_option
 from gpuyard.cli.common.options import option, target_options
-from gpuyard.cli.common.output import as_json, copy_out, echo_json, exit_unless_good, new_client, print_dry_run
+from gpuyard.cli.common.output import as_json, back_up, copy_out, echo_json, exit_unless_good, new_client, print_dry_run
 from gpuyard.cli.submit.sbatch_flags import WithSbatchFlags, flags_given
 from gpuyard.client.client import Client
 from gpuyard.core.options import TargetOptions
@@ -66,13 +65,10 @@ def submit(
         _interact(client, run, target)
     elif wait:
         _wait(client, client.submit(run, target), style)
-    elif style == "json":
-        echo_json(as_json(record := client.submit(run, target), None))
-        back_up(client, record)
     else:
         record = client.submit(run, target)
-        click.echo(record.id)
-        if sys.stderr.isatty():
+        echo_json(as_json(record, None)) if style == "json" else click.echo(record.id)
+        if style != "json" and sys.stderr.isatty():
             logger.info(f"Queued. See: gpuyard status {record.id[-5:]}; gpuyard logs -f {record.id[-5:]}")
         back_up(client, record)
 

@@ -23,7 +23,7 @@ from gpuyard.formats.command.options import Options
 from gpuyard.formats.command.sbatch import script as scripts
 from gpuyard.formats.command.sbatch import syntax
 from gpuyard.formats.command.sbatch.translate import Use, with_sbatch_options
-from gpuyard.formats.command.values import parse_memory, parse_time_limit
+from gpuyard.formats.command.values import absolute_mount, parse_memory, parse_time_limit
 from gpuyard.log import logger
 from gpuyard.target.runtimes import is_image_file
 
@@ -177,12 +177,7 @@ def _from_here(job: Job) -> Job:
             venv=job.venv and absolute(job.venv),
             conda=absolute(job.conda) if job.conda and "/" in job.conda else job.conda,
         )
-    mounts = [
-        replace(mount, source=absolute(mount.source), target=absolute(mount.target))
-        if mount.source == mount.target
-        else replace(mount, source=absolute(mount.source))
-        for mount in job.mounts
-    ]
+    mounts = [absolute_mount(mount) for mount in job.mounts]
     workdir, venv = job.workdir, job.venv
     if not job.code and not (workdir or "").startswith("/") and here != "/":
         # The user's own mount of this folder, read-only perhaps, is not undone by a second one.

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
+from gpuyard.client.snapshots.selection import take
 from gpuyard.core.records import default_home
 from gpuyard.core.run import Code, Job
 from gpuyard.formats.command.arguments import shell_texts
@@ -66,9 +67,6 @@ class _Copy:
 
     @functools.cached_property
     def _entries(self) -> Iterable[str]:
-        # Imported here, so that other jobs do not wait for it.
-        from gpuyard.client.snapshots.selection import take
-
         return take(self._code, {}, [default_home()]).entries
 
     def is_file(self, relative: str) -> bool:

@@ -35,6 +35,12 @@ def parse_mount(text: str) -> Mount:
     return Mount(source, rest[0] if rest else source, mode == "ro")
 
 
+def absolute_mount(mount: Mount) -> Mount:
+    """Start a relative source at the current folder. A target that is the same path follows it."""
+    source = absolute(mount.source)
+    return Mount(source, source if mount.source == mount.target else mount.target, mount.read_only)
+
+
 def parse_claim(text: str) -> Claim:
     if not (found := re.fullmatch(r"([^:]+):(/[^:]*)(?::(ro|rw))?", text, re.IGNORECASE)):
         raise GpuyardError(f'"{text}" is not a claim to mount. Write NAME:/PATH or NAME:/PATH:ro.')

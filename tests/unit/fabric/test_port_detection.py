@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuyard.cli.detect import detect as detect_command
-from gpuyard.cli.snapshot import snapshot as snapshot_command
+from gpuyard.cli.detect import snapshot as snapshot_command
 from tests.unit.hardware.bench import Bench
 
 DOWN = {"state": "1: DOWN", "phys_state": "2: Polling", "rate": "10 Gb/sec (4X SDR)"}

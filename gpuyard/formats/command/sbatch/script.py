@@ -24,6 +24,8 @@ from gpuyard.target.transports import transport_to
 _SUFFIXES = (".sbatch", ".slurm")
 # Slurm's default for max_script_size.
 _LARGEST = 4 << 20
+# How a compiled program starts, which need not be read in full.
+_ELF = b"\x7fELF"
 
 
 @frozen
@@ -170,7 +172,7 @@ def _read_here(path: str, options: Options) -> str | None:
         if file and os.path.isfile(file) and os.access(file, os.R_OK):
             with open(file, "rb") as stream:
                 start = stream.read(1024)
-                return None if _is_binary(start) else _decoded(start + stream.read(_LARGEST), path)
+                return None if start.startswith(_ELF) else _decoded(start + stream.read(_LARGEST), path)
     return None
 
 
@@ -184,7 +186,7 @@ def _read_there(path: str, options: Options, target: Target) -> str | None:
     reply = transport_to(target).execute("\n".join(lines))
     if reply.code != 0:
         raise GpuyardError(f"Could not reach {target.host}: {reply.complaint}")
-    return _decoded(reply.output, path) if reply.output and not _is_binary(reply.output[:1024]) else None
+    return _decoded(reply.output, path) if reply.output and not reply.output.startswith(_ELF) else None
 
 
 def _agreed(here: str | None, there: str | None, path: str, target: Target, is_named_so: bool) -> str | None:
@@ -196,11 +198,6 @@ def _agreed(here: str | None, there: str | None, path: str, target: Target, is_n
             "To run this one, add --snapshot or copy it there. To run that one, submit from another folder."
         )
     return here
-
-
-def _is_binary(start: bytes) -> bool:
-    """Whether this is a compiled program, which need not be read in full."""
-    return start.startswith(b"\x7fELF")
 
 
 def _decoded(content: bytes, path: str) -> str | None:

@@ -73,10 +73,11 @@ def with_sbatch_options(options: Options, flags: Sequence[Option], lines: Sequen
     return translation.finish()
 
 
-def _asks_for_gpus(option: Option) -> bool:
-    if option.name == "gres":
-        return any(map(_GPU_GRES.fullmatch, (option.value or "").split(",")))
-    return _OURS_FOR.get(option.name) == "gpus"
+def _ours_for(option: Option) -> str | None:
+    """Return gpuyard's option for the same thing, if it has one."""
+    if option.name == "gres" and any(map(_GPU_GRES.fullmatch, (option.value or "").split(","))):
+        return "gpus"
+    return _OURS_FOR.get(option.name)
 
 
 class _Translation:
@@ -90,11 +91,10 @@ class _Translation:
         self._faults: list[str] = []
 
     def choose(self, flags: Sequence[Option], lines: Sequence[Option]) -> None:
-        spelled = {"gpus" if _asks_for_gpus(each) else _OURS_FOR.get(each.name) for each in flags}
         for each in flags:
-            if (ours := "gpus" if _asks_for_gpus(each) else _OURS_FOR.get(each.name)) in self._ours:
+            if (ours := _ours_for(each)) in self._ours:
                 self._faults.append(each.fault(f"gpuyard's own option for {ours} is given too. Keep one."))
-        decided = {*self._ours, *spelled} - {None}
+        decided = {*self._ours, *map(_ours_for, flags)} - {None}
         for each in lines:
             if each.name == "gres" and "gpus" in decided:
                 others = [part for part in (each.value or "").split(",") if not _GPU_GRES.fullmatch(part)]
