@@ -72,7 +72,7 @@ class Run:
 
     def logs(self, follow: bool = False, *, index: int | None = None) -> Iterator[str]:
         """Yield the output line by line, with the line ends. `index` chooses one task of an array."""
-        tasks = [(job.name, each) for job in self._record.run.jobs for each in job.indices if index in (None, each)]
+        tasks = [task for task in self._record.run.tasks if index in (None, task[1])]
         if not tasks:
             raise GpuyardError(f"Run {self.id} has no task with the index {index!r}.")
         return _lines(self._client.logs(self._record, tasks, follow))

@@ -25,7 +25,7 @@ def logs(run_id: str | None, job_name: str | None, index: int | None, follow: bo
     """
     client = new_client()
     record, job_name = find_job(client, run_id, job_name)
-    tasks = [(job.name, each) for job in record.run.jobs for each in job.indices]
+    tasks = record.run.tasks
     chosen = [task for task in tasks if job_name in (None, task[0]) and index in (None, task[1])]
     if not chosen:
         labels = [TaskStatus(*task, State.UNKNOWN).label for task in tasks]

@@ -17,7 +17,7 @@ from gpuyard.backends.registry import BACKENDS, capabilities, has, load
 from gpuyard.client import origin, polling, readiness, shared_folders, targets
 from gpuyard.client.interruption import withdrawn_if_stopped
 from gpuyard.config import Settings, load_or_warn
-from gpuyard.core import shell, snapshot_precedence
+from gpuyard.core import shell
 from gpuyard.core.capabilities import Images
 from gpuyard.core.history import REFUSED, History
 from gpuyard.core.records import Record, Records, default_home, new_id
@@ -25,6 +25,7 @@ from gpuyard.core.request import NotAnswered, Request
 from gpuyard.core.run import Run, Target
 from gpuyard.core.secrets import serving_key
 from gpuyard.core.status import RunStatus, State, TaskKey, TaskStatus
+from gpuyard.core.task_script import with_snapshot_hook
 from gpuyard.core.validate import validate
 from gpuyard.log import logger
 from gpuyard.target.runtimes import is_image_file
@@ -127,7 +128,7 @@ class Client:
             from gpuyard.client.images import importing
 
             files = {uri: importing.image_file(uri, folder) for uri in uris}
-        request = backend.render(replace(record, run=snapshot_precedence.with_hook(record.run)), files)
+        request = backend.render(replace(record, run=with_snapshot_hook(record.run)), files)
         return record, replace(request, warnings=[*warnings, *request.warnings]), files
 
     def resolved(self, target: Target, ask: bool = True) -> Target:
@@ -174,11 +175,11 @@ class Client:
             logger.warning(f"{job.name}: {REFUSED}.")
         return record
 
-    def interact(self, run: Run, target: Target, secrets: Mapping[str, str] | None = None) -> int:
+    def interact(self, run: Run, target: Target) -> int:
         """Run a job that has the label INTERACTIVE on our terminal, and return its exit status."""
         from gpuyard.target.transports.terminal import run_on_terminal
 
-        record, request, values = self._put_in_place(run, target, secrets)
+        record, request, values = self._put_in_place(run, target)
         try:
             # `prepare` has refused a backend that is not interactive.
             argv = cast(base.Interactive, self._backend(record.target)).interactive(record, request, values)
@@ -197,7 +198,7 @@ class Client:
         return code
 
     def _put_in_place(
-        self, run: Run, target: Target, secrets: Mapping[str, str] | None, reword: Reword | None = None
+        self, run: Run, target: Target, secrets: Mapping[str, str] | None = None, reword: Reword | None = None
     ) -> tuple[Record, Request, dict[str, str]]:
         """All that has to succeed before anything queues, with the quick refusals first."""
         keys, made_key = serving_key.complete(run, {**os.environ, **(secrets or {})})
@@ -239,7 +240,8 @@ class Client:
 
     def key_file(self, record: Record) -> Path:
         """Return the file that holds the key which was made for a run's server, until the run has ended."""
-        return serving_key.key_file(self._home, record.id)
+        # Apart from the records, which are shared and backed up.
+        return self._home / "keys" / record.id
 
     def _secret_values(self, record: Record, given: Mapping[str, str] | None) -> dict[str, str]:
         known = {**os.environ, **targets.proxies(record.target, self.settings), **(given or {})}
@@ -254,7 +256,7 @@ class Client:
 
     def _end(self, record: Record, state: State, code: int | None, reason: str) -> None:
         """Record the end of a run that the target knows nothing of."""
-        tasks = [TaskStatus(job.name, index, state, code, reason) for job in record.run.jobs for index in job.indices]
+        tasks = [TaskStatus(*task, state, code, reason) for task in record.run.tasks]
         self._note(record, "ended", tasks=list(map(asdict, tasks)))
         self._release(record)
 

@@ -11,7 +11,7 @@ from gpuyard.client import origin
 from gpuyard.core.history import History
 from gpuyard.core.records import Record
 from gpuyard.core.run import Target
-from gpuyard.core.status import RunStatus, State, TaskStatus
+from gpuyard.core.status import RunStatus
 
 # In the folder of a run that has ended, until what it held has been released.
 _UNRELEASED = ".unreleased"
@@ -37,8 +37,7 @@ def statuses(
     fresh = {}
     for record in records:
         if (tasks := histories[record.id].open_tasks) and (why := origin.out_of_reach(record)):
-            unknown = (TaskStatus(job, index, State.UNKNOWN, reason=why) for job, index in tasks)
-            fresh[record.id] = histories[record.id].status(unknown, reached=False)
+            fresh[record.id] = histories[record.id].unreached(why)
         elif tasks:
             polls[replace(record.target, folder=None)].append(PollRequest(record, tasks, look_only))
         elif not look_only and (record.folder / _UNRELEASED).exists():

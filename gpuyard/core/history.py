@@ -53,9 +53,12 @@ class History:
 
     @property
     def open_tasks(self) -> list[TaskKey]:
-        return [
-            (job.name, index) for job in self.run.jobs for index in job.indices if (job.name, index) not in self.ended
-        ]
+        return [task for task in self.run.tasks if task not in self.ended]
+
+    def unreached(self, why: str) -> RunStatus:
+        """Return the status of a run whose open tasks cannot be asked after."""
+        unknown = [TaskStatus(*task, State.UNKNOWN, reason=why) for task in self.open_tasks]
+        return self.status(unknown, reached=not unknown)
 
     def status(self, fresh: Iterable[TaskStatus] = (), reached: bool = True) -> RunStatus:
         tasks = {task.key: replace(task, scheduler_id=self.ids.get(task.job, task.scheduler_id)) for task in fresh}

@@ -298,6 +298,11 @@ class Run:
     hints: tuple[str, ...] = field(default=(), compare=False)
 
     @property
+    def tasks(self) -> list[tuple[str, int | None]]:
+        """Each task as its job's name and its index."""
+        return [(job.name, index) for job in self.jobs for index in job.indices]
+
+    @property
     def is_interactive(self) -> bool:
         return self.labels.get(INTERACTIVE) == "true"
 

@@ -21,10 +21,6 @@ _CHORE = (
 _CHORES = re.compile(rf"\s*(?:if\s+(?:!\s)?)?{_CHORE}(?:(?:&&|\|\||;\s*then\s){_CHORE})*(?:;\s*(?:then|fi)\s*)?")
 
 
-def _calls_srun(line: str) -> bool:
-    return bool(_SRUN.search(line))
-
-
 def srun_lines(text: str) -> Iterator[int]:
     """Yield the number of each line that has srun as a command."""
     end = None
@@ -32,7 +28,7 @@ def srun_lines(text: str) -> Iterator[int]:
         if end:
             end = None if line.strip() == end else end
         elif not line.lstrip().startswith("#"):
-            if _calls_srun(_MESSAGE.sub("", line)):
+            if _SRUN.search(_MESSAGE.sub("", line)):
                 yield number
             if document := _DOCUMENT.match(line):
                 end = document[1]
@@ -67,7 +63,7 @@ def overlooks_failed_steps(text: str) -> bool:
     """Whether a script would go on after a failed srun without having looked. In doubt it is taken to have looked."""
     lines = commands(with_srun_spelled_out(text))
     # Also behind a program such as `time`.
-    steps = [line for line in lines if _calls_srun(line) or re.search(r"[\s/]srun\s", line)]
+    steps = [line for line in lines if _SRUN.search(line) or re.search(r"[\s/]srun\s", line)]
     # A step in the background that nothing waits for is a server, which may end in any way.
     in_background = any(re.search(r"(?<![&>|<])&(?![&>])", line) for line in steps)
     waits_for_all = any(re.search(r"(?:^|[;&])\s*wait\s*(?:$|[;#])", line) for line in lines)

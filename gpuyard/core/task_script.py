@@ -5,10 +5,12 @@ about whether the image's value wins.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 
-from gpuyard.core import gpu_check, own_folder, shell, snapshot_precedence
+from gpuyard.core import gpu_check, own_folder, shell
 from gpuyard.core.launchers import LAUNCHERS
-from gpuyard.core.run import Job
+from gpuyard.core.run import Job, Run
 
 # Where a container finds the job's folder.
 INSIDE = "/.gpuyard"
@@ -124,11 +126,20 @@ def task_script(job: Job, preamble: Sequence[str] = (), in_workdir: bool = False
         lines += [f"_env={shell.path(job.venv)}", _VENV]
     lines += [f'export {name}={shell.word(first)}"${{{name}:+:${name}}}"' for name, first in job.prepend.items()]
     if job.code:
-        lines += snapshot_precedence.lines(copy)
+        # Turns on the hook of `with_snapshot_hook`.
+        lines.append(f'export GPUYARD_SNAPSHOT={copy} PYTHONPATH="$GPUYARD_FILES${{PYTHONPATH:+:$PYTHONPATH}}"')
     if job.image:
         lines.append(_APPTAINERS_LIBRARIES)
     lines += gpu_check.lines(job, in_pod)
     return "\n".join([*lines, *LAUNCHERS[job.launcher].lines(job), ""])
+
+
+def with_snapshot_hook(run: Run) -> Run:
+    """Give each job with code the hook that puts its snapshot ahead of an editable install. It is not recorded."""
+    if not any(job.code for job in run.jobs):
+        return run
+    hook = {"sitecustomize.py": Path(__file__).with_name("snapshot_hook.py").read_text(encoding="utf-8")}
+    return replace(run, jobs=tuple(replace(job, files={**job.files, **hook}) if job.code else job for job in run.jobs))
 
 
 def job_folder(job: Job) -> str:

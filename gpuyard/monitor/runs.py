@@ -11,7 +11,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from gpuyard.client.client import Client
 from gpuyard.core.history import History
 from gpuyard.core.records import Record
-from gpuyard.core.status import RunStatus, State, TaskStatus
+from gpuyard.core.status import RunStatus, State
 
 _MOST_TASKS = 200
 
@@ -56,15 +56,9 @@ class Runs:
                 found = self._client.statuses(group, look_only=True)
             except GpuyardError as error:
                 problems.append(str(error))
-                found = [_unanswered(record) for record in group]
+                found = [History.of(record).unreached("its target could not be asked") for record in group]
             statuses.update({record.id: status for record, status in zip(group, found, strict=True)})
         return statuses
-
-
-def _unanswered(record: Record) -> RunStatus:
-    history = History.of(record)
-    tasks = [TaskStatus(*task, State.UNKNOWN, None, "its target could not be asked") for task in history.open_tasks]
-    return history.status(tasks, reached=not tasks)
 
 
 def _describe(record: Record, status: RunStatus) -> dict[str, Any]:

@@ -23,8 +23,3 @@ def finder() -> str:
 def finder_for(transport: Transport) -> str:
     """Like `finder`, but on this machine it takes the Python that runs us."""
     return f"_python={shell.word(sys.executable)}" if isinstance(transport, Local) else finder()
-
-
-def argv(*arguments: str) -> list[str]:
-    """A command that runs that Python with these arguments."""
-    return ["sh", "-c", f'{finder()}\nexec "$_python" "$@"', "python", *arguments]

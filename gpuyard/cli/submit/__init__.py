@@ -81,10 +81,9 @@ def _interact(client: Client, run: Run, target: Target) -> None:
 
 
 def _wait(client: Client, record: Record, style: str) -> None:
-    job = record.run.jobs[0]
     back_up(client, record)
     try:
-        copy_out(client.logs(record, [(job.name, index) for index in job.indices], follow=True), err=style == "json")
+        copy_out(client.logs(record, record.run.tasks, follow=True), err=style == "json")
         status = client.wait(record)
     except KeyboardInterrupt:
         logger.info(f"\nThe job goes on. To stop it: gpuyard cancel {record.id}")

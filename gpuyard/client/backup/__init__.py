@@ -8,8 +8,6 @@ from gpuyard.config import Settings
 from gpuyard.core.records import Record
 from gpuyard.log import logger
 
-__all__ = ["automatic"]
-
 # One command has one client. It tries again at a run's end, which may be days later, but repeats no warning.
 _last_problem: WeakKeyDictionary[Client, str] = WeakKeyDictionary()
 

@@ -4,15 +4,15 @@ import calendar
 import os
 import time
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 
-from gpuyard.backends.base import LOG_GAP_LINE, OutputIncomplete
-from gpuyard.backends.registry import has
+from gpuyard.backends.base import LOG_GAP_LINE, OutputIncomplete, UploadsOutput
+from gpuyard.backends.registry import BACKENDS, has, load
 from gpuyard.client import artifacts, origin
 from gpuyard.client.backup.bucket import sha256
-from gpuyard.client.backup.gaps import Gaps, on_record
 from gpuyard.client.client import Client
 from gpuyard.client.snapshots import retrieval
 from gpuyard.core import shell
@@ -23,6 +23,7 @@ from gpuyard.core.status import RunStatus, State, TaskKey, TaskStatus
 from gpuyard.target import snapshot_writes, work_folder
 from gpuyard.target.artifacts import captured
 from gpuyard.target.extract import extract
+from gpuyard.target.transports import Local, Transport
 
 # Below the results, for what the jobs did not write there themselves.
 EXTRAS = ".gpuyard"
@@ -35,6 +36,40 @@ for _file; do _line=$($_sum < "$_file") || exit; printf '%s  %s\\000' "${_line%%
 
 class Gone(GpuyardError):
     """The target answers, and no longer has the run's work folder."""
+
+
+@dataclass
+class Gaps:
+    """What a copy of a run's results lacks, each as a sentence."""
+
+    # Another copy, or a later try, may have these.
+    lost: list[str] = field(default_factory=list)
+    # No copy can have these.
+    omitted: list[str] = field(default_factory=list)
+
+    @property
+    def all(self) -> list[str]:
+        return [*self.lost, *self.omitted]
+
+    def left_out(self, warning: str) -> None:
+        """Take the warning about a file that was not fetched. A pipe or a device holds no result."""
+        if not warning.endswith("it is a device or a pipe."):
+            self.omitted.append(warning)
+
+
+def omissions(record: Record) -> list[str]:
+    """Return the omissions that the record alone shows."""
+    backend, omitted = record.target.backend, []
+    own = {each.name for job in record.run.jobs for each in job.outputs}
+    names = sorted(own.union(*artifacts.earlier(record).values()))
+    if names and not has(backend, "work_folder"):
+        omitted.append(f"The artifacts are only in the cluster's artifact repository: {', '.join(names)}.")
+    incidental = {job.name for job in record.run.jobs if job.incidental}
+    if backend in BACKENDS and isinstance(loaded := load(Local(), record.target), UploadsOutput):
+        for task in History.of(record).ended.values():
+            if task.job not in incidental and loaded.lacks_output(task):
+                omitted.append(f"The output of {task.label} may lack files: {task.reason.rstrip('.')}.")
+    return omitted
 
 
 def has_ended(status: RunStatus) -> bool:
@@ -80,7 +115,7 @@ def gather(
     if why := origin.out_of_reach(record):
         raise GpuyardError(f"The target of {record.id} cannot be asked: {why}.")
     folder.mkdir()
-    gaps = Gaps(omitted=on_record(record))
+    gaps = Gaps(omitted=omissions(record))
     if not has(record.target.backend, "work_folder"):
         _through_backend(client, record, folder, gaps)
         return gaps
@@ -90,43 +125,40 @@ def gather(
         raise Gone(f"The work folder of {record.id} is gone: {record.work}.")
     for job, place in _outputs(record, folder).items():
         placed = client.fetch(record, job, place, gaps.left_out)
-        sums = _sums(client, record, work_folder.output_folder(record, job), "find .") | _written_sums(
-            client, record, job
-        )
+        sums = _sums(transport, record, work_folder.output_folder(record, job), "find .")
+        sums |= _written_sums(transport, record, job)
         _compare({placed.get(name, name): digest for name, digest in sums.items()}, place)
     left_out = "".join(f" ! -path {shell.word(f'./{job.name}/*')}" for job in record.run.jobs if job.incidental)
     find, logs = f"find . -maxdepth 2 -name 'output*.log'{left_out}", folder / EXTRAS / "logs"
-    if sums := _sums(client, record, f"{record.work}/jobs", find):
+    if sums := _sums(transport, record, f"{record.work}/jobs", find):
         pack = shell.words(["sh", "-c", f"{find} -type f | tar -cf - -T -"])
         extract(work_folder.packed(transport, record, f"{record.work}/jobs", "the logs", pack), logs, gaps.left_out)
         _compare(sums, logs)
     own, earlier = [each.name for job in record.run.jobs for each in job.outputs], artifacts.earlier(record)
     for work, names in {record.work: own, **earlier}.items():
-        _artifacts(client, record, work, names, folder / EXTRAS / "artifacts", gaps)
+        _artifacts(transport, record, work, names, folder / EXTRAS / "artifacts", gaps)
     for work, names in earlier.items():
         for name in sorted({*names} - artifacts.whole_artifacts(transport, work, names)):
             gaps.omitted.append(
                 f'{work} has lost all or part of the artifact "{name}". That run\'s backup may have it.'
             )
-    gaps.lost += _purged(client, record, logs)
+    gaps.lost += _purged(transport, record, logs)
     return gaps
 
 
-def _purged(client: Client, record: Record, logs: Path) -> list[str]:
+def _purged(transport: Transport, record: Record, logs: Path) -> list[str]:
     """A site's purge of old files leaves the folders, and checksums of what is left agree."""
     jobs = {job.name: job for job in record.run.jobs if not job.incidental and not record.run.is_interactive}
     done = [task for task in History.of(record).ended.values() if task.job in jobs and task.exit_code == 0]
     done = [task for task in done if task.state == State.SUCCEEDED]
-    lost = [f"the log of {task.label}" for task in done if not _log_file(logs, task.key).exists()]
-    listing = client.transport(record.target).execute(f"ls {shell.word(record.work)}/results 2> /dev/null || :")
+    listing = transport.execute(f"ls {shell.word(record.work)}/results 2> /dev/null || :")
     there = os.fsdecode(work_folder.checked(listing, "look for the output")).split()
-    lost = [
-        *(f"the output folder of {job}" for job in sorted({jobs[task.job].owner for task in done} - {*there})),
-        *lost,
-    ]
+    lost = []
     if made := {each.name for job in {task.job for task in done} for each in captured(jobs[job])}:
-        whole = artifacts.whole_artifacts(client.transport(record.target), record.work, made)
-        lost = [*(f'all or part of the artifact "{name}"' for name in sorted(made - whole)), *lost]
+        whole = artifacts.whole_artifacts(transport, record.work, made)
+        lost += [f'all or part of the artifact "{name}"' for name in sorted(made - whole)]
+    lost += [f"the output folder of {job}" for job in sorted({jobs[task.job].owner for task in done} - {*there})]
+    lost += [f"the log of {task.label}" for task in done if not _log_file(logs, task.key).exists()]
     return [f"{record.work} has lost files, as after a purge of old ones: {', '.join(lost[:3])}."] if lost else []
 
 
@@ -139,14 +171,13 @@ def _outputs(record: Record, folder: Path) -> dict[str, Path]:
     return {job: folder / job if len(owners) > 1 else folder for job in owners}
 
 
-def _artifacts(client: Client, record: Record, work: str, names: list[str], folder: Path, gaps: Gaps) -> None:
+def _artifacts(transport: Transport, record: Record, work: str, names: list[str], folder: Path, gaps: Gaps) -> None:
     """Copy artifacts as they are kept, packed or not. One that has lost files to a purge is still worth having."""
-    transport = client.transport(record.target)
     for name in sorted(names and artifacts.has_artifacts(transport, work, names)):
         place = f"{work}/artifacts/{name}"
         for form in (name, f"{name}.tar.gz"):
             path = shell.word(f"./{form}")
-            if sums := _sums(client, record, place, f"find . \\( -path {path} -o -path {path}'/*' \\)"):
+            if sums := _sums(transport, record, place, f"find . \\( -path {path} -o -path {path}'/*' \\)"):
                 extract(work_folder.packed(transport, record, place, name, f"tar -cf - {path}"), folder, gaps.left_out)
                 _compare(sums, folder, form)
                 break
@@ -177,15 +208,15 @@ def _through_backend(client: Client, record: Record, folder: Path, gaps: Gaps) -
         os.utime(path, (moment, moment))
 
 
-def _sums(client: Client, record: Record, place: str, find: str) -> dict[str, str]:
+def _sums(transport: Transport, record: Record, place: str, find: str) -> dict[str, str]:
     command = f"{find} -type f -exec sh -c {shell.word(_SUMS)} sh {{}} +"
-    return _parsed(work_folder.packed(client.transport(record.target), record, place, "the checksums", command))
+    return _parsed(work_folder.packed(transport, record, place, "the checksums", command))
 
 
-def _written_sums(client: Client, record: Record, job: str) -> dict[str, str]:
+def _written_sums(transport: Transport, record: Record, job: str) -> dict[str, str]:
     """Return the checksums of what the job wrote in its snapshot, by the names under which it is fetched."""
     each = f'[ $# = 0 ] || find "$@" -type f -exec sh -c {shell.word(_SUMS)} sh {{}} +'
-    listing = retrieval.fed_to(client.transport(record.target), record, job, ["xargs", "-0", "sh", "-c", each, "sh"])
+    listing = retrieval.fed_to(transport, record, job, ["xargs", "-0", "sh", "-c", each, "sh"])
     return {f"{snapshot_writes.SHARED}/{name}": digest for name, digest in _parsed(listing).items()}
 
 

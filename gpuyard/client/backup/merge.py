@@ -110,7 +110,8 @@ class Merge:
             return
         if not self.dry_run:
             self.records.folder(name.split("/")[1]).mkdir(mode=0o700, parents=True, exist_ok=True)
-            _write(path, content)
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            atomic.write(path, content, 0o600)
         self.received.append(name)
 
     def _path(self, name: str) -> Path:
@@ -171,8 +172,3 @@ def _check_run(record: Record, stored_id: str) -> None:
         and (target.backend == origin.IMPORTED or record.work.endswith(f"/{record.id}"))
     ):
         raise ValueError(record.id)
-
-
-def _write(path: Path, content: bytes) -> None:
-    path.parent.mkdir(mode=0o700, exist_ok=True)
-    atomic.write(path, content, 0o600)

@@ -88,7 +88,8 @@ def _entries(data: bytes, name: str) -> dict[str, Any]:
 
 def _import(records: Records, number: str, entry: Mapping[str, Any]) -> list[Record]:
     run_id = _id(number, entry)
-    run = Run(str(entry.get("project_name") or f"mle {number}"), (_job(entry),), "experiment", _labels(number, entry))
+    job = Job(_JOB, (str(entry.get("base_fname") or ""),))
+    run = Run(str(entry.get("project_name") or f"mle {number}"), (job,), "experiment", _labels(number, entry))
     record = Record(run_id, run, Target(IMPORTED), str(entry.get("experiment_dir") or ""), records.folder(run_id))
     if not (record.folder / "run.json").exists():
         record.create()
@@ -112,10 +113,6 @@ def _id(number: str, entry: Mapping[str, Any]) -> str:
     order = int(number[-3:]) if number.isascii() and number.isdigit() else 0
     chance = base64.b32encode(digest)[:5].decode().lower()
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(started))}-{order:03}{chance}"
-
-
-def _job(entry: Mapping[str, Any]) -> Job:
-    return Job(_JOB, (str(entry.get("base_fname") or ""),))
 
 
 def _labels(number: str, entry: Mapping[str, Any]) -> dict[str, str]:

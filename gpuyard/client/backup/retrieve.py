@@ -1,9 +1,11 @@
 """Bring a run's results here, from the bucket or from its target, and only once they are checked."""
 
 import contextlib
+import filecmp
 import hashlib
 import os
 import re
+import stat
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,9 +16,7 @@ from gpuyard.buckets import Store
 from gpuyard.client import origin
 from gpuyard.client.backup import archive, bucket, sync
 from gpuyard.client.backup.bucket import Stored
-from gpuyard.client.backup.destination import InTheWay, move_in
-from gpuyard.client.backup.gaps import on_record
-from gpuyard.client.backup.gather import gather, has_ended, is_active, never_started, recorded_status
+from gpuyard.client.backup.gather import gather, has_ended, is_active, never_started, omissions, recorded_status
 from gpuyard.client.backup.merge import Merge
 from gpuyard.client.backup.mle_protocol import import_configured
 from gpuyard.client.client import Client
@@ -110,7 +110,7 @@ class Retriever:
                 logger.warning(f"{failures[-1]} Trying the {BUCKET if attempt else CLUSTER}.")
             try:
                 return self._attempt(record, attempt, destination, is_last=attempt == attempts[-1])
-            except InTheWay:
+            except _InTheWay:
                 raise
             except GpuyardError as error:
                 failures.append(str(error))
@@ -126,13 +126,13 @@ class Retriever:
             if zipped:
                 final = self._from_bucket(zipped, scratch / "results.zip", whole)
                 # A zip of the first format does not tell.
-                for words in (omitted := on_record(record) if record and final else []):
+                for words in (omitted := omissions(record) if record and final else []):
                     logger.warning(f"the backup is incomplete. {words}")
                 final, settled = final and not omitted, final or (zipped.settled and not zipped.changed)
             else:
                 assert record
                 final, settled = self._from_cluster(record, whole, is_last)
-            move_in(whole, destination)
+            _move_in(whole, destination)
         if not final:
             logger.warning("these results may not be whole: the run's end is unknown, or a part is missing.")
         if record and settled:
@@ -210,3 +210,34 @@ class Retriever:
             problems.append(str(error))
         for problem in (*merge.problems.values(), *problems):
             logger.warning(problem)
+
+
+class _InTheWay(GpuyardError):
+    """No other source would fare better."""
+
+
+def _move_in(whole: Path, destination: Path) -> None:
+    """Move a finished folder into place. One that exists gets what it lacks, and only if nothing in it differs."""
+    if not os.path.lexists(destination):
+        whole.rename(destination)
+        return
+    missing, differing, waiting = [], [], [path.relative_to(whole) for path in whole.iterdir()]
+    while waiting:
+        name = waiting.pop()
+        ours, theirs = whole / name, destination / name
+        kind = stat.S_IFMT(ours.lstat().st_mode)
+        if not os.path.lexists(theirs):
+            missing.append(name)
+        elif kind != stat.S_IFMT(theirs.lstat().st_mode):
+            differing.append(name)
+        elif kind == stat.S_IFDIR:
+            waiting += [name / child for child in os.listdir(ours)]
+        elif not (ours.readlink() == theirs.readlink() if kind == stat.S_IFLNK else filecmp.cmp(ours, theirs, False)):
+            differing.append(name)
+    if differing:
+        raise _InTheWay(
+            f"{destination} has {len(differing)} of the files with other content, such as {str(min(differing))!r}. "
+            "Nothing was changed. Choose another folder with -o."
+        )
+    for name in missing:
+        (whole / name).rename(destination / name)

@@ -10,8 +10,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors impo
 from gpuyard.buckets import Store
 from gpuyard.client.backup import archive, bucket
 from gpuyard.client.backup.bucket import Stored
-from gpuyard.client.backup.gaps import Gaps
-from gpuyard.client.backup.gather import fetched_copy, gather
+from gpuyard.client.backup.gather import Gaps, fetched_copy, gather
 from gpuyard.client.backup.secrecy import Secrets
 from gpuyard.client.client import Client
 from gpuyard.config import Settings

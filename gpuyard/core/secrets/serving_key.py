@@ -35,11 +35,6 @@ def complete(run: Run, known: Mapping[str, str]) -> tuple[dict[str, str], str | 
     return given | dict.fromkeys(lacking, made or ""), made
 
 
-def key_file(home: Path, run_id: str) -> Path:
-    """Return where a server's key is kept: apart from the records, which are shared and backed up."""
-    return home / "keys" / run_id
-
-
 def keep(file: Path, key: str) -> None:
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with open(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as stream:

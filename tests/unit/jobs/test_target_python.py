@@ -48,6 +48,6 @@ def test_a_named_python_that_is_too_old_is_not_replaced_in_silence(folder):
 
 
 def test_a_machine_without_one_says_what_to_do(folder):
-    done = BareRoot(folder / "root").run(*python.argv("-V"))
+    done = BareRoot(folder / "root").run("sh", "-c", python.finder())
 
     assert done.returncode == python.NO_PYTHON and "name one with GPUYARD_PYTHON" in done.stderr
