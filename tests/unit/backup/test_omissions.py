@@ -40,8 +40,8 @@ class Ended:
 @pytest.fixture
 def ended_on(laptop, monkeypatch):
     def make(name, backend, reason="", **fields):
-        monkeypatch.setattr(Ended, "build", lambda *_: backend, raising=False)
-        monkeypatch.setitem(BACKENDS, name, replace(BACKENDS[name], implementation=f"{__name__}:Ended.build"))
+        monkeypatch.setattr(f"{__name__}.build", lambda *_: backend, raising=False)
+        monkeypatch.setitem(BACKENDS, name, replace(BACKENDS[name], implementation=f"{__name__}:build"))
         run_id, run = new_id(), Run("r", (Job("main", ("true",), **fields),))
         record = Record(run_id, run, Target(name), str(laptop.folder / run_id), laptop.records.folder(run_id))
         record.create()
