@@ -100,8 +100,7 @@ def build(
     if shared.explain:
         echo_explanation(context, models, machine, style)
         return
-    work = building.plan if dry_run else building.build
-    manifest = work(root, models, context, machine, options, read_credentials(root))
+    manifest = building.build(root, models, context, machine, options, read_credentials(root), dry_run)
     for model, reason in manifest.failed:
         logger.error(f"{model.name}: {reason}")
     if not dry_run:

@@ -160,7 +160,7 @@ def test_a_key_without_effect_is_named(nodes, used, unused):
     block |= {"recreate_shared_data_pvc": True, "secrets": {"runtime_secret_name": "x"}}
     said = []
 
-    assert read_settings(block, said.append, distributed={"nnodes": nodes}).k8s.results_class == used
+    assert read_settings(block, said.append, distributed={"nnodes": nodes}).k8s.pod.output_storage_class == used
     assert {re.search(r"k8s\.(\S+): has no effect", line)[1] for line in said} == {
         unused,
         "data_storage_class",

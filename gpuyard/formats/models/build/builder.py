@@ -29,20 +29,39 @@ from gpuyard.log import logger
 _PUSH_TRIES = 3
 
 
-def plan(
+def build(
     root: Path,
     models: Sequence[Model],
     context: Context,
     machine: Machine,
     options: BuildOptions,
     credentials: Credentials,
+    dry_run: bool,
 ) -> Manifest:
-    """What `build` would give if all went well. Needs no Docker, and writes nothing."""
+    """Build and push the images. A model that fails is noted, and the next one is tried.
+
+    A dry run gives what a build would if all went well. It needs no Docker, and writes nothing.
+    """
     manifest = Manifest(context=context.given, target=context.target)
+    planner, steps = Planner(root, options, credentials, dry_run), []
+    # A bad context is no one model's fault, and is found before anything is built.
+    for model, settings in [(model, context.settings(model, machine)) for model in models]:
+        try:
+            steps += planner.steps(model, settings, machine)
+        except GpuyardError as error:
+            manifest.failed.append((model, str(error)))
+    private = _private(root, context, options, credentials)
+    if dry_run:
+        _describe(steps, root, private, manifest)
+    else:
+        _perform(steps, _Builder(root.absolute(), options, credentials, private), manifest)
+    return manifest
+
+
+def _describe(steps: Sequence[Step], root: Path, private: Sequence[Path], manifest: Manifest) -> None:
     first: dict[Recipe, str] = {}
     commands = []
-    planner = Planner(root, options, credentials, dry_run=True)
-    for step in _steps(planner, models, context, machine, manifest):
+    for step in steps:
         built = step.built
         manifest.built.append(built)
         if not step.recipe:
@@ -51,9 +70,7 @@ def plan(
         if (source := first.setdefault(step.recipe, built.image)) != built.image:
             commands.append(f"docker tag {source} {built.image}")
         else:
-            hidden = docker.exposed(
-                root / step.recipe.folder, root / built.dockerfile, _private(root, context, options, credentials)
-            )
+            hidden = docker.exposed(root / step.recipe.folder, root / built.dockerfile, private)
             commands += [f"# The next build gets a copy of its folder without {path.name!r}." for path in hidden]
             commands.append(f"{'DOCKER_BUILDKIT=1 ' if step.recipe.mounts else ''}{built.build_command}")
         if remote := built.registry_image:
@@ -63,22 +80,9 @@ def plan(
         if command.startswith("# The next") or command not in done:
             manifest.commands.append(command)
         done.add(command)
-    return manifest
 
 
-def build(
-    root: Path,
-    models: Sequence[Model],
-    context: Context,
-    machine: Machine,
-    options: BuildOptions,
-    credentials: Credentials,
-) -> Manifest:
-    """Build and push the images. A model that fails is noted, and the next one is tried."""
-    manifest = Manifest(context=context.given, target=context.target)
-    planner = Planner(root, options, credentials, dry_run=False)
-    steps = list(_steps(planner, models, context, machine, manifest))
-    builder = _Builder(root.absolute(), options, credentials, _private(root, context, options, credentials))
+def _perform(steps: Sequence[Step], builder: "_Builder", manifest: Manifest) -> None:
     for step in steps:
         built, pushing = step.built, False
         try:
@@ -92,18 +96,6 @@ def build(
             manifest.failed.append((built.model, str(error)))
             manifest.failed_pushes += [built.registry_image] if pushing else []
             logger.info(f"Failed: {built.image}")
-    return manifest
-
-
-def _steps(
-    planner: Planner, models: Sequence[Model], context: Context, machine: Machine, manifest: Manifest
-) -> Iterator[Step]:
-    # A bad context is no one model's fault, and is found before anything is built.
-    for model, settings in [(model, context.settings(model, machine)) for model in models]:
-        try:
-            yield from planner.steps(model, settings, machine)
-        except GpuyardError as error:
-            manifest.failed.append((model, str(error)))
 
 
 def _require_cpu(image_id: str, wanted: str, name: str) -> None:

@@ -11,6 +11,7 @@ from ansible_collections.gpuyard.cluster.plugins.plugin_utils.documents import F
 
 from gpuyard.core import quantities
 from gpuyard.core.node_selection import is_qualified_name, read_selector, read_tolerations
+from gpuyard.core.run import Placement, Pod
 from gpuyard.formats.models.context.settings import K8sSettings
 
 GPU_RESOURCES = {"AMD": "amd.com/gpu", "NVIDIA": "nvidia.com/gpu"}
@@ -143,6 +144,7 @@ def k8s_settings(block: Mapping[str, Any], nodes: int) -> K8sSettings:
         return K8sSettings()
     secrets, size = block.get("secrets", {}), block.get("results_storage_size")
     pull_secrets = (*block.get("image_pull_secrets", ()), *secrets.get("image_pull_secret_names", ()))
+    selector = {key: value for key, value in block.get("node_selector", {}).items() if value is not None}
     return K8sSettings(
         namespace=block["namespace"],
         kubeconfig=block.get("kubeconfig"),
@@ -151,19 +153,20 @@ def k8s_settings(block: Mapping[str, Any], nodes: int) -> K8sSettings:
         millicpus=millicpus(block["cpu"]),
         millicpus_limit=millicpus(block["cpu_limit"]),
         gpu_resource=block.get("gpu_resource_name"),
-        selector={key: value for key, value in block.get("node_selector", {}).items() if value is not None},
-        tolerations=block.get("tolerations", ()),
-        service_account=block["service_account"],
-        pull_policy=block["image_pull_policy"],
-        pull_secrets=tuple(dict.fromkeys(pull_secrets)),
+        placement=Placement(selector=selector, tolerations=block.get("tolerations", ())),
+        pod=Pod(
+            service_account=block["service_account"],
+            pull_policy=block["image_pull_policy"],
+            pull_secrets=tuple(dict.fromkeys(pull_secrets)),
+            retries=block["backoff_limit"],
+            host_ipc=block.get("host_ipc", False),
+            output_claim=block.get("results_pvc"),
+            output_storage_class=block.get(storage_class_key(block, nodes) or ""),
+            output_mib=mebibytes(size) if size and not block.get("results_pvc") else None,
+            output_in_log=bool(block.get("output_in_log")),
+        ),
         sends_login=secrets.get("strategy") not in ("existing", "omit"),
-        retries=block["backoff_limit"],
-        host_ipc=block.get("host_ipc", False),
         output_dir=block.get("output_dir"),
         data_claim=block.get("data_pvc"),
-        results_claim=block.get("results_pvc"),
-        results_class=block.get(storage_class_key(block, nodes) or ""),
-        results_mib=mebibytes(size) if size and not block.get("results_pvc") else None,
-        output_in_log=bool(block.get("output_in_log")),
         pod_patch=block.get("pod_patch"),
     )

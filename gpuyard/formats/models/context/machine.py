@@ -81,7 +81,7 @@ def _of_cluster(context: Context, client: Client, target: Target, dry_run: bool)
 
 def _of_nodes(nodes: Sequence[Node], k8s: K8sSettings, vendor: str) -> Machine:
     """Return what holds for every node with GPUs that the pods could get."""
-    labels = {f"{key}={value}" for key, value in k8s.selector.items()}
+    labels = {f"{key}={value}" for key, value in k8s.placement.selector.items()}
     allowed = [node for node in nodes if labels <= set(node.features)]
     nodes = [node for node in allowed if node.gpus]
     if k8s.gpu_resource:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpuyard.core.run import Checkpoint, Toleration
+from gpuyard.core.run import Checkpoint, Placement, Pod
 
 
 @dataclass(frozen=True)
@@ -62,21 +62,12 @@ class K8sSettings:
     millicpus: int | None = None
     millicpus_limit: int | None = None
     gpu_resource: str | None = None
-    selector: Mapping[str, str] = field(default_factory=dict)
-    tolerations: tuple[Toleration, ...] = ()
-    service_account: str | None = None
-    pull_policy: str | None = None
-    pull_secrets: tuple[str, ...] = ()
+    placement: Placement = Placement()  # noqa: RUF009
+    pod: Pod = Pod()  # noqa: RUF009
     # Whether credential.json's login for the image's registry goes to the cluster.
     sends_login: bool = True
-    retries: int = 0
-    host_ipc: bool = False
     output_dir: str | None = None
     data_claim: str | None = None
-    results_claim: str | None = None
-    results_class: str | None = None
-    results_mib: int | None = None
-    output_in_log: bool = False
     # The path of a file.
     pod_patch: str | None = None
 

@@ -12,7 +12,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.images.reference i
 
 from gpuyard.client.images import engine
 from gpuyard.core.pod_patch import read_patch
-from gpuyard.core.run import Claim, Job, Placement, Pod, Target
+from gpuyard.core.run import Claim, Job, Target
 from gpuyard.formats.models.build import docker
 from gpuyard.formats.models.build.names import for_docker, host_of, pinned
 from gpuyard.formats.models.context.settings import K8sSettings
@@ -87,20 +87,13 @@ def for_k8s(job: Job, k8s: K8sSettings, only_here: bool, pull_login: str | None)
             millicpus_limit=k8s.millicpus_limit,
             gpu_resource=k8s.gpu_resource,
         ),
-        placement=Placement(selector=k8s.selector, tolerations=k8s.tolerations),
+        placement=k8s.placement,
         secrets=(*job.secrets, *filter(None, [pull_login])),
-        pod=Pod(
-            service_account=k8s.service_account,
-            pull_policy="Never" if only_here else k8s.pull_policy,
-            pull_secrets=k8s.pull_secrets,
+        pod=replace(
+            k8s.pod,
+            pull_policy="Never" if only_here else k8s.pod.pull_policy,
             pull_login=pull_login,
-            host_ipc=k8s.host_ipc,
-            retries=k8s.retries,
             claims=(Claim(k8s.data_claim, CLAIM),) if k8s.data_claim else (),
-            output_storage_class=k8s.results_class,
-            output_claim=k8s.results_claim,
-            output_mib=k8s.results_mib,
-            output_in_log=k8s.output_in_log,
             patch=read_patch(Path(os.path.expanduser(k8s.pod_patch))) if k8s.pod_patch else {},
         ),
     )

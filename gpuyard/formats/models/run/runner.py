@@ -166,8 +166,9 @@ class Starter:
             "MAD_CONTAINER_IMAGE"
         ):
             return _only(self._manifest, models)
-        work = builder.plan if self._dry_run else builder.build
-        manifest = work(options.root, models, self._context, self.machine, options.build, self._credentials)
+        manifest = builder.build(
+            options.root, models, self._context, self.machine, options.build, self._credentials, self._dry_run
+        )
         if not self._dry_run and not self._manifest:
             replaces = options.manifest_output.exists()
             manifests.write(manifest, options.manifest_output)
