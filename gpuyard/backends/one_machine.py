@@ -21,7 +21,7 @@ from gpuyard.core.request import NotAnswered, Request
 from gpuyard.core.run import Job, Target
 from gpuyard.core.status import State, TaskStatus
 from gpuyard.core.task_script import ENDPOINT_FILE, TIMED_OUT_LINE
-from gpuyard.target import artifacts, program, python, work_folder
+from gpuyard.target import artifacts, program, work_folder
 from gpuyard.target.transports import Transport
 
 _DRIVER = "programs.local_scheduler.main"
@@ -38,7 +38,7 @@ class OneMachine(OnHost):
     def __init__(self, transport: Transport, target: Target) -> None:
         super().__init__(transport, target)
         # Shell text that sets $_python.
-        self._finder = python.finder_for(transport)
+        self._finder = program.python_finder_for(transport)
 
     def submit(self, record: Record, request: Request, secrets: Mapping[str, str]) -> Mapping[str, str]:
         files = {**request.files, "driver.pyz": program.as_file(_DRIVER), **artifacts.programs(record.run)}

@@ -1,15 +1,18 @@
 """Bring a program from module_utils to a target, as a zipapp: in the work folder, inside a text, or over a shell."""
 
 import json
+import os
 import shlex
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuyard.core import shell
-from gpuyard.target import python
-from gpuyard.target.transports import CommandResult, Transport
+from gpuyard.target.transports import CommandResult, Local, Transport
 
-NO_PYTHON = python.NO_PYTHON
+# The exit status where the target has no Python that is new enough.
+NO_PYTHON = 127
+_PYTHON_VARIABLE = "GPUYARD_PYTHON"
 
 _LOADER = """\
 import base64, gzip, runpy, sys, tempfile
@@ -19,11 +22,25 @@ with tempfile.NamedTemporaryFile(suffix=".pyz") as file:
     file.flush()
     runpy.run_path(file.name, run_name="__main__")
 """
+_fragment = shell.fragments_beside(__file__)
+
+
+def python_finder() -> str:
+    """Return POSIX sh that sets $_python to a Python 3.9 or newer, or says what to do and exits."""
+    # Our own variable wins over the target's.
+    chosen = os.environ.get(_PYTHON_VARIABLE)
+    own = f"{_PYTHON_VARIABLE}={shell.path(chosen) if '/' in chosen else shell.word(chosen)}\n" if chosen else ""
+    return f"{_fragment('python.sh')}{own}_find_python || exit"
+
+
+def python_finder_for(transport: Transport) -> str:
+    """Like `python_finder`, but on this machine it takes the Python that runs us."""
+    return f"_python={shell.word(sys.executable)}" if isinstance(transport, Local) else python_finder()
 
 
 def module_loader() -> str:
     """Return the shell text that defines `_load_modules`, for environment modules."""
-    return shell.fragments_beside(__file__)("modules.sh")
+    return _fragment("modules.sh")
 
 
 def packed(entry: str) -> bytes:
@@ -55,7 +72,7 @@ def as_script(entry: str) -> str:
 def command(transport: Transport, entry: str, *arguments: str) -> tuple[str, bytes]:
     """Return the shell text that runs the program, and the start of its standard input."""
     loader = shlex.quote(_LOADER.format("sys.stdin.readline()"))
-    script = f'{python.finder_for(transport)}\nexec "$_python" -I -c {loader} {shell.words(arguments)}'
+    script = f'{python_finder_for(transport)}\nexec "$_python" -I -c {loader} {shell.words(arguments)}'
     return script, as_base64(entry).replace("\n", "").encode() + b"\n"
 
 

@@ -19,7 +19,7 @@ from gpuyard.core.run import Artifact, Job, Run
 from gpuyard.core.secrets.blobs import login_variables, transfer_secrets
 from gpuyard.core.task_script import INSIDE as JOB_INSIDE
 from gpuyard.core.validate import job_prefix
-from gpuyard.target import program, python
+from gpuyard.target import program
 
 INSIDE = "/.gpuyard-storage"
 # The driver reads a file in it, so module_utils/programs/local_scheduler/docker.py spells this too.
@@ -86,7 +86,7 @@ def secrets(run: Run) -> dict[str, tuple[str, ...]]:
 
 def files(run: Run, finder: str | None = None) -> dict[str, str]:
     """`finder` is shell text that sets $_python, in place of the usual search."""
-    finder = finder or python.finder()
+    finder = finder or program.python_finder()
     texts = {f"storage/{job.name}/storage.sh": _storage_script(job, finder) for job in run.jobs if is_used(job)}
     if texts:
         # No job's name starts so.

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from gpuyard.target import python
+from gpuyard.target import program
 from tests.support.bare_root import BareRoot
 from tests.support.launching import write_program
 
@@ -17,7 +17,7 @@ exec {sys.executable} -c "import sys; sys.version_info = (3, 6, 8); $code"
 
 
 def found(folder, **variables):
-    script = f'{python.finder()}\necho "$_python"'
+    script = f'{program.python_finder()}\necho "$_python"'
     env = {"PATH": str(folder), "HOME": str(folder), **variables}
     return subprocess.run(["/bin/sh", "-c", script], env=env, capture_output=True, text=True)
 
@@ -44,10 +44,10 @@ def test_the_variable_names_one_on_either_side_and_ours_wins(folder, monkeypatch
 def test_a_named_python_that_is_too_old_is_not_replaced_in_silence(folder):
     done = found(folder, GPUYARD_PYTHON="python3")
 
-    assert done.returncode == python.NO_PYTHON and "no Python 3.9 or newer at python3." in done.stderr
+    assert done.returncode == program.NO_PYTHON and "no Python 3.9 or newer at python3." in done.stderr
 
 
 def test_a_machine_without_one_says_what_to_do(folder):
-    done = BareRoot(folder / "root").run("sh", "-c", python.finder())
+    done = BareRoot(folder / "root").run("sh", "-c", program.python_finder())
 
-    assert done.returncode == python.NO_PYTHON and "name one with GPUYARD_PYTHON" in done.stderr
+    assert done.returncode == program.NO_PYTHON and "name one with GPUYARD_PYTHON" in done.stderr
