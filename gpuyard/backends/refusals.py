@@ -7,7 +7,7 @@ A backend's own `faults` judges the values of the options that it honours.
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import raise_if_any
 
 from gpuyard.backends.registry import BACKENDS, backends_taking, capabilities
 from gpuyard.core.capabilities import OPTIONS, Capabilities, Images, asked_for, describe
@@ -49,8 +49,7 @@ def check_target(target: Target) -> None:
             flag = "--clusters" if name == "cluster" else f"--{name.replace('_', '-')}"
             advice = "Leave that out and unset GPUYARD_HOST" if name == "host" else "Leave that out"
             faults.append(f"{declared.title} takes no {flag}. {advice}{_or_use(backends_taking(name))}.")
-    if faults:
-        raise GpuyardError("\n".join(faults))
+    raise_if_any(faults)
 
 
 def _traits(run: Run) -> list[str]:

@@ -30,9 +30,9 @@ from pathlib import Path
 from typing import Any
 
 from ..module_utils.cluster.controller_backup import census, database, restoring, saving
-from ..module_utils.cluster.controller_backup.checksum import checksum, require
-from ..module_utils.cluster.host import software
+from ..module_utils.cluster.host import files, software
 from ..module_utils.common.ansible_module import serve
+from ..module_utils.common.errors import GpuyardError
 
 
 def pack(part: str, reader: int) -> dict[str, Any]:
@@ -44,7 +44,7 @@ def pack(part: str, reader: int) -> dict[str, Any]:
             facts |= saving.save(path)
         else:
             database.save(path)
-        facts["sha256"] = checksum(path)
+        facts["sha256"] = files.sha256_of(path)
         for each in (path, folder):
             os.chown(each, reader, -1)
     except BaseException:
@@ -63,7 +63,8 @@ def work(arguments: dict[str, Any], check_mode: bool) -> dict[str, Any]:
         restoring.stop(**request)
         return {"changed": True}
     file, kept = Path(request.pop("file")), Path(request.pop("kept"))
-    require(file, request.pop("sha256"))
+    if files.sha256_of(file) != request.pop("sha256"):
+        raise GpuyardError("A part of the backup was damaged on its way to this host. Is its disk full? Run again.")
     if step == "key":
         restoring.install_key(file, kept)
     elif step == "database":

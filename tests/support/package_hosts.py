@@ -33,7 +33,7 @@ _INSTALL_RUNTIME = """
 import os, shutil, sys
 from plugins.module_utils.cluster.containers import packages, sources
 from plugins.module_utils.common.errors import GpuyardError
-source = sources.Source(sys.argv[1], packages.sha256_of(sys.argv[1]))
+source = sources.Source(sys.argv[1], packages.files.sha256_of(sys.argv[1]))
 os.makedirs(packages.STAGING)
 shutil.copy(sys.argv[1], packages.staged_path(source))
 try:

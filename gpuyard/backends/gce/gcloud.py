@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common import process
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError, raise_if_any
 
 from gpuyard.backends.gce.checks import target_faults
 from gpuyard.backends.gce.layout import LABEL
@@ -31,8 +31,7 @@ _REFUSED = re.compile(r"quota|resource_pool|enough resources|was not found|inval
 
 def pinned(target: Target, needed: Sequence[str] = ("project", "zone", "bucket")) -> Target:
     """Fill in today's project and zone. In another project, a run's VMs would seem to have vanished."""
-    if faults := list(target_faults(target)):
-        raise GpuyardError("\n".join(faults))
+    raise_if_any(list(target_faults(target)))
     if "bucket" in needed and not target.bucket:
         raise GpuyardError("VMs need a bucket for the code and the results. Give --bucket, or bucket_name under [gcp].")
     if not all(getattr(target, name) for name in needed):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
+from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError, raise_if_any
 
 from gpuyard.backends.base import Node
 from gpuyard.backends.kubernetes import kubeconfig, patch, pods
@@ -34,8 +34,7 @@ class OnCluster:
         record = replace(record, run=_with_gpu_resources(record.run, self._api))
         if patches := [job.pod.patch for job in record.run.jobs if job.pod.patch]:
             openapi = self._api.openapi()
-            if faults := dict.fromkeys(fault for each in patches for fault in patch.schema_faults(each, openapi)):
-                raise GpuyardError("\n".join(faults))
+            raise_if_any(dict.fromkeys(fault for each in patches for fault in patch.schema_faults(each, openapi)))
         return record
 
     def nodes(self) -> Sequence[Node]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ..common.process import output_of
+from ..common.process import output_of, run
 from . import squeue
 from .hostlist import expand
 
@@ -209,3 +209,16 @@ def _gres(requests: list[str]) -> list[str]:
     """Read "gres:gpu:a100:2" (22.05), "gres/gpu:a100:2" and "gres/gpu:a100=2"."""
     named = (re.match(r"gres[:/](.+?)(?:[:=][0-9]+[KMGkmg]?)?$", item) for item in ",".join(requests).split(","))
     return sorted({match[1] for match in named if match})
+
+
+def has_database(settings: Mapping[str, str]) -> bool:
+    """Return whether accounting goes to slurmdbd. `settings` are slurm.conf's keys, in lower case."""
+    return "slurmdbd" in settings.get("accountingstoragetype", "")
+
+
+def database_trouble() -> str:
+    """Return why the accounting database gives no answer, or "". Unlike a ping, this goes through to MariaDB."""
+    outcome = run(["sacctmgr", "--noheader", "--parsable2", "list", "clusters", "format=Cluster"], timeout=15)
+    if outcome.ok and outcome.stdout.strip():
+        return ""
+    return " ".join(outcome.stderr.split())[:500] or "sacctmgr lists no cluster"

@@ -9,12 +9,11 @@ from typing import Any
 
 from ...module_utils.cluster.containers import plugstack, tcpx
 from ...module_utils.cluster.containers.layout import PLUGSTACK, Desired
-from ...module_utils.cluster.containers.packages import sha256_of
 from ...module_utils.cluster.containers.sources import Source
-from ...module_utils.cluster.host.files import CONF_DIR
-from ...module_utils.common.errors import GpuyardError
+from ...module_utils.cluster.host.files import CONF_DIR, sha256_of
+from ...module_utils.common.errors import GpuyardError, raise_if_any
 from ...module_utils.slurm.release import Release
-from .values import Values, overlay
+from .values import Values, overlay, values_of
 
 _PACKAGES = "gpuyard_container_packages"
 
@@ -48,8 +47,7 @@ def desired_of(variables: Mapping[str, Any], groups: Collection[str], has_login:
             "path, of letters, digits and _.+-, since enroot reads it as shell text."
         )
     checksums = _checksums(variables["gpuyard_container_checksums"] or {}, errors)
-    if errors:
-        raise GpuyardError("\n".join(errors))
+    raise_if_any(errors)
     stamps = {path: [(found := os.stat(path)).st_size, found.st_mtime_ns] for path in _files(packages)}
     if len(set(map(os.path.basename, stamps))) < len(stamps):
         raise GpuyardError(f"{_PACKAGES}: two files have the same name. Keep one.")
@@ -86,7 +84,7 @@ def with_tcpx(settings: Values, release: Release) -> tuple[Values, list[str]]:
     ours: Values = {}
     chained = []
     for key in ("Prolog", "Epilog"):
-        own = [value for name, values in settings.items() if name.lower() == key.lower() for value in values]
+        own = values_of(settings, key)
         # Ours first, since Slurm stops at a script that fails, and the manager has to go in any case.
         ours[key] = [tcpx.PROGRAM, *(own if release >= Release(24, 5) else ())]
         chained += [f"{tcpx.CHAINED}{key}={value}" for value in own if value not in ours[key]]

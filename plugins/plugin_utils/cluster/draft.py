@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ...module_utils.common.errors import GpuyardError
+from ...module_utils.common.errors import GpuyardError, raise_if_any
 from ...module_utils.slurm.config import TOPOLOGY_FILE, TOPOLOGY_YAML, Config, load, node_gres
 from ...module_utils.slurm.hostlist import compress
 from ...module_utils.slurm.release import OLDEST, Release
@@ -136,8 +136,7 @@ class Drafter:
         self._refuse_blind_removal(files.config)
         faults = [*script_faults(self._situation, self.current, files), *backup_faults(self._situation, files.config)]
         faults += mpi.pmix_faults(self._situation, self._settings, files.config)
-        if faults:
-            raise GpuyardError("\n".join(grouped(faults)))
+        raise_if_any(grouped(faults))
         return Draft(nodes, files, self._needs(files, nodes), list(dict.fromkeys(warnings)))
 
     def _cluster(self, settings: ClusterSettings, inherited: Mapping[str, str], kept: Kept) -> Cluster:
@@ -176,12 +175,10 @@ class Drafter:
         situation, inventory = self._situation, self._situation.inventory
         before = self.load(situation.view.on_disk).config
         unseen = {inventory.node_name_of(host) for host in situation.unseen if host in inventory.members["compute"]}
-        dropped = (
-            before.nodes.keys() if inventory.limited and (situation.original or situation.rebuilt) else unseen
-        ) - new.nodes.keys()
-        if dropped & before.nodes.keys():
+        at_risk = before.nodes.keys() if inventory.limited and (situation.original or situation.rebuilt) else unseen
+        if dropped := (at_risk - new.nodes.keys()) & before.nodes.keys():
             raise GpuyardError(
-                f"{compress(dropped & before.nodes.keys())} is in the present slurm.conf, but out of reach and not yet "
+                f"{compress(dropped)} is in the present slurm.conf, but out of reach and not yet "
                 "described, so it would be removed. Run on all hosts, or take it out of the inventory."
             )
         if situation.original and before.settings.get("slurmuser", "root") not in ("slurm", "root"):

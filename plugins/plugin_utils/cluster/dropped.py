@@ -51,9 +51,8 @@ def dropped(old: Files, new: Files, release: Release, everything: bool) -> list[
 def _settings(old: Files, new: Files) -> Iterator[tuple[str, str]]:
     after = {key.lower(): ",".join(values) for key, values in settings_of(new).items()}
     for key, values in settings_of(old).items():
-        if (key.lower(), values[0].lower()) not in _SAME and (
-            what := _loss(key, ",".join(values), after.get(key.lower()))
-        ):
+        what = _loss(key, ",".join(values), after.get(key.lower()))
+        if what and (key.lower(), values[0].lower()) not in _SAME:
             yield key.lower(), what
     for line in old.config.lines["cgroup.conf"]:
         if what := _loss(line.pairs[0][0], line.value, new.config.cgroup.get(line.key)):

@@ -167,14 +167,14 @@ class HostPlans:
     def _is_ailing(self, name: str, survey: Survey) -> bool:
         """Return whether a restart would mend it. A node that has lost hardware stays invalid after one."""
         live = self.situation.view.nodes.get(name)
-        return not _slurmd_runs(survey) or (live is not None and live.invalid and name not in self.held)
+        return not survey.runs("slurmd") or (live is not None and live.invalid and name not in self.held)
 
     def _kind_of_restart(self, name: str, survey: Survey) -> str:
         if name in self.deferred:
             return delivery.DEFER
         if name in self.new:
             # slurmctld has to have it drained before its slurmd registers.
-            return delivery.CYCLE if _slurmd_runs(survey) else delivery.AFTER
+            return delivery.CYCLE if survey.runs("slurmd") else delivery.AFTER
         if self.slurmctld == transition.STOP_FIRST and not self._configless:
             return delivery.BEFORE
         # Its old slurmd would register the old hardware with the new slurmctld.
@@ -224,10 +224,6 @@ class HostPlans:
             unit = f"{MARK}\n[Unit]\nConditionPathExists=\n\n[Service]\nEnvironment=SLURM_CONF_SERVER={server}\n"
             own |= {str(CONFIGLESS_DROP_IN): unit, **dict.fromkeys(MAIN_FILES)}
         return own
-
-
-def _slurmd_runs(survey: Survey) -> bool:
-    return "active" in survey.units.get("slurmd", ())
 
 
 @cache

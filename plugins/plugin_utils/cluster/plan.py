@@ -16,7 +16,7 @@ from ...module_utils.cluster.host import delivery
 from ...module_utils.cluster.host.delivery import HostPlan
 from ...module_utils.cluster.host.files import NODE_FILE
 from ...module_utils.cluster.node.reasons import HARDWARE, reason
-from ...module_utils.common.errors import GpuyardError
+from ...module_utils.common.errors import GpuyardError, raise_if_any
 from ...module_utils.slurm.guard import conflicts, name_jobs
 from ...module_utils.slurm.hostlist import natural_order
 from ...module_utils.slurm.live import Job, busy_nodes
@@ -47,9 +47,7 @@ class Plan:
     def __init__(self, situation: Situation) -> None:
         self.situation = situation = with_record(situation)
         self.description = describe(situation)
-        errors = preflight.errors_of(situation, self.description)
-        if errors:
-            raise GpuyardError("\n".join(errors))
+        raise_if_any(preflight.errors_of(situation, self.description))
         self.key = choose_key(situation)
         self.drafter = Drafter(situation, self.description.nodes)
         self.goal = self.drafter.draft(self.description.nodes)
@@ -95,7 +93,7 @@ class Plan:
         """Return the nodes to drain before each round. Refuse a goal that would cost a job even after the drains."""
         draining = set(self.busy)
         jobs = [job for job in self.situation.view.jobs or [] if draining.isdisjoint(job.nodes)]
-        _refuse(conflicts(jobs, demands_of(self.goal.needs, self.goal.files.config)))
+        raise_if_any(conflicts(jobs, demands_of(self.goal.needs, self.goal.files.config)))
         if self.situation.original and self.stranded:
             raise GpuyardError(
                 f"The takeover would strand {name_jobs(self.stranded)}: a node, feature or GPU type that was asked for "
@@ -132,7 +130,7 @@ class Plan:
                 "slurmctld does not answer, so nobody can tell whether this change would cost a job. "
                 "See `journalctl -u slurmctld`, and first run with the variables as they were."
             )
-        _refuse(self._harms(self.reachable))
+        raise_if_any(self._harms(self.reachable))
         if not self.waiting:
             return self.whole
         return self._step(self.reachable, self.waiting, spared=set(self.waiting) - set(batch))
@@ -286,11 +284,4 @@ class Plan:
     def _stopped(self, draft: Draft) -> set[str]:
         hosts, live = self.situation.hosts, self.situation.view.nodes
         seen = {name: hosts[node.host].survey for name, node in draft.nodes.items() if node.host in hosts}
-        return {
-            name for name, survey in seen.items() if name in live and "active" not in survey.units.get("slurmd", ())
-        }
-
-
-def _refuse(harms: Sequence[str]) -> None:
-    if harms:
-        raise GpuyardError("\n".join(harms))
+        return {name for name, survey in seen.items() if name in live and not survey.runs("slurmd")}

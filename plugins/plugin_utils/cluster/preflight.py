@@ -28,7 +28,9 @@ def errors_of(situation: Situation, description: Description) -> list[str]:
 
 def warnings_of(situation: Situation) -> list[str]:
     faults = [
-        (host, f"Slurm {v} is newer than {NEWEST}, the last that gpuyard knows.") for host, v in _newer(situation)
+        (host, f"Slurm {release} is newer than {NEWEST}, the last that gpuyard knows.")
+        for host, release in situation.releases.items()
+        if release > NEWEST
     ]
     uids: dict[str, dict[str, int]] = {}
     for host, survey in situation.surveys.items():
@@ -56,10 +58,6 @@ def warnings_of(situation: Situation) -> list[str]:
             if len(set(found.values())) > 1
         ),
     ]
-
-
-def _newer(situation: Situation) -> Iterator[tuple[str, object]]:
-    return ((host, release) for host, release in situation.releases.items() if release > NEWEST)
 
 
 def _systems(situation: Situation) -> _Faults:
@@ -146,10 +144,8 @@ def _versions(situation: Situation) -> _Faults:
         elif host == inventory.database and release < ours:
             yield host, f"slurmdbd {release} does not serve the controller's Slurm {ours}. Upgrade it first."
         elif release > ours and inventory.groups_of(host) != ["database"]:
-            yield (
-                host,
-                f"its Slurm {release} is ahead of the controller's {ours}, which does not work. Upgrade that first.",
-            )
+            fix = "Upgrade that first."
+            yield host, f"its Slurm {release} is ahead of the controller's {ours}, which does not work. {fix}"
         elif not _work_together(*sorted((release, ours))):
             yield host, f"its Slurm {release} is too far from the controller's {ours} to work with it."
 
@@ -164,7 +160,7 @@ def backup_faults(situation: Situation, config: Config) -> _Faults:
     for entry in config.settings.get("slurmctldhost", "").split("\n")[1:]:
         name = entry.partition("(")[0]
         for host, survey in situation.surveys.items():
-            if name in (host, survey.hostname) and "active" not in survey.units.get("slurmctld", ()):
+            if name in (host, survey.hostname) and not survey.runs("slurmctld"):
                 fix = "gpuyard sets up no failover: run one there yourself, or remove it from slurm_conf_extra."
                 yield host, f"SlurmctldHost names it as a backup controller, but it runs no slurmctld. {fix}"
 
@@ -235,20 +231,23 @@ def _autodetect(situation: Situation, description: Description) -> _Faults:
             found = seen.survey.autodetect.get(plugin, [])
             unknown_yet = not seen.survey.slurm_version and "compute" in seen.settings.packages
             if "library" not in found:
-                yield (
-                    node.host,
-                    f"AutoDetect={plugin} needs the vendor's library, which is absent. Install it, {way_out}.",
-                )
+                absent = f"AutoDetect={plugin} needs the vendor's library, which is absent."
+                yield node.host, f"{absent} Install it, {way_out}."
             elif not ({"plugin", "package"} & set(found) or unknown_yet):
                 absent = f"AutoDetect={plugin} needs Slurm's gpu_{plugin}.so, which is absent and in no known package."
                 yield node.host, f"{absent} Install it (Debian has it in contrib), {way_out}."
 
 
 def _by_value(values: Mapping[str, Hashable]) -> str:
+    return "; ".join(f"{value} on {names}" for value, names in hosts_by_value(values).items())
+
+
+def hosts_by_value(values: Mapping[str, Hashable]) -> dict[Hashable, str]:
+    """Return each distinct value, with the hosts that have it as one host list."""
     hosts: dict[Hashable, list[str]] = {}
     for host, value in values.items():
         hosts.setdefault(value, []).append(host)
-    return "; ".join(f"{value} on {compress(names)}" for value, names in hosts.items())
+    return {value: compress(names) for value, names in hosts.items()}
 
 
 def grouped(faults: Iterable[tuple[str, str]]) -> list[str]:

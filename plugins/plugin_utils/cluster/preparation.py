@@ -43,8 +43,7 @@ def _best_key(situation: Situation) -> Key:
     if holders:
         # A package generates a key of its own, so one that is in use beats one that merely exists.
         def standing(host: str) -> tuple[bool, bool]:
-            serving = any("active" in holders[host].units.get(unit, ()) for unit in ("slurmctld", "slurmd"))
-            return holders[host].key == situation.view.stored.key, serving
+            return holders[host].key == situation.view.stored.key, holders[host].runs("slurmctld", "slurmd")
 
         source = max(holders, key=standing)
         return Key(holders[source].key, source)

@@ -7,11 +7,13 @@ from ...module_utils.cluster.host.files import CONF_DIR, NODE_FILE, digest
 from ...module_utils.cluster.host.scripts import OURS
 from ...module_utils.slurm.config import MAIN_FILES, Config
 from ...module_utils.slurm.hostlist import compress
+from ...module_utils.slurm.live import has_database
 from .dropped import dropped
 from .features.registry import FEATURES
 from .plan import Plan
 from .preflight import grouped
 
+_PROGRAMS = {"health": "The health check (slurm_health_check_interval)", "tcpx": "TCPX (gpuyard_tcpx)"}
 _FEATURE_EFFECTS = {
     "ssh_guard": "users can then log in to any node and use all of its GPUs (gpuyard_ssh_guard: true keeps it)",
     "alerts": "nobody then hears of a drain or a failed proof",
@@ -44,7 +46,7 @@ def _accounting(plan: Plan) -> Iterator[str]:
     if plan.drafter.current is None:
         return
     old, new = plan.drafter.current.config.settings, plan.goal.files.config.settings
-    had, has = ("slurmdbd" in each.get("accountingstoragetype", "") for each in (old, new))
+    had, has = has_database(old), has_database(new)
     before, after = (each.get("accountingstoragehost", "localhost") for each in (old, new))
     if had and not has:
         yield "Accounting (the group slurm_database): jobs are then no longer recorded, and sacct stops working."
@@ -67,14 +69,9 @@ def _features(plan: Plan) -> Iterator[str]:
     flags = (each.settings.get("prologflags", "").lower() for each in (current.config, plan.goal.files.config))
     if ["contain" in each for each in flags] == [True, False] and not situation.original:
         yield "PrologFlags=Contain: a node that still has an SSH guard then locks its users out."
-    for program, what in (
-        ("health", "The health check (slurm_health_check_interval)"),
-        ("tcpx", "TCPX (gpuyard_tcpx)"),
-    ):
-        if (
-            f"={OURS}{program}\n" in current.texts["slurm.conf"]
-            and OURS + program not in plan.goal.files.texts["slurm.conf"]
-        ):
+    for program, what in _PROGRAMS.items():
+        path = OURS + program
+        if f"={path}\n" in current.texts["slurm.conf"] and path not in plan.goal.files.texts["slurm.conf"]:
             yield f"{what}."
 
 
@@ -121,14 +118,10 @@ def _host_features(plan: Plan) -> Iterator[tuple[str, str]]:
         has_served = host.survey.cluster_name is not None or str(NODE_FILE) in host.survey.signatures
         for feature in FEATURES:
             if has_served and feature in host.features_had and feature not in host.settings.features:
-                yield (
-                    name,
-                    f"the feature {feature}"
-                    + (f": {_FEATURE_EFFECTS[feature]}." if feature in _FEATURE_EFFECTS else "."),
-                )
-        for runtime in set(host.runtimes_had if has_served else ()) - set(
-            (host.settings.containers or {}).get("runtimes", ())
-        ):
+                effect = f": {_FEATURE_EFFECTS[feature]}" if feature in _FEATURE_EFFECTS else ""
+                yield name, f"the feature {feature}{effect}."
+        runtimes = (host.settings.containers or {}).get("runtimes", ())
+        for runtime in set(host.runtimes_had if has_served else ()) - set(runtimes):
             yield name, f"the container runtime {runtime} (gpuyard_container_runtimes)."
         if asks_for_guard and host.settings.features.get("ssh_guard", {}).get("by_default"):
             way = "To leave those open, set gpuyard_ssh_guard: false."

@@ -18,7 +18,7 @@ from .describe import Node
 from .features.feature import SlurmNeeds
 from .features.registry import with_needs
 from .settings import ClusterSettings, PartitionSettings
-from .values import Values, overlay, pair
+from .values import Values, overlay, pair, values_of
 
 DEFAULT_CLUSTER_NAME = "gpuyard"
 HEALTH_CHECK = "/usr/local/libexec/gpuyard-health"
@@ -137,7 +137,7 @@ def _settings(cluster: Cluster, gres_names: Sequence[str]) -> Values:
         }
     merged = with_needs(keys, _needs(cluster), settings.conf_extra)
     if settings.configless:
-        own = [value for key, values in merged.items() if key.lower() == "slurmctldparameters" for value in values]
+        own = values_of(merged, "SlurmctldParameters")
         merged = overlay({}, merged, {"SlurmctldParameters": [",".join(["enable_configless", *own])]})
     return merged
 
@@ -151,13 +151,10 @@ def _needs(cluster: Cluster) -> list[SlurmNeeds]:
         flags = ["Alloc", *["ForceRequeueOnFail"] * (cluster.release >= Release(23, 2))]
         needs.append(SlurmNeeds(flags={"PrologFlags": flags, "SchedulerParameters": ["nohold_on_prolog_fail"]}))
         # Slurm takes one health check, so ours runs the site's.
-        own = [
-            each for key, values in settings.conf_extra.items() if key.lower() == _HEALTH_KEY.lower() for each in values
-        ]
+        own = values_of(settings.conf_extra, _HEALTH_KEY)
         if own and own != [HEALTH_CHECK]:
-            needs.append(
-                SlurmNeeds(fixed={_HEALTH_KEY: [HEALTH_CHECK]}, comments=[f"{CHAINED}{_HEALTH_KEY}={own[-1]}"])
-            )
+            chained = f"{CHAINED}{_HEALTH_KEY}={own[-1]}"
+            needs.append(SlurmNeeds(fixed={_HEALTH_KEY: [HEALTH_CHECK]}, comments=[chained]))
     return needs
 
 
@@ -218,7 +215,7 @@ def _node_keys(
     added = ",".join(value for key in options if key not in own for value in options[key])
     merged = overlay(keys, own, {"Features": list(dict.fromkeys(filter(None, [*_features(gpus), *added.split(",")])))})
     # So do GRES that are only counted, such as bandwidth.
-    counted = [value for key, values in own.items() if key.lower() == "gres" for value in values]
+    counted = values_of(own, "Gres")
     others = {kind for kind, _ in node_gres(",".join(counted))}
     if "Gres" in keys and others and others.isdisjoint({"gpu", "shard"}):
         merged = overlay({}, merged, {"Gres": [keys["Gres"], *counted]})

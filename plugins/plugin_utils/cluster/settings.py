@@ -9,7 +9,7 @@ from typing import Any
 
 from ...module_utils.cluster.host.munge_key import fingerprint
 from ...module_utils.cluster.proof.settings import DAY, Tester
-from ...module_utils.common.errors import GpuyardError
+from ...module_utils.common.errors import GpuyardError, raise_if_any
 from ...module_utils.slurm.config import MAIN_FILES
 from ...module_utils.slurm.gres import UNSET_TYPE, GresChoices
 from ...module_utils.slurm.hostlist import expand
@@ -163,8 +163,7 @@ def cluster_settings(variables: Mapping[str, Any], groups: Groups | None = None)
         tcpx=variables["gpuyard_tcpx"],
         feature_needs=for_slurm(variables, groups or {}),
     )
-    if errors:
-        raise GpuyardError("\n".join(errors))
+    raise_if_any(errors)
     return settings
 
 
@@ -200,8 +199,7 @@ def host_settings(variables: Mapping[str, Any]) -> HostSettings:
         expect=expect,
         buffer_mib=variables["slurm_database_buffer_mib"],
     )
-    if errors:
-        raise GpuyardError("\n".join(errors))
+    raise_if_any(errors)
     return settings
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...module_utils.cluster.control.view import View
 from ...module_utils.cluster.host.survey import Survey
-from ...module_utils.common.errors import GpuyardError
+from ...module_utils.common.errors import raise_if_any
 from ...module_utils.slurm.config import load
 from ...module_utils.slurm.hostlist import compress
 from ...module_utils.slurm.release import Release, parse_release
@@ -64,8 +64,7 @@ def check_groups(groups: Mapping[str, Sequence[str]]) -> None:
         for name in ("slurm_controller", "slurm_database")
         if len(groups.get(name, ())) > 1
     ]
-    if errors:
-        raise GpuyardError("\n".join(errors))
+    raise_if_any(errors)
 
 
 def misspelt_groups(groups: Mapping[str, Sequence[str]]) -> Iterator[str]:

@@ -42,6 +42,11 @@ def conf_values(where: str, given: Mapping[Any, Any] | None, errors: list[str]) 
     return values
 
 
+def values_of(values: Values, key: str) -> list[str]:
+    """Return a key's values, in whatever letter case it is written."""
+    return [value for name, each in values.items() if name.lower() == key.lower() for value in each]
+
+
 def pair(key: str, value: str) -> str:
     escaped = value.replace("#", "\\#")
     if key.lower() == "include":

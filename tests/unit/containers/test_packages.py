@@ -34,7 +34,7 @@ def stage(host, monkeypatch):
     monkeypatch.setattr(installer, "Installer", Installer)
 
     def put(text):
-        source = Source("/site/pyxis.rpm", packages.sha256_of(str(host.write("/upload", text))))
+        source = Source("/site/pyxis.rpm", packages.files.sha256_of(str(host.write("/upload", text))))
         host.write(f"/staging/{source.sha256}.rpm", text)
         return source
 

@@ -10,7 +10,6 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.fair_use i
     accounting,
     apply,
     changes,
-    time_limits,
 )
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.fair_use.accounting import (
     USER_GPUS,
@@ -202,9 +201,9 @@ def test_a_new_default_time_spares_the_jobs_that_were_queued_without_one():
     lines = ["1 1 PENDING a UNLIMITED", "2 2 PENDING a 5:00", "3 1 RUNNING a UNLIMITED", "4 4 PENDING b UNLIMITED"]
     queue = [line.split() for line in lines]
 
-    assert time_limits.at_risk(partitions, queue) == {"1": "UNLIMITED"}
+    assert apply.at_risk(partitions, queue) == {"1": "UNLIMITED"}
     with pytest.raises(GpuyardError, match="array 1 short, and task 5"):
-        time_limits.at_risk(partitions, [*queue, ["5", "1", "RUNNING", "a", "9:00"]])
+        apply.at_risk(partitions, [*queue, ["5", "1", "RUNNING", "a", "9:00"]])
 
 
 USERS = st.lists(st.sampled_from(["ada", "ben", "nobody"]), unique=True)

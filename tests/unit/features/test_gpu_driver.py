@@ -18,7 +18,7 @@ from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.gpu_driver
     switches_among,
 )
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.gpu_driver.vendors import Desired
-from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.packages.daemon_policy import no_daemons
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.packages.apt import no_daemons
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features import gpu_driver
 from ansible_collections.gpuyard.cluster.plugins.plugin_utils.cluster.features.feature import Place

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health import check, report
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.background import tool_is_stuck
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.card import judge_card
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.finding import FATAL, FAULT, WARNING
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.judge import assess, judge
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.reading import read_node
-from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.stuck import tool_is_stuck
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.process import Outcome, run
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware import nvidia_smi
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.detect import detect

@@ -6,13 +6,13 @@ import threading
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health import storage
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.check import SITE_CHECKS, run_site_checks
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.finding import FAULT, WARNING
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.port_errors import (
     History,
     extended,
     judge_history,
 )
-from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health.site_checks import FOLDER, run_site_checks
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.detect import detect
 from ansible_collections.gpuyard.cluster.plugins.module_utils.hardware.snapshot import take_snapshot
 from hypothesis import given
@@ -95,8 +95,8 @@ def test_any_fstab_gives_absolute_paths(text):
 
 
 def site_check(node, name, body, mode=0o755):
-    node.write({f"{FOLDER}/{name}": body})
-    (node.root / FOLDER / name).chmod(mode)
+    node.write({f"{SITE_CHECKS}/{name}": body})
+    (node.root / SITE_CHECKS / name).chmod(mode)
 
 
 def test_a_site_check_that_fails_gives_its_first_line(node):

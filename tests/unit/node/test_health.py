@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.health import check
-from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.node import cap, notes, reasons
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.node import cap, reasons
 from ansible_collections.gpuyard.cluster.plugins.module_utils.slurm.live import NodeState, parse_nodes
 from hypothesis import given
 from hypothesis import strategies as st
@@ -104,7 +104,7 @@ OTHER = ("IDLE+DRAIN", reasons.HEALTH + "x")
         ({"n2": ("IDLE+DRAIN", reasons.FAILED_PROOF + "slow")}, False),
         ({"n2": ("IDLE+MAINTENANCE", ""), "reservations": ["gpuyard-hold-n2"]}, False),
         ({"n2": ("IDLE+DRAIN", "fan"), "reservations": ["gpuyard-hold-n2"]}, True),
-        ({"n2": OTHER, "comments": {"n2": notes.with_note("", OTHER[1], fatal=True)}}, True),
+        ({"n2": OTHER, "comments": {"n2": reasons.with_note("", OTHER[1], fatal=True)}}, True),
         ({"n2": ("IDLE+DRAIN", reasons.FAILED_FATALLY + "wrong")}, True),
     ],
 )
@@ -252,11 +252,11 @@ def test_a_latecomer_gives_way_although_its_name_comes_first(monkeypatch):
 def test_any_reason_is_short_and_reads_back_unchanged(phrases):
     text = reasons.reason(reasons.HEALTH, phrases)
 
-    comment = notes.with_note("Reason=x | rack 7", text, fatal=True)
+    comment = reasons.with_note("Reason=x | rack 7", text, fatal=True)
     node = parse_nodes(f"NodeName=n1\n   State=IDLE+DRAIN\n   Reason={text} [root@now]\n   Comment={comment}\n")["n1"]
 
-    assert (node.reason, notes.finding_of(node), notes.is_fatal(node)) == (text, text, True)
-    assert notes.with_note(node.comment, "", fatal=False) == "Reason=x | rack 7"
+    assert (node.reason, reasons.finding_of(node), reasons.is_fatal(node)) == (text, text, True)
+    assert reasons.with_note(node.comment, "", fatal=False) == "Reason=x | rack 7"
     assert len(text) <= reasons.LIMIT
     assert re.fullmatch(r"[ -~]+", text)
     assert not set(text) & set("\"'=\\")

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.host import files
-from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.node import notes, reasons
+from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.node import reasons
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof import admission, standing
 from ansible_collections.gpuyard.cluster.plugins.module_utils.cluster.proof.fleet import Fleet
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
@@ -128,7 +128,7 @@ def test_new_nodes_that_fail_stay_out_and_changed_ones_are_capped(cluster):
 def test_a_node_with_a_finding_is_neither_tested_nor_released(cluster):
     why = reasons.HEALTH + "GPU 0000:18:00.0 had Xid 79"
     cluster.prove()
-    cluster.nodes["n1"] = replace(cluster.nodes["n1"], comment=notes.with_note("", why, fatal=True))
+    cluster.nodes["n1"] = replace(cluster.nodes["n1"], comment=reasons.with_note("", why, fatal=True))
     cluster.reserved.add((HOLD, "n1"))
 
     assert cluster.prove()["n1"].result == "FAILED" and cluster.nodes["n1"].reason == why

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ...slurm.live import NodeState
-from ..node.notes import finding_of
-from ..node.reasons import APPLY, NEW, REBOOT
+from ..node.reasons import APPLY, NEW, REBOOT, finding_of
 
 # Each kind of event, in the words of a message.
 KINDS = {

@@ -8,10 +8,9 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from ...common.errors import GpuyardError
-from ...slurm.live import read_nodes, read_settings
+from ...slurm.live import database_trouble, has_database, read_nodes, read_settings
 from ..host import files
 from . import events, ledger, messages
-from .database import database_trouble, has_database
 from .events import Event
 
 # A change of configuration restarts slurmctld or slurmdbd, and that is no news.

@@ -38,7 +38,7 @@ def for_slack(cluster: str, entries: Entries) -> dict[str, Any]:
     if len(lines) > _MOST_LINES:
         # The newest say how things stand now.
         lines = [f"{len(lines) - _MOST_LINES} earlier lines are left out. See `sinfo -R`.", *lines[-_MOST_LINES:]]
-    texts = [_escaped(_cut(line, _LONGEST_LINE)) for line in (title, *lines)]
+    texts = [html.escape(_cut(line, _LONGEST_LINE), quote=False) for line in (title, *lines)]
     blocks = [{"type": "section", "text": {"type": "plain_text", "text": text, "emoji": False}} for text in texts]
     return {"text": texts[0], "blocks": blocks, "unfurl_links": False, "unfurl_media": False}
 
@@ -74,9 +74,8 @@ def _lines(entries: Entries) -> list[str]:
     for entry in entries:
         minute = entry["time"][:16].replace("T", " ")
         turns[minute, entry["node"]] += 1
-        groups.setdefault((turns[minute, entry["node"]], minute, entry["kind"], entry["reason"]), []).append(
-            entry["node"]
-        )
+        key = turns[minute, entry["node"]], minute, entry["kind"], entry["reason"]
+        groups.setdefault(key, []).append(entry["node"])
     lines = []
     for (_, minute, kind, reason), nodes in sorted(groups.items(), key=lambda item: (item[0][1], item[0][0])):
         names = _cut(compress(filter(None, nodes)), _LONGEST_NAMES) + (f" ({len(nodes)} nodes)" if nodes[1:] else "")
@@ -87,7 +86,3 @@ def _lines(entries: Entries) -> list[str]:
 
 def _cut(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
-
-
-def _escaped(text: str) -> str:
-    return html.escape(text, quote=False)

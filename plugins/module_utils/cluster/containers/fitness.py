@@ -38,9 +38,8 @@ def apparmor_restricts(root: Path = Path("/")) -> bool:
 
 def needs_namespaces(desired: Desired) -> bool:
     """Apptainer's setuid build is for sites that forbid them."""
-    return desired.runtimes != ["apptainer"] or not any(
-        "suid" in each for each in desired.packages.get("apptainer", ())
-    )
+    is_setuid = any("suid" in each for each in desired.packages.get("apptainer", ()))
+    return desired.runtimes != ["apptainer"] or not is_setuid
 
 
 def mount_of(path: str, mounts: str) -> tuple[str, list[str]]:
@@ -73,9 +72,8 @@ def _namespaces(desired: Desired, root: Path) -> Iterator[str]:
                 f"{name} is {value}, so users cannot start containers. If your policy allows it, set it to "
                 f"{1 if least == 1 else 15000} in /etc/sysctl.d, and run `sysctl --system`."
             )
-    if apparmor_restricts(root) and not any(
-        (root / each / "apparmor_parser").exists() for each in ("sbin", "usr/sbin")
-    ):
+    parsers = (root / folder / "apparmor_parser" for folder in ("sbin", "usr/sbin"))
+    if apparmor_restricts(root) and not any(map(Path.exists, parsers)):
         yield "AppArmor keeps user namespaces from programs that have no profile. Install apparmor, to load one."
 
 

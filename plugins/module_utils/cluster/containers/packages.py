@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import shutil
 from collections.abc import Sequence
@@ -35,14 +34,6 @@ def present_runtimes() -> list[str]:
 
 def staged_path(source: Source) -> str:
     return f"{STAGING}/{source.sha256}{Path(source.file_name).suffix}"
-
-
-def sha256_of(path: str) -> str:
-    found = hashlib.sha256()
-    with open(path, "rb") as stream:
-        while block := stream.read(1 << 20):
-            found.update(block)
-    return found.hexdigest()
 
 
 def missing(sources: Sequence[Source], family: str) -> list[Source]:
@@ -87,7 +78,7 @@ def _ledger() -> dict[str, dict[str, str]]:
 
 def _identity(source: Source, family: str) -> tuple[str, str]:
     path = staged_path(source)
-    if sha256_of(path) != source.sha256:
+    if files.sha256_of(path) != source.sha256:
         raise GpuyardError(f"{source.file_name} changed on its way to this host. Run again.")
     if family == "debian":
         shown = run(["dpkg-deb", "--show", "--showformat=${Package} ${Version}", path])

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
-from ...common.errors import GpuyardError
+from ...common.errors import raise_if_any
 from .layout import Desired
 
 _ENROOT, _APPTAINER = "4.1.2", "1.4.5"
@@ -71,8 +71,7 @@ def sources_of(desired: Desired, system: System, present: Collection[str]) -> li
                 f'SHA-256 in gpuyard_container_checksums, under "{source.file_name}", or name other packages in '
                 "gpuyard_container_packages."
             )
-    if errors:
-        raise GpuyardError("\n".join(errors))
+    raise_if_any(errors)
     return sources
 
 

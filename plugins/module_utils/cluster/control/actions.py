@@ -88,13 +88,9 @@ def activate(run: str, change: str) -> dict[str, Any]:
 def settle(run: str, change: str, reported: dict[str, str], seconds: float) -> dict[str, Any]:
     with _holding_lock(run):
         stands, failures, untried = transition.settle(transition.transition_from_json(change), reported, seconds)
-    said = [f"{name}: {why}" for name, why in failures.items()]
-    notes = (
-        [f"No job could try the prologs and epilogs on {compress(untried)}: full, closed or out of service."]
-        if untried
-        else []
-    )
-    return {"changed": stands, "stands": stands, "failures": said, "warnings": notes}
+    reasons = [f"{name}: {why}" for name, why in failures.items()]
+    note = f"No job could try the prologs and epilogs on {compress(untried)}: full, closed or out of service."
+    return {"changed": stands, "stands": stands, "failures": reasons, "warnings": [note] if untried else []}
 
 
 def unlock(run: str, drained: list[str], unfit: dict[str, str]) -> dict[str, Any]:

@@ -113,9 +113,8 @@ def _reserve(name: str, recorded: Mapping[str, Any], have: set[str], back: set[s
     # Better out of service than in the wrong hands.
     free = [node for node, state in read_nodes().items() if node in back and not state.out_by_admin]
     drains.update(free, {}, f"its reservation {name} could not be put back")
-    return f"The reservation {name} could not be put back ({why})" + (
-        f", so {compress(back)} is drained." if back else "."
-    )
+    consequence = f", so {compress(back)} is drained" if back else ""
+    return f"The reservation {name} could not be put back ({why}){consequence}."
 
 
 def _read_reservations(env: Mapping[str, str]) -> dict[str, dict[str, Any]]:

@@ -11,6 +11,7 @@ from ...common.errors import GpuyardError
 from ...common.process import run
 from ...slurm.config import load
 from ...slurm.folder import read_folder
+from ...slurm.live import has_database
 from ..host import files, services
 from .store import Stored
 
@@ -71,10 +72,9 @@ def revive(stored: Stored) -> bool:
 def forget_id_before_accounting(stored: Stored) -> None:
     """From 24.11 a cluster without a database makes up its id, and then refuses the one that slurmdbd gives it."""
     old, new = load(stored.good or stored.original or {}).settings, load(files_on_disk()).settings
-    had, has = ("slurmdbd" in each.get("accountingstoragetype", "") for each in (old, new))
     path = Path(new.get("statesavelocation", "/var/spool"), "clustername")
     name, separator, _ = (files.read_text(path) or "").partition("|")
-    if has and not had and separator:
+    if has_database(new) and not has_database(old) and separator:
         # The name stays, since it keeps another cluster off this state. In place, so that the owner stays too.
         path.write_text(name)
 
@@ -135,8 +135,6 @@ def _complaint(since: float) -> str:
 
 
 def _adds_to(edited: Mapping[str, str], known: Mapping[str, str]) -> bool:
-    new, old = load(edited), load(known)
-    return {*new.nodes, *(f"/{name}" for name in new.partitions)} > {
-        *old.nodes,
-        *(f"/{name}" for name in old.partitions),
-    }
+    """Return whether the edit has all the known nodes and partitions, and more."""
+    new, old = ({*each.nodes, *(f"/{name}" for name in each.partitions)} for each in (load(edited), load(known)))
+    return new > old

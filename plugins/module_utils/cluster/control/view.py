@@ -38,18 +38,12 @@ class View:
 
 def view_from_json(text: str) -> View:
     data = json.loads(text)
-    return View(
-        survey=Survey(**data["survey"]),
-        stored=store.Stored(**data["stored"]),
-        lock=lock.Lock(**data["lock"]),
-        on_disk=data["on_disk"],
-        answers=data["answers"],
-        nodes={name: NodeState(**node) for name, node in data["nodes"].items()},
-        jobs=None if data["jobs"] is None else [Job(**job) for job in data["jobs"]],
-        settings=data["settings"],
-        partitions=data["partitions"],
-        beside=data["beside"],
-    )
+    data["survey"] = Survey(**data["survey"])
+    data["stored"] = store.Stored(**data["stored"])
+    data["lock"] = lock.Lock(**data["lock"])
+    data["nodes"] = {name: NodeState(**node) for name, node in data["nodes"].items()}
+    data["jobs"] = data["jobs"] and [Job(**job) for job in data["jobs"]]
+    return View(**data)
 
 
 def look(resolve: Sequence[str], scripts: Sequence[str] = ()) -> View:

@@ -13,14 +13,14 @@ from typing import Any
 from ...common import versioned
 from ...common.errors import GpuyardError
 from ...common.process import output_of, run
+from ...slurm import squeue
 from ...slurm.config import load
 from ...slurm.guard import name_jobs
-from ...slurm.live import read_settings
+from ...slurm.live import has_database, read_settings
 from ..control import daemon, store
 from ..host import files
 from .accounting import Accounting, read_queue, read_records
 from .changes import Declared, changes_of, commands, format_changes, is_settled, without_gpu_caps
-from .time_limits import keep_queued_limits
 
 FORMAT = 1
 _LEDGER = "fair-use.json"
@@ -84,10 +84,8 @@ def _prepare_database(
     cluster = read_settings(env)["clustername"]
     with files.staged(texts) as database:
         try:
-            if (
-                cluster
-                not in output_of(["sacctmgr", "-nP", "show", "clusters", "format=Cluster"], env=database).split()
-            ):
+            known = output_of(["sacctmgr", "-nP", "show", "clusters", "format=Cluster"], env=database).split()
+            if cluster not in known:
                 output_of(["sacctmgr", "--immediate", "add", "cluster", cluster], env=database)
             accounting = replace(accounting, records=read_records(cluster, database))
         except GpuyardError as error:
@@ -97,9 +95,8 @@ def _prepare_database(
             ) from None
         # This refuses a job that is above a cap, also where the cap has to wait.
         changes_of(declared, accounting)
-        return _bring_in_line(
-            declared if _counts_gpus(database) else without_gpu_caps(declared), accounting, env, database
-        )
+        possible = declared if _counts_gpus(database) else without_gpu_caps(declared)
+        return _bring_in_line(possible, accounting, env, database)
 
 
 def _bring_in_line(
@@ -136,11 +133,10 @@ def _read(stored: store.Stored, env: Mapping[str, str] | None) -> Accounting:
         "has_directory": _has_directory(),
     }
     if env is None:
-        return Accounting(
-            None, "slurmctld does not answer", jobs=None if daemon.has_saved_queue(stored) else [], **known
-        )
+        known["jobs"] = None if daemon.has_saved_queue(stored) else []
+        return Accounting(None, "slurmctld does not answer", **known)
     known["jobs"] = read_queue(env)
-    if "slurmdbd" not in settings.get("accountingstoragetype", ""):
+    if not has_database(settings):
         return Accounting(None, "slurmctld does not use the database yet", **known)
     try:
         if not _counts_gpus(env):
@@ -175,3 +171,32 @@ def _load() -> dict[str, Any]:
 
 def _save(owned: Mapping[str, list[str]], made: list[str]) -> None:
     files.write(files.STATE_DIR / _LEDGER, json.dumps({"format": FORMAT, "owned": owned, "made": made}), 0o600)
+
+
+def keep_queued_limits(env: Mapping[str, str]) -> list[str]:
+    """Set the limit of queued jobs that named none, which would get even a new DefaultTime. Return their ids."""
+    partitions = output_of(["scontrol", "--all", "--oneliner", "show", "partition"], env=env)
+    limits = at_risk(partitions, squeue.read(["JobID", "ArrayJobID", "State", "Partition", "TimeLimit"], env=env))
+    for job, limit in limits.items():
+        outcome = run(["scontrol", "update", f"JobId={job}", f"TimeLimit={limit}"], env=env)
+        if not outcome.ok and not re.search("finished|Invalid job id", outcome.complaint):
+            raise GpuyardError(f"default_time would cut job {job} short, whose limit was not set: {outcome.complaint}")
+    return list(limits)
+
+
+def at_risk(partitions: str, jobs: list[squeue.Row]) -> dict[str, str]:
+    """squeue shows the partition's MaxTime for a job with no limit of its own."""
+    longest = dict(re.findall(r"^PartitionName=(\S+) .* DefaultTime=NONE .* MaxTime=(\S+)", partitions, re.MULTILINE))
+    limits = {
+        job: limit
+        for job, _, state, names, limit in jobs
+        if state == "PENDING" and limit in map(longest.get, names.split(","))
+    }
+    for job, array, _, _, limit in jobs:
+        # An array's own id stands for all its tasks.
+        if limits.get(array, limit) != limit:
+            raise GpuyardError(
+                f"default_time would cut the queued tasks of array {array} short, and task {job} has a limit of its "
+                "own. Set default_time once one or the other has left the queue."
+            )
+    return limits

@@ -182,9 +182,8 @@ def _wanted(declared: Declared, found: Records, accounting: Accounting) -> Recor
     for key in accounting.made:
         if key not in wanted and key in found:
             # Its jobs keep the QOS that they are queued in.
-            wanted[key] = {
-                name: found[key][name] for name in accounting.owned.get(key, ()) if name in found[key]
-            } | _CLOSED
+            kept = {name: found[key][name] for name in accounting.owned.get(key, ()) if name in found[key]}
+            wanted[key] = kept | _CLOSED
     return wanted
 
 

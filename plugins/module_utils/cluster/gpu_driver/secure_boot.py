@@ -49,10 +49,8 @@ def obstacle(root: Path, system: str, kernel: str, builds: bool) -> str:
     enrol = f"`mokutil --import {path}`, reboot, and confirm at the console"
     # DKMS makes a new pair if either file is missing. An image may come with signed modules and without the key.
     if builds and not (certificate and (key.startswith("pkcs11:") or Path(key).exists())):
-        found, way = (
-            f"DKMS has no signing key yet ({key} and {path})",
-            f"Make one as docs/admin/drivers.md shows, run {enrol}",
-        )
+        found = f"DKMS has no signing key yet ({key} and {path})"
+        way = f"Make one as docs/admin/drivers.md shows, run {enrol}"
     elif certificate and not _is_trusted(root, certificate):
         found, way = f"DKMS's key {path} is not enrolled", f"Run {enrol}"
     else:

@@ -1,11 +1,16 @@
-"""Call something that may never return, such as a read from a dead driver or a dead file server."""
+"""Calls that may never return, such as a read from a dead driver or a dead file server."""
 
 from __future__ import annotations
 
+import signal
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Generic, TypeVar
+
+from ...hardware.text import hexadecimal, pairs
+from ..host.files import read_text
 
 T = TypeVar("T")
 
@@ -32,3 +37,14 @@ class Background(Generic[T]):
             self._result = call()
         except Exception as error:
             self._error = error
+
+
+def tool_is_stuck(proc: Path = Path("/proc")) -> bool:
+    """Return whether an nvidia-smi that was killed is still inside the driver. Another would only join it."""
+    for path in proc.glob("[0-9]*"):
+        if read_text(path / "comm") == "nvidia-smi\n":
+            status = pairs(read_text(path / "status") or "", ":")
+            pending = (hexadecimal(status.get("ShdPnd")) or 0) | (hexadecimal(status.get("SigPnd")) or 0)
+            if pending >> (signal.SIGKILL - 1) & 1 and not status.get("State", "").startswith(("Z", "X")):
+                return True
+    return False

@@ -1,12 +1,17 @@
-"""Judge one card by what its driver says of it. Pure."""
+"""Judge a card: whether it is still there, and what its driver says of it. Pure."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 
+from ...hardware import nvidia_smi
+from ...hardware.cards import Card
+from ...hardware.model import Hardware
 from ...hardware.nvidia import reset_advice
 from ...hardware.nvidia_smi import Report
+from ...hardware.snapshot import AMD, NVIDIA, NVIDIA_PROC, PCI, Snapshot, gpu_vendor
 from ...hardware.text import number, pairs
 from .finding import FATAL, FAULT, INSPECT, REBOOT, REPLACE, RESET, RESTART_SERVICE, WARNING, Finding
 
@@ -19,6 +24,9 @@ _LOW_LIMIT = "Jobs run slower on it. That is no fault if it is meant."
 
 # Severity, what follows the card's name in the cause, action and advice.
 _Sign = tuple[str, str, str, str]
+_VENDORS = {"nvidia": NVIDIA, "amd": AMD}
+_LOST = re.compile("Unknown Error|GPU is lost")
+_GO_WITHOUT = "To go without it, run site.yml with -e gpuyard_accept_hardware=NODE."
 
 
 def judge_card(address: str, report: Report) -> list[Finding]:
@@ -130,3 +138,23 @@ def _settings(report: Report) -> Iterator[_Sign]:
 def _power_limit(limit: float | None, default: float | None) -> Iterator[_Sign]:
     if limit and default and limit < default:
         yield WARNING, f"has a power limit of {limit:g} of {default:g} W", INSPECT, _LOW_LIMIT
+
+
+def judge_presence(snapshot: Snapshot, cards: Collection[str], recorded: Hardware | None) -> list[Finding]:
+    """Return a finding for each of `cards` that is lost. A bus that cannot be read proves nothing."""
+    bus, driven = snapshot.below(PCI), snapshot.below(f"{NVIDIA_PROC}/gpus")
+    said = "\n".join(f"{answer.stdout}\n{answer.stderr}" for answer in snapshot.answers.values())
+    # The tool also gets no handle on a card for lack of rights, which says nothing of the card.
+    dead = nvidia_smi.unreachable_cards("\n".join(filter(_LOST.search, said.splitlines())))
+    dead |= {address for address in driven if bus and address not in bus}
+    vendors = {gpu.pci_address: _VENDORS.get(gpu.vendor, 0) for gpu in recorded.gpus} if recorded else {}
+    # New firmware, or a virtual machine's new host, can renumber the bus with no card lost.
+    fewer = Counter(vendors.values()) - Counter(gpu_vendor(files) or -1 for files in bus.values())
+    findings = []
+    for address in cards:
+        if address in dead or (address in bus and Card(address, bus[address]).fallen):
+            findings.append(fallen(address))
+        elif bus and address not in bus and vendors.get(address) in fewer:
+            advice = "Power-cycle the machine, and check the card's seat and power. " + _GO_WITHOUT
+            findings.append(Finding(FATAL, f"GPU {address} is missing", REBOOT, address, advice))
+    return findings

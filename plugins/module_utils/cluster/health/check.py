@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
+import os
+import re
 import time
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from ...common.errors import GpuyardError
+from ...common.process import run
 from ...hardware import nvidia_smi
 from ...hardware.detect import detect
 from ...hardware.model import Hardware
 from ...hardware.nvidia_query import query
 from ...hardware.peers import counterparts, level
 from ...hardware.snapshot import PCI, Snapshot, read_bus, read_card, tool_environment
-from ...hardware.text import number
+from ...hardware.text import number, without_colours
 from . import kernel_log
-from .background import Background
-from .card import judge_amd_card, judge_card
+from .background import Background, tool_is_stuck
+from .card import judge_amd_card, judge_card, judge_presence
 from .finding import FATAL, FAULT, REBOOT, Finding
 from .judge import judge, lasting_reports, ranked
-from .lost import judge_presence
 from .port_errors import check_ports
 from .pyxis import judge_pyxis
 from .reading import read_node
 from .report import Report, keep
-from .site_checks import run_site_checks
 from .storage import judge_disks, judge_mounts
-from .stuck import tool_is_stuck
 from .xids import judge_log
 
 STUCK = "nvidia-smi is stuck in the driver"
@@ -39,6 +40,9 @@ _LONGEST_TOOL_TIMEOUT = 35
 _DRIVER_ALLOWANCE = 12
 _SITE_TIMEOUT = 20
 _MOUNT_TIMEOUT = 15
+SITE_CHECKS = "etc/gpuyard/health.d"
+# What editors and package managers leave behind.
+_LEFTOVER = re.compile(r"\..*|.*(~|\.bak|\.dpkg-\w+|\.rpm(new|save))")
 
 
 def examine(root: Path, recorded: Hardware, timeout: float, mounts: Sequence[str] = ()) -> tuple[Report, Hardware]:
@@ -132,4 +136,22 @@ def _from_tool(root: Path, cards: list[str], deadline: float) -> list[Finding]:
     findings = judge_presence(Snapshot(answers={"": answer}), cards, None)
     for address, row in rows.items():
         findings += judge_card(address, nvidia_smi.parse_verdict(row))
+    return findings
+
+
+def run_site_checks(root: Path, timeout: float) -> list[Finding]:
+    """Run the site's own checks all at once, each for at most `timeout` seconds."""
+    checks = [
+        path
+        for path in sorted((root / SITE_CHECKS).glob("*"))
+        if os.path.isfile(path) and os.access(path, os.X_OK) and not _LEFTOVER.fullmatch(path.name)
+    ]
+    with ThreadPoolExecutor(len(checks) or 1) as pool:
+        outcomes = list(pool.map(lambda path: run([str(path)], timeout), checks))
+    findings = []
+    for path, outcome in zip(checks, outcomes):
+        if not outcome.ok:
+            said = without_colours(outcome.stdout).strip() or without_colours(outcome.complaint).strip()
+            first = said.partition("\n")[0].strip()[:200] if outcome.code is not None else "no answer in time"
+            findings.append(Finding(FAULT, f"check {path.name}: {first}", advice=f"Run {path} to see more."))
     return findings

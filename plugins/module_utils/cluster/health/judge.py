@@ -14,10 +14,9 @@ from ...hardware.nvidia_smi import Report
 from ...hardware.peers import port_losses
 from ...hardware.snapshot import PCI, Snapshot
 from ...hardware.text import number
-from .card import judge_amd_card, judge_card
+from .card import judge_amd_card, judge_card, judge_presence
 from .finding import FATAL, FAULT, INSPECT, REBOOT, RESTART_SERVICE, WARNING, Finding
 from .links import judge_pcie, judge_peer_links
-from .lost import judge_presence
 from .xids import judge_log
 
 # What reading.py adds to a snapshot's files. The first holds the Xid lines, unless the second is there in its place.

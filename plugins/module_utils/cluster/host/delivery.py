@@ -90,10 +90,8 @@ def put_files(wanted: Mapping[str, str | None], undoing: bool) -> list[str]:
             _copy(path, copy)
     for name in restored:
         _copy(saved[name], files.CONF_DIR / name)
-    return [
-        *restored,
-        *files.put({name: text for name, text in wanted.items() if name not in restored}, files.CONF_DIR),
-    ]
+    others = {name: text for name, text in wanted.items() if name not in restored}
+    return [*restored, *files.put(others, files.CONF_DIR)]
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -9,6 +9,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import IO
 
 from ...common import atomic
 
@@ -33,6 +34,18 @@ def is_ours(text: str) -> bool:
 def digest(content: str | bytes) -> str:
     data = content.encode("utf-8", "surrogateescape") if isinstance(content, str) else content
     return hashlib.sha256(data).hexdigest()[:16]
+
+
+def sha256_of(path: str | Path) -> str:
+    with open(path, "rb") as stream:
+        return sha256_of_stream(stream)
+
+
+def sha256_of_stream(stream: IO[bytes]) -> str:
+    found = hashlib.sha256()
+    while block := stream.read(1 << 20):
+        found.update(block)
+    return found.hexdigest()
 
 
 def mode_for(text: str) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ...common.errors import GpuyardError
+from ...common.errors import GpuyardError, raise_if_any
 from ..packages.needs import Need, Wanted, needs_of
 from .survey import Survey
 
@@ -60,8 +60,7 @@ def install(wanted: Wanted, only: str | None, check_mode: bool) -> dict[str, Any
     from ..packages import fitness
     from ..packages.work import require_programs
 
-    if faults := fitness.faults(wanted):
-        raise GpuyardError("\n".join(faults))
+    raise_if_any(fitness.faults(wanted))
     work = _work(wanted, [need for need in needs_of(wanted) if only in (None, need.owner)], only is None)
     if work.names and not check_mode:
         work.carry_out()

@@ -26,6 +26,7 @@ OURS = "/usr/local/libexec/gpuyard-"
 PRIVATE = "may be run only by its owner or group"
 
 # Where Slurm takes one script and that is ours, the admin's stands in a comment, and ours runs it.
+# So a script's name arrives, and is rolled back, together with slurm.conf.
 CHAINED = "# gpuyard also runs "
 _CHAINED = re.compile(r"^# gpuyard(?:-tcpx)? also runs (\w+)=(.+)$", re.MULTILINE)
 

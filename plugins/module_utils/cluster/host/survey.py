@@ -89,11 +89,13 @@ class Survey:
         more: dict[str, Any] = {name: [*getattr(self, name), *each] for name, each in phrases.items()}
         return replace(self, **more)
 
+    def runs(self, *units: str) -> bool:
+        """Return whether any of these units is active."""
+        return any("active" in self.units.get(unit, ()) for unit in units)
+
     @property
     def runs_slurm(self) -> bool:
-        return self.runs_jobs or any(
-            "active" in self.units.get(each, ()) for each in ("slurmctld", "slurmd", "slurmdbd")
-        )
+        return self.runs_jobs or self.runs("slurmctld", "slurmd", "slurmdbd")
 
 
 def take_survey(

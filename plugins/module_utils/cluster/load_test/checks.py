@@ -1,4 +1,4 @@
-"""The checks on one GPU, short or sustained. Both engines run the same ones."""
+"""The checks on one GPU, short or sustained, and of copies between GPUs. Both engines run the same ones."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ _MOST_PASSES = 10
 _AGREEMENT = 0.98
 # How long burn-in heats the GPU between two passes over its memory.
 _HEAT_SECONDS = 0.5
+_COPY_PASSES = 4
 
 
 def failure(engine: Engine, error: Exception) -> dict[str, Any]:
@@ -145,3 +146,37 @@ def _best(measure: Callable[[int], float], least: int) -> float:
 
 def _median(speeds: list[float]) -> float:
     return sorted(speeds)[len(speeds) // 2]
+
+
+def copy_between_all(engine: Engine, blank: channel.Report) -> None:
+    """Make checked copies between each ordered pair of the visible GPUs."""
+    channel.send(channel.PENDING, blank)
+    try:
+        count = engine.count()
+    except Exception as error:
+        channel.send(channel.LAST, {**blank, **failure(engine, error)})
+        return
+    opened: dict[int, Gpu] = {}
+    for pair in itertools.permutations(range(count), 2):
+        if channel.asked_to_stop():
+            break
+        report = {**blank, "from": pair[0], "to": pair[1]}
+        channel.send(channel.PENDING, report)
+        try:
+            for index in pair:
+                if index not in opened:
+                    gpu = engine.open(index)
+                    gpu.claim_memory(GIB)
+                    opened[index] = gpu
+            source, target = opened[pair[0]], opened[pair[1]]
+            report["peer"] = source.connect(target)
+            speeds = []
+            for seed in range(_COPY_PASSES):
+                wrong, speed = source.copy_to(target, seed)
+                report["wrong_words"] += wrong
+                speeds.append(speed)
+            report["gbps"] = round(max(speeds), 1)
+        except Exception as error:
+            report.update(failure(engine, error))
+        channel.send(channel.REPORT, report)
+    channel.send(channel.LAST, None)

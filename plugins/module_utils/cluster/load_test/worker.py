@@ -7,8 +7,7 @@ import signal
 from pathlib import Path
 from typing import Any
 
-from .checks import Checks
-from .copies import copy_between_all
+from .checks import Checks, copy_between_all
 from .gpu import Engine
 from .result import Result
 

@@ -10,8 +10,7 @@ from typing import Any
 from ...common.durations import squeue_seconds
 from ...common.process import output_of
 from ...slurm import allocations, gres_text, squeue
-from ...slurm.live import NodeState, parse_nodes, read_settings
-from ..alerts.database import database_trouble, has_database
+from ...slurm.live import NodeState, database_trouble, has_database, parse_nodes, read_settings
 from ..alerts.events import is_out, trouble
 from .exposition import Point
 

@@ -10,7 +10,7 @@ from ...hardware.model import Gpu
 from ...hardware.nvidia_query import query
 from ...hardware.nvidia_smi import SLOWDOWNS
 from ...hardware.text import decimal, number, pairs
-from ..health.stuck import tool_is_stuck
+from ..health.background import tool_is_stuck
 from ..host.files import read_text
 
 TOOL_TIMEOUT = 10

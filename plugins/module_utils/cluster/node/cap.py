@@ -7,8 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from ...slurm.live import NodeState
-from .notes import is_fatal
-from .reasons import FAILED_FATALLY, FAILED_PROOF, HARDWARE, HEALTH
+from .reasons import FAILED_FATALLY, FAILED_PROOF, HARDWARE, HEALTH, is_fatal
 
 if TYPE_CHECKING:
     from .controller import Controller

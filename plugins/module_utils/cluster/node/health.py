@@ -18,8 +18,7 @@ from .cards import hold_if_changed, note_fatal_fault
 from .config import NodeConfig
 from .controller import Controller, is_ours, is_out_by_others
 from .log import log
-from .notes import finding_of, is_fatal, with_note
-from .reasons import HARDWARE, HEALTH, NEW, reason
+from .reasons import HARDWARE, HEALTH, NEW, finding_of, is_fatal, reason, with_note
 from .strays import stray_processes
 
 # slurmd waits for this check as it starts, perhaps before the controller is up.

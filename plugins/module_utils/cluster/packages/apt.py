@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fnmatch
 import glob
+import os
 import re
 import tempfile
 import time
@@ -13,7 +14,6 @@ from pathlib import Path
 
 from ...common.process import Outcome, run
 from ..host import files
-from . import daemon_policy
 from .manager import SECONDS, Manager, Request, Transaction, without_login
 
 # needrestart would restart slurmd, munged or the database under running jobs.
@@ -26,6 +26,17 @@ _INSTALL = (
 )
 _NO_ANSWER = re.compile(r"onnect|resolv|timed out|^50[234] ")
 _COMPLETE = ("installed", "triggers-pending", "triggers-awaited")
+POLICY = Path("/usr/sbin/policy-rc.d")
+_POLICY_ENV = {"GPUYARD_INSTALLING": "1"}
+
+# A killed run leaves this behind. So it refuses only our own apt, and otherwise answers as the host did before.
+_POLICY_SCRIPT = f"""#!/bin/sh
+{files.MARK}
+[ -z "$GPUYARD_INSTALLING" ] || exit 101
+[ ! -x "$0.before-gpuyard" ] || exec "$0.before-gpuyard" "$@"
+# invoke-rc.d puts an action in brackets for a service that is not enabled.
+case "$*" in *"("*) exit 101 ;; esac
+"""
 
 
 class Apt(Manager):
@@ -79,9 +90,9 @@ class Apt(Manager):
         return any(url.startswith(f"{source}/") for url in urls for source in self.dead)
 
     def install(self, request: Request) -> Outcome:
-        with self._installing(request) as command, daemon_policy.no_daemons():
+        with self._installing(request) as command, no_daemons():
             keep = [] if request.replaces else ["--no-remove"]
-            return run([*command, *keep, "--", *request.names, *request.files], SECONDS, _ENV | daemon_policy.ENV)
+            return run([*command, *keep, "--", *request.names, *request.files], SECONDS, _ENV | _POLICY_ENV)
 
     @contextlib.contextmanager
     def _installing(self, request: Request) -> Iterator[list[str]]:
@@ -139,3 +150,21 @@ def _urls(command: Sequence[str], *names: str) -> list[str]:
 def _query(*names: str) -> list[tuple[str, str, str]]:
     shown = run(["dpkg-query", "--show", "--showformat=${Package} ${db:Status-Status} ${Version}\n", "--", *names])
     return re.findall(r"^(\S+) (\S+) (\S+)$", shown.stdout, re.M)
+
+
+@contextlib.contextmanager
+def no_daemons(path: Path = POLICY) -> Iterator[None]:
+    """Keep packages that are installed with `_POLICY_ENV` from starting their daemons.
+
+    One with no slurm.conf would hold apt up for minutes. The site's own policy comes back, even after a kill.
+    """
+    kept = path.with_name(f"{path.name}.before-gpuyard")
+    if os.path.lexists(path) and files.MARK not in (files.read_text(path) or ""):
+        path.replace(kept)
+    try:
+        files.write(path, _POLICY_SCRIPT, 0o755)
+        yield
+    finally:
+        path.unlink(missing_ok=True)
+        if os.path.lexists(kept):
+            kept.replace(path)

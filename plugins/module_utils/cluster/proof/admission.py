@@ -13,8 +13,7 @@ from ...common.process import output_of, run
 from ...slurm.reservations import HOLD, TEST, reservations
 from ..control import drains
 from ..node import cap
-from ..node.notes import finding_of, finding_or_drain, is_fatal
-from ..node.reasons import FAILED_FATALLY, FAILED_PROOF, HARDWARE, PROOF, reason
+from ..node.reasons import FAILED_FATALLY, FAILED_PROOF, HARDWARE, PROOF, finding_of, finding_or_drain, is_fatal, reason
 from . import standing
 from .fleet import Fleet
 from .standing import CHANGED, FAILED, FAULT, NEW, OWED, PASSED, RELEASED

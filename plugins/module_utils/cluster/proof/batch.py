@@ -76,10 +76,8 @@ class Batch:
             # A node whose drain was lifted counts as silent until slurmctld has pinged it.
             # One on which a job is ending starts no other.
             states = [self._fleet.nodes[name] for name in opened]
-            if (
-                all(each.registered and "COMPLETING" not in each.flags for each in states)
-                or time.monotonic() > deadline
-            ):
+            ready = all(each.registered and "COMPLETING" not in each.flags for each in states)
+            if ready or time.monotonic() > deadline:
                 break
             time.sleep(0.2)
         return dict.fromkeys(opened)
@@ -106,9 +104,8 @@ class Batch:
         earlier = [each for each in _passed_earlier(self._fleet) if (each.node, each.gpu) not in tested]
         now, ever = _by_likeness(fresh), _by_likeness([*fresh, *earlier])
         # An earlier pass cannot show that the test itself is still sound. It speaks only against the first wrong card.
-        is_first = sum(map(_is_wrong, fresh)) == 1 and not any(
-            each.miscomputed for each in self._fleet.standings.values()
-        )
+        had_wrong_card = any(each.miscomputed for each in self._fleet.standings.values())
+        is_first = sum(map(_is_wrong, fresh)) == 1 and not had_wrong_card
         for card in fresh:
             record, kind = self._record(card), load.like(card)
             peers = now if _is_wrong(card) and not is_first else ever
@@ -158,7 +155,8 @@ class Batch:
     def _conclude(self, name: str) -> None:
         fleet, node, kept = self._fleet, self._nodes[name], self._fleet[name]
         bad = {gpu: each for gpu, each in node.judgements.items() if each.outcome in (load.FAILED, load.SLOW)}
-        skipped = [each.finding.message for each in node.judgements.values() if each.finding and _not_run(each)]
+        not_run = [each for each in node.judgements.values() if each.outcome == load.NOT_RUN]
+        skipped = [each.finding.message for each in not_run if each.finding]
         disturbed = admission.obstacle(fleet, name)
         if disturbed:
             # The node was drained or went silent under the jobs, and their own troubles are only a sign of that.
@@ -229,7 +227,3 @@ def _within_the_cap(judgement: load.Judgement) -> load.Judgement:
         return judgement
     advice = "Such a card has passed this test before, but none does now. Test another card of this model."
     return replace(judgement, finding=replace(judgement.finding, severity=FAULT, action=INSPECT, advice=advice))
-
-
-def _not_run(judgement: load.Judgement) -> bool:
-    return judgement.outcome == load.NOT_RUN

@@ -31,22 +31,18 @@ class Sighting:
 def judge_count(gpus: Sequence[Gpu], slurm_gres: str) -> list[str]:
     in_slurm = Counter({kind or "gpu": n for (name, kind), n in node_gres(slurm_gres).items() if name == "gpu"})
     present = Counter(gpu.type for gpu in gpus)
-    return (
-        [] if +in_slurm == present else [f"Slurm has {describe(in_slurm)}, but the hardware has {describe(present)}."]
-    )
+    if +in_slurm == present:
+        return []
+    return [f"Slurm has {describe(in_slurm)}, but the hardware has {describe(present)}."]
 
 
 def judge_gres_conf(gpus: Sequence[Gpu], lines: Sequence[GresLine]) -> list[str]:
     written = [(line.type or "gpu", devices) for line in lines if line.name == "gpu" for devices in line.devices]
     present = [(gpu.type, tuple(gpu.devices)) for gpu in gpus]
-    return [
-        *(
-            f"gres.conf gives {','.join(d)} as {t}, which is no such GPU here."
-            for t, d in written
-            if (t, d) not in present
-        ),
-        *(f"gres.conf leaves out {','.join(d)} ({t})." for t, d in present if (t, d) not in written),
-    ]
+    wrong = [(kind, ",".join(devices)) for kind, devices in written if (kind, devices) not in present]
+    missing = [(kind, ",".join(devices)) for kind, devices in present if (kind, devices) not in written]
+    faults = [f"gres.conf gives {paths} as {kind}, which is no such GPU here." for kind, paths in wrong]
+    return faults + [f"gres.conf leaves out {paths} ({kind})." for kind, paths in missing]
 
 
 def judge_job_without_gpu(seen: Sighting) -> list[str]:

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...common.process import run
-from ...slurm.live import NodeState
+from ...slurm.live import NodeState, has_database
 from ...slurm.reservations import HOLD
-from ..node.notes import finding_or_drain
-from ..node.reasons import APPLY, FAILED_FATALLY, FAILED_PROOF, REBOOT
+from ..node.reasons import APPLY, FAILED_FATALLY, FAILED_PROOF, REBOOT, finding_or_drain
 from . import standing
 from .fleet import Fleet
 from .verdict import FAILED, NOT_CHECKED, PASSED, REMEMBERED, Verdict
@@ -67,12 +66,9 @@ def verdict_of(fleet: Fleet, name: str, tested: int | None = None) -> Verdict:
         taken_out += [f"It stays held while a job uses the reservation {HOLD}{name}."] * kept.releasing
         notes = [kept.note] if tested == gpus else [REMEMBERED, kept.note, *again]
         return replace(row, result=PASSED, notes=[*notes, *taken_out], load=_lowest(kept))
-    return replace(
-        row,
-        notes=[f"it is {node}.", *["Its earlier pass stands."] * stands]
-        if by_admin or "DOWN" in node.flags
-        else [_owed(fleet, name)],
-    )
+    if by_admin or "DOWN" in node.flags:
+        return replace(row, notes=[f"it is {node}.", *["Its earlier pass stands."] * stands])
+    return replace(row, notes=[_owed(fleet, name)])
 
 
 def _lowest(kept: standing.Standing) -> dict[str, Any]:
@@ -146,7 +142,7 @@ def _fencing_faults(fleet: Fleet) -> Iterator[str]:
 
 
 def _accounting_faults(fleet: Fleet) -> Iterator[str]:
-    if "slurmdbd" in fleet.config.settings.get("accountingstoragetype", ""):
+    if has_database(fleet.config.settings):
         answer = run(["sacctmgr", "--noheader", "--parsable2", "show", "qos", "format=Name"], _ACCOUNTING_SECONDS)
         # Every database has the QOS "normal", and sacctmgr may exit with 0 although MariaDB is down.
         if not answer.ok or not answer.stdout.strip():

@@ -10,8 +10,8 @@ from ...slurm.reservations import HOLD, reservations
 from ..alerts import ledger
 from ..control import lock
 from ..host import files
+from ..node.reasons import REBOOT
 from . import admission, batch, standing
-from .due import HOUR, is_open_to_tests, is_ready, must_queue
 from .failed_jobs import FailedJobs
 from .fleet import Fleet
 from .overview import verdict_of
@@ -23,6 +23,7 @@ from .waiting import Waiting
 _TICK = 5
 # A playbook proves the nodes itself once its change is made.
 _AFTER_A_CHANGE = 30
+HOUR = 3600
 
 
 class Service:
@@ -110,3 +111,41 @@ def _report(verdicts: list[Verdict]) -> None:
         print(f"{each.node}: {each.result}: {' '.join(each.notes)}", flush=True)
     if ledger.SECRETS.exists():
         ledger.note_proofs(**news_for_alerts(verdicts))
+
+
+def is_open_to_tests(fleet: Fleet, name: str, now: float) -> bool:
+    kept = fleet[name]
+    if name not in fleet.settings.testers or kept.state == standing.RELEASED or kept.faults:
+        return False
+    if kept.retry_at is None or now < kept.retry_at or admission.obstacle(fleet, name):
+        return False
+    if name in fleet.rebooting or fleet.nodes[name].reason.startswith(REBOOT):
+        return False
+    # An admin's maintenance is no time for a routine test.
+    return kept.state != standing.PASSED or not fleet.nodes[name].in_maintenance
+
+
+def urgent_gpus(fleet: Fleet, name: str, now: float) -> set[str]:
+    kept = fleet[name]
+    if kept.state != standing.PASSED:
+        return {gpu.id for gpu in fleet.gpus(name)} - set(kept.passed)
+    return {gpu for gpu in kept.suspects if gpu in kept.gpus and now - kept.gpus[gpu]["at"] >= HOUR}
+
+
+def is_ready(fleet: Fleet, name: str, now: float) -> bool:
+    """Return whether something that is due for a test is free."""
+    kept, interval = fleet[name], fleet.settings.interval
+    if "COMPLETING" in fleet.nodes[name].flags:
+        return False
+    if not fleet.gpus(name):
+        return kept.state != standing.PASSED and fleet.nodes[name].flags[0] != "ALLOCATED"
+    stale = {gpu for gpu, each in kept.gpus.items() if interval and now - each["at"] >= interval}
+    due = urgent_gpus(fleet, name, now) | (stale if kept.state == standing.PASSED else set())
+    return any(gpu.id in due for gpu in fleet.free_gpus(name))
+
+
+def must_queue(fleet: Fleet, name: str, now: float) -> bool:
+    """Return whether users' jobs would take the next GPU that comes free before we saw it."""
+    if fleet[name].held or fleet.free_gpus(name):
+        return False
+    return bool(urgent_gpus(fleet, name, now)) if fleet.gpus(name) else fleet[name].state != standing.PASSED

@@ -98,10 +98,8 @@ class Visit:
 
     def _fenced(self, started: Sequence[tuple[Job, Sighting]]) -> dict[int, Job]:
         """Return each job by the index of the one GPU that it reached."""
-        simulated, indexes_known = (
-            self._fleet.is_simulated(self._name),
-            not self._fleet.config.autodetect_of(self._name),
-        )
+        simulated = self._fleet.is_simulated(self._name)
+        indexes_known = not self._fleet.config.autodetect_of(self._name)
         # A card may have been swapped for one of its type since site.yml last ran.
         gpus = [replace(gpu, uuid=self._uuid(gpu)) for gpu in self._gpus]
         reached = {}

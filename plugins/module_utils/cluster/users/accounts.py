@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ...common import versioned
-from ...common.errors import GpuyardError
+from ...common.errors import GpuyardError, raise_if_any
 from ...common.process import output_of
 from ..host import files
 from ..host.survey import Survey
@@ -33,8 +33,7 @@ def with_users(survey: Survey, desired: Mapping[str, Any]) -> Survey:
 def apply(desired: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
     host = read_host(desired)
     plan = _plan(desired, host)
-    if plan.faults:
-        raise GpuyardError("\n".join(plan.faults))
+    raise_if_any(plan.faults)
     if not check_mode:
         if plan.commands:
             # First, so that a run which is cut short forgets nothing that it gave.

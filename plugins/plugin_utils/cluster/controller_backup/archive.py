@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
-from ....module_utils.cluster.controller_backup.checksum import of_stream
+from ....module_utils.cluster.host.files import sha256_of_stream
 from ....module_utils.common import versioned
 from ....module_utils.common.errors import GpuyardError
 
@@ -44,7 +44,7 @@ def verified(file: Path) -> Parts:
         sums = {MEMBERS[part]: parts[part]["sha256"] for part in {"controller", *parts}}
     for name, expected in sums.items():
         with _member(file, name) as stream:
-            if of_stream(stream) != expected:
+            if sha256_of_stream(stream) != expected:
                 raise GpuyardError(f"{file} is damaged: {name} does not match its checksum. Use another backup.")
     return parts
 

@@ -95,7 +95,7 @@ def _require_same_release(saved: Parts, parts: Mapping[str, str], seen: Mapping[
 
 
 def _serves(survey: Survey) -> bool:
-    return bool(survey.key) and any("active" in survey.units.get(unit, ()) for unit in ("slurmd", "slurmctld"))
+    return bool(survey.key) and survey.runs("slurmd", "slurmctld")
 
 
 def _jobs(

@@ -9,7 +9,7 @@ from ....module_utils.cluster.fair_use.accounting import ACCOUNT_GPUS, USER_GPUS
 from ....module_utils.cluster.fair_use.changes import NORMAL, UNCAPPED, Declared
 from ....module_utils.cluster.proof.settings import PROOF_USER
 from ....module_utils.common import durations
-from ....module_utils.common.errors import GpuyardError
+from ....module_utils.common.errors import raise_if_any
 from ..values import conf_values
 from .feature import Groups, SlurmNeeds, Variables
 
@@ -37,7 +37,7 @@ def for_slurm(variables: Variables, groups: Groups) -> SlurmNeeds | None:
         errors.append(f"{_WHERE} needs accounting. Put a host, such as the controller, in the group slurm_database.")
     default, debug = (_seconds(f"{_WHERE}.{key}", given[key], errors) for key in ("default_time", "debug_time"))
     _declared(variables, (), errors)
-    _raise(errors)
+    raise_if_any(dict.fromkeys(errors))
     return SlurmNeeds(
         defaults={key: [value] for key, value in _DEFAULTS.items()},
         flags={
@@ -56,7 +56,7 @@ def declared(variables: Variables, testers: Collection[str]) -> Declared:
     """`testers` run the proof and the NCCL tests, which need every GPU."""
     errors: list[str] = []
     result = _declared(variables, testers, errors)
-    _raise(errors)
+    raise_if_any(dict.fromkeys(errors))
     return result
 
 
@@ -90,7 +90,8 @@ def check_users(variables: Variables, accounting: Accounting) -> list[str]:
     if accounting.has_directory:
         # It may have them all. The run asks it once the accounts are made.
         return errors
-    _raise([f"{error} The controller has no such user either: correct the name, or declare it." for error in errors])
+    advice = "The controller has no such user either: correct the name, or declare it."
+    raise_if_any([f"{error} {advice}" for error in dict.fromkeys(errors)])
     names = ", ".join(dict.fromkeys(unknown))
     return [f"{_WHERE}: neither gpuyard_users nor the controller has the user {names}."] if unknown else []
 
@@ -205,8 +206,3 @@ def _seconds(where: str, given: object, errors: list[str]) -> int | None:
 
 def _minutes(count: int | None) -> int:
     return -(-(count or 0) // 60)
-
-
-def _raise(errors: list[str]) -> None:
-    if errors:
-        raise GpuyardError("\n".join(dict.fromkeys(errors)))

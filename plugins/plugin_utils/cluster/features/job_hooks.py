@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from ....module_utils.cluster.containers.layout import DROP_IN, TESTED_COPY
+from ....module_utils.cluster.host.scripts import CHAINED
 from ....module_utils.cluster.node.amd_access import RULE
 from ....module_utils.common.errors import GpuyardError
 from ..values import conf_values
@@ -14,9 +15,6 @@ _PROGRAMS = {
     "Prolog": "/usr/local/libexec/gpuyard-job-prolog",
     "Epilog": "/usr/local/libexec/gpuyard-job-epilog",
 }
-# Slurm before 24.05 takes one Prolog and one Epilog, so ours run the admin's. They find them in slurm.conf behind this
-# comment, so that a name arrives, and is rolled back, together with its file.
-_CHAINED = "# gpuyard also runs "
 _FOLDERS = {"Prolog": "/etc/slurm/prolog.d", "Epilog": "/etc/slurm/epilog.d"}
 _FOR_SCRATCH = [
     "/usr/local/libexec/gpuyard-scratch",
@@ -36,7 +34,7 @@ def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:
         "scratch": scratch,
         "folders": folders,
         "programs": {key: _PROGRAMS[key] for key in keys},
-        "chained": _CHAINED,
+        "chained": CHAINED,
         "pyxis_copy": TESTED_COPY,
         "pyxis_line": DROP_IN,
         "amd_rule": str(RULE),
@@ -53,7 +51,7 @@ def for_slurm(variables: Variables, groups: Groups) -> SlurmNeeds:
     own = {key.lower(): values for key, values in conf_values("", variables["slurm_conf_extra"], []).items()}
     return SlurmNeeds(
         fixed={key: [_PROGRAMS[key]] for key in _keys(variables)},
-        comments=[f"{_CHAINED}{key}={value}" for key in _keys(variables) for value in own.get(key.lower(), ())],
+        comments=[f"{CHAINED}{key}={value}" for key in _keys(variables) for value in own.get(key.lower(), ())],
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ....module_utils.cluster.metrics.access import network_of
 from ....module_utils.cluster.metrics.polling import FORMAT
-from ....module_utils.common.errors import GpuyardError
+from ....module_utils.common.errors import raise_if_any
 from ..settings import host_settings
 from .feature import Place, Variables
 
@@ -34,8 +34,7 @@ def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:
         for entry in named
         if not (network_of(entry) or _NAME.fullmatch(entry))
     ]
-    if errors:
-        raise GpuyardError("\n".join(errors))
+    raise_if_any(errors)
     port, controller = variables["gpuyard_metrics_port"], _address(place, place.groups["slurm_controller"][0])
     # Only hosts where people watch know of every node, so that a new node sends no run to the others.
     watchers = "controller" in served or place.is_login
@@ -70,12 +69,9 @@ def _readers(place: Place) -> list[str]:
 
     Compute nodes ask only the controller, so the others need not know of them.
     """
-    groups = [
-        "slurm_controller",
-        "slurm_login",
-        "slurm_database",
-        *["slurm_compute"] * ("controller" in place.host_groups),
-    ]
+    groups = ["slurm_controller", "slurm_login", "slurm_database"]
+    if "controller" in place.host_groups:
+        groups.append("slurm_compute")
     hosts = [place.host, *(host for group in groups for host in place.groups.get(group, ()))]
     return [name for host in hosts for name in (_address(place, host), host)]
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ....module_utils.common.errors import GpuyardError
-from ..values import Values, overlay
+from ....module_utils.common.errors import GpuyardError, raise_if_any
+from ..values import Values, overlay, values_of
 from .feature import Groups, Place, SlurmNeeds, Variables
 
 FEATURES = (
@@ -53,8 +53,7 @@ def with_needs(ours: Mapping[str, str], needs: Sequence[SlurmNeeds], admins: Val
     """Return slurm.conf's keys."""
     merged = overlay(ours, *(each.defaults for each in needs), admins, *(each.fixed for each in needs))
     for key, flags in (item for each in needs for item in each.flags.items()):
-        values = (value for name, values in merged.items() if name.lower() == key.lower() for value in values)
-        have = [flag for value in values for flag in value.split(",") if flag]
+        have = [flag for value in values_of(merged, key) for flag in value.split(",") if flag]
         new = [flag for flag in flags if flag.lower() not in map(str.lower, have)]
         merged = overlay({}, merged, {key: [",".join([*have, *new])]} if new else {})
     return merged
@@ -70,5 +69,4 @@ def _call_each(hook: str, *arguments: object) -> Iterator[tuple[str, Any]]:
                 yield name, answer
         except GpuyardError as error:
             errors.append(str(error))
-    if errors:
-        raise GpuyardError("\n".join(dict.fromkeys(errors)))
+    raise_if_any(dict.fromkeys(errors))

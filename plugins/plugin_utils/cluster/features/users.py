@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ....module_utils.cluster.users.layout import KEYS, RECORD, SSHD_CONFIG, SSHD_DROP_IN
-from ....module_utils.common.errors import GpuyardError
+from ....module_utils.common.errors import raise_if_any
 from .feature import Place, Variables
 
 _NAME = r"[a-z_][a-z0-9_.-]{0,31}"
@@ -23,8 +23,7 @@ def for_host(variables: Variables, place: Place) -> dict[str, Any] | None:
     errors = list(_faults(users, groups))
     if not re.fullmatch(_PATH, homes):
         errors.append(f'gpuyard_shared_home_path: found "{homes}". Give a full path with no spaces, such as /home.')
-    if errors:
-        raise GpuyardError("\n".join(errors))
+    raise_if_any(errors)
     if place.baking:
         return None
     keys = [f"{KEYS}/{user['name']}" for user in users]

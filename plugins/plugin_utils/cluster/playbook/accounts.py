@@ -56,11 +56,10 @@ def preview(
 
 def _in_doubt(accounting: Accounting, changes: Changes) -> list[str]:
     """Jobs that the inventory does not provide for, where the database that might cannot be read yet."""
-    harms = (
-        stranded(accounting, after({}, changes.each)) if accounting.records is None and not accounting.enforced else []
-    )
+    if accounting.records is not None or accounting.enforced:
+        return []
     start = "slurm_fair_use: unless the database provides for it, the run stops before slurm.conf changes, for"
-    return [f"{start} {harm}" for harm in harms]
+    return [f"{start} {harm}" for harm in stranded(accounting, after({}, changes.each))]
 
 
 def _testers(task_vars: TaskVars, template: variables.Template, default: str) -> set[str]:

@@ -13,7 +13,7 @@ from ansible.errors import AnsibleUndefinedVariable
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
 from ....module_utils.cluster.host.files import digest
-from ....module_utils.common.errors import GpuyardError
+from ....module_utils.common.errors import GpuyardError, raise_if_any
 from ..settings import HOST_VARIABLES
 from ..situation import Inventory, check_groups
 from .base import TaskVars
@@ -46,11 +46,9 @@ def known_names() -> frozenset[str]:
 def validated(given: Mapping[str, Any], role: str = "slurm_cluster") -> dict[str, Any]:
     """Return every variable, as plain data of the right type."""
     plain = json.loads(json.dumps({name: value for name, value in given.items() if value is not None}, default=str))
-    if slips := list(_slips(plain, specification(role), "")):
-        raise GpuyardError("\n".join(slips))
+    raise_if_any(list(_slips(plain, specification(role), "")))
     result = ArgumentSpecValidator(specification(role)).validate(plain)
-    if result.error_messages:
-        raise GpuyardError("\n".join(result.error_messages))
+    raise_if_any(result.error_messages)
     return dict(result.validated_parameters)
 
 
@@ -104,12 +102,9 @@ def misspelt(task_vars: TaskVars) -> list[str]:
     known = known_names()
     errors, warnings = [], []
     for name in task_vars:
-        if (
-            name in known
-            or name in _FACTS
-            or name.startswith("_")
-            or not any(_is_near(name.lower()[: len(each)], each) for each in _PREFIXES)
-        ):
+        if name in known or name in _FACTS or name.startswith("_"):
+            continue
+        if not any(_is_near(name.lower()[: len(each)], each) for each in _PREFIXES):
             continue
         meant = min(known, key=lambda each: (_slips_between(name.lower(), each), each))
         meant = next((each for each in sorted(known) if _words(each) == _words(name)), meant)
@@ -118,8 +113,7 @@ def misspelt(task_vars: TaskVars) -> list[str]:
         elif name.startswith(tuple(f"{each}_" for each in _PREFIXES)):
             nearest = difflib.get_close_matches(name, known, 1, 0)[0]
             warnings.append(f"gpuyard does not know the variable {name}. The nearest one is {nearest}.")
-    if errors:
-        raise GpuyardError("\n".join(errors))
+    raise_if_any(errors)
     return warnings
 
 

@@ -9,7 +9,7 @@ from ....module_utils.cluster.rolling_reboot.record import DONE, TAKEN, Entry
 from ....module_utils.common.errors import GpuyardError
 from ....module_utils.slurm.hostlist import compress
 from ....module_utils.slurm.live import busy_nodes
-from ..preflight import grouped
+from ..preflight import grouped, hosts_by_value
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def _obstacle(name: str, candidate: Candidate, view: View) -> str:
 
 def _refuse(going: Mapping[str, Candidate], busy: set[str]) -> None:
     faulty = {name: " ".join(each.faults) for name, each in going.items() if each.faults}
-    errors = [f"{names}: {why}" for why, names in _grouped(faulty).items()]
+    errors = [f"{names}: {why}" for why, names in hosts_by_value(faulty).items()]
     if faulty and len(faulty) < len(going):
         errors.append(f"To roll the other nodes, add --limit '{_without(sorted(faulty), going)}'.")
     for name, each in going.items():
@@ -131,7 +131,7 @@ def format_roll(
     roll: Roll, view: View, changes: Mapping[str, str], seconds: int, steps: Mapping[str, Sequence[str]] | None = None
 ) -> str:
     """`changes` has why each node's driver changes, and `steps` the packages that come and go."""
-    lines = [f"Because: on {names} {why}." for why, names in _grouped(changes).items()]
+    lines = [f"Because: on {names} {why}." for why, names in hosts_by_value(changes).items()]
     lines += grouped((name, step) for name in roll.nodes for step in (steps or {}).get(name, ()))
     if roll.done:
         lines.append(f"An unfinished roll goes on. Through already, within the last day: {compress(roll.done)}.")
@@ -148,21 +148,14 @@ def format_roll(
         lines.append(f"Rebooted already, and only to be proven: {compress(roll.rebooted)}.")
     if held := [name for name in roll.nodes if view.nodes[name].out_by_admin]:
         lines.append(f"Drained by an admin, and so to stay drained, without a proof: {compress(held)}.")
-    lines += [f"Left out: {names}: {why}" for why, names in _grouped(roll.left).items()]
+    lines += [f"Left out: {names}: {why}" for why, names in hosts_by_value(roll.left).items()]
     return "\n  ".join(["Plan for the rolling reboot:", *lines])
 
 
 def shortfall(nodes: Sequence[str], through: Sequence[str], left: Mapping[str, str], failed: Mapping[str, str]) -> str:
     """Return what keeps the run from being a success, or nothing."""
-    lines = [f"{names} FAILED and stays drained: {why}" for why, names in _grouped(failed).items()]
-    lines += [f"{names} was not rebooted: {why}" for why, names in _grouped(left).items()]
+    lines = [f"{names} FAILED and stays drained: {why}" for why, names in hosts_by_value(failed).items()]
+    lines += [f"{names} was not rebooted: {why}" for why, names in hosts_by_value(left).items()]
     if rest := set(nodes) - {*through, *left, *failed}:
         lines.append(f"The roll stopped before it was through with {compress(rest)}.")
     return "\n".join([*lines, "Run the playbook again to go on from here."]) if lines else ""
-
-
-def _grouped(reasons: Mapping[str, str]) -> dict[str, str]:
-    alike: dict[str, list[str]] = {}
-    for name, why in reasons.items():
-        alike.setdefault(why, []).append(name)
-    return {why: compress(names) for why, names in alike.items()}

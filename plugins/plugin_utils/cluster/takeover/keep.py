@@ -186,11 +186,8 @@ def _keepable(settings: Values, config: Config, situation: Situation) -> Values:
     kept = without(settings, dropped)
     runs_one = min(situation.releases.values(), default=OLDEST) < Release(24, 5)
     for key, (value, *_) in list(kept.items()):
-        if (
-            runs_one
-            and key.lower() in ("prolog", "epilog")
-            and not config.settings.get(key.lower(), "").startswith(OURS)
-        ):
+        is_hook = key.lower() in ("prolog", "epilog")
+        if runs_one and is_hook and not config.settings.get(key.lower(), "").startswith(OURS):
             kept[key] = kept[key][-1:]
         elif key.lower() == "taskplugin" and "cgroup" not in value:
             kept[key] = [",".join(["task/cgroup", *(each for each in value.split(",") if "none" not in each)])]
@@ -254,9 +251,8 @@ def _included(config: Config) -> Iterator[str]:
     for include in config.includes:
         name = include.value.removeprefix(f"{CONF_DIR}/")
         keys = [key.lower() for line in lines.get(name, ()) for key, _ in line.pairs]
-        if include.file == "slurm.conf" and not any(
-            key in (*RECORD_KEYS, "include") or _SHARED.match(key) for key in keys
-        ):
+        must_move = any(key in (*RECORD_KEYS, "include") or _SHARED.match(key) for key in keys)
+        if include.file == "slurm.conf" and not must_move:
             yield name
 
 
