@@ -52,6 +52,8 @@ lint: ## Style, types, import rules, and Ansible's lint and sanity checks
 	$(IN_ENV) lint-imports
 	$(IN_ENV) ansible-lint --offline < /dev/null
 	$(IN_ENV) scripts/sanity
+	$(IN_ENV) antsibull-changelog lint
+	$(IN_ENV) antsibull-changelog lint-changelog-yaml changelogs/changelog.yaml
 
 test-unit: ## The quick tests, which need no Docker
 	@scripts/set-up dev python39 ptxas sh-lint
