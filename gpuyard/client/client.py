@@ -99,7 +99,7 @@ class Client:
         if any(job.code for job in run.jobs):
             from gpuyard.client.snapshots import delivery
 
-            private = self._private(self._secret_values(record, secrets))
+            private = self._private({**(secrets or {}), **self._secret_values(record, secrets)})
             taken = delivery.snapshots(run, private, self._own_folders(target))
             lines += ["# " + line.replace("\n", "\n# ") for line in delivery.describe(taken, record)]
         lines += [f"# First, {uri} is imported to {file}." for uri, file in files.items()]
@@ -219,7 +219,7 @@ class Client:
             if has_files:
                 from gpuyard.client.snapshots import delivery
 
-                delivery.put(record, self._private(values), self._own_folders(target), transport)
+                delivery.put(record, self._private(secrets | values), self._own_folders(target), transport)
             for uri, file in files.items():
                 from gpuyard.client.images import importing
 

@@ -23,12 +23,13 @@ def project(tmp_path):
 @pytest.fixture
 def gpuyard(tmp_path):
     def run(*words):
-        command = [Path(sys.executable).with_name("gpuyard"), *map(str, words)]
+        command = [*run.under, Path(sys.executable).with_name("gpuyard"), *map(str, words)]
         done = subprocess.run(command, env=os.environ | run.env, capture_output=True, text=True, timeout=300)
         print(done.stdout, done.stderr)
         return done
 
     run.env = {"GPUYARD_HOME": str(tmp_path / "home"), "GPUYARD_HOST": "", "GPUYARD_FOLDER": ""}
+    run.under = []
     return run
 
 
@@ -130,3 +131,44 @@ def test_a_mount_is_where_it_was_asked_for_and_may_be_read_only(gpuyard, project
 
     assert gpuyard("submit", "--backend=local", "--wait", *mounts, "--", "sh", "-c", script).returncode == 0
     assert {each.name: each.read_text() for each in project.iterdir()} == {"a": "given\n", "b": "given\n"}
+
+
+def test_what_a_job_writes_beside_a_mount_point_is_kept_and_named(gpuyard, project, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    (data / "given").write_text("given\n")
+    (project / "best").write_text("old\n")
+    submit = "submit", "--backend=local", "--wait", f"--mount={data}:{project}/data", f"--workdir={project}", "--"
+
+    quiet = gpuyard(*submit, "cat", "data/given")
+    assert quiet.stdout == "given\n" and not list(tmp_path.glob("home/work/*/jobs/*/root-*"))
+
+    done = gpuyard(*submit, "sh", "-c", "mkdir out && cp data/given out/model && echo new > next && mv next best")
+
+    [root] = tmp_path.glob("home/work/*/jobs/*/root-*")
+    kept = {each.name: each.read_text() for each in root.rglob("*") if not each.is_dir()}
+    assert kept == {"model": "given\n", "best": "new\n"} and f"{root}{project}" in done.stdout + done.stderr
+    assert (project / "best").read_text() == "old\n" and (data / "given").exists()
+
+
+def test_the_secret_of_a_stage_that_is_kept_is_not_in_the_snapshot_of_a_resume(start, project, tmp_path):
+    stages = [stage("a", "true", params={"HF_TOKEN": "only-for-stage-a"}), stage("b", "false")]
+    start(file := write(project, stages))
+
+    assert reruns(start(file, "--resume")) == {"b": "it failed"}
+    assert not list(tmp_path.glob(f"home/work/*/code/*/{file.name}"))
+
+
+def test_a_warning_about_the_whole_file_names_it_once(start, project):
+    file = write(project, [stage("a", "true")])
+    file.write_bytes(file.read_bytes() + b"\n# caf\xe9\n")
+
+    assert f"Warning: {file}: is not UTF-8" in start(file, "--dry-run").stderr
+
+
+def test_a_stages_root_goes_even_with_a_read_only_folder_in_it(gpuyard, start, project, tmp_path):
+    gpuyard.under = ["setpriv", "--bounding-set=-dac_override"] * (os.geteuid() == 0)
+    script = "mkdir /out/a && touch /out/a/file && chmod a-w /out/a"
+
+    done = start(write(project, [stage("a", script, outputs={"a": "/out/a"})]))
+
+    assert states(done) == {"a": "succeeded"} and not list(tmp_path.glob("home/work/*/jobs/*/root-*"))

@@ -34,6 +34,15 @@ _bind_the_rest() {
         _bind "$_root/.gpuyard-host$_entry" "$_entry"
     done
 }
+_remove_root() { rm -rf "$_root" 2> /dev/null || { chmod -R u+rwX "$_root" && rm -rf "$_root"; }; }
+# A job without artifacts has not said what its results are, and takes the private folders for the host's.
+_keep_what_was_written() {
+    rm -rf "$_root/.gpuyard"
+    _file=$(find "$_root" -type f -size +0 | head -n 1)
+    [ -n "$_file" ] || { _remove_root; return; }
+    find "$_root" \( -lname '/.gpuyard-host/*' -o -type d -empty \) -delete
+    echo "Warning: files written in a folder above a mount point are kept in the work folder instead, as $_file is." >&2
+}
 
 if [ $# = 1 ]; then
     _root=$1 _chroot=$(PATH=$PATH:/usr/sbin:/sbin command -v chroot) || _fail 'find the program chroot.'
@@ -52,11 +61,11 @@ _stopped=''
 trap '_stopped=1' HUP INT QUIT TERM USR1 USR2 URG
 _refusal=$(unshare --user --map-root-user --mount true 2>&1) ||
     _fail "get paths of its own for mounts and artifacts ($_refusal). Allow user namespaces, or run it in a container."
-_root=$(mktemp -d "$_work/jobs/$_job/root-XXXXXX") || exit
 [ -z "$_storage" ] || sh "$_storage" before || exit
+_root=$(mktemp -d "$_work/jobs/$_job/root-XXXXXX") || exit
 if [ -z "$_stopped" ]; then unshare --user --map-root-user --mount /bin/sh "$0" "$_root"; else (exit 143); fi
 _code=$?
 # Out here nothing is mounted in it, so this cannot reach the host's files.
-rm -rf "$_root"
+if [ -n "$_storage" ]; then _remove_root; else _keep_what_was_written; fi
 [ -z "$_storage" ] || sh "$_storage" after "$_code" || [ "$_code" != 0 ] || _code=1
 exit "$_code"

@@ -62,7 +62,8 @@ def validated(file: Path, image: str | None) -> Pipeline:
     if not checked.pipeline:
         raise Invalid(checked)
     for finding in checked.warnings:
-        logger.warning(f"{file}{f':{finding.line}' if finding.line else ''}: {finding.message}")
+        place = f"{file}:{finding.line}" if finding.line else file
+        logger.warning(f"{place}: {finding.message.removeprefix(f'{file}: ')}")
     return (
         replace(checked.pipeline, image=image, image_is_tag=False, image_is_given=True) if image else checked.pipeline
     )
