@@ -69,6 +69,9 @@ class _Base(click.Command):
         self.context_settings.update(help_option_names=["-h", "--help"], max_content_width=120)
         if not any("--debug" in each.opts for each in self.params):
             self.params.append(Flag(["--debug"], **DEBUG_FLAG))
+        hidden = not any(getattr(each, "takes", None) for each in self.params)
+        settings: dict[str, Any] = {"is_flag": True, "is_eager": True, "expose_value": False, "hidden": hidden}
+        self.params.append(Flag(["--help-all"], callback=_help_all, help="Show every option.", **settings))
 
     def format_usage(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         formatter.write_usage(ctx.command_path, " ".join(filter(None, self.collect_usage_pieces(ctx))))
@@ -93,12 +96,6 @@ DEBUG_FLAG: dict[str, Any] = {
 
 class Command(_Base):
     """Shows what is logged on standard error. Its help leaves out the options that only other backends take."""
-
-    def __init__(self, *args: Any, **more: Any) -> None:
-        super().__init__(*args, **more)
-        if any(getattr(each, "takes", None) for each in self.params):
-            settings: dict[str, Any] = {"is_flag": True, "is_eager": True, "expose_value": False}
-            self.params.append(Flag(["--help-all"], callback=_help_all, help="Show every option.", **settings))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta[ARGUMENTS] = tuple(args)

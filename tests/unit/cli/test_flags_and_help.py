@@ -159,3 +159,10 @@ def test_a_command_loads_nothing_slow_that_it_does_not_use(words, needless, tmp_
     shown = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path).stdout
 
     assert needless & set(shown.splitlines()[-1].split()) == set()
+
+
+@pytest.mark.parametrize("path", ["", "pipeline", "status"])
+def test_help_all_is_the_help_where_that_leaves_nothing_out(path):
+    usual, whole = (gpuyard(*path.split(), flag).stdout for flag in ("--help", "--help-all"))
+
+    assert whole == usual and "--help-all" not in usual
