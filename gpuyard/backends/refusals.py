@@ -77,7 +77,7 @@ def _or_use(backends: Iterable[str]) -> str:
 def _image_faults(job: Job, declared: Capabilities) -> Iterator[str]:
     if not job.image:
         if declared.needs_image:
-            yield f"{declared.title} runs every job in a container. Give an image."
+            yield f"{declared.title} runs every job in a container. Give an image (--image)."
     elif declared.images in (Images.ENGINE, Images.REGISTRY):
         if is_image_file(job.image):
             yield f"{declared.title} cannot run the file {job.image}. Give an image's name in {declared.images.value}."

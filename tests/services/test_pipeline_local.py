@@ -95,6 +95,10 @@ def test_stages_run_in_a_copy_of_the_project_and_a_change_to_it_reruns_them(star
 
     assert reruns(again) == {"say": "its code changed"} and "[say] two" in again.stderr
 
+    (project / "say.sh").chmod(0o755)
+
+    assert reruns(start(file, "--resume")) == {"say": "its code changed"}
+
 
 def test_a_cancelled_stage_leaves_no_artifact(gpuyard, start, project, tmp_path):
     script = "trap 'exit 0' TERM; echo half > /out/a; echo up; sleep 300 & wait"
@@ -133,21 +137,26 @@ def test_a_mount_is_where_it_was_asked_for_and_may_be_read_only(gpuyard, project
     assert {each.name: each.read_text() for each in project.iterdir()} == {"a": "given\n", "b": "given\n"}
 
 
-def test_what_a_job_writes_beside_a_mount_point_is_kept_and_named(gpuyard, project, tmp_path):
-    (data := tmp_path / "data").mkdir()
-    (data / "given").write_text("given\n")
-    (project / "best").write_text("old\n")
-    submit = "submit", "--backend=local", "--wait", f"--mount={data}:{project}/data", f"--workdir={project}", "--"
+def test_a_mount_that_would_hide_what_a_job_writes_in_a_folder_of_the_host_fails_before_the_command(gpuyard, project):
+    mount = f"--mount={project}:{project}/data"
 
-    quiet = gpuyard(*submit, "cat", "data/given")
+    done = gpuyard("submit", "--backend=local", "--wait", mount, f"--workdir={project}", "--", "echo", "it ran")
+
+    output = done.stdout + done.stderr
+    assert done.returncode == 1 and "cannot mount anything below" in output and "it ran\n" not in output
+
+
+def test_what_a_job_writes_beside_a_mount_point_is_kept_and_named(gpuyard, project, tmp_path):
+    (project / "given").write_text("given\n")
+    submit = "submit", "--backend=local", "--wait", f"--mount={project}:/gpuyard-own/data", "--"
+
+    quiet = gpuyard(*submit, "cat", "/gpuyard-own/data/given")
     assert quiet.stdout == "given\n" and not list(tmp_path.glob("home/work/*/jobs/*/root-*"))
 
-    done = gpuyard(*submit, "sh", "-c", "mkdir out && cp data/given out/model && echo new > next && mv next best")
+    done = gpuyard(*submit, "cp", "/gpuyard-own/data/given", "/gpuyard-own/model")
 
-    [root] = tmp_path.glob("home/work/*/jobs/*/root-*")
-    kept = {each.name: each.read_text() for each in root.rglob("*") if not each.is_dir()}
-    assert kept == {"model": "given\n", "best": "new\n"} and f"{root}{project}" in done.stdout + done.stderr
-    assert (project / "best").read_text() == "old\n" and (data / "given").exists()
+    [kept] = tmp_path.glob("home/work/*/jobs/*/root-*/gpuyard-own/model")
+    assert kept.read_text() == "given\n" and str(kept) in done.stdout + done.stderr
 
 
 def test_the_secret_of_a_stage_that_is_kept_is_not_in_the_snapshot_of_a_resume(start, project, tmp_path):

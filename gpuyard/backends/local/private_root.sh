@@ -6,6 +6,9 @@ _fail() { echo "gpuyard: it cannot $1" >&2; exit 1; }
 # _open FOLDER: a private folder takes its place, with a link to each entry that the host has there.
 _open() {
     _folder=$1
+    # A job without artifacts has not said what its results are, so it has to be able to leave them anywhere.
+    [ -n "$_storage" ] || [ -z "$_folder" ] || [ ! -w "$_folder" ] ||
+        _fail "mount anything below $_folder, since what it wrote there would be hidden. Choose a path such as /data."
     [ -z "$_folder" ] || { _hide "$_folder" && mkdir "$_root$_folder"; } || exit
     set --
     for _entry in "$_folder"/* "$_folder"/.[!.]* "$_folder"/..?*; do
@@ -35,7 +38,7 @@ _bind_the_rest() {
     done
 }
 _remove_root() { rm -rf "$_root" 2> /dev/null || { chmod -R u+rwX "$_root" && rm -rf "$_root"; }; }
-# A job without artifacts has not said what its results are, and takes the private folders for the host's.
+# Files in the private root itself, or in a folder that the host lacks or protects.
 _keep_what_was_written() {
     rm -rf "$_root/.gpuyard"
     _file=$(find "$_root" -type f -size +0 | head -n 1)

@@ -32,7 +32,7 @@ def candidates(request: Request, nodes: Sequence[Node]) -> list[Node]:
     if lacking := [node.name for node in allowed if node.gpus < needed and (node.name in place.nodes or not able)]:
         raise GpuyardError(
             f"{compress(lacking)}: {'no' if needed == 1 else f'fewer than {needed}'} GPUs. "
-            f"Choose another {spell('partition')}, or lower {spell('gpus_per_node')}; with 0, the test runs on CPUs."
+            f"Choose other nodes, or lower {spell('gpus_per_node')}; with 0, the test runs on CPUs."
         )
     return sorted(able, key=lambda node: natural_order(node.name))
 

@@ -68,6 +68,7 @@ def _as_code(file: Path, runs_folder: Path) -> Placed:
         path = snapshot.root / name
         digest.update(ascii((name, path.is_symlink() and path.readlink())).encode())
         if path.is_file():
+            digest.update(b"x" if os.access(path, os.X_OK) else b"-")
             with path.open("rb") as content:
                 digest.update(hashlib.file_digest(content, "sha256").digest())
     return Placed(None, f"code:{digest.hexdigest()}", code)
