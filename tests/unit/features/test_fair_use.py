@@ -362,6 +362,13 @@ def test_another_limit_or_another_tester_is_no_removal():
     assert changes.removals_of(declared(TEAM.replace("gpus_per_user: 4, ", ""), testers=["ada"]), before) == []
 
 
+def test_an_upgrade_from_a_release_whose_proof_ran_as_nobody_is_no_removal():
+    before, now = applied(declared(TEAM, testers=["nobody"])), declared(TEAM, testers=["gpuyard-proof"])
+
+    assert changes.removals_of(now, before) == []
+    assert applied(now, before).records["member nobody users"]["MaxSubmitJobs"] == "0"
+
+
 def test_a_misspelt_user_is_refused_and_an_unknown_one_is_warned_of():
     def check(user, found=FRESH, **controller):
         given = {"accounts": [{"name": "team", "users": [user]}]}

@@ -16,6 +16,8 @@ from .accounting import ACCOUNT_GPUS, USER_GPUS, Accounting, Fields, Queued, Rec
 
 NORMAL, UNCAPPED, DEFAULT_ACCOUNT = "normal", "uncapped", "users"
 _CLOSED = {"MaxSubmitJobs": "0"}
+# gpuyard itself lets these in for the proof, which earlier releases ran as nobody. Closing them needs no yes.
+_PROOF_USERS = (PROOF_USER, "nobody")
 # What sacctmgr shows of a field that is not set.
 _UNSET = {"Priority": "0", "Fairshare": "1"}
 _KINDS = ("qos", "account", "member", "user")
@@ -101,7 +103,8 @@ def removals_of(declared: Declared, accounting: Accounting) -> list[str]:
     closing: dict[str, list[str]] = {}
     for key in accounting.made:
         _, user, account = key.split()
-        if _CLOSED.keys() & wanted.get(key, {}).keys() - set(accounting.owned.get(key, ())) and user != PROOF_USER:
+        closes = _CLOSED.keys() & wanted.get(key, {}).keys() - set(accounting.owned.get(key, ()))
+        if closes and user not in _PROOF_USERS:
             closing.setdefault(account, []).append(user)
     # These two accounts come and go with their users, and the inventory never names them.
     gone = accounting.owned.keys() & found.keys() - {*wanted, f"account {DEFAULT_ACCOUNT}", f"account {PROOF_USER}"}
