@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
 import click
 import yaml
 from ansible_collections.gpuyard.cluster.plugins.module_utils.common.errors import GpuyardError
@@ -48,6 +49,7 @@ def _timed(lab: Lab, peers: Path, timer: str, tiny: bool) -> Any:
         "ours/ansible_collections/gpuyard/cluster/plugins": _ROOT / "plugins",
         "ours/click": Path(click.__file__).parent,
         "ours/yaml": Path(yaml.__file__).parent,
+        "ours/charset_normalizer": Path(charset_normalizer.__file__).parent,
         "example": _ROOT / "examples/experiment",
         "peers": peers,
         "timer.py": Path(__file__).with_name(timer),

@@ -21,7 +21,7 @@ print(executor.map_array(train, [f"-lrate={{step / {_TRIALS}}}" for step in rang
 """
 _WAIT = f"""
 import itertools
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.client import Client
+from gpuyard.client.client import Client
 client = Client()
 for status in itertools.islice(client.watch(client.records.find(None)), {_POLLS}):
     assert status.counts == {{"pending": {_TRIALS}}}, status

@@ -47,7 +47,7 @@ def _measure(lab: Lab, folder: Path, peer: str | None, runs: int) -> list[Row]:
     env = {"ANSIBLE_ALLOW_BROKEN_CONDITIONALS": "1"}
     run_playbook(inventory, playbook, env)
     theirs = statistics.median(_unchanged(inventory, playbook, env) for _ in range(runs))
-    return [*rows, ratio(_PEER, ours, theirs, "s", 0.5)]
+    return [*rows, ratio(_PEER, ours, theirs, "s", 0.17)]
 
 
 def peer_play(role: Path, texts: Mapping[str, str]) -> dict[str, Any]:

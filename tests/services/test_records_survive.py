@@ -14,22 +14,22 @@ from gpuyard.core.run import Job, Run, Target
 # Reports each run once it is recorded. Every third writer is killed half-way through a file.
 WRITER = """
 import itertools, os, pathlib, signal, sys
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs import records as module
-from ansible_collections.gpuyard.cluster.plugins.plugin_utils.jobs.model import Job, Run, Target
+from gpuyard.core import records as module
+from gpuyard.core.run import Job, Run, Target
 
 records = module.Records(pathlib.Path(sys.argv[1]))
 shared = records.load(sys.argv[2])
 
 def die_in_a_write(after):
-    calls, write = itertools.count(), module.whole.write
+    calls, write = itertools.count(), module.atomic.write
     def half(path, content, mode):
         if next(calls) < after:
             return write(path, content, mode)
-        with module.whole.writing(path, mode) as file:
+        with module.atomic.writing(path, mode) as file:
             file.write(content[:20])
             file.flush()
             os.kill(os.getpid(), signal.SIGKILL)
-    module.whole.write = half
+    module.atomic.write = half
 
 def write(number):
     if number % 3 == 0:
