@@ -215,6 +215,7 @@ class Lab:
     def _match(self, description: Description, inventory: Path) -> None:
         record = self.record
         moved_from, record.inventory, record.vars = record.inventory, inventory, description.vars
+        existing = set(record.nodes)
         for name in sorted(record.nodes.keys() - {node.name for node in description.nodes}):
             log.warning("%s is in the lab but not in its description. It stays until `gpuyard lab down`.", name)
         with locked(_ADDRESSES):
@@ -229,6 +230,10 @@ class Lab:
         for node in description.nodes:
             if record.nodes[node.name].machine != node.machine():
                 log.info("Changing the simulated hardware of %s", node.name)
+                self._install_hardware(node.name, node.machine())
+            elif node.name in existing and not self.run(node.name, f"test -d {node_files.STAND_INS}").ok:
+                # An earlier release made the node, and it could never pass the load test.
+                log.info("Updating the simulation on %s", node.name)
                 self._install_hardware(node.name, node.machine())
 
     def _enrol(

@@ -17,6 +17,7 @@ from gpuyard.lab.simulation.machine import NVIDIA
 
 LAB_FOLDER = "/var/lib/gpuyard-lab"
 HARDWARE_ROOT = f"{LAB_FOLDER}/root"
+STAND_INS = f"{HARDWARE_ROOT}/{stand_in.FOLDER}"
 NVIDIA_SMI = "/usr/bin/nvidia-smi"
 
 # The kernel, its devices and the clock are the host's, and timers would only take apt's lock at a bad moment.
