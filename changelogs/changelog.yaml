@@ -52,8 +52,8 @@ releases:
         headers' metapackage, has its `kernel held <docs/admin/drivers.md>`__. Unset the variable on EL8, EL10 and
         Ubuntu 26.04. Unsetting it releases the holds that this release sets; release earlier ones by hand.
       - Holds, the proof and the health check - Run ``site.yml`` on all hosts. Serving nodes stay in service and
-        are tested as their GPUs come free. The run fails if no node could pass, as on a cluster that is full; run
-        it again later.
+        are tested as their GPUs come free. The run fails if no node could pass, as on a cluster that is full, or one
+        with a shared home and only one free node. Run it again later.
       - Holds, the proof and the health check - On nodes with AMD cards, set ``gpuyard_load_test_image``. Without
         it their load test cannot run, and they have no pass.
       - Holds, the proof and the health check - The proof's jobs belong to the new system user ``gpuyard-proof``
@@ -74,8 +74,8 @@ releases:
         virtual functions of the MI355X and MI350X change from ``gfx950`` to ``mi355x`` and ``mi350x``. Let queued
         jobs that name the old type end, and change ``--gres`` in your scripts. To keep the old name, set ``slurm_gres_gpu_type``
         on those hosts first.
-      - 'Holds, the proof and the health check - Run ``gpuyard lab up`` again on a lab that is up, so that its inventory
-        gains ``slurm_bind_cpus: false``.'
+      - 'Holds, the proof and the health check - Run ``gpuyard lab up`` again on a lab that is up, before ``site.yml``.
+        Its inventory gains ``slurm_bind_cpus: false``, and its nodes the load test''s stand-ins.'
       - MPI - ``--launcher mpi`` and ``gpuyard nccl run`` use `the site's MpiDefault, else PMIx <docs/user/launchers.md#mpi-jobs>`__,
         in place of PMI-2. For a program that is built with MPICH or Intel MPI, add ``--srun=--mpi=pmi2``, or ``--mpi
         pmi2`` to ``nccl run``.
