@@ -20,7 +20,7 @@ class LoggingAction(Action):
     """Send gpuyard's progress to Ansible's display, and its warnings to Ansible's warnings."""
 
     def run(self, tmp: Any = None, task_vars: Any = None) -> dict[str, Any]:
-        with handled_by(Handler(self.say, self.warn)):
+        with handled_by(Handler(self.show, self.warn)):
             return super().run(tmp, task_vars)
 
     def templated(self, role: str, task_vars: TaskVars) -> dict[str, Any]:

@@ -37,7 +37,7 @@ class ActionModule(LoggingAction):
         target = Target(host=self.destination(user), folder=folder, cluster=clusters)
         cluster = Cluster(Client(transport=Connection(self)), target, cancels=False)
         if self._task.check_mode:
-            self.say(runner.describe(cluster, request))
+            self.show(runner.describe(cluster, request))
             return {}
         host = task_vars["inventory_hostname"]
         if not target.folder and cluster.shell("id -u", f"reach {host}") == "0":
@@ -46,7 +46,7 @@ class ActionModule(LoggingAction):
                 f"{PREFIX}user, or a folder that root can write to on every node in {PREFIX}folder."
             )
         result = runner.burn_in(cluster, request)
-        self.say(as_table(result))
+        self.show(as_table(result))
         save(result, reports)
         grave = (text for heading, text in messages.remarks(result) if heading != "Note")
         return {"report": as_json(result), "summary": "\n".join([messages.headline(result), *grave])}

@@ -65,11 +65,11 @@ class ActionModule(LoggingAction):
         starter.check()
         if dry_run:
             text, ledger = starter.describe()
-            self.say(text)
+            self.show(text)
             return {"passed": not ledger.build_failed, "summary": "A model could not be built."}
         started = starter.start()
         if started.record:
-            self.say(f"Started run {started.record.id}. To attach again: gpuyard model results {started.record.id}")
+            self.show(f"Started run {started.record.id}. To attach again: gpuyard model results {started.record.id}")
         if started.record and given["wait"] is not False:
             outcome = collect.collect(client, started.record)
         else:
@@ -80,7 +80,7 @@ class ActionModule(LoggingAction):
             )
             tolerance = compare.TOLERANCE if given["tolerance"] is None else given["tolerance"]
             outcome = outcome.compared(baseline, tolerance, directions)
-        self.say(outcome.table())
+        self.show(outcome.table())
         return {"changed": True, "passed": outcome.passed, "report": outcome.as_json(), "summary": outcome.table()}
 
 

@@ -46,7 +46,7 @@ class ActionModule(LoggingAction):
         for warning in misspellings(task_vars, variables.PREFIX):
             self.warn(warning)
         if self._task.check_mode:
-            self.say(runner.describe_test(cluster, request, expectation))
+            self.show(runner.describe_test(cluster, request, expectation))
             return {"to_drain": {}}
         if request.find_bad_node:
             found = runner.find_bad_node(cluster, request, expectation)
@@ -55,7 +55,7 @@ class ActionModule(LoggingAction):
         else:
             verdict = runner.run_test(cluster, request, expectation)
             data, table, to_drain = as_json(verdict), as_table(verdict), {}
-        self.say(table)
+        self.show(table)
         if file:
             texts = {".json": lambda: json.dumps(data, indent=2), ".html": lambda: as_html(verdict)}
             _save(file, texts.get(file.suffix.lower(), lambda: table)())
@@ -65,7 +65,7 @@ class ActionModule(LoggingAction):
     def _build(self, cluster: Cluster, given: Mapping[str, Any]) -> dict[str, Any]:
         request = variables.read_build(given)
         if self._task.check_mode:
-            self.say(describe_build(cluster, request))
+            self.show(describe_build(cluster, request))
             return {}
         result = build(cluster, request)
         return {"changed": result.built, "folder": result.folder}
@@ -73,7 +73,7 @@ class ActionModule(LoggingAction):
     def _drain(self, cluster: Cluster, reasons: Mapping[str, str]) -> dict[str, Any]:
         drained, errors = cluster.drain(reasons)
         for node in drained:
-            self.say(f"Drained {node}. To undo: scontrol update NodeName={node} State=RESUME")
+            self.show(f"Drained {node}. To undo: scontrol update NodeName={node} State=RESUME")
         return {"changed": bool(drained), "failed": bool(errors), "msg": "\n".join(errors)}
 
 

@@ -31,7 +31,7 @@ class ActionModule(LoggingAction):
         if options.target.backend != MODELHUB:
             return self._run(pipeline, options, dry_run)
         answer = runner.on_modelhub(pipeline, options, dry_run)
-        self.say(json.dumps(answer, indent=2))
+        self.show(json.dumps(answer, indent=2))
         return {"changed": not dry_run, "passed": True, "report": answer, "summary": ""}
 
     def _options(self, given: Mapping[str, Any]) -> Options:
@@ -49,14 +49,14 @@ class ActionModule(LoggingAction):
         client = Client(transport=None if here else Connection(self))
         starter = runner.Starter(pipeline, options, client)
         if dry_run:
-            self.say(text := starter.describe())
+            self.show(text := starter.describe())
             return {"passed": True, "report": {"dry_run": text}, "summary": ""}
         refuse_root(client, options.target, f"{_PREFIX}user")
         record = starter.start()
         if isinstance(record, runner.UpToDate):
             return {"passed": True, "report": record.as_json(), "summary": ""}
         result = {"changed": True, "passed": True, "report": {"id": record.id}, "summary": ""}
-        self.say(f"Started run {record.id}. See: gpuyard status {record.id}")
+        self.show(f"Started run {record.id}. See: gpuyard status {record.id}")
         if options.wait is False:
             return result
         status = report.follow(client, record, None)

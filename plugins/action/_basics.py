@@ -26,5 +26,5 @@ class ActionModule(Action):
         for note in result.pop("notes", ()):
             self.warn(f"{host}: {note}")
         if result.get("kept_by"):
-            self.say(f"{host}: {_SUBJECTS[step]} is left to {result['kept_by']}.")
+            self.show(f"{host}: {_SUBJECTS[step]} is left to {result['kept_by']}.")
         return result

@@ -41,7 +41,7 @@ class ActionModule(Action):
         if os.path.lexists(file):
             raise GpuyardError(f"{file} exists, and a backup replaces nothing. Give another name, or a folder.")
         if self._task.check_mode:
-            self.say(f"The backup would go to {file}.")
+            self.show(f"The backup would go to {file}.")
             return {}
         file.parent.mkdir(0o700, parents=True, exist_ok=True)
         return {"file": str(file), "draft": tempfile.mkdtemp(prefix=".gpuyard-backup-", dir=file.parent)}
@@ -72,5 +72,5 @@ class ActionModule(Action):
         archive.write(draft, parts, file)
         shutil.rmtree(draft)
         history = "the accounting database" if "database" in parts else "no accounting database"
-        self.say(f"Saved and verified {file}: {len(parts['controller']['jobs'])} jobs in the queue, and {history}.")
+        self.show(f"Saved and verified {file}: {len(parts['controller']['jobs'])} jobs in the queue, and {history}.")
         return {"changed": True}

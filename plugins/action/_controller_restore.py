@@ -67,5 +67,5 @@ class ActionModule(Action):
         kept = time.strftime("/var/lib/gpuyard-before-restore-%Y%m%d-%H%M%S", time.gmtime())
         made = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(saved["controller"]["time"]))
         what = " and ".join(f"the {part} on {host}" for part, host in decision["parts"].items())
-        self.say(f"To be restored as of {made}: {what}. What that replaces is kept there, in {kept}.")
+        self.show(f"To be restored as of {made}: {what}. What that replaces is kept there, in {kept}.")
         return {**decision, "kept": kept}

@@ -52,7 +52,7 @@ class ActionModule(Action):
             self.warn(warning)
         removals = [*removals_of(plan, prepare), *fair_use.pop("removals", ())]
         if kept := messages.format_kept(plan):
-            self.say(kept)
+            self.show(kept)
         if removals and not situation.settings.confirmed:
             if not self._task.check_mode:
                 raise GpuyardError(refusal(removals))
@@ -60,7 +60,7 @@ class ActionModule(Action):
         # Only now, since they speak of what is about to happen.
         for notice in messages.notices(plan):
             self.warn(notice)
-        self.say(messages.format_plan(plan, actions, removals))
+        self.show(messages.format_plan(plan, actions, removals))
         result = {
             "needed": bool(rounds or prepare),
             "prepare": prepare,

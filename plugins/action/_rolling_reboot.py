@@ -89,7 +89,7 @@ class ActionModule(Action):
         roll = plan_roll(candidates, view, entries, driver, settings.drain_batch)
         changes = {name: candidates[name].pending for name in roll.nodes if driver and candidates[name].pending}
         steps = {name: identities[candidates[name].host].get("steps", []) for name in roll.nodes}
-        self.say(format_roll(roll, view, changes, settings.drain_timeout, steps))
+        self.show(format_roll(roll, view, changes, settings.drain_timeout, steps))
         plan = {
             "batches": roll.batches,
             "left": roll.left,
@@ -148,7 +148,7 @@ class ActionModule(Action):
             Verdict(**each) if each else Verdict(name, NOT_CHECKED, [_HELD]) for name, each in progress.verdicts.items()
         ]
         if rows:
-            self.say(proof_table(rows))
+            self.show(proof_table(rows))
         if words := shortfall(plan["hosts"], list(progress.verdicts), plan["left"] | progress.left, progress.failed):
             raise GpuyardError(words)
         return {}

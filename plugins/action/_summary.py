@@ -11,5 +11,5 @@ class ActionModule(Action):
     _requires_connection = False
 
     def perform(self, arguments: Mapping[str, Any], task_vars: TaskVars) -> dict[str, Any]:
-        self.say("\n" + summary_of(task_vars, self._task.check_mode).text())
+        self.show("\n" + summary_of(task_vars, self._task.check_mode).text())
         return {}

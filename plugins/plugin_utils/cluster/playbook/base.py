@@ -39,7 +39,7 @@ class Action(ActionBase):
             if ending.is_summarised(self._task) and ending.nobody_is_left(task_vars) and not self.merge_messages:
                 # Ansible runs no further task, so the summary cannot wait for its own.
                 summary = ending.summary_of({**task_vars, "ansible_play_hosts": []}, self._task.check_mode)
-                self.say("\n" + summary.text())
+                self.show("\n" + summary.text())
             raise
         except Exception:
             self._record({"failed": True}, task_vars)
@@ -113,7 +113,7 @@ class Action(ActionBase):
         self._warnings.append(message)
         self._display.warning(message)
 
-    def say(self, text: str) -> None:
+    def show(self, text: str) -> None:
         if self.merge_messages and ending.is_summarised(self._task) and text.startswith(f"{self._host}: "):
             self._said.append(text)
         else:
