@@ -40,8 +40,10 @@ class Slurm:
 
     def node(self, name):
         """Return the node's state and reason, such as "drained|gpuyard hardware: ...", or "" if there is none."""
-        # sinfo marks a node that is held, or in any other maintenance reservation, with "$".
-        return self.sh(f"sinfo --noheader --Node --nodes={name} --format='%T|%E' | head -1").replace("$|", "|", 1)
+        # sinfo marks a node that is held, or in any other maintenance reservation, with "$". It marks one for which
+        # the backfill scheduler has planned a job with "-".
+        line = self.sh(f"sinfo --noheader --Node --nodes={name} --format='%T|%E' | head -1")
+        return re.sub(r"^(\w+)[$-]\|", r"\1|", line)
 
     def gres(self, name):
         return re.sub(r"\(S:[^)]*\)", "", self.sh(f"sinfo --noheader --Node --nodes={name} --format=%G | head -1"))

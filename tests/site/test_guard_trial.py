@@ -89,5 +89,6 @@ def test_on_a_full_or_drained_node_the_trial_is_put_off_and_reported(slurm, guar
 
     for result, why in ((full, "it has no room for a job"), (drained, "it is mixed+drain (fan)")):
         assert (result.code, result.changed) == (0, 0)
-        assert f"{NODE}: SSH is not guarded yet: {why}" in " ".join(result.output.split())
+        # The flag "planned" stays from the first trial's queued job until the backfill scheduler runs again.
+        assert f"{NODE}: SSH is not guarded yet: {why}" in " ".join(result.output.split()).replace("+planned", "")
     assert pam(slurm) == before
