@@ -11,7 +11,7 @@ from types import ModuleType
 
 from ..module_utils.common.errors import GpuyardError
 
-COLLECTION = Path(__file__).resolve().parents[2]
+COLLECTION = Path(__file__).parents[2]
 
 
 def folder() -> Path:

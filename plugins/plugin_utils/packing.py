@@ -8,7 +8,9 @@ import zipfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-_SOURCE = Path(__file__).parents[1] / "module_utils"
+from .application import COLLECTION
+
+_SOURCE = COLLECTION / "plugins/module_utils"
 _PACKAGE = "gpuyard_node"
 _RELATIVE_IMPORT = re.compile(r"^( *)from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 # The files that a module reads from its own package, as a pattern below its folder.

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from .. import application
 
-_ROOT = application.COLLECTION
 _COLLECTION = "ansible_collections/gpuyard/cluster"
 
 
@@ -61,15 +60,15 @@ def write(path: Path) -> None:
 
 
 def _version() -> str:
-    if (_ROOT / "MANIFEST.json").exists():
-        return str(json.loads((_ROOT / "MANIFEST.json").read_bytes())["collection_info"]["version"])
-    return str(re.findall(r"(?m)^version: (\S+)", (_ROOT / "galaxy.yml").read_text())[0])
+    if (application.COLLECTION / "MANIFEST.json").exists():
+        return str(json.loads((application.COLLECTION / "MANIFEST.json").read_bytes())["collection_info"]["version"])
+    return str(re.findall(r"(?m)^version: (\S+)", (application.COLLECTION / "galaxy.yml").read_text())[0])
 
 
 def _own_files() -> Iterator[tuple[str, Path]]:
     yield from _below(application.folder(), "gpuyard")
     for part in ("module_utils", "plugin_utils"):
-        yield from _below(_ROOT / "plugins" / part, f"{_COLLECTION}/plugins/{part}")
+        yield from _below(application.COLLECTION / "plugins" / part, f"{_COLLECTION}/plugins/{part}")
 
 
 @functools.cache

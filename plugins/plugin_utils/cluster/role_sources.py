@@ -11,18 +11,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from .. import packing
+from ..application import COLLECTION
 from .features.registry import FEATURES
 from .settings import HostSettings
 
-_COLLECTION = Path(__file__).parents[3]
-_ROLES, _PLUGINS = _COLLECTION / "roles", _COLLECTION / "plugins"
+_ROLES, _PLUGINS = COLLECTION / "roles", COLLECTION / "plugins"
 # All that a visit runs starts from this file.
 _VISIT = _ROLES / "slurm_cluster/tasks/prepare.yml"
 _INSPECT = [_PLUGINS / "action/_inspect.py", _PLUGINS / "modules/_inspect.py"]
 _ACTIONS_BASE = _PLUGINS / "plugin_utils/cluster/playbook/base.py"
 # These fill the variables that the roles read. What they import is left out, since it only reads hosts and variables:
 # that happens in every run, and its results are compared by `hosts_to_prepare`.
-_VARIABLES = [*_INSPECT, _ROLES / "slurm_cluster/vars/main.yml", Path(__file__).with_name("preparation.py")]
+_VARIABLES = [*_INSPECT, _ROLES / "slurm_cluster/vars/main.yml", _PLUGINS / "plugin_utils/cluster/preparation.py"]
 
 _COLLECTION_NAME = re.compile(r"gpuyard\.cluster\.(\w+)")
 _TASK_FILE = re.compile(r"_tasks: \"?(\w+\.yml)")
@@ -95,4 +95,4 @@ def _text(path: Path) -> str:
 
 @functools.cache
 def _digest_of_file(path: Path) -> bytes:
-    return hashlib.sha256(bytes(path.relative_to(_COLLECTION)) + b"\0" + path.read_bytes()).digest()
+    return hashlib.sha256(bytes(path.relative_to(COLLECTION)) + b"\0" + path.read_bytes()).digest()

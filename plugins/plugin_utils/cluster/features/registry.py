@@ -3,11 +3,11 @@
 import functools
 import importlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ....module_utils.common.errors import GpuyardError, raise_if_any
+from ...application import COLLECTION
 from ..values import Values, overlay, values_of
 from .feature import Groups, Place, SlurmNeeds, Variables
 
@@ -27,7 +27,7 @@ FEATURES = (
     "login_tools",
 )
 
-_ROLES = Path(__file__).parents[4] / "roles"
+_ROLES = COLLECTION / "roles"
 
 
 @functools.cache

@@ -5,7 +5,6 @@ import functools
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -14,11 +13,11 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
 from ....module_utils.cluster.host.files import digest
 from ....module_utils.common.errors import GpuyardError, raise_if_any
+from ...application import COLLECTION
 from ..settings import HOST_VARIABLES
 from ..situation import Inventory, check_groups
 from .base import TaskVars
 
-COLLECTION = Path(__file__).parents[4]
 Template = Callable[[Any], Any]
 
 _PREFIXES = ("gpuyard", "slurm")
